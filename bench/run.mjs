@@ -8,13 +8,16 @@ import { harness } from './scenarios/harness.mjs';
 import { inbox } from './scenarios/inbox.mjs';
 import { keys, ordering } from './scenarios/ordering.mjs';
 import { commit, relay } from './scenarios/outbox.mjs';
+import { latency, publishing } from './scenarios/publishing.mjs';
 import { requests } from './scenarios/requests.mjs';
+import { backlog, handlers } from './scenarios/scale.mjs';
 import { skew } from './scenarios/skew.mjs';
-import { throughput } from './scenarios/throughput.mjs';
+import { idempotency, large, throughput } from './scenarios/throughput.mjs';
 import { describePostgres } from './support/database.mjs';
 
 const sqlScenarios = { inbox, relay, commit };
-const scenarios = { throughput, requests, harness, ordering, skew, keys, ...sqlScenarios };
+const coreScenarios = { throughput, large, idempotency, publishing, latency, backlog, handlers };
+const scenarios = { ...coreScenarios, requests, harness, ordering, skew, keys, ...sqlScenarios };
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,

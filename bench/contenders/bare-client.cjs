@@ -1,27 +1,26 @@
-const { jetstream, jetstreamManager } = require('@nats-io/jetstream');
+const { jetstreamManager } = require('@nats-io/jetstream');
+const { Kvm } = require('@nats-io/kv');
 const { connect } = require('@nats-io/transport-node');
+const { consumeBare } = require('../support/bare.cjs');
 const { allAcked, meter } = require('../support/meter.cjs');
 
-async function main({ url, count }) {
-  const nc = await connect({ servers: url, noAsyncTraces: true });
+/** The least that an idempotency guard does: it claims the id before the work, and marks it as done afterwards. */
+async function guarded(nc, handle) {
+  const bucket = await new Kvm(nc).create('seen');
+  return async (order, message) => {
+    const key = message.headers.get('Nats-Msg-Id');
+    const revision = await bucket.create(key, 'running');
+    await handle(order);
+    await bucket.update(key, 'completed', revision);
+  };
+}
+
+async function main({ url, count, idempotency, noAsyncTraces = true, ...tuning }) {
+  const nc = await connect({ servers: url, noAsyncTraces });
   const jsm = await jetstreamManager(nc);
-  await jsm.consumers.add('BENCH', {
-    durable_name: 'bare',
-    ack_policy: 'explicit',
-    filter_subject: 'bench.>',
-    max_ack_pending: 20_000,
-  });
   const { tick, result } = meter(count, () => allAcked(jsm, 'BENCH'));
   const handle = async () => tick();
-
-  const consumer = await jetstream(nc).consumers.get('BENCH', 'bare');
-  const messages = await consumer.consume({
-    max_messages: 2000,
-    callback: async (message) => {
-      await handle(message.json());
-      message.ack();
-    },
-  });
+  const messages = await consumeBare(nc, idempotency ? await guarded(nc, handle) : handle, tuning);
   process.send(await result);
   await messages.close();
   await nc.close();

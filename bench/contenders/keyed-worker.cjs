@@ -1,8 +1,6 @@
 // One of several workers. It answers each message from the benchmark with what it has done so far.
 const { setTimeout: sleep } = require('node:timers/promises');
-const { NestFactory } = require('@nestjs/core');
-const { jetStreamTransport } = require('nest-jetstream');
-const { moduleWith } = require('../support/nest.cjs');
+const { listen, moduleWith } = require('../support/nest.cjs');
 
 const now = () => Number(process.hrtime.bigint()) / 1e6;
 
@@ -19,8 +17,7 @@ async function main({ url, handler, millis }) {
       done.lastAt = now();
     },
   );
-  const app = await NestFactory.createMicroservice(AppModule, { ...jetStreamTransport(), logger: ['error'] });
-  await app.listen();
+  const app = await listen(AppModule);
   process.on('message', (request) => {
     if (request === 'stop') return app.close().then(() => process.disconnect());
     if (request === 'reset') Object.assign(done, { count: 0, firstAt: Infinity });

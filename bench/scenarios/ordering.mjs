@@ -19,7 +19,7 @@ async function drainBacklog({ url, nc }, workers, count, handler, millis) {
     const names = (await jsm.consumers.list(stream).next()).map(({ name }) => name);
     const drain = async (total) => {
       await Promise.all(names.map((name) => jsm.consumers.pause(stream, name, new Date(Date.now() + 3_600_000))));
-      await fill(nc, count, thousandKeys);
+      await fill(nc, count, { subjectOf: thousandKeys });
       await until(async () => (await jsm.streams.info(stream)).state.last_seq === total);
       await ask('reset');
       await Promise.all(names.map((name) => jsm.consumers.resume(stream, name)));

@@ -36,7 +36,7 @@ export function commit({ url, nc, rounds, scale, databaseUrl }) {
   return withSchema(databaseUrl, ({ database }) => {
     const run = (way) => async () => {
       await freshStream(nc, 0);
-      return runContender('latency', { url, ...database, count, body, way });
+      return runContender('commit-latency', { url, ...database, count, body, way });
     };
     return compare(`Until a handler has the message, idle, ${count} messages`, 'p50, ms', rounds, {
       'from JetStreamPublisher.publish': run('direct'),

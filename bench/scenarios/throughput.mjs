@@ -1,21 +1,51 @@
 import { compare, runContender } from '../support/compare.mjs';
-import { freshStream } from '../support/streams.mjs';
+import { forgetContenders, freshStream } from '../support/streams.mjs';
 
-export async function throughput({ url, nc, rounds, scale }) {
-  const count = Math.round(200_000 * scale);
+const BARE = 'nats.js consume(), unconfirmed acks';
+const PLUGINS = 'the nestjs-plugins transport';
+const OURS = 'nest-jetstream, default options';
+
+/** Gives the function that makes a contender, which gets the same messages as every other. */
+async function onBacklog({ url, nc }, count, stream) {
+  const isUsedUp = stream.retention === 'workqueue';
+  if (!isUsedUp) await freshStream(nc, count, stream);
+  return (name, options) => async () => {
+    await (isUsedUp ? freshStream(nc, count, stream) : forgetContenders(nc));
+    return runContender(name, { url, count, ...options });
+  };
+}
+
+export async function throughput(context) {
+  const count = Math.round(300_000 * context.scale);
   for (const retention of ['limits', 'workqueue']) {
-    const run = (name) => async () => {
-      await freshStream(nc, count, { retention });
-      return runContender(name, { url, count });
-    };
-    await compare(
-      `${count} JSON messages of 250 bytes, empty async handler, ${retention} stream`,
-      'messages/s',
-      rounds,
-      {
-        'nats.js consume(), unconfirmed acks': run('bare-client'),
-        'nest-jetstream, default options': run('transport'),
-      },
-    );
+    const run = await onBacklog(context, count, { retention });
+    const title = `${count} JSON messages of 250 bytes, empty async handler, ${retention} stream`;
+    const contenders = { [BARE]: run('bare-client'), [PLUGINS]: run('nestjs-plugins'), [OURS]: run('transport') };
+    await compare(title, 'messages/s', context.rounds, contenders, PLUGINS);
   }
+}
+
+export async function large(context) {
+  const count = Math.round(20_000 * context.scale);
+  for (const retention of ['limits', 'workqueue']) {
+    const run = await onBacklog(context, count, { retention, bytes: 16_384 });
+    const title = `${count} JSON messages of 16 KB, empty async handler, ${retention} stream`;
+    await compare(title, 'messages/s', context.rounds, {
+      [BARE]: run('bare-client', { buffer: 500 }),
+      [OURS]: run('transport'),
+    });
+  }
+}
+
+export async function idempotency(context) {
+  const count = Math.round(30_000 * context.scale);
+  const run = await onBacklog(context, count, { withIds: true });
+  const byHand = { idempotency: true, maxAckPending: 1000 };
+  const TUNED = 'the same with noAsyncTraces';
+  const contenders = {
+    'key-value create and update by hand': run('bare-client', { ...byHand, noAsyncTraces: false }),
+    [TUNED]: run('bare-client', byHand),
+    'idempotency: true': run('transport', { idempotency: true }),
+  };
+  await compare(`${count} messages, each with its own id`, 'messages/s', context.rounds, contenders, TUNED);
 }

@@ -4,8 +4,8 @@ import { once } from 'node:events';
 export const median = (numbers) => [...numbers].sort((a, b) => a - b)[numbers.length >> 1];
 
 /** Runs a file of bench/contenders in a process of its own, and gives the one result that it sends. */
-export async function runContender(name, config) {
-  const child = fork(new URL(`../contenders/${name}.cjs`, import.meta.url), [JSON.stringify(config)]);
+export async function runContender(name, config, execArgv = []) {
+  const child = fork(new URL(`../contenders/${name}.cjs`, import.meta.url), [JSON.stringify(config)], { execArgv });
   let result;
   child.once('message', (message) => (result = message));
   const [code] = await once(child, 'close');
@@ -14,31 +14,29 @@ export async function runContender(name, config) {
 }
 
 /**
- * Runs every contender once in each round, in an order that alternates, and prints each against the first.
- * A ratio is taken within a round, so that a machine whose speed drifts affects both sides alike.
+ * Runs every contender once in each round, in an order that alternates, and prints each against the first, and the last
+ * also against `secondPeer`. A ratio is taken within a round, so that a machine whose speed drifts affects both sides alike.
  * A contender gives `{ value, ...other figures }`.
  */
-export async function compare(title, unit, rounds, contenders) {
+export async function compare(title, unit, rounds, contenders, secondPeer) {
   const names = Object.keys(contenders);
   const results = Object.fromEntries(names.map((name) => [name, []]));
   for (let round = 0; round < rounds; round++) {
     for (const name of round % 2 ? names.toReversed() : names) results[name].push(await contenders[name]());
   }
 
-  const figure = (number) => Number(number.toPrecision(3));
-  const rows = names.map((name) => {
-    const ratios = results[name].map(({ value }, round) => value / results[names[0]][round].value);
-    const medians = Object.keys(results[name][0]).map((key) => [
-      key === 'value' ? unit : key,
-      figure(median(results[name].map((result) => result[key]))),
-    ]);
-    const range = names.length > 1 ? ratios : results[name].map(({ value }) => value);
-    const spread = `${figure(Math.min(...range))} to ${figure(Math.max(...range))}`;
-    return [
-      name,
-      { ...Object.fromEntries(medians), ...(names.length > 1 && { ratio: figure(median(ratios)) }), spread },
-    ];
-  });
+  const ratio = (name, peer, key) => {
+    const ratios = results[name].map((result, round) => result[key] / results[peer][round][key]);
+    return `×${figure(median(ratios))} (${figure(Math.min(...ratios))} to ${figure(Math.max(...ratios))})`;
+  };
+  const cell = (name, key) => {
+    const middle = figure(median(results[name].map((result) => result[key])));
+    return name !== names[0] && key in results[names[0]][0] ? `${middle} ${ratio(name, names[0], key)}` : middle;
+  };
+  const row = (name) => Object.keys(results[name][0]).map((key) => [key === 'value' ? unit : key, cell(name, key)]);
   console.log(`\n${title} (medians of ${rounds} rounds)`);
-  console.table(Object.fromEntries(rows));
+  console.table(Object.fromEntries(names.map((name) => [name, Object.fromEntries(row(name))])));
+  if (secondPeer) console.log(`${names.at(-1)} against ${secondPeer}: ${ratio(names.at(-1), secondPeer, 'value')}`);
 }
+
+const figure = (number) => Number(number.toPrecision(3));

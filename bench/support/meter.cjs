@@ -7,6 +7,7 @@ exports.meter = function meter(count, acksArrived) {
     return {
       value: (count * 1000) / (performance.now() - startedAt),
       'CPU µs/message': (user + system) / count,
+      'peak resident MB': process.resourceUsage().maxRSS / 1024,
     };
   });
   const tick = () => {

@@ -2,8 +2,8 @@ import { randomUUID } from 'node:crypto';
 import { jetstream, jetstreamManager } from '@nats-io/jetstream';
 import { headers } from '@nats-io/transport-node';
 
-/** JSON of 250 bytes. */
-export function order(n) {
+/** JSON of that many bytes. */
+export function order(n, bytes = 250) {
   const fields = {
     id: n,
     customer: `customer-${n % 997}`,
@@ -12,25 +12,34 @@ export function order(n) {
     items: [1, 2, 3],
     note: '',
   };
-  return JSON.stringify({ ...fields, note: 'x'.repeat(250 - JSON.stringify(fields).length) });
+  return JSON.stringify({ ...fields, note: 'x'.repeat(bytes - JSON.stringify(fields).length) });
 }
 
 /** Replaces every stream on the benchmark's own server with BENCH, holding `count` messages. */
-export async function freshStream(nc, count, { subjectOf = () => 'bench.orders', withIds, ...config } = {}) {
+export async function freshStream(nc, count, { subjectOf, withIds, bytes, ...config } = {}) {
   const jsm = await jetstreamManager(nc);
   for (const name of await jsm.streams.names().next()) await jsm.streams.delete(name);
   await jsm.streams.add({ name: 'BENCH', subjects: ['bench.>'], ...config });
-  await fill(nc, count, subjectOf, withIds);
+  await fill(nc, count, { subjectOf, withIds, bytes });
 }
 
-export async function fill(nc, count, subjectOf, withIds) {
+export async function fill(nc, count, { subjectOf = () => 'bench.orders', withIds, bytes = 250 }) {
   const js = jetstream(nc);
-  for (let n = 0; n < count; n++) {
+  const unconfirmed = Math.ceil(500_000 / bytes);
+  for (let n = 1; n <= count; n++) {
     const options = withIds ? { headers: headers() } : undefined;
     options?.headers.set('Nats-Msg-Id', randomUUID());
-    if (n % 2000 === 1999 || n === count - 1) await js.publish(subjectOf(n), order(n), options);
-    else nc.publish(subjectOf(n), order(n), options);
+    const message = [subjectOf(n - 1), order(n - 1, bytes), options];
+    if (n % unconfirmed === 0 || n === count) await js.publish(...message);
+    else nc.publish(...message);
   }
+}
+
+/** Leaves BENCH with its messages, as if no contender had run. */
+export async function forgetContenders(nc) {
+  const jsm = await jetstreamManager(nc);
+  for (const name of await jsm.streams.names().next()) if (name !== 'BENCH') await jsm.streams.delete(name);
+  for (const { name } of await jsm.consumers.list('BENCH').next()) await jsm.consumers.delete('BENCH', name);
 }
 
 /** The owner of each partition in the lease table, or nothing while one is on the move. */

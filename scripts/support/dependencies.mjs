@@ -3,11 +3,13 @@ import { join } from 'node:path';
 import { fromRoot } from './paths.mjs';
 import { run } from './process.mjs';
 
-export async function ensureDependencies() {
-  if (matchesLockfile(fromRoot())) return;
-  console.error('Installing dependencies');
+/** For the project, or for a folder of it that has a package.json of its own. */
+export async function ensureDependencies(folder = '') {
+  if (matchesLockfile(fromRoot(folder))) return;
+  console.error(`Installing dependencies${folder && ` of ${folder}`}`);
   // On Windows npm is a .cmd file, which only a shell can start.
-  const code = await run('npm ci --include=dev --no-audit --no-fund --loglevel=error', [], { shell: true });
+  const options = { shell: true, cwd: fromRoot(folder) };
+  const code = await run('npm ci --include=dev --no-audit --no-fund --loglevel=error', [], options);
   if (code !== 0) throw new Error('npm ci failed.');
 }
 

@@ -15,10 +15,10 @@ export async function main(body) {
   }
 }
 
-/** Runs a command on this terminal, from the project's root, and resolves to its exit code. */
-export async function run(command, args, { env, shell } = {}) {
+/** Runs a command on this terminal, by default from the project's root, and resolves to its exit code. */
+export async function run(command, args, { env, shell, cwd = fromRoot() } = {}) {
   const child = spawn(command, args, {
-    cwd: fromRoot(),
+    cwd,
     env: { ...process.env, ...env },
     shell,
     stdio: 'inherit',

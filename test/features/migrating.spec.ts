@@ -1,9 +1,4 @@
 // Follows docs/migrating.md, step by step, from the real transports that it names.
-import {
-  NatsJetStreamClientProxy,
-  type NatsJetStreamContext,
-  NatsJetStreamServer,
-} from '@nestjs-plugins/nestjs-nats-jetstream-transport';
 import { Controller, Module, type Type } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import {
@@ -23,6 +18,8 @@ import { allSettled, type AppOptions } from '../support/app';
 import { onCleanup } from '../support/cleanup';
 import { type Nats, startNats } from '../support/nats-server';
 import { sorted, until } from '../support/wait';
+
+const { NatsJetStreamClientProxy, NatsJetStreamServer } = jest.requireActual('../../bench/peers');
 
 const ORDERS = { name: 'ORDERS', subjects: ['orders.>'] };
 
@@ -168,7 +165,7 @@ describe('migrating from @nestjs-plugins/nestjs-nats-jetstream-transport', () =>
       streamConfig: { ...ORDERS, retention },
     });
     const stop = await startOld({ strategy }, [
-      listener(({ n }, ctx: NatsJetStreamContext) => {
+      listener(({ n }, ctx) => {
         if (n === neverAcks) return;
         byOld.push(n);
         ctx.message.ack();

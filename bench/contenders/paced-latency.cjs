@@ -1,0 +1,30 @@
+// The publisher and the handler share a process, and so a clock. Publishes keep to their times, however late the answers are.
+const { setTimeout: sleep } = require('node:timers/promises');
+const publishers = require('../support/publishers.cjs');
+
+const WARM_UP = 3000;
+
+async function main({ way, count, body, ...options }) {
+  const samples = [];
+  let finish;
+  const finished = new Promise((resolve) => (finish = resolve));
+  const publisher = await publishers[way](options, async ({ sentAt }) => {
+    if (samples.push(performance.now() - sentAt) === WARM_UP + count) finish();
+  });
+
+  const order = JSON.parse(body);
+  const startedAt = performance.now();
+  for (let sent = 0; sent < WARM_UP + count; sent++) {
+    while (performance.now() - startedAt < sent) await sleep(1);
+    publisher.publish({ ...order, sentAt: performance.now() });
+  }
+  await finished;
+
+  const sorted = samples.slice(WARM_UP).sort((a, b) => a - b);
+  const percentile = (share) => sorted[Math.ceil(count * share) - 1];
+  process.send({ value: percentile(0.5), 'p99, ms': percentile(0.99) });
+  await sleep(100);
+  await publisher.close();
+}
+
+main(JSON.parse(process.argv[2]));

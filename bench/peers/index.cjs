@@ -1,0 +1,1 @@
+module.exports = require('@nestjs-plugins/nestjs-nats-jetstream-transport');

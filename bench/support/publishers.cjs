@@ -1,0 +1,45 @@
+const { randomUUID } = require('node:crypto');
+const { jetstream } = require('@nats-io/jetstream');
+const { connect } = require('@nats-io/transport-node');
+const { JetStreamPublisher } = require('nest-jetstream');
+const { consumeBare } = require('./bare.cjs');
+const { listen, moduleOf, moduleWith } = require('./nest.cjs');
+
+const SUBJECT = 'bench.orders';
+/** As many as `publishMany` has. */
+const IN_FLIGHT = 512;
+
+/** Two ways to publish payloads, and to have `handle` called with them if it is given. */
+module.exports = {
+  async bare({ url, withIds }, handle) {
+    const nc = await connect({ servers: url, noAsyncTraces: true });
+    const js = jetstream(nc);
+    const messages = handle && (await consumeBare(nc, handle));
+    const publish = (data) => js.publish(SUBJECT, JSON.stringify(data), withIds ? { msgID: randomUUID() } : {});
+    return {
+      publish,
+      publishMany(payloads) {
+        const rest = payloads.values();
+        const lane = async () => {
+          for (const data of rest) await publish(data);
+        };
+        return Promise.all(Array.from({ length: IN_FLIGHT }, lane));
+      },
+      async close() {
+        await messages?.close();
+        await nc.close();
+      },
+    };
+  },
+
+  async ours({ url }, handle) {
+    const options = { connection: { servers: url } };
+    const app = await listen(handle ? moduleWith(options, 'bench.>', {}, handle) : moduleOf([], options));
+    const publisher = app.get(JetStreamPublisher);
+    return {
+      publish: (data) => publisher.publish(SUBJECT, data),
+      publishMany: (payloads) => publisher.publishMany(payloads.map((data) => ({ subject: SUBJECT, data }))),
+      close: () => app.close(),
+    };
+  },
+};
