@@ -1,12 +1,12 @@
 import type { Feed, FeedListener, Message } from '../broker/broker.js';
-import { isCarrier } from '../topology/names.js';
 import { Bag } from '../util/bag.js';
 import { toError } from '../util/error-text.js';
 import type { SubjectPattern } from '../util/subject.js';
 import type { Codec } from './codec.js';
 import type { Outcome } from './delivery.js';
+import type { Dispatch } from './dispatch.js';
 import { HeldMessage, type Origin } from './held-message.js';
-import type { Pipeline } from './pipeline.js';
+import type { Ending } from './pipeline.js';
 import type { RecentlyFinished } from './recently-finished.js';
 
 const DELAY_AFTER_FAULT = 5000;
@@ -22,11 +22,13 @@ export interface ConsumerParts {
   readonly name: string;
   readonly pattern: SubjectPattern;
   readonly codec?: Codec | undefined;
-  /** Set where the pipeline has to see every delivery, and skips the carriers of delayed messages itself. */
-  readonly takesCarriers?: boolean;
+  /** Picks the messages that are acked unseen. */
+  readonly skips?: (message: Message) => boolean;
   readonly intake: Intake;
   readonly finished: RecentlyFinished;
-  readonly pipeline: Pipeline;
+  /** Keeps each message's ack wait from running out, from its receipt to its settlement. */
+  readonly extension: { begin(held: HeldMessage): number; end(ticket: number): void };
+  readonly dispatch: Dispatch;
   openFeed(listener: FeedListener): Feed;
   /** The part of a feed's listener that is about the consumer and not about its messages. */
   readonly supervisor: Omit<FeedListener, 'demand' | 'receive' | 'repair'> & {
@@ -101,18 +103,24 @@ export class Consumer {
     if (message.sequence > this.highestHeld) this.highestHeld = message.sequence;
     else if (this.isHeld(message)) return this.feed.wake();
     if (this.finished.isRepeat(message, this.feed)) return this.feed.finish(message, 'ack');
-    if (isCarrier(message.subject) && !this.parts.takesCarriers) return this.feed.finish(message, 'ack');
+    if (this.parts.skips?.(message)) return this.feed.finish(message, 'ack');
 
     const held = new HeldMessage(message, this.origin);
     const ticket = this.held.add(held);
+    const extension = this.parts.extension.begin(held);
     this.heldBytes += message.size;
-    this.parts.pipeline(held).then(
-      (outcome) => this.settle(held, outcome, ticket, message.size),
-      (error: unknown) => {
-        this.parts.supervisor.faulted(toError(error), held);
-        this.settle(held, { kind: 'retry', delay: DELAY_AFTER_FAULT }, ticket, message.size);
-      },
-    );
+    this.parts.dispatch(held, (ending) => {
+      this.parts.extension.end(extension);
+      this.held.remove(ticket);
+      this.heldBytes -= message.size;
+      this.settle(held, this.outcomeOf(ending, held));
+    });
+  }
+
+  private outcomeOf(ending: Ending, held: HeldMessage): Outcome {
+    if (ending.kind !== 'fault') return ending;
+    this.parts.supervisor.faulted(toError(ending.error), held);
+    return { kind: 'retry', delay: DELAY_AFTER_FAULT };
   }
 
   /** If it is, the new delivery takes the place of the old. */
@@ -128,9 +136,7 @@ export class Consumer {
     return found;
   }
 
-  private settle(held: HeldMessage, outcome: Outcome, ticket: number, size: number): void {
-    this.held.remove(ticket);
-    this.heldBytes -= size;
+  private settle(held: HeldMessage, outcome: Outcome): void {
     if (held.isSuperseded) {
       held.onConfirmed?.(false);
       this.feed.wake();

@@ -1,6 +1,6 @@
 import type { Feed, Message, StoredMessage } from '../broker/broker.js';
 import { MESSAGE_ID, type MessageHeaders } from '../broker/headers.js';
-import { DELAYED_ID } from '../topology/headers.js';
+import { DELAYED_ID } from '../broker/timing-headers.js';
 import type { SubjectPattern } from '../util/subject.js';
 import { type Codec, decodeWith, identifyWith } from './codec.js';
 import type { Delivery } from './delivery.js';

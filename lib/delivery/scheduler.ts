@@ -1,15 +1,15 @@
 import type { Clock } from '../util/clock.js';
+import { toError } from '../util/error-text.js';
 import { Queue } from '../util/queue.js';
 import { HAND_BACK, type Outcome } from './delivery.js';
 import type { HeldMessage } from './held-message.js';
-import type { Step } from './pipeline.js';
+import { type Ending, type Pipeline, type Step, whenEnded } from './pipeline.js';
 import type { Window } from './window.js';
 
 interface Waiting {
   readonly held: HeldMessage;
-  readonly run: () => Promise<Outcome>;
-  readonly resolve: (outcome: Outcome) => void;
-  readonly reject: (error: unknown) => void;
+  readonly run: Pipeline;
+  readonly ended: (ending: Ending) => void;
 }
 
 /** Starts messages in the order in which they came, at most `concurrency` at a time. */
@@ -33,17 +33,21 @@ export class Scheduler implements Step {
   }
 
   intercept(held: HeldMessage, run: () => Promise<Outcome>): Promise<Outcome> {
-    if (this.closed && !(this.isLastChance(held) && this.hasRoomFor(held))) return Promise.resolve(HAND_BACK);
-    return new Promise((resolve, reject) => {
-      this.queue.push({ held, run, resolve, reject });
-      this.startNext();
-    });
+    return new Promise((resolve, reject) =>
+      this.schedule(held, run, (ending) => (ending.kind === 'fault' ? reject(toError(ending.error)) : resolve(ending))),
+    );
+  }
+
+  schedule(held: HeldMessage, run: Pipeline, ended: Waiting['ended']): void {
+    if (this.closed && !(this.isLastChance(held) && this.hasRoomFor(held))) return ended(HAND_BACK);
+    this.queue.push({ held, run, ended });
+    this.startNext();
   }
 
   /** Hands back what has not started, so that other workers can take it. */
   handBackWaiting(chosen: (held: HeldMessage) => boolean = () => true): void {
     for (const waiting of this.queue.takeAll()) {
-      if (chosen(waiting.held)) waiting.resolve(HAND_BACK);
+      if (chosen(waiting.held)) waiting.ended(HAND_BACK);
       else this.queue.push(waiting);
     }
     this.startNext();
@@ -63,28 +67,18 @@ export class Scheduler implements Step {
     while (this.queue.size > 0 && this.hasRoomFor(this.queue.peek()!.held)) this.start(this.queue.shift()!);
   }
 
-  private start({ held, run, resolve, reject }: Waiting): void {
+  private start({ held, run, ended }: Waiting): void {
     const startedAt = this.clock.now();
     this.runningCount++;
     this.aloneIsRunning = held.runsAlone;
     held.startedAt = startedAt;
-    run().then(
-      (outcome) => {
-        resolve(outcome);
-        this.release(held, startedAt);
-      },
-      (error: unknown) => {
-        reject(error);
-        this.release(held, startedAt);
-      },
-    );
-  }
-
-  private release(held: HeldMessage, startedAt: number): void {
-    held.startedAt = undefined;
-    this.aloneIsRunning = false;
-    this.runningCount--;
-    this.window?.handlerFinished(this.clock.now() - startedAt);
-    this.startNext();
+    whenEnded(run(held), (ending) => {
+      held.startedAt = undefined;
+      this.aloneIsRunning = false;
+      this.runningCount--;
+      this.window?.handlerFinished(this.clock.now() - startedAt);
+      this.startNext();
+      ended(ending);
+    });
   }
 }

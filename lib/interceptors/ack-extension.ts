@@ -29,13 +29,23 @@ export class AckExtensionInterceptor implements DeliveryInterceptor {
 
   /** Extends the delivery until `next` ends, and never after: that would cancel a retry's delay. */
   async intercept(delivery: Delivery, next: () => Promise<Outcome>): Promise<Outcome> {
-    const ticket = this.deliveries.add(delivery);
-    this.ticker.start();
+    const ticket = this.begin(delivery);
     try {
       return await next();
     } finally {
-      this.deliveries.remove(ticket);
+      this.end(ticket);
     }
+  }
+
+  /** @internal Gives the ticket for `end`. */
+  begin(delivery: Delivery): number {
+    this.ticker.start();
+    return this.deliveries.add(delivery);
+  }
+
+  /** @internal */
+  end(ticket: number): void {
+    this.deliveries.remove(ticket);
   }
 
   /** Extends every delivery now, and says whether there was one. */

@@ -1,6 +1,6 @@
 import { HAND_BACK, type Outcome } from '../delivery/delivery.js';
 import type { HeldMessage } from '../delivery/held-message.js';
-import type { Step } from '../delivery/pipeline.js';
+import type { Failure, Step } from '../delivery/pipeline.js';
 import type { Shutdown } from '../delivery/shutdown.js';
 import { type AttemptRecord, emptyRecord } from '../storage/attempt-store.js';
 import type { Clock } from '../util/clock.js';
@@ -40,14 +40,19 @@ export class AttemptHistory implements Step {
 
   /** The step that belongs inside the scheduler, as it has to know when a suspect really starts. */
   readonly crashWatch: Step = {
-    intercept: (held, next) => (held.runsAlone ? this.runAlone(held, next) : next()),
+    appliesTo: (held) => held.runsAlone,
+    intercept: (held, next) => this.runAlone(held, next),
   };
 
   constructor(private readonly options: AttemptHistoryOptions) {}
 
   intercept(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
     if (held.deliveryCount > 1 || held.inPlace?.hasHistory) return this.resume(held, next);
-    return next().then((outcome) => (outcome.kind === 'ack' ? outcome : this.note(held, emptyRecord(), outcome)));
+    return next().then((outcome) => (outcome.kind === 'ack' ? outcome : this.afterFailure(held, outcome)));
+  }
+
+  afterFailure(held: HeldMessage, outcome: Failure): Promise<Outcome> {
+    return this.note(held, emptyRecord(), outcome);
   }
 
   private async resume(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
@@ -98,11 +103,7 @@ export class AttemptHistory implements Step {
     return outcome;
   }
 
-  private async note(
-    held: HeldMessage,
-    record: AttemptRecord,
-    outcome: Outcome & { kind: 'retry' | 'terminate' },
-  ): Promise<Outcome> {
+  private async note(held: HeldMessage, record: AttemptRecord, outcome: Failure): Promise<Outcome> {
     if (held.inPlace && outcome.kind === 'retry') {
       if (!outcome.error) return outcome;
       record.retry = { at: Math.round(this.options.clock.now() + outcome.delay), delay: outcome.delay };

@@ -36,15 +36,10 @@ export class BackoffInterceptor implements DeliveryInterceptor {
   }
 
   /** Never rejects. A timeout only aborts the signal: the work is awaited, and a late success is a success. */
-  async intercept(delivery: Delivery, next: () => Promise<Outcome>): Promise<Outcome> {
+  intercept(delivery: Delivery, next: () => Promise<Outcome>): Promise<Outcome> {
     const cancelTimeout = this.timeout === undefined ? undefined : this.startTimeout(delivery, this.timeout);
-    try {
-      return await next();
-    } catch (error) {
-      return this.decide(delivery, toError(error));
-    } finally {
-      cancelTimeout?.();
-    }
+    const outcome = promiseOf(next).catch((error: unknown) => this.decide(delivery, toError(error)));
+    return cancelTimeout ? outcome.finally(cancelTimeout) : outcome;
   }
 
   /** @internal */
@@ -76,5 +71,14 @@ export class BackoffInterceptor implements DeliveryInterceptor {
 
   private startTimeout(delivery: Delivery, timeout: number): () => void {
     return (this.options.clock ?? systemClock).after(timeout, () => delivery.abort(timeoutError(timeout)));
+  }
+}
+
+/** An async function would do the same, at several times the cost. */
+function promiseOf(work: () => Promise<Outcome>): Promise<Outcome> {
+  try {
+    return Promise.resolve(work());
+  } catch (error) {
+    return Promise.reject(toError(error));
   }
 }

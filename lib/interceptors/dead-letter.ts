@@ -21,7 +21,12 @@ export class DeadLetterInterceptor implements DeliveryInterceptor {
 
   /** While the letter cannot be stored, the message is handed back instead, with a growing delay. */
   intercept(delivery: Delivery, next: () => Promise<Outcome>): Promise<Outcome> {
-    return next().then((outcome) => (outcome.kind === 'terminate' ? this.store(delivery, outcome) : outcome));
+    return next().then((outcome) => this.afterFailure(delivery, outcome));
+  }
+
+  /** @internal */
+  afterFailure(delivery: Delivery, outcome: Outcome): Outcome | Promise<Outcome> {
+    return outcome.kind === 'terminate' ? this.store(delivery, outcome) : outcome;
   }
 
   private async store(delivery: Delivery, outcome: Outcome & { kind: 'terminate' }): Promise<Outcome> {

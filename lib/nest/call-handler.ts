@@ -23,28 +23,38 @@ export interface NestHandler {
  * Runs Nest's pipeline to the end, and the method too if it outlives that. Rejects with the handler's own error.
  * An error that came after the method had succeeded goes to `onLateError` instead.
  */
-export async function callHandler(
+export function callHandler(
   { pipeline, identity, hasFilters }: NestHandler,
   payload: unknown,
   context: HandlerContext,
   onLateError: (error: Error) => void,
 ): Promise<Outcome> {
   const inTransaction = context.transaction !== undefined;
-  let invocation = hasFilters ? new Invocation(identity, true, inTransaction) : undefined;
+  if (hasFilters) {
+    const invocation = new Invocation(identity, true, inTransaction);
+    return follow(currentInvocation.run(invocation, pipeline, payload, context), invocation, onLateError);
+  }
+  // Behind interceptors nothing has run yet: it starts with the subscription, and so within the invocation.
+  const answer = pipeline(payload, context);
+  const followAnswer = (): Promise<Outcome> =>
+    follow(answer, new Invocation(identity, false, inTransaction), onLateError);
+  return answer.then((result) => (isObservable(result) ? followAnswer() : ACK), followAnswer);
+}
+
+async function follow(
+  answer: Promise<unknown>,
+  invocation: Invocation,
+  onLateError: (error: Error) => void,
+): Promise<Outcome> {
   let ending: Ending = { failed: false };
   try {
-    const result: unknown = await (invocation
-      ? currentInvocation.run(invocation, pipeline, payload, context)
-      : pipeline(payload, context));
-    if (!invocation && !isObservable(result)) return ACK;
+    const result = await answer;
     if (result instanceof Captured) throw result.error;
-    // Behind interceptors nothing has run yet: it starts with the subscription, and so within the invocation.
-    invocation ??= new Invocation(identity, false, inTransaction);
     await currentInvocation.run(invocation, exhaust, result);
   } catch (error) {
     ending = { failed: true, error };
   }
-  await invocation?.finish();
+  await invocation.finish();
   return judge(ending, invocation, onLateError);
 }
 
@@ -55,11 +65,11 @@ async function exhaust(result: unknown): Promise<void> {
   }
 }
 
-function judge(ending: Ending, invocation: Invocation | undefined, onLateError: (error: Error) => void): Outcome {
-  const method = invocation?.method;
+function judge(ending: Ending, invocation: Invocation, onLateError: (error: Error) => void): Outcome {
+  const { method } = invocation;
   // From the outside in: what came out of the filters, what went into them, and what the method threw.
-  const errors = [ending, invocation?.caught, method].flatMap((each) => (each?.failed ? [each.error] : []));
-  if (errors.length === 0 && invocation?.isCutShort) {
+  const errors = [ending, invocation.caught, method].flatMap((each) => (each?.failed ? [each.error] : []));
+  if (errors.length === 0 && invocation.isCutShort) {
     throw new Error("An interceptor stopped the handler's Observable before it completed, so nothing is committed");
   }
   if (errors.length === 0) return ACK;

@@ -1,6 +1,6 @@
 import { type Broker, BrokerError, failedWith, type StreamConfig } from '../broker/broker.js';
 import { filtersOf } from '../topology/consumers.js';
-import { TTL_DISABLED } from '../topology/headers.js';
+import { TTL_DISABLED } from '../broker/timing-headers.js';
 import { carrierFilter, carrierSubject } from '../topology/names.js';
 import { isAtLeast } from '../topology/server-version.js';
 import type { Clock } from '../util/clock.js';

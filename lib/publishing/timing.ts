@@ -1,5 +1,5 @@
 import type { MessageHeaders } from '../broker/headers.js';
-import { DELAYED_ID, SCHEDULE, SCHEDULE_TARGET, SCHEDULE_TTL, TTL } from '../topology/headers.js';
+import { DELAYED_ID, SCHEDULE, SCHEDULE_TARGET, SCHEDULE_TTL, TTL } from '../broker/timing-headers.js';
 import { type Duration, toMillis } from '../util/duration.js';
 
 const AT = '@at ';

@@ -110,5 +110,5 @@ function subjectCheck({ notifier }: Services, { pattern, label, options }: Route
     notifier.reporter('consumer')(new Error(`${error.message}. It is left for a version that does.`), held);
     return later(held);
   };
-  return { intercept: (held, next) => (pattern.matches(held.subject) ? next() : turnAway(held)) };
+  return { appliesTo: (held) => !pattern.matches(held.subject), intercept: turnAway };
 }

@@ -1,6 +1,7 @@
 import type { Feed, FeedListener } from '../broker/broker.js';
 import type { Codec } from '../delivery/codec.js';
 import { Consumer, type ConsumerParts, type Intake } from '../delivery/consumer.js';
+import { dispatchThrough } from '../delivery/dispatch.js';
 import type { HeldMessage } from '../delivery/held-message.js';
 import { compose, type Pipeline, type Step } from '../delivery/pipeline.js';
 import { Prefetcher } from '../delivery/prefetcher.js';
@@ -8,6 +9,7 @@ import { RecentlyFinished } from '../delivery/recently-finished.js';
 import { Scheduler } from '../delivery/scheduler.js';
 import { Window } from '../delivery/window.js';
 import { AckExtensionInterceptor } from '../interceptors/ack-extension.js';
+import { isCarrier } from '../topology/names.js';
 import type { SubjectPattern } from '../util/subject.js';
 import type { ConsumerLimits } from './route.js';
 import type { Runner } from './runner.js';
@@ -71,7 +73,9 @@ export class Worker implements Runner {
     };
     this.consumer = new Consumer({
       name: source.name,
-      pipeline: compose([this.extension, ...outside, this.scheduler, ...inside], handle),
+      skips: ({ subject }) => isCarrier(subject),
+      extension: this.extension,
+      dispatch: dispatchThrough(outside, this.scheduler, compose(inside, handle)),
       openFeed: (listener) => source.open(listener, () => this.consumer.heldCount > 0),
       intake: limited ?? this.prefetcher,
       finished: this.finished,

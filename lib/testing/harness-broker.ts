@@ -4,7 +4,7 @@ import { layoutOf, originalSubject } from '../ordering/layout.js';
 import { originSequence } from '../ordering/sourced-message.js';
 import type { Outgoing } from '../publishing/outgoing.js';
 import type { Route } from '../runtime/route.js';
-import { SCHEDULE_TARGET } from '../topology/headers.js';
+import { SCHEDULE_TARGET } from '../broker/timing-headers.js';
 import { BROADCAST_METADATA, carrierFilter, isCarrier, isOwnSubject, LAYOUT_METADATA } from '../topology/names.js';
 import { covers } from '../util/subject.js';
 import { MemoryBroker } from './memory/memory-broker.js';

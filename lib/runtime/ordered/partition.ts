@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import { Consumer, type Intake } from '../../delivery/consumer.js';
 import { ACK, HAND_BACK, type Outcome } from '../../delivery/delivery.js';
+import { dispatchTo } from '../../delivery/dispatch.js';
 import type { HeldMessage } from '../../delivery/held-message.js';
-import { compose } from '../../delivery/pipeline.js';
 import type { RecentlyFinished } from '../../delivery/recently-finished.js';
 import type { Scheduler } from '../../delivery/scheduler.js';
 import { AckExtensionInterceptor } from '../../interceptors/ack-extension.js';
@@ -153,11 +153,11 @@ export class Partition {
     this.consumer = new Consumer({
       name: provisioned.state.name,
       pattern: route.pattern,
-      takesCarriers: true,
       supervisor: this.supervisor,
       intake,
       finished: this.parts.finished,
-      pipeline: compose([this.extension], enter),
+      extension: this.extension,
+      dispatch: dispatchTo(enter),
       openFeed: (listener) => this.supervisor.open(listener, () => this.jobs.attempts.length > 0),
     });
     this.barrier.raise();

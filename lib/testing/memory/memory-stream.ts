@@ -8,7 +8,7 @@ import {
   type StreamConfig,
 } from '../../broker/broker.js';
 import { EXPECTED_SUBJECT_SEQUENCE, headerBytes, MESSAGE_ID, type MessageHeaders } from '../../broker/headers.js';
-import { TTL, TTL_DISABLED } from '../../topology/headers.js';
+import { TTL, TTL_DISABLED } from '../../broker/timing-headers.js';
 import type { Clock } from '../../util/clock.js';
 import { NANOS_PER_MILLI, parseDuration } from '../../util/duration.js';
 import { covers } from '../../util/subject.js';

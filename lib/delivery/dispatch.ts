@@ -1,0 +1,34 @@
+import type { Outcome } from './delivery.js';
+import type { HeldMessage } from './held-message.js';
+import { compose, type Ending, type Pipeline, type Step, whenEnded } from './pipeline.js';
+import type { Scheduler } from './scheduler.js';
+
+/** Takes a message through its steps, and calls back once. */
+export type Dispatch = (held: HeldMessage, ended: (ending: Ending) => void) => void;
+
+export function dispatchTo(pipeline: Pipeline): Dispatch {
+  return (held, ended) => whenEnded(pipeline(held), ended);
+}
+
+/**
+ * The `outside` steps, then the scheduler, then `inside`. Where those steps care only about failures and redeliveries, a
+ * first delivery meets them only if it fails, which spares every other message their promises.
+ */
+export function dispatchThrough(outside: readonly Step[], scheduler: Scheduler, inside: Pipeline): Dispatch {
+  const throughAll = dispatchTo(compose([...outside, scheduler], inside));
+  if (!outside.every((step) => step.afterFailure !== undefined)) return throughAll;
+
+  const goOutward = async (held: HeldMessage, outcome: Outcome): Promise<Outcome> => {
+    for (const step of outside.toReversed()) {
+      if (outcome.kind !== 'ack') outcome = await step.afterFailure!(held, outcome);
+    }
+    return outcome;
+  };
+  return (held, ended) => {
+    if (held.deliveryCount > 1) return throughAll(held, ended);
+    scheduler.schedule(held, inside, (ending) => {
+      if (ending.kind === 'ack' || ending.kind === 'fault') ended(ending);
+      else whenEnded(goOutward(held, ending), ended);
+    });
+  };
+}
