@@ -1,0 +1,35 @@
+import { ACK_WAIT, HANDLERS } from '../handlers.cjs';
+import { now } from '../history.mjs';
+import { randomFor } from '../random.mjs';
+
+/** The key of the plain handler's jobs that an operator redrives. */
+export const BROKEN = 'broken';
+const BROKEN_FOR = 3000;
+const KEYS = 200;
+const HOT_KEYS = 4;
+const BY_SHARE = Object.entries(HANDLERS).flatMap(([handler, { share }]) => Array(share).fill(handler));
+
+/** An endless row of jobs. Where a handler knows duplicates, some come twice, to be published under two ids. */
+export function* jobsOf(seed) {
+  const random = randomFor(seed, 'jobs');
+  for (let n = 1; ; n++) {
+    const handler = random.pick(BY_SHARE);
+    const key = `k${random.between(1, random.chance(0.1) ? HOT_KEYS : KEYS)}`;
+    const trouble = troubleFor(handler, random);
+    const job = { n, handler, key, ...trouble };
+    yield job;
+    if (!trouble && HANDLERS[handler].options.idempotency && random.chance(0.03)) yield job;
+  }
+}
+
+function troubleFor(handler, random) {
+  const parks = HANDLERS[handler].options.ordered?.onExhausted === 'park';
+  if (random.chance(0.01)) return { failures: random.between(1, 2) };
+  if (random.chance(0.03)) return { millis: random.between(1, 30) };
+  if (random.chance(0.0004)) return { millis: ACK_WAIT * 1.2 };
+  // These succeed once the operator redrives them late enough.
+  if (parks) return random.chance(0.004) ? { brokenUntil: now() + BROKEN_FOR } : undefined;
+  if (handler === 'plain' && random.chance(0.002)) return { key: BROKEN, brokenUntil: now() + BROKEN_FOR };
+  if (random.chance(0.002)) return { poison: true };
+  if (random.chance(0.001)) return { failures: Number.MAX_SAFE_INTEGER };
+}

@@ -1,0 +1,15 @@
+// What a worker and the publisher share: their settings, their history and their line to the driver.
+import { openHistory } from '../history.mjs';
+
+export const config = JSON.parse(process.argv[2]);
+export const record = openHistory(config.folder, config.name);
+
+export const onError = ({ message }, { source, consumer }) => record('error', { source, consumer, message });
+
+process.on('disconnect', () => process.exit(1));
+process.on('message', (message) => {
+  if (message !== 'sample') return;
+  globalThis.gc();
+  const timers = process.getActiveResourcesInfo().filter((resource) => resource === 'Timeout').length;
+  process.send({ heap: process.memoryUsage().heapUsed, timers });
+});

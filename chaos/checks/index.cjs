@@ -1,0 +1,18 @@
+// CommonJS, so that the tests can load it too.
+const delivery = require('./delivery.cjs');
+const { figuresOf } = require('./figures.cjs');
+const growth = require('./growth.cjs');
+const order = require('./order.cjs');
+const service = require('./service.cjs');
+const transactions = require('./transactions.cjs');
+const { viewOf } = require('./view.cjs');
+
+const CHECKS = [delivery, order, transactions, service, growth].flatMap(({ checks }) => Object.entries(checks));
+
+/** `violations` has a list for each check that failed. */
+exports.check = function check(run) {
+  const view = viewOf(run);
+  const results = CHECKS.map(([name, find]) => [name, [...find(view)]]);
+  const violations = Object.fromEntries(results.filter(([, found]) => found.length > 0));
+  return { violations, figures: figuresOf(view), levels: growth.levelsOf(view) };
+};

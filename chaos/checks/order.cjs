@@ -1,0 +1,39 @@
+const { describeRun, groupBy } = require('./view.cjs');
+
+/** How long a thawed worker may need to reach a handler whose lease check it passed before it froze. */
+const THAW = 100;
+
+/** A key's job starts only when the one before it is finished, and never after a later one has started. */
+function* order(view) {
+  const ordered = [...view.jobs.values()].filter(({ options }) => options.ordered);
+  for (const jobs of groupBy(ordered, ({ handler, key }) => `${handler} ${key}`).values()) {
+    for (const [index, job] of jobs.entries()) {
+      const before = jobs[index - 1];
+      const [start] = job.runs;
+      if (!before || !start) continue;
+      if (!wasFinished(before, start.at))
+        yield `${job.name} started on ${describeRun(start)}, before job ${before.n} ended`;
+    }
+    yield* stepsBack(view, jobs);
+  }
+}
+
+function wasFinished({ runs, letters, options }, at) {
+  const ended = runs.filter(({ endedAt }) => endedAt <= at);
+  if (ended.some(({ succeeded }) => succeeded)) return true;
+  if (options.ordered.onExhausted !== 'skip') return false;
+  return letters.some(({ reason }) => reason === 'crashed' || ended.length > 0);
+}
+
+function* stepsBack({ wasHit }, jobs) {
+  const runs = jobs.flatMap((job) => job.runs.map((run) => ({ job, run }))).sort((a, b) => a.run.at - b.run.at);
+  let furthest = runs[0];
+  for (const { job, run } of runs) {
+    if (job.sequence >= furthest.job.sequence) furthest = { job, run };
+    else if (!(run.token < furthest.run.token && wasHit(['worker-stop'], run.at - THAW, run.at, [run.client]))) {
+      yield `${job.name} started on ${describeRun(run)}, after job ${furthest.job.n} on ${describeRun(furthest.run)}`;
+    }
+  }
+}
+
+module.exports = { checks: { order } };

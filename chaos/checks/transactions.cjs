@@ -1,0 +1,41 @@
+const { groupBy } = require('./view.cjs');
+
+/** A job is committed at most once, and never from a run that failed. `handled` sees to at least once. */
+function* effects({ jobs }) {
+  for (const { name, runs, effects: committed } of jobs.values()) {
+    if (committed.length > 1) yield `${name} has effects from ${committed.map(({ run }) => run).join(' and ')}`;
+    for (const effect of committed) {
+      const isOfSuccess = runs.some(({ by, run, succeeded }) => succeeded && `${by}/${run}` === effect.run);
+      if (!isOfSuccess) yield `${name} has an effect from ${effect.run}, which did not succeed`;
+    }
+  }
+}
+
+/** A key's effects are its first jobs, in the stream's order, with none left out. */
+function* effectOrder({ jobs, effects: committed }) {
+  yield* outOfOrder(jobs, committed, 'effect');
+}
+
+/** Each committed run's message is in the stream once, in its key's order, and no other message is. */
+function* outbox({ jobs, effects: committed, sent }) {
+  const copies = groupBy(sent, ({ run }) => run);
+  for (const { n, run } of committed) {
+    const count = copies.get(run)?.length ?? 0;
+    if (count !== 1) yield `job ${n} was committed by ${run}, and its message is in the stream ${count} times`;
+  }
+  const runs = new Set(committed.map(({ run }) => run));
+  for (const { n, run } of sent) if (!runs.has(run)) yield `job ${n} has a message from ${run}, which was rolled back`;
+  yield* outOfOrder(jobs, sent, 'outgoing message');
+}
+
+function* outOfOrder(jobs, rows, what) {
+  const keyOf = ({ handler, key }) => `${handler} ${key}`;
+  const isOrdered = (job) => job?.options.ordered && job.options.transactional;
+  const expected = groupBy([...jobs.values()].filter(isOrdered), keyOf);
+  for (const [key, actual] of groupBy(rows.map(({ n }) => jobs.get(n)).filter(isOrdered), keyOf)) {
+    const index = actual.findIndex((job, place) => job !== expected.get(key)[place]);
+    if (index >= 0) yield `the ${what} of ${actual[index].name} is out of place, at ${index + 1} in its key`;
+  }
+}
+
+module.exports = { checks: { effects, 'effect-order': effectOrder, outbox } };

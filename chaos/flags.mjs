@@ -1,0 +1,81 @@
+import { randomInt } from 'node:crypto';
+import { parseArgs } from 'node:util';
+import { BREAKS } from './breaks.mjs';
+import { FAULT_SETS, FAULTS } from './faults.mjs';
+
+export const USAGE = `Usage: npm run chaos -- [flags]
+
+  --seed N       the first seed (default: a random one)
+  --seeds N      how many seeds to run, counting up (1)
+  --seconds N    how long load and faults last (30)
+  --rate N       messages a second (1000)
+  --workers N    worker processes, at least 3 (3)
+  --faults LIST  sets or single faults, with commas between (all)
+  --soak         600 seconds with no worker restarted; heap, timers and subscriptions must not grow
+  --break NAME   break a guarantee on purpose, and pass only if its check fails; or all
+  --keep         keep the history of a run that passes
+
+Sets:   ${Object.keys(FAULT_SETS).join(', ')}
+Faults: ${Object.keys(FAULTS).join(', ')}
+Breaks: ${Object.keys(BREAKS).join(', ')}`;
+
+const text = { type: 'string' };
+const flag = { type: 'boolean' };
+const OPTIONS = { seed: text, seeds: text, seconds: text, rate: text, workers: text, faults: text, break: text };
+
+/** The settings of each run that the arguments ask for, or nothing for `--help`. Throws what is wrong with them. */
+export function runsFor(args) {
+  const { values } = parseArgs({ args, options: { ...OPTIONS, soak: flag, keep: flag, help: flag } });
+  if (values.help) return undefined;
+  const whole = (name, least, most) => {
+    if (values[name] === undefined) return undefined;
+    if (/^\d+$/.test(values[name]) && values[name] >= least && values[name] <= most) return Number(values[name]);
+    throw new Error(`--${name} takes a whole number from ${least} to ${most}, not '${values[name]}'.`);
+  };
+  const given = withoutEmpty({
+    seconds: whole('seconds', values.soak ? 40 : 12, 3600),
+    rate: whole('rate', 200, 20_000),
+    workers: whole('workers', 3, 8),
+    faults: values.faults?.split(',').flatMap(faultsNamed),
+    soak: values.soak,
+    keep: values.keep,
+  });
+  if (values.soak && given.faults?.some((kind) => kind === 'worker-kill' || kind === 'worker-term')) {
+    throw new Error('A soak needs workers that live on, so --faults cannot have worker-kill or worker-term.');
+  }
+  const first = whole('seed', 0, 2 ** 32) ?? randomInt(1_000_000);
+  const seeds = Array.from({ length: whole('seeds', 1, 1000) ?? 1 }, (_, index) => first + index);
+  const defaults = { seconds: 30, rate: 1000, workers: 3, faults: FAULT_SETS.all };
+  if (values.soak) Object.assign(defaults, { seconds: 600, rate: 500, faults: FAULT_SETS.soak });
+  return seeds.flatMap((seed) =>
+    variants(values.break).map((variant) => ({ ...defaults, ...variant, ...given, seed })),
+  );
+}
+
+/** The flags that ask for this one run. */
+export function flagsFor({ seed, seconds, rate, workers, faults, soak, breaks }) {
+  const set = Object.keys(FAULT_SETS).find((name) => String(FAULT_SETS[name]) === String(faults));
+  const flags = `--seed ${seed} --seconds ${seconds} --rate ${rate} --workers ${workers} --faults ${set ?? faults}`;
+  return `${flags}${soak ? ' --soak' : ''}${breaks ? ` --break ${breaks}` : ''}`;
+}
+
+function variants(name) {
+  if (name === undefined) return [{}];
+  if (name !== 'all' && !Object.hasOwn(BREAKS, name)) throw new Error(`--break does not know '${name}'.`);
+  const short = { seconds: 12, rate: 500, faults: FAULT_SETS.graceful };
+  return (name === 'all' ? Object.keys(BREAKS) : [name]).map((breaks) => ({
+    ...short,
+    ...BREAKS[breaks].settings,
+    breaks,
+  }));
+}
+
+function faultsNamed(name) {
+  if (Object.hasOwn(FAULT_SETS, name)) return FAULT_SETS[name];
+  if (Object.hasOwn(FAULTS, name)) return [name];
+  throw new Error(`--faults does not know '${name}'.`);
+}
+
+function withoutEmpty(object) {
+  return Object.fromEntries(Object.entries(object).filter(([, value]) => value !== undefined));
+}
