@@ -8,6 +8,8 @@ import { eventually } from '../wait.mjs';
 import { REPLICAS } from './cluster.mjs';
 
 export const OBSERVER = 'observer';
+/** In nanoseconds. */
+const SOURCE_HEARTBEAT = 1e9;
 
 /** The driver's own view of the servers, past the proxy. */
 export class Observer {
@@ -49,7 +51,14 @@ export class Observer {
     );
     counts.push(['inbox', inbox.backlog], ['outbox', outbox.backlog]);
     const left = counts.filter(([, count]) => count > 0).map(([what, count]) => `${what} ${count}`);
-    return [...left, ...problems, ...consumers.flatMap((consumer) => consumer.problems)];
+    return [...left, ...problems, ...consumers.flatMap((consumer) => consumer.problems), ...(await this.#idleCopies())];
+  }
+
+  /** A copy that hears nothing from its origin does not know its lag. */
+  async #idleCopies() {
+    const isIdle = ({ active }) => active < 0 || active > 2 * SOURCE_HEARTBEAT;
+    const copies = (await all(this.jsm.streams.list())).filter(({ sources }) => sources?.some(isIdle));
+    return copies.map(({ config }) => `${config.name} is not being copied to`);
   }
 
   /** What the servers and the database hold. */
