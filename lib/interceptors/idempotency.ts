@@ -1,5 +1,6 @@
 import { type Delivery, type DeliveryInterceptor, DUPLICATE, later, type Outcome } from '../delivery/delivery.js';
 import { NonRetryableError } from '../errors.js';
+import { Bag } from '../util/bag.js';
 import { type Clock, pauseAfter, sleep, systemClock, Ticker } from '../util/clock.js';
 import { DAY, type Duration, toMillis } from '../util/duration.js';
 import { toError } from '../util/error-text.js';
@@ -51,16 +52,18 @@ const COMPLETE_TRIES = 10;
 interface Running {
   readonly delivery: Delivery;
   readonly claim: IdempotencyClaim;
-  renewal?: Promise<void> | undefined;
+  renewal: Promise<void> | undefined;
+  isLost: boolean;
 }
 
 /** Runs the handler once for each key: a duplicate of finished work is acked, and one of running work waits. */
 export class IdempotencyInterceptor implements DeliveryInterceptor {
-  private readonly running = new Set<Running>();
+  private readonly running = new Bag<Running>();
   private readonly clock: Clock;
   private readonly lease: number;
   private readonly ttl: number;
   private readonly renewals: Ticker;
+  private scope: { stream: string; consumer: string; digest: string } | undefined;
 
   constructor(private readonly options: IdempotencyInterceptorOptions) {
     this.clock = options.clock ?? systemClock;
@@ -78,8 +81,8 @@ export class IdempotencyInterceptor implements DeliveryInterceptor {
     const claim = await this.claim(this.keyOf(delivery), delivery);
     if (claim === 'completed') return DUPLICATE;
     if (!claim) return later(delivery);
-    const running: Running = { delivery, claim };
-    this.running.add(running);
+    const running: Running = { delivery, claim, renewal: undefined, isLost: false };
+    const ticket = this.running.add(running);
     this.renewals.start();
     let succeeded = false;
     try {
@@ -87,8 +90,8 @@ export class IdempotencyInterceptor implements DeliveryInterceptor {
       succeeded = outcome.kind === 'ack';
       return outcome;
     } finally {
-      this.running.delete(running);
-      await running.renewal;
+      this.running.remove(ticket);
+      if (running.renewal) await running.renewal;
       await (succeeded ? this.complete(running) : this.tryTo(delivery, () => claim.release()));
     }
   }
@@ -100,7 +103,14 @@ export class IdempotencyInterceptor implements DeliveryInterceptor {
 
   private keyOf(delivery: Delivery): string {
     const key = this.options.key ? checkedKey(this.options.key(delivery)) : delivery.id;
-    return `${digest(16, delivery.stream, delivery.consumer)}.${delivery.epoch ?? 0}.${digest(32, key)}`;
+    return `${this.scopeOf(delivery)}.${delivery.epoch ?? 0}.${digest(32, key)}`;
+  }
+
+  private scopeOf({ stream, consumer }: Delivery): string {
+    if (this.scope?.stream !== stream || this.scope.consumer !== consumer) {
+      this.scope = { stream, consumer, digest: digest(16, stream, consumer) };
+    }
+    return this.scope.digest;
   }
 
   private async claim(key: string, delivery: Delivery): Promise<IdempotencyClaim | 'completed' | undefined> {
@@ -122,8 +132,8 @@ export class IdempotencyInterceptor implements DeliveryInterceptor {
   }
 
   private renewAll(): boolean {
-    for (const running of this.running) {
-      running.renewal ??= this.renew(running).then(() => (running.renewal = undefined));
+    for (const running of this.running.toArray()) {
+      if (!running.isLost) running.renewal ??= this.renew(running).then(() => (running.renewal = undefined));
     }
     return this.running.size > 0;
   }
@@ -131,7 +141,7 @@ export class IdempotencyInterceptor implements DeliveryInterceptor {
   private async renew(running: Running): Promise<void> {
     const renewed = await this.tryTo(running.delivery, () => running.claim.renew());
     if (renewed?.value !== false) return;
-    this.running.delete(running);
+    running.isLost = true;
     const error = new Error('The idempotency lease ran out, and another worker may be doing the same work');
     this.options.onError(error, running.delivery);
     running.delivery.abort(error);

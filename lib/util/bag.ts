@@ -17,6 +17,10 @@ export class Bag<T extends object> {
     return ticket;
   }
 
+  get(ticket: number): T | undefined {
+    return this.slots[ticket];
+  }
+
   remove(ticket: number): void {
     this.slots[ticket] = undefined;
     this.free.push(ticket);

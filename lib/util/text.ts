@@ -1,9 +1,15 @@
-import { createHash } from 'node:crypto';
+import crypto from 'node:crypto';
 import { inspect } from 'node:util';
+
+// The one-shot form is twice as fast, and came with Node 20.12.
+const sha256: (text: string) => string =
+  typeof crypto.hash === 'function'
+    ? (text) => crypto.hash('sha256', text)
+    : (text) => crypto.createHash('sha256').update(text).digest('hex');
 
 /** Hex digits of the SHA-256 of the parts as a JSON array. Stored names are made from it: never change it. */
 export function digest(length: number, ...parts: string[]): string {
-  return createHash('sha256').update(JSON.stringify(parts)).digest('hex').slice(0, length);
+  return sha256(JSON.stringify(parts)).slice(0, length);
 }
 
 /** Text from outside, made safe for one line of a log or a terminal. */

@@ -6,6 +6,7 @@ const text = new TextDecoder();
 
 const DOT = 0x2e;
 const ZERO = 0x30;
+const LARGE = 1024;
 /** Scratch space for one constructor call. */
 const tokenStarts = new Uint16Array(16);
 
@@ -31,7 +32,9 @@ export class NatsMessage implements Message {
   ) {
     this.size = msg.size();
     // $JS.ACK[.<domain>.<account>].<stream>.<consumer>.<deliveries>.<sequence>.<consumer sequence>.<time>.<pending>
-    const subject = (this.ackSubject = msg._msg.reply!);
+    const subject = msg._msg.reply!;
+    // It is a view of what the socket read, all of which it would keep alive until the ack is confirmed.
+    this.ackSubject = this.size > LARGE ? Buffer.from(subject) : subject;
     let tokens = 0;
     for (let at = 0; at < subject.length; at++) {
       if (subject[at] === DOT) tokenStarts[++tokens] = at + 1;
