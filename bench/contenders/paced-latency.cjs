@@ -13,17 +13,17 @@ async function main({ way, count, body, ...options }) {
   });
 
   const order = JSON.parse(body);
+  const publishes = [];
   const startedAt = performance.now();
   for (let sent = 0; sent < WARM_UP + count; sent++) {
     while (performance.now() - startedAt < sent) await sleep(1);
-    publisher.publish({ ...order, sentAt: performance.now() });
+    publishes.push(publisher.publish({ ...order, sentAt: performance.now() }));
   }
-  await finished;
+  await Promise.all([finished, ...publishes]);
 
   const sorted = samples.slice(WARM_UP).sort((a, b) => a - b);
   const percentile = (share) => sorted[Math.ceil(count * share) - 1];
   process.send({ value: percentile(0.5), 'p99, ms': percentile(0.99) });
-  await sleep(100);
   await publisher.close();
 }
 

@@ -18,7 +18,7 @@ export function publishing(context) {
     [WITH_IDS]: run({ way: 'bare', withIds: true }),
     publishMany: run({ way: 'ours' }),
   };
-  return compare(`${count} messages of 250 bytes, 512 in flight`, 'messages/s', context.rounds, contenders, WITH_IDS);
+  return compare(`${count} messages of 250 bytes, 512 in flight`, 'messages/s', context.rounds, contenders, [WITH_IDS]);
 }
 
 export function latency(context) {

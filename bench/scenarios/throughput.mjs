@@ -2,6 +2,7 @@ import { compare, runContender } from '../support/compare.mjs';
 import { forgetContenders, freshStream } from '../support/streams.mjs';
 
 const BARE = 'nats.js consume(), unconfirmed acks';
+const IN_NEST = "the same through Nest's pipeline";
 const PLUGINS = 'the nestjs-plugins transport';
 const OURS = 'nest-jetstream, default options';
 
@@ -20,8 +21,13 @@ export async function throughput(context) {
   for (const retention of ['limits', 'workqueue']) {
     const run = await onBacklog(context, count, { retention });
     const title = `${count} JSON messages of 250 bytes, empty async handler, ${retention} stream`;
-    const contenders = { [BARE]: run('bare-client'), [PLUGINS]: run('nestjs-plugins'), [OURS]: run('transport') };
-    await compare(title, 'messages/s', context.rounds, contenders, PLUGINS);
+    const contenders = {
+      [BARE]: run('bare-client'),
+      [IN_NEST]: run('bare-in-nest'),
+      [PLUGINS]: run('nestjs-plugins'),
+      [OURS]: run('transport'),
+    };
+    await compare(title, 'messages/s', context.rounds, contenders, [IN_NEST, PLUGINS]);
   }
 }
 
@@ -47,5 +53,5 @@ export async function idempotency(context) {
     [TUNED]: run('bare-client', byHand),
     'idempotency: true': run('transport', { idempotency: true }),
   };
-  await compare(`${count} messages, each with its own id`, 'messages/s', context.rounds, contenders, TUNED);
+  await compare(`${count} messages, each with its own id`, 'messages/s', context.rounds, contenders, [TUNED]);
 }

@@ -15,10 +15,10 @@ export async function runContender(name, config, execArgv = []) {
 
 /**
  * Runs every contender once in each round, in an order that alternates, and prints each against the first, and the last
- * also against `secondPeer`. A ratio is taken within a round, so that a machine whose speed drifts affects both sides alike.
- * A contender gives `{ value, ...other figures }`.
+ * also against `otherPeers`. A ratio is taken within a round, so that a machine whose speed drifts affects both sides
+ * alike. A contender gives `{ value, ...other figures }`.
  */
-export async function compare(title, unit, rounds, contenders, secondPeer) {
+export async function compare(title, unit, rounds, contenders, otherPeers = []) {
   const names = Object.keys(contenders);
   const results = Object.fromEntries(names.map((name) => [name, []]));
   for (let round = 0; round < rounds; round++) {
@@ -36,7 +36,7 @@ export async function compare(title, unit, rounds, contenders, secondPeer) {
   const row = (name) => Object.keys(results[name][0]).map((key) => [key === 'value' ? unit : key, cell(name, key)]);
   console.log(`\n${title} (medians of ${rounds} rounds)`);
   console.table(Object.fromEntries(names.map((name) => [name, Object.fromEntries(row(name))])));
-  if (secondPeer) console.log(`${names.at(-1)} against ${secondPeer}: ${ratio(names.at(-1), secondPeer, 'value')}`);
+  for (const peer of otherPeers) console.log(`${names.at(-1)} against ${peer}: ${ratio(names.at(-1), peer, 'value')}`);
 }
 
 const figure = (number) => Number(number.toPrecision(3));
