@@ -13,8 +13,9 @@ export { AckExtensionInterceptor } from './interceptors/ack-extension.js';
 export { BackoffInterceptor } from './interceptors/backoff.js';
 export type { Backoff } from './interceptors/backoff-policy.js';
 export { DeadLetterInterceptor } from './interceptors/dead-letter.js';
-export { type IdempotencyClaim, IdempotencyInterceptor, type IdempotencyStore } from './interceptors/idempotency.js';
-export { JetStreamModule, type JetStreamModuleAsyncOptions, type JetStreamOptionsFactory } from './jetstream.module.js';
+export { IdempotencyInterceptor } from './interceptors/idempotency.js';
+export { JetStreamModule } from './jetstream.module.js';
+export type { JetStreamModuleAsyncOptions, JetStreamOptionsFactory } from './nest/async-options.js';
 export { JetStreamBatchContext } from './nest/batch-context.js';
 export { type JetStreamClientOptions, JetStreamClientProxy } from './nest/client-proxy.js';
 export { JetStreamContext } from './nest/context.js';
@@ -34,4 +35,5 @@ export { JetStreamPublisher, type PublishMessage } from './publishing/publisher.
 export { RequestError } from './requests/request-error.js';
 export type { JetStreamStatus } from './runtime/engine.js';
 export type { JetStreamEvents } from './runtime/notifier.js';
+export type { IdempotencyClaim, IdempotencyStore } from './storage/idempotency-store.js';
 export type { Duration } from './util/duration.js';

@@ -1,24 +1,20 @@
 import {
   type DynamicModule,
-  type FactoryProvider,
   Inject,
   Logger,
   Module,
-  type ModuleMetadata,
   type OnApplicationShutdown,
   type OnModuleInit,
   type Provider,
-  type Type,
 } from '@nestjs/common';
 import { ApplicationConfig, ModuleRef, ModulesContainer } from '@nestjs/core';
 import { JetStreamAdmin } from './admin/admin.js';
 import { JetStreamHealthIndicator } from './admin/health.js';
 import type { Broker } from './broker/broker.js';
 import { NatsBroker } from './broker/nats/nats-broker.js';
-import { isObject } from './config/check.js';
 import { type Settings, toSettings } from './config/module-options.js';
 import { ConfigurationError } from './errors.js';
-import { optionProviders } from './nest/async-options.js';
+import { type JetStreamModuleAsyncOptions, optionProviders } from './nest/async-options.js';
 import { ClientHost } from './nest/client-hosts.js';
 import { JetStreamClientProxy } from './nest/client-proxy.js';
 import { JetStreamLifecycleModule } from './nest/lifecycle.js';
@@ -30,29 +26,8 @@ import { JetStreamPublisher } from './publishing/publisher.js';
 import { Engine } from './runtime/engine.js';
 import { Services } from './runtime/services.js';
 import { TelemetrySetUp } from './telemetry/set-up.js';
+import { isObject } from './util/check.js';
 import { type Clock, systemClock } from './util/clock.js';
-
-/** A provider that makes the module's options, for `useClass` and `useExisting`. */
-export interface JetStreamOptionsFactory {
-  /** Called once, at start. */
-  createJetStreamOptions(): JetStreamModuleOptions | Promise<JetStreamModuleOptions>;
-}
-
-/** Options of `JetStreamModule.forRootAsync`. Give one of `useFactory`, `useClass` and `useExisting`. */
-export interface JetStreamModuleAsyncOptions {
-  /** Makes it a further connection, beside the default one, which has no name. */
-  name?: string;
-  /** Modules that export what is injected. */
-  imports?: ModuleMetadata['imports'];
-  /** The arguments of `useFactory`. */
-  inject?: FactoryProvider['inject'];
-  /** Makes the options. */
-  useFactory?: (...args: never[]) => JetStreamModuleOptions | Promise<JetStreamModuleOptions>;
-  /** A class to instantiate, which makes the options. */
-  useClass?: Type<JetStreamOptionsFactory>;
-  /** A provider of an imported module, which makes the options. */
-  useExisting?: Type<JetStreamOptionsFactory>;
-}
 
 const providers: Provider[] = [
   { provide: SETTINGS, inject: [OPTIONS], useFactory: toSettings },

@@ -1,11 +1,11 @@
 import type { StreamConfig, StreamSource } from '@nats-io/jetstream';
 import type { NodeConnectionOptions } from '@nats-io/transport-node';
+import type { PatternOptions } from './config/pattern-options.js';
 import type { Codec } from './delivery/codec.js';
 import type { DeliveryInterceptor } from './delivery/delivery.js';
 import type { Backoff } from './interceptors/backoff-policy.js';
-import type { IdempotencyStore } from './interceptors/idempotency.js';
 import type { JetStreamContext } from './nest/context.js';
-import type { PatternOptions } from './requests/options.js';
+import type { IdempotencyStore } from './storage/idempotency-store.js';
 import type { Duration } from './util/duration.js';
 
 /** An object, or the class of a singleton provider of the application. */

@@ -1,6 +1,6 @@
-import * as check from '../config/check.js';
 import type { Engine } from '../runtime/engine.js';
 import { pauseSource, type SourceSelector } from '../sourcing/pause.js';
+import * as check from '../util/check.js';
 import { needServer, pauseConsumer, recordOf } from './consumers.js';
 import type { DeadLetter } from './dead-letter.js';
 import { type Found, Letters } from './letters.js';

@@ -1,8 +1,8 @@
 import type { ConsumerState } from '../broker/broker.js';
-import * as check from '../config/check.js';
 import type { Engine } from '../runtime/engine.js';
 import { sourcingProblem } from '../runtime/ordered/housekeeping.js';
 import { readSources } from '../sourcing/status.js';
+import * as check from '../util/check.js';
 import { finishesWithin } from '../util/clock.js';
 import { type Duration, formatDuration, toMillis } from '../util/duration.js';
 import { messageOf } from '../util/error-text.js';

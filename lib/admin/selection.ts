@@ -1,6 +1,6 @@
 import { types } from 'node:util';
-import * as check from '../config/check.js';
 import { DEAD_LETTER_REASONS, type DeadLetterReason } from '../delivery/delivery.js';
+import * as check from '../util/check.js';
 import { filterProblem } from '../util/subject.js';
 
 /** Narrows down dead letters. A letter must meet all that is given. */

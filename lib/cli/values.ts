@@ -1,6 +1,6 @@
 import { InvalidArgumentError } from 'commander';
 import { checkLetterId } from '../admin/selection.js';
-import { type Check, natsName } from '../config/check.js';
+import { type Check, natsName } from '../util/check.js';
 import { DAY, parseDuration } from '../util/duration.js';
 import { filterProblem } from '../util/subject.js';
 

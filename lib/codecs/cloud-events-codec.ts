@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { MESSAGE_ID, type MessageHeaders } from '../broker/headers.js';
-import * as check from '../config/check.js';
 import type { Codec } from '../delivery/codec.js';
 import { DecodeError, decodeJson, decodeText, encodeJson } from '../delivery/json.js';
 import { refuseIfAny } from '../errors.js';
+import * as check from '../util/check.js';
 import { messageOf } from '../util/error-text.js';
 import { show } from '../util/text.js';
 import {

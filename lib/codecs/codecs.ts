@@ -1,6 +1,6 @@
-import { isObject } from '../config/check.js';
 import type { Codec } from '../delivery/codec.js';
 import { decodeJson, decodeText, encodeJson } from '../delivery/json.js';
+import { isObject } from '../util/check.js';
 import type { CloudEventPayload, CloudEventsOptions } from './cloud-event.js';
 import { cloudEventsCodec } from './cloud-events-codec.js';
 

@@ -1,9 +1,9 @@
 import { types } from 'node:util';
 import { MAX_RETRY_DELAY } from '../interceptors/backoff.js';
 import type { IdempotencyOptions, JetStreamHandlerOptions } from '../options.js';
+import * as check from '../util/check.js';
 import { DAY } from '../util/duration.js';
 import type { SubjectPattern } from '../util/subject.js';
-import * as check from './check.js';
 import { combinationProblems } from './combinations.js';
 import { checkOrdered, orderedProblems } from './ordered-options.js';
 

@@ -3,10 +3,10 @@ import type { NewStream } from '../broker/broker.js';
 import type { Codec } from '../delivery/codec.js';
 import { refuseIfAny } from '../errors.js';
 import type { DeadLetterLimits, JetStreamHandlerOptions, JetStreamModuleOptions } from '../options.js';
-import { patternFields, type PatternSettings, toPatternSettings } from '../requests/options.js';
+import * as check from '../util/check.js';
 import { DAY, toMillis } from '../util/duration.js';
-import * as check from './check.js';
 import { checkDefaults } from './handler-options.js';
+import { patternFields, type PatternSettings, toPatternSettings } from './pattern-options.js';
 import { checkStreams, toStreamConfig } from './stream-options.js';
 
 /** The module's options, checked and with their defaults. */

@@ -1,9 +1,17 @@
+import type { Delivery } from '../delivery/delivery.js';
 import type { OrderedOptions } from '../options.js';
-import type { Ordering } from '../runtime/route.js';
+import type { LanePolicy } from '../ordering/lane-ports.js';
+import * as check from '../util/check.js';
 import { toMillis } from '../util/duration.js';
 import type { SubjectPattern } from '../util/subject.js';
 import { show } from '../util/text.js';
-import * as check from './check.js';
+
+export interface Ordering extends Omit<LanePolicy, 'maxHeld' | 'maxHeldByAll'> {
+  /** Computes the key, unless `keyTokens` of the subject are the key. */
+  readonly key: ((delivery: Delivery) => unknown) | undefined;
+  readonly keyTokens: readonly number[];
+  readonly partitions: number;
+}
 
 const DEFAULT_PARTITIONS = 16;
 const MAX_PARTITIONS = 256;

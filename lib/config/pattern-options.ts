@@ -1,4 +1,4 @@
-import * as check from '../config/check.js';
+import * as check from '../util/check.js';
 import { type Duration, toMillis } from '../util/duration.js';
 
 /** How `@MessagePattern` methods are served. */

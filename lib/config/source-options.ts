@@ -1,6 +1,6 @@
-import * as check from '../config/check.js';
 import type { JetStreamSourceOptions, JetStreamStreamOptions, SourceConsumerOptions } from '../options.js';
 import { apiOf, sourceFilters, sourcesOf } from '../topology/sources.js';
+import * as check from '../util/check.js';
 import { filterProblem, overlaps } from '../util/subject.js';
 
 const isFilter = (value: unknown): boolean => typeof value === 'string' && !filterProblem(value) && !/[{}]/.test(value);

@@ -1,11 +1,11 @@
 import type { NewStream, StreamConfig } from '../broker/broker.js';
 import type { JetStreamStreamOptions } from '../options.js';
-import { checkSource, copyProblems } from '../sourcing/checks.js';
 import { carrierFilter } from '../topology/names.js';
+import * as check from '../util/check.js';
 import { parseDuration, toMillis, toNanos } from '../util/duration.js';
 import { filterProblem, widen } from '../util/subject.js';
 import { show } from '../util/text.js';
-import * as check from './check.js';
+import { checkSource, copyProblems } from './source-options.js';
 
 const MINUTE_IN_NANOS = 60e9;
 

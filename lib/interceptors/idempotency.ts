@@ -1,29 +1,11 @@
 import { type Delivery, type DeliveryInterceptor, DUPLICATE, later, type Outcome } from '../delivery/delivery.js';
 import { NonRetryableError } from '../errors.js';
+import type { IdempotencyClaim, IdempotencyStore } from '../storage/idempotency-store.js';
 import { Bag } from '../util/bag.js';
 import { type Clock, pauseAfter, sleep, systemClock, Ticker } from '../util/clock.js';
 import { DAY, type Duration, toMillis } from '../util/duration.js';
 import { toError } from '../util/error-text.js';
 import { digest, show } from '../util/text.js';
-
-/** The right to do one key's work. The transport never makes two calls on one claim at once. */
-export interface IdempotencyClaim {
-  /** Restarts the lease. False means that someone else has taken the key. */
-  renew(): Promise<boolean>;
-  /** Records the key as completed for `ttl` milliseconds, whoever holds it now. May be called again if it failed. */
-  complete(ttl: number): Promise<void>;
-  /** Frees the key, unless someone else has taken it. */
-  release(): Promise<void>;
-}
-
-/** Where the idempotency guard keeps its keys. The default is a NATS key-value bucket. */
-export interface IdempotencyStore {
-  /**
-   * Atomically takes the key for `lease` milliseconds, unless it is completed or under someone's unexpired lease.
-   * Keys are short and match `[\w.]+`. Every call must end, by a timeout if need be.
-   */
-  claim(key: string, lease: number): Promise<IdempotencyClaim | 'running' | 'completed'>;
-}
 
 /** Options of {@link IdempotencyInterceptor}. */
 export interface IdempotencyInterceptorOptions {

@@ -1,5 +1,28 @@
-import type { FactoryProvider, Provider, Type } from '@nestjs/common';
+import type { FactoryProvider, ModuleMetadata, Provider, Type } from '@nestjs/common';
 import { ConfigurationError } from '../errors.js';
+import type { JetStreamModuleOptions } from '../options.js';
+
+/** A provider that makes the module's options, for `useClass` and `useExisting`. */
+export interface JetStreamOptionsFactory {
+  /** Called once, at start. */
+  createJetStreamOptions(): JetStreamModuleOptions | Promise<JetStreamModuleOptions>;
+}
+
+/** Options of `JetStreamModule.forRootAsync`. Give one of `useFactory`, `useClass` and `useExisting`. */
+export interface JetStreamModuleAsyncOptions {
+  /** Makes it a further connection, beside the default one, which has no name. */
+  name?: string;
+  /** Modules that export what is injected. */
+  imports?: ModuleMetadata['imports'];
+  /** The arguments of `useFactory`. */
+  inject?: FactoryProvider['inject'];
+  /** Makes the options. */
+  useFactory?: (...args: never[]) => JetStreamModuleOptions | Promise<JetStreamModuleOptions>;
+  /** A class to instantiate, which makes the options. */
+  useClass?: Type<JetStreamOptionsFactory>;
+  /** A provider of an imported module, which makes the options. */
+  useExisting?: Type<JetStreamOptionsFactory>;
+}
 
 interface AsyncOptions<Factory> {
   inject?: FactoryProvider['inject'];

@@ -1,9 +1,9 @@
 import { HttpException, HttpStatus } from '@nestjs/common';
 import { type BaseRpcContext, type MessageHandler, RpcException } from '@nestjs/microservices';
 import { isObservable, lastValueFrom } from 'rxjs';
-import { isObject } from '../config/check.js';
 import { ACK, type DeadLetterReason, type Outcome } from '../delivery/delivery.js';
 import { isNonRetryable, isRetryAfter } from '../errors.js';
+import { isObject } from '../util/check.js';
 import { toError } from '../util/error-text.js';
 import { show } from '../util/text.js';
 import { Captured } from './error-capture.js';

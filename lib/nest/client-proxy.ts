@@ -1,13 +1,13 @@
 import { Logger } from '@nestjs/common';
 import { ClientProxy, type ReadPacket, type WritePacket } from '@nestjs/microservices';
 import { defer, mergeMap, Observable } from 'rxjs';
-import * as check from '../config/check.js';
 import { refuseIfAny } from '../errors.js';
 import { PublishError, type PublishResult } from '../publishing/publish-error.js';
 import { unpack, type Unpacked } from '../requests/record.js';
 import { RequestError } from '../requests/request-error.js';
 import type { JetStreamStatus } from '../runtime/engine.js';
 import type { JetStreamEvents } from '../runtime/notifier.js';
+import * as check from '../util/check.js';
 import { type Duration, toMillis } from '../util/duration.js';
 import { messageOf, toError } from '../util/error-text.js';
 import { show } from '../util/text.js';

@@ -1,7 +1,7 @@
 import { type MessageHandler, NatsContext } from '@nestjs/microservices';
 import { markReceived } from '../broker/headers.js';
+import { methodFields, type PatternSettings } from '../config/pattern-options.js';
 import type { Exchange } from '../requests/exchange.js';
-import { methodFields, type PatternSettings } from '../requests/options.js';
 import type { RequestRoute } from '../requests/routing.js';
 import type { ToSubject } from '../requests/wire.js';
 import { type Duration, toMillis } from '../util/duration.js';

@@ -1,17 +1,16 @@
 import { type DynamicModule, Logger, Module, type Provider } from '@nestjs/common';
 import { JetStreamAdmin } from '../admin/admin.js';
 import { JetStreamHealthIndicator } from '../admin/health.js';
-import * as check from '../config/check.js';
 import { toSettings } from '../config/module-options.js';
 import { ConfigurationError, refuseIfAny } from '../errors.js';
-import type { JetStreamModuleAsyncOptions } from '../jetstream.module.js';
 import type { JetStreamModuleOptions } from '../options.js';
 import { JetStreamPublisher } from '../publishing/publisher.js';
 import { Engine } from '../runtime/engine.js';
 import { Services } from '../runtime/services.js';
 import { TelemetrySetUp } from '../telemetry/set-up.js';
+import * as check from '../util/check.js';
 import type { Clock } from '../util/clock.js';
-import { optionProviders } from './async-options.js';
+import { type JetStreamModuleAsyncOptions, optionProviders } from './async-options.js';
 import type { JetStreamServer } from './server.js';
 import { CLOCK, NEW_BROKER, type NewBroker, SERVER } from './tokens.js';
 

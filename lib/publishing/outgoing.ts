@@ -9,9 +9,9 @@ import {
   VERSION,
   wasReceived,
 } from '../broker/headers.js';
-import * as check from '../config/check.js';
 import type { Codec } from '../delivery/codec.js';
 import { encodeJson } from '../delivery/json.js';
+import * as check from '../util/check.js';
 import { DAY, type Duration } from '../util/duration.js';
 import { messageOf } from '../util/error-text.js';
 import { publishSubjectProblem } from '../util/subject.js';

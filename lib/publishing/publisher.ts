@@ -1,5 +1,5 @@
-import * as check from '../config/check.js';
 import type { Engine } from '../runtime/engine.js';
+import * as check from '../util/check.js';
 import { show } from '../util/text.js';
 import { checkVersion, type Outgoing, type PublishOptions, type PublishSetting, toOutgoing } from './outgoing.js';
 import { PublishError, type PublishResult } from './publish-error.js';

@@ -1,7 +1,7 @@
 import { NatsRecord } from '@nestjs/microservices';
 import { headersFrom, markReceived, type MessageHeaders, wasReceived } from '../broker/headers.js';
-import { isObject } from '../config/check.js';
 import { checkedHeader } from '../publishing/outgoing.js';
+import { isObject } from '../util/check.js';
 
 export interface Unpacked {
   readonly payload: unknown;

@@ -1,8 +1,8 @@
 // The format of Nest's NATS transport. A request is { pattern, data, id }, and each reply { id, response, err,
 // isDisposed }. Both are recognised by more than their keys, so that other services' payloads can have those too.
 import type { CoreMessage } from '../broker/core.js';
-import { isObject } from '../config/check.js';
 import { decodeJson } from '../delivery/json.js';
+import { isObject } from '../util/check.js';
 
 /** The headers in which NATS services report an error. */
 export const SERVICE_ERROR = 'Nats-Service-Error';

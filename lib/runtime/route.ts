@@ -1,4 +1,5 @@
 import type { MergedOptions } from '../config/handler-options.js';
+import type { Ordering } from '../config/ordered-options.js';
 import type { Batch } from '../delivery/batcher.js';
 import type { Delivery, DeliveryInterceptor, Outcome } from '../delivery/delivery.js';
 import type { Step } from '../delivery/pipeline.js';
@@ -6,7 +7,6 @@ import { AttemptHistory, type AttemptRecords } from '../interceptors/attempt-his
 import { BackoffInterceptor } from '../interceptors/backoff.js';
 import { IdempotencyInterceptor, type IdempotencyInterceptorOptions } from '../interceptors/idempotency.js';
 import { UserInterceptor } from '../interceptors/user-interceptor.js';
-import type { LanePolicy } from '../ordering/lane-ports.js';
 import type { SubjectPattern } from '../util/subject.js';
 import { EpochStep } from './epoch.js';
 import type { Services } from './services.js';
@@ -27,13 +27,6 @@ export interface Route {
   readonly handle: (delivery: Delivery) => Promise<Outcome>;
   /** The same for a handler with `batch`. */
   readonly handleBatch: (batch: Batch) => Promise<Outcome>;
-}
-
-export interface Ordering extends Omit<LanePolicy, 'maxHeld' | 'maxHeldByAll'> {
-  /** Computes the key, unless `keyTokens` of the subject are the key. */
-  readonly key: ((delivery: Delivery) => unknown) | undefined;
-  readonly keyTokens: readonly number[];
-  readonly partitions: number;
 }
 
 export type OrderedRoute = Route & { readonly ordering: Ordering };

@@ -1,5 +1,5 @@
-import * as check from '../config/check.js';
 import { refuseIfAny } from '../errors.js';
+import * as check from '../util/check.js';
 import { DAY, type Duration, toMillis } from '../util/duration.js';
 import type { SqlDatabase } from './database.js';
 import { checkSchema, DEFAULT_SCHEMA } from './schema.js';

@@ -1,9 +1,9 @@
 import { failedWith } from '../broker/broker.js';
-import * as check from '../config/check.js';
 import { type Outgoing, publishFields, type PublishOptions, toOutgoing } from '../publishing/outgoing.js';
 import { PublishError } from '../publishing/publish-error.js';
 import { failure, tooLarge } from '../publishing/sender.js';
 import type { Engine } from '../runtime/engine.js';
+import * as check from '../util/check.js';
 import { finishesWithin } from '../util/clock.js';
 import { show } from '../util/text.js';
 import { insertInOwnTransaction, insertRow } from './outbox-table.js';

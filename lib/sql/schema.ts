@@ -1,4 +1,4 @@
-import * as check from '../config/check.js';
+import * as check from '../util/check.js';
 
 // All of this is stored in users' databases, and described in docs/formats.md. A released migration never changes.
 

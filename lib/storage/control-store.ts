@@ -1,10 +1,10 @@
 import { ApiCode, type Broker, failedWith } from '../broker/broker.js';
 import { KeyValue } from '../broker/key-value.js';
-import { type Rate, type Starts, takeStarts } from '../interceptors/rate-window.js';
 import { controlBucket } from '../topology/names.js';
 import type { Clock } from '../util/clock.js';
 import { digest } from '../util/text.js';
 import { OwnStream } from './own-stream.js';
+import { type Rate, type Starts, takeStarts } from './rate-window.js';
 import { ServerClock } from './server-clock.js';
 
 /** A handler that the service has, or had. */

@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import type { Broker } from '../broker/broker.js';
 import { KeyValue } from '../broker/key-value.js';
-import type { IdempotencyClaim, IdempotencyStore } from '../interceptors/idempotency.js';
 import { idempotencyBucket } from '../topology/names.js';
 import type { Clock } from '../util/clock.js';
+import type { IdempotencyClaim, IdempotencyStore } from './idempotency-store.js';
 import { OwnStream } from './own-stream.js';
 import { ServerClock } from './server-clock.js';
 

@@ -1,6 +1,6 @@
 import type { Attributes } from '@opentelemetry/api';
 
-export const TEMPLATE = 'messaging.destination.template';
+const TEMPLATE = 'messaging.destination.template';
 export const ERROR_TYPE = 'error.type';
 export const OUTCOME = 'nest_jetstream.outcome';
 export const REASON = 'nest_jetstream.dead_letter.reason';

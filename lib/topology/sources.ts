@@ -1,6 +1,6 @@
 import type { NewStream, StreamSource } from '../broker/broker.js';
-import { withoutUndefined } from '../config/check.js';
 import type { JetStreamSourceOptions } from '../options.js';
+import { withoutUndefined } from '../util/check.js';
 import { sourceDeliverSubject } from './names.js';
 
 /** A stream's sources, or its mirror. */

@@ -1,6 +1,6 @@
 import { type Broker, failedWith, type NewStream, type StreamConfig } from '../broker/broker.js';
-import { isObject } from '../config/check.js';
 import { ConfigurationError } from '../errors.js';
+import { isObject } from '../util/check.js';
 import { overlaps, widen } from '../util/subject.js';
 import { show } from '../util/text.js';
 import { withServerSources } from './sources.js';

@@ -1,6 +1,6 @@
 import { types } from 'node:util';
-import { DAY, DURATION_FORMS, formatDuration, parseDuration } from '../util/duration.js';
-import { show } from '../util/text.js';
+import { DAY, DURATION_FORMS, formatDuration, parseDuration } from './duration.js';
+import { show } from './text.js';
 
 /** Gives one sentence for each thing that is wrong with the option at that path. */
 export type Check = (value: unknown, path: string) => string[];

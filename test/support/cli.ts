@@ -6,7 +6,7 @@ import { onCleanup } from './cleanup';
 import { until } from './wait';
 
 const ROOT = join(__dirname, '../..');
-export const BIN = join(ROOT, JSON.parse(readFileSync(join(ROOT, 'package.json'), 'utf8')).bin['nest-jetstream']);
+const BIN = join(ROOT, JSON.parse(readFileSync(join(ROOT, 'package.json'), 'utf8')).bin['nest-jetstream']);
 
 type Env = Record<string, string | undefined>;
 
