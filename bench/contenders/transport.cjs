@@ -8,7 +8,9 @@ async function main({ url, count, idempotency }) {
   );
   const handle = async () => tick();
   const app = await listen(moduleWith({ connection: { servers: url } }, 'bench.>', { idempotency }, handle));
-  process.send(await result);
+  const figures = await result;
+  globalThis.gc?.();
+  process.send(globalThis.gc ? { ...figures, 'live heap MB': process.memoryUsage().heapUsed / 2 ** 20 } : figures);
   await app.close();
 }
 

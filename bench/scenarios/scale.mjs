@@ -4,7 +4,7 @@ import { freshStream } from '../support/streams.mjs';
 export function backlog({ url, nc, rounds, scale }) {
   const contender = (count) => async () => {
     await freshStream(nc, count);
-    return runContender('transport', { url, count });
+    return runContender('transport', { url, count }, ['--expose-gc']);
   };
   const counts = [100_000, 1_000_000].map((count) => Math.round(count * scale));
   const contenders = Object.fromEntries(counts.map((count) => [`${count} messages`, contender(count)]));
