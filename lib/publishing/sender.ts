@@ -122,6 +122,8 @@ export class Sender {
     }
     if (failedWith(error, 'closed')) throw failure('closed', message, reason, error);
     if (!failedWith(error, 'unavailable', 'no-responders')) throw failure('refused', message, reason, error);
+    // The lost connection explains it, and the answers to the question below would shuffle the retries.
+    if (!this.engine.isConnected) return;
     // A stream that is electing a leader is as silent as one that does not exist. If asking fails, so will the next try.
     const { broker, clock } = this.engine.services;
     const streams = broker.streamsFor(message.subject).catch(() => undefined);

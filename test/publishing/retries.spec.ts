@@ -32,6 +32,22 @@ describe('a publish', () => {
     expect(await storedCount(await nats.server.connect())).toBe(2);
   });
 
+  it('keeps its place among those that are sent again after a lost connection', async () => {
+    const nats = await startNats();
+    const proxy = await startProxy(nats.server);
+    const { publisher } = await startApp(proxy, { connection: { reconnectTimeWait: 20 } });
+    const ten = (subject: string) => Array.from({ length: 10 }, (_, data) => ({ subject, data }));
+    await publisher.publishMany(ten('jobs.warm'));
+
+    proxy.drops = ({ subject }) => subject === 'jobs.run';
+    const publishing = publisher.publishMany(ten('jobs.run'));
+    await until(() => proxy.sent.filter(proxy.drops).length === 10);
+    proxy.cut();
+    proxy.drops = () => false;
+
+    expect((await publishing).map(({ sequence }) => sequence)).toEqual([11, 12, 13, 14, 15, 16, 17, 18, 19, 20]);
+  });
+
   it('that is made while the server is down is stored once it is back', async () => {
     const { nats, publisher, errors } = await startPublisher({ connection: { reconnectTimeWait: 20 } });
     await nats.server.stop();

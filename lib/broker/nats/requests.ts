@@ -10,8 +10,9 @@ const SWEEP_INTERVAL = 25;
 
 interface Pending {
   readonly subject: string;
-  /** Ends in its ticket, by which it is found, and a serial number, which tells it from earlier holders of the ticket. */
-  reply: string;
+  /** Tells it from earlier holders of its ticket. Both are in the subject of its answer. */
+  readonly serial: number;
+  ticket: number;
   readonly deadline: number;
   readonly resolve: (reply: Msg) => void;
   readonly reject: (error: BrokerError) => void;
@@ -46,12 +47,13 @@ export class Requests {
   send(subject: string, body: Uint8Array | string, timeout: number, headers?: MsgHdrs): Promise<Msg> {
     return new Promise((resolve, reject) => {
       if (this.refusal) throw this.refusal;
-      const request = { subject, reply: '', deadline: systemClock.now() + timeout, resolve, reject, isOverdue: false };
-      request.reply = `${this.inbox}.${this.pending.add(request)}_${++this.sent}`;
+      const deadline = systemClock.now() + timeout;
+      const request = { subject, serial: ++this.sent, ticket: 0, deadline, resolve, reject, isOverdue: false };
+      request.ticket = this.pending.add(request);
       try {
-        publishRequest(this.nats, subject, request.reply, body, headers);
+        publishRequest(this.nats, subject, `${this.inbox}.${request.ticket}_${request.serial}`, body, headers);
       } catch (error) {
-        this.remove(request);
+        this.pending.remove(request.ticket);
         throw error;
       }
       this.sweeper.start();
@@ -60,40 +62,33 @@ export class Requests {
 
   /** Fails those that wait on the subject, or all. */
   fail(error: BrokerError, subject?: string): void {
-    for (const request of this.pending.toArray()) {
-      if (subject !== undefined && subject !== request.subject) continue;
-      this.remove(request);
-      request.reject(error);
-    }
+    for (const { reject } of this.take((request) => subject === undefined || subject === request.subject))
+      reject(error);
   }
 
   private answered(reply: Msg): void {
-    const ticket = this.ticketIn(reply.subject);
-    const request = this.pending.get(ticket);
-    if (request?.reply !== reply.subject) return;
-    this.pending.remove(ticket);
+    const [ticket, serial] = reply.subject.slice(this.inbox.length + 1).split('_');
+    const request = this.pending.get(Number(ticket));
+    if (request?.serial !== Number(serial)) return;
+    this.pending.remove(request.ticket);
     if (reply.data.length > 0 || reply.headers?.code !== 503) request.resolve(reply);
     else request.reject(new BrokerError('no-responders', `nothing answers on ${request.subject}`));
   }
 
-  private ticketIn(reply: string): number {
-    return parseInt(reply.slice(this.inbox.length + 1), 10);
-  }
-
-  private remove({ reply }: Pending): void {
-    this.pending.remove(this.ticketIn(reply));
+  /** Oldest first, so that they are tried again in that order. */
+  private take(isChosen: (request: Pending) => boolean): Pending[] {
+    const chosen = this.pending.toArray().filter(isChosen);
+    for (const { ticket } of chosen) this.pending.remove(ticket);
+    return chosen.sort((a, b) => a.serial - b.serial);
   }
 
   // Failed only on the second sweep, so that after a blocked event loop the answers that came meanwhile are read first.
   private sweep(): boolean {
-    const now = systemClock.now();
-    for (const request of this.pending.toArray()) {
-      if (request.isOverdue) {
-        this.remove(request);
-        request.reject(new BrokerError('unavailable', 'the server did not answer in time'));
-      }
-      request.isOverdue = now >= request.deadline;
+    for (const { reject } of this.take(({ isOverdue }) => isOverdue)) {
+      reject(new BrokerError('unavailable', 'the server did not answer in time'));
     }
+    const now = systemClock.now();
+    for (const request of this.pending.toArray()) request.isOverdue = now >= request.deadline;
     return this.pending.size > 0;
   }
 }
