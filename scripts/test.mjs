@@ -1,6 +1,7 @@
 import { existsSync } from 'node:fs';
 import { HOW_TO_GET_POSTGRES, withPostgres } from './postgres/temporary.mjs';
 import { findServer } from './server/find.mjs';
+import { ensureDependencies } from './support/dependencies.mjs';
 import { fromRoot } from './support/paths.mjs';
 import { main, runNode } from './support/process.mjs';
 import { setUp } from './support/set-up.mjs';
@@ -11,6 +12,8 @@ const WORKERS = 'test/workers/tsconfig.json';
 
 await main(async (args) => {
   await setUp();
+  // The migration tests start from one of the benchmarks' peers.
+  await ensureDependencies('bench/peers');
   const NATS_SERVER_BIN = await findServer();
   if (existsSync(fromRoot(WORKERS))) await compile(WORKERS);
   return withPostgres({ fsync: 'off', max_connections: 200 }, async (postgres) => {

@@ -6,7 +6,7 @@ const { consumeBare } = require('../support/bare.cjs');
 const { allAcked, meter } = require('../support/meter.cjs');
 const { controllerWith, listen, moduleOf } = require('../support/nest.cjs');
 
-async function main({ url, count, ...tuning }) {
+async function main({ url, count }) {
   const nc = await connect({ servers: url, noAsyncTraces: true });
   const jsm = await jetstreamManager(nc);
   const { tick, result } = meter(count, () => allAcked(jsm, 'BENCH'));
@@ -15,7 +15,7 @@ async function main({ url, count, ...tuning }) {
     async listen(listening) {
       const handler = this.getHandlerByPattern('bench.>');
       const handle = (order, message) => handler(order, new BaseRpcContext([message.subject]));
-      this.messages = await consumeBare(nc, handle, tuning);
+      this.messages = await consumeBare(nc, handle);
       listening();
     }
 

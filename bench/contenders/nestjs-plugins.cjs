@@ -5,13 +5,19 @@ const { allAcked, meter } = require('../support/meter.cjs');
 const { controllerWith, listen, moduleOf } = require('../support/nest.cjs');
 const { NatsJetStreamServer } = require('../peers');
 
-async function main({ url, count, maxAckPending = 2000 }) {
+async function main({ url, count }) {
   const nc = await connect({ servers: url });
   const jsm = await jetstreamManager(nc);
   const { tick, result } = meter(count, () => allAcked(jsm, 'BENCH'));
   const strategy = new NatsJetStreamServer({
     connectionOptions: { servers: url, name: 'bench', noAsyncTraces: true },
-    consumerOptions: { durable: 'plugins', deliverGroup: 'bench', deliverTo: 'inbox', manualAck: true, maxAckPending },
+    consumerOptions: {
+      durable: 'plugins',
+      deliverGroup: 'bench',
+      deliverTo: 'inbox',
+      manualAck: true,
+      maxAckPending: 20_000,
+    },
   });
   const controller = controllerWith(EventPattern('bench.>'), async (_order, ctx) => {
     tick();

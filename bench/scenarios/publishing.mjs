@@ -25,7 +25,7 @@ export function latency(context) {
   const count = Math.ceil(5000 * context.scale);
   const run = onEmptyStream(context, 'paced-latency', count);
   return compare(`From publish to handler, ${count} messages at 1,000 a second`, 'p50, ms', context.rounds, {
-    'js.publish and consume()': run({ way: 'bare' }),
+    'js.publish and consume()': run({ way: 'bare', withIds: true }),
     'nest-jetstream, default options': run({ way: 'ours' }),
   });
 }

@@ -17,7 +17,7 @@ async function onBacklog({ url, nc }, count, stream) {
 }
 
 export async function throughput(context) {
-  const count = Math.round(300_000 * context.scale);
+  const count = Math.round(200_000 * context.scale);
   for (const retention of ['limits', 'workqueue']) {
     const run = await onBacklog(context, count, { retention });
     const title = `${count} JSON messages of 250 bytes, empty async handler, ${retention} stream`;
@@ -37,7 +37,7 @@ export async function large(context) {
     const run = await onBacklog(context, count, { retention, bytes: 16_384 });
     const title = `${count} JSON messages of 16 KB, empty async handler, ${retention} stream`;
     await compare(title, 'messages/s', context.rounds, {
-      [BARE]: run('bare-client', { buffer: 500 }),
+      [BARE]: run('bare-client'),
       [OURS]: run('transport'),
     });
   }
@@ -46,7 +46,8 @@ export async function large(context) {
 export async function idempotency(context) {
   const count = Math.round(30_000 * context.scale);
   const run = await onBacklog(context, count, { withIds: true });
-  const byHand = { idempotency: true, maxAckPending: 1000 };
+  // It is fastest with about this many at once.
+  const byHand = { idempotency: true, maxAckPending: 100 };
   const TUNED = 'the same with noAsyncTraces';
   const contenders = {
     'key-value create and update by hand': run('bare-client', { ...byHand, noAsyncTraces: false }),

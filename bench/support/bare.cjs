@@ -1,7 +1,7 @@
 const { jetstream, jetstreamManager } = require('@nats-io/jetstream');
 
 /** Consumes BENCH with nats.js: each message is parsed, handled, and acked without confirmation. */
-exports.consumeBare = async function consumeBare(nc, handle, { buffer = 2000, maxAckPending = 20_000 } = {}) {
+exports.consumeBare = async function consumeBare(nc, handle, { maxAckPending = 20_000 } = {}) {
   const jsm = await jetstreamManager(nc);
   await jsm.consumers.add('BENCH', {
     durable_name: 'bare',
@@ -11,7 +11,7 @@ exports.consumeBare = async function consumeBare(nc, handle, { buffer = 2000, ma
   });
   const consumer = await jetstream(nc).consumers.get('BENCH', 'bare');
   return consumer.consume({
-    max_messages: buffer,
+    max_messages: 2000,
     callback: async (message) => {
       await handle(message.json(), message);
       message.ack();
