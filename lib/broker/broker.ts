@@ -46,6 +46,8 @@ export interface ConsumerState extends Pick<ConsumerInfo, 'name' | 'config' | 'c
   paused: boolean;
   /** Whether a worker is asking it for messages. */
   isPulled: boolean;
+  /** Whether its leader can change. */
+  isReplicated?: boolean;
 }
 
 export interface StoredMessage {
@@ -98,8 +100,8 @@ export interface Feed {
   wake(): void;
   /** Withdraws what was asked for, so that `demand` is asked afresh. */
   withdraw(): void;
-  /** Takes up the consumer's current limits. */
-  reconfigure(config: ConsumerConfig): void;
+  /** Takes up the consumer's current limits and replicas. */
+  reconfigure(consumer: ConsumerState): void;
   /** Restarts the message's ack wait. */
   extend(message: Message): void;
   /** Sends the message's last word, again and again until the server confirms it, and tells whether it did. */

@@ -181,7 +181,7 @@ export class Supervisor {
   private adopt(state: ConsumerState): void {
     this.state = state;
     this.resumeAt = placeOf(state);
-    this.feed?.reconfigure(state.config);
+    this.feed?.reconfigure(state);
   }
 
   private complain(trouble: string): void {

@@ -272,6 +272,7 @@ function toConsumerState(info: ConsumerInfo): ConsumerState {
     deliveries: info.delivered.consumer_seq,
     paused: info.paused === true,
     isPulled: info.num_waiting > 0,
+    isReplicated: Boolean(info.cluster?.replicas?.length),
     config: info.config,
     settledUpTo: (info.num_ack_pending === 0 ? info.delivered : info.ack_floor).stream_seq,
   };

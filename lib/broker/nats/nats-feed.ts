@@ -1,5 +1,5 @@
 import { clamp, NANOS_PER_MILLI, toNanos } from '../../util/duration.js';
-import type { ConsumerConfig, ConsumerState, Feed, FeedListener, Message } from '../broker.js';
+import type { ConsumerState, Feed, FeedListener, Message } from '../broker.js';
 import type { Connection } from './connection.js';
 import type { NatsMessage } from './message.js';
 import { PullLoop } from './pull-loop.js';
@@ -21,6 +21,7 @@ export class NatsFeed implements Feed {
     const confirmWait = clamp((consumer.config.ack_wait ?? 0) / NANOS_PER_MILLI / 4, 100, 2000);
     this.settlements = new Settlements(connection, confirmWait, (error) => listener.settlementFailed(error));
     this.pulls = new PullLoop(connection, consumer, listener, () => this.disown(Infinity));
+    this.reconfigure(consumer);
     this.unwatch = connection.watch((up) => {
       // The server forgets pulls with the connection. On return, the repair tells whether the acks still name the same
       // messages, and they go before any pull, so that what was finished during the outage is not delivered again.
@@ -49,8 +50,9 @@ export class NatsFeed implements Feed {
     this.wake();
   }
 
-  reconfigure(config: ConsumerConfig): void {
+  reconfigure({ config, isReplicated = false }: ConsumerState): void {
     this.pulls.config = config;
+    this.settlements.confirmsEach = isReplicated;
   }
 
   extend(message: Message): void {

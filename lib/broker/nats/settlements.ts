@@ -30,10 +30,11 @@ interface Batch {
  * Sends one consumer's settlements and sees that they arrive.
  *
  * The acks of one turn of the event loop go out in one write, and only the first and the last ask for confirmation.
- * The server takes a connection's messages in order, so the last vouches for the rest, unless the consumer's leader
- * changed in between, in which case the first goes unanswered.
+ * The server takes a connection's messages in order, so those two vouch for the rest.
  */
 export class Settlements {
+  /** For a replicated consumer. One leader may confirm the first ack and the next the last, with the rest lost. */
+  confirmsEach = false;
   private queued: LastWord[] = [];
   private readonly batches = new Set<Batch>();
   private naksInFlight = 0;
@@ -130,6 +131,8 @@ export class Settlements {
     const ask = ({ subject, body }: LastWord): Promise<unknown> =>
       this.connection.request(text.decode(subject), body, timeout);
     if (words.length === 1) return ask(words[0]!);
+    // A leader answers only the last of a message's acks that it has under way.
+    if (this.confirmsEach) return Promise.all(Array.from(new Map(words.map(bySequence)).values(), ask));
     const first = ask(words[0]!);
     publishAll(nats, words.slice(1, -1));
     return Promise.all([first, ask(words.at(-1)!)]);
@@ -153,4 +156,8 @@ export class Settlements {
     if (this.onConfirmed.length === 0 || this.unconfirmed > 0) return;
     for (const resolve of this.onConfirmed.splice(0)) resolve();
   }
+}
+
+function bySequence(word: LastWord): [number, LastWord] {
+  return [word.sequence, word];
 }
