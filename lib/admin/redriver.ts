@@ -29,12 +29,15 @@ export class Redriver {
     }
     const { consumer, sequence, storedAt } = found.letter.head;
     await this.prepare(consumer);
-    const isSecond = this.messages.size === this.messages.add(`${consumer} ${sequence} ${storedAt}`).size;
+    const message = `${consumer} ${sequence} ${storedAt}`;
+    const isSecond = this.messages.size === this.messages.add(message).size;
     if (this.dryRun) return isSecond ? 0 : 1;
     const original = await this.letters.openIfStill(found);
     if (!original) return 0;
     // The copy goes first. If this process ends before the removal, the worker that gets the copy does it.
     const isNew = !isSecond && (await redrives.add(found.letter.head, original));
+    // This letter was redriven before, so another of its message may be what came of that, and has to run.
+    if (!isNew && !isSecond) this.messages.delete(message);
     await deadLetters.box.remove(found.letter);
     return isNew ? 1 : 0;
   }
