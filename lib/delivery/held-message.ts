@@ -24,6 +24,12 @@ export interface InPlace {
   readonly isFirstHere: boolean;
 }
 
+/** Tells a dead letter that is written again from a new one. */
+export interface GivenUp {
+  readonly id: string;
+  readonly at: string;
+}
+
 /** A dead letter's message, on its way to its handler again. */
 export interface Redriven extends StoredMessage {
   /** How often it has been redriven. */
@@ -55,6 +61,8 @@ export class HeldMessage implements Delivery {
   ordering: Delivery['ordering'] = undefined;
   transaction: unknown = undefined;
   epoch: number | undefined;
+  /** Set once it is given up, and the same for each later delivery. */
+  givenUp: GivenUp | undefined = undefined;
   /** Set if `message` only carries this one. */
   original: Redriven | undefined = undefined;
   /** Set where it is retried without going back to the server, whose delivery count then says little. */

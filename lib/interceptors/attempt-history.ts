@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import { HAND_BACK, type Outcome } from '../delivery/delivery.js';
 import type { HeldMessage } from '../delivery/held-message.js';
 import type { Failure, Step } from '../delivery/pipeline.js';
@@ -62,6 +63,7 @@ export class AttemptHistory implements Step {
     if (read.value) this.removeWhenSettled(held, read.value.revision);
     held.attempt = record.failures + 1;
     if (record.verdict && record.error) {
+      held.givenUp = record.givenUp;
       return { kind: 'terminate', reason: record.verdict, error: reviveError(record.error) };
     }
 
@@ -109,8 +111,10 @@ export class AttemptHistory implements Step {
       record.retry = { at: Math.round(this.options.clock.now() + outcome.delay), delay: outcome.delay };
     }
     if (outcome.error) record.error = this.options.store.describe(outcome.error);
-    if (outcome.kind === 'terminate') record.verdict = outcome.reason;
-    else if (outcome.error) record.failures++;
+    if (outcome.kind === 'terminate') {
+      record.verdict = outcome.reason;
+      record.givenUp = held.givenUp = { id: randomUUID(), at: new Date(this.options.clock.now()).toISOString() };
+    } else if (outcome.error) record.failures++;
     else record.handBacks++;
     await this.save(held, record);
     return outcome;

@@ -1,6 +1,7 @@
 import type { Broker } from '../broker/broker.js';
 import { KeyValue } from '../broker/key-value.js';
 import type { DeadLetterReason, Delivery } from '../delivery/delivery.js';
+import type { GivenUp } from '../delivery/held-message.js';
 import { attemptsBucket } from '../topology/names.js';
 import { DAY } from '../util/duration.js';
 import { type StoredError, storeError } from '../util/error-text.js';
@@ -29,6 +30,7 @@ export interface AttemptRecord {
   retry?: { at: number; delay: number };
   /** It is to become a dead letter, and must not run again. */
   verdict?: DeadLetterReason;
+  givenUp?: GivenUp;
 }
 
 export function emptyRecord(): AttemptRecord {

@@ -1,5 +1,6 @@
 import type { Broker } from '../broker/broker.js';
 import type { DeadLetterReason, Delivery } from '../delivery/delivery.js';
+import type { GivenUp } from '../delivery/held-message.js';
 import type { DeadLetterLimits } from '../options.js';
 import { deadLetterStream, deadLetterSubjectPrefix } from '../topology/names.js';
 import type { Clock } from '../util/clock.js';
@@ -8,7 +9,10 @@ import type { StoredError } from '../util/error-text.js';
 import { describeWithin, type Position } from './attempt-store.js';
 import { type Head, headOf, keyOf, LetterBox, type Original } from './letter-box.js';
 
-export type Failed = Position & Original & Pick<Delivery, 'attempt'>;
+/** The server's default. For this long, a letter that was redriven or discarded is not written again. */
+const DUPLICATE_WINDOW = 120_000;
+
+export type Failed = Position & Original & Pick<Delivery, 'attempt'> & { givenUp?: GivenUp | undefined };
 
 export interface Failure {
   reason: DeadLetterReason;
@@ -36,9 +40,9 @@ export class DeadLetterStore {
     if (!limits) return;
     const { maxAge = 0, maxBytes = -1, maxMessages = -1 } = limits;
     const max_age = toNanos(toMillis(maxAge));
-    // A stream's duplicate window may not be longer than its age, and this one has no use for it.
-    const wanted = { max_age, max_bytes: maxBytes, max_msgs: maxMessages, duplicate_window: toNanos(1000) };
-    await stream.limit(wanted);
+    // A stream's duplicate window may not be longer than its age.
+    const duplicate_window = Math.min(toNanos(DUPLICATE_WINDOW), max_age || Infinity);
+    await stream.limit({ max_age, max_bytes: maxBytes, max_msgs: maxMessages, duplicate_window });
   }
 
   describe(reason: DeadLetterReason, error: Error, attempts: number): Failure {
@@ -46,10 +50,11 @@ export class DeadLetterStore {
     return { reason, error: describeWithin(this.broker.maxPayload, error), attempts, failedAt };
   }
 
-  /** Stores the letter unless it is stored already, and says whether it was new. */
+  /** Stores the letter unless it is stored already or was lately, and says whether it was new. */
   async add(failed: Failed, reason: DeadLetterReason, error: Error): Promise<boolean> {
     const head = { ...headOf(failed), ...this.describe(reason, error, failed.attempt) };
-    return (await this.box.add(`${head.consumer}.${keyOf(head)}`, head, failed)) !== undefined;
+    head.failedAt = failed.givenUp?.at ?? head.failedAt;
+    return (await this.box.add(`${head.consumer}.${keyOf(head)}`, head, failed, failed.givenUp?.id)) !== undefined;
   }
 
   /** Removes the letter of that message and generation, if it is the one that was written at that time. */
