@@ -6,6 +6,7 @@ import { createStreamIfMissing } from '../../topology/streams.js';
 import { pauseAfter, sleep } from '../../util/clock.js';
 import type { Services } from '../services.js';
 import type { Partitioned } from './provision.js';
+import { reviveIfStalled } from './stalled-copy.js';
 
 /** About half a minute. */
 const COPY_CHECKS = 34;
@@ -24,6 +25,7 @@ export async function keepHouse(services: Services, { stream, layout }: Partitio
   await tendOrderedSource(services, present);
   const problem = await sourcingProblem(broker, present);
   if (problem) throw new Error(problem);
+  await reviveIfStalled(broker, present);
 }
 
 async function purgeSettled(broker: Broker, { config, lastSequence }: StreamState, partitions: number): Promise<void> {
