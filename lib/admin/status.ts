@@ -4,6 +4,7 @@ import { layoutOf, partitionConsumer } from '../ordering/layout.js';
 import type { KeyLoad, Load } from '../ordering/load-meter.js';
 import type { DatabaseStatus } from '../runtime/database.js';
 import { sourcingProblem } from '../runtime/ordered/housekeeping.js';
+import { stallProblem } from '../runtime/ordered/stalled-copy.js';
 import { MAX_BLOCKED_KEYS } from '../runtime/ordered/partition.js';
 import type { Services } from '../runtime/services.js';
 import { readSources, type SourceStatus } from '../sourcing/status.js';
@@ -154,7 +155,7 @@ async function withPartitions(
     .sort((a, b) => b.busy - a.busy);
   const { parkedKeys, waitingKeys } = await readBlockedKeys(services, consumer);
   const problems = [
-    copy && (await sourcingProblem(broker, copy)),
+    copy && ((await sourcingProblem(broker, copy)) ?? (await stallProblem(broker, copy))),
     parkedKeys.length === MAX_PARKED_KEYS_SHOWN &&
       `At least ${MAX_PARKED_KEYS_SHOWN} keys are parked, and a partition stops at ${MAX_BLOCKED_KEYS}. Redrive or discard them.`,
   ];
