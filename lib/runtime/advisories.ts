@@ -7,6 +7,7 @@ import { NANOS_PER_MILLI } from '../util/duration.js';
 import { reviveError, toError } from '../util/error-text.js';
 import { SubjectPattern } from '../util/subject.js';
 import { storeDeadLetter } from './outcomes.js';
+import { raiseReplicas } from './replicas.js';
 import type { Services } from './services.js';
 import type { Provisioned } from './supervisor.js';
 import type { Work } from './worker.js';
@@ -40,7 +41,8 @@ export async function provisionAdvisories(
     stream === name
       ? { name, subjects: [filter], retention: 'workqueue', num_replicas: replicas, metadata }
       : undefined;
-  if (streamConfig) await createStreamIfMissing(broker, streamConfig);
+  if (streamConfig && (await createStreamIfMissing(broker, streamConfig)))
+    await raiseReplicas(services, name, replicas);
   // An operator's stream also holds advisories from before this service, which are not its business.
   const options = { durable: name, startAt: streamConfig ? 'first' : 'new' } as const;
   // Services that share the bound consumer share this one too, so it belongs to none of them.

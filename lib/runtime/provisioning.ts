@@ -17,6 +17,7 @@ import { provisionBroadcast } from './broadcast.js';
 import { provisionOrdered, refuseIfWasOrdered, serviceLayouts } from './ordered/provision.js';
 import { startOrdered } from './ordered/start.js';
 import { checkPermissions, readSubject } from './permissions.js';
+import { raiseReplicas } from './replicas.js';
 import type { Route } from './route.js';
 import type { Started } from './runner.js';
 import type { Services } from './services.js';
@@ -187,6 +188,7 @@ async function provisionBookkeeping(services: Services, consumer: string, replic
     `$JS.API.STREAM.INFO.${services.redrives.box.stream.name}`,
     `$JS.API.STREAM.MSG.DELETE.${attempts.stream.name}`,
   ]);
+  await raiseReplicas(services, services.redrives.box.stream.name, replicas);
 }
 
 /** One bucket serves all handlers, so it keeps keys for the longest TTL or lease; each record carries its own. */

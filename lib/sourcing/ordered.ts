@@ -18,7 +18,7 @@ export async function provisionOrderedSource(
   create: () => Promise<void>,
 ): Promise<void> {
   const link = linkOf(services.broker, config);
-  await (link.wanted ? provisionLinks(services, label, [link], create) : create());
+  await (link.wanted ? provisionLinks(services, label, config, [link], create) : create());
 }
 
 export async function tendOrderedSource(services: Services, { config }: StreamState): Promise<void> {

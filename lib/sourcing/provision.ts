@@ -1,6 +1,7 @@
 import { failedWith, type NewStream, type StreamState } from '../broker/broker.js';
 import { ConfigurationError, refuseIfAny } from '../errors.js';
 import type { Route } from '../runtime/route.js';
+import { raiseReplicas } from '../runtime/replicas.js';
 import type { Services } from '../runtime/services.js';
 import { apiOf, sourceFilters, sourcesOf } from '../topology/sources.js';
 import { setUp } from '../topology/step.js';
@@ -28,7 +29,7 @@ export async function provisionCopies(services: Services, apply: (stream: NewStr
     }
     const label = `Stream ${stream.name}`;
     await setUp(clock, label, async () => {
-      surveys.push(...(await provisionLinks(services, label, links, () => apply(stream))));
+      surveys.push(...(await provisionLinks(services, label, stream, links, () => apply(stream))));
       await control.addCopy(stream.name);
     });
   }
@@ -39,6 +40,7 @@ export async function provisionCopies(services: Services, apply: (stream: NewStr
 export async function provisionLinks(
   services: Services,
   label: string,
+  { num_replicas: replicas = 1 }: NewStream,
   links: readonly Link[],
   apply: () => Promise<void>,
 ): Promise<Survey[]> {
@@ -51,7 +53,7 @@ export async function provisionLinks(
   if (failure) throw failure;
   refuseIfAny([...before.flatMap(mistakesOf), ...sharedWorkQueues(before)].map((mistake) => `${label}: ${mistake}`));
   const former = before[0]!.copy;
-  await control.stream.ensure();
+  if (!(await control.stream.create(replicas))) await raiseReplicas(services, control.stream.name, replicas);
 
   // A mirror cannot change, and a refusal should leave no consumer behind.
   if (former?.config.mirror) await apply();

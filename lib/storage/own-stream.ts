@@ -33,6 +33,12 @@ export class OwnStream {
     if (needs.max_age && oldAge > 0 && oldAge < age) await this.broker.updateStream({ name, max_age: age });
   }
 
+  /** Creates it with at least so many replicas, and says whether it was missing. */
+  async create(replicas: number): Promise<boolean> {
+    this.config = { ...this.config, num_replicas: Math.max(replicas, this.config.num_replicas ?? 1) };
+    return !(await createStreamIfMissing(this.broker, this.config));
+  }
+
   /** Sets its limits to exactly these, which it also has if it is made again. */
   async limit(limits: Omit<NewStream, 'name'>): Promise<void> {
     this.config = { ...this.config, ...limits };

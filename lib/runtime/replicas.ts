@@ -1,0 +1,15 @@
+import { failedWith } from '../broker/broker.js';
+import type { Services } from './services.js';
+
+/** For an own stream that a worker needs no permission to change, so that lacking it only warns. It may not exist. */
+export async function raiseReplicas({ broker, notifier }: Services, name: string, replicas: number): Promise<void> {
+  const present = replicas > 1 && (await broker.stream(name))?.config.num_replicas;
+  if (!present || present >= replicas) return;
+  try {
+    await broker.updateStream({ name, num_replicas: replicas });
+  } catch (error) {
+    if (!failedWith(error, 'denied')) throw error;
+    const fix = `Run \`nats stream edit ${name} --replicas ${replicas}\`.`;
+    notifier.log('warn', `Stream ${name} has ${present} replica(s), and ${error.message}. ${fix}`);
+  }
+}
