@@ -1,0 +1,74 @@
+// eslint-disable-next-line @typescript-eslint/no-require-imports
+const { check } = require('../../chaos/checks/index.cjs');
+
+type Row = Record<string, unknown>;
+
+/** Job `n` lies at sequence `n`, and its publish was acknowledged. */
+const jobs = (handler: string, count = 1) =>
+  Array.from({ length: count }, (_, index) => ({
+    id: index + 1,
+    n: index + 1,
+    sequence: index + 1,
+    handler,
+    key: 'k',
+  }));
+
+/** A run is known by the time at which it starts. */
+const run = (n: number, at: number, { by = 'worker0.1', lasts = 1, error = '' } = {}) => [
+  { type: 'start', by, run: at, n, at, sequence: n, attempt: 1 },
+  { type: 'end', by, run: at, at: at + lasts, error },
+];
+const fault = (kind: string, target: string, at: number) => ({ type: 'fault', kind, target, from: at, at: at + 1 });
+const commit = (n: number, at: number) => ({ n, run: `worker0.1/${at}` });
+const letter = (id: string) => ({ id, n: 1, consumer: 'plain', sequence: 1, reason: 'non-retryable' });
+
+/** The checks that fail, but for the one that wants a whole run. */
+function failed(stored: Row[], events: Row[], state: Row = {}) {
+  const published = stored.map((job) => ({ ...job, type: 'published' }));
+  const empty = { letters: [], effects: [], sent: state.effects ?? [], left: [], replicas: [], settings: {} };
+  const { violations } = check({ ...empty, stored, events: [...published, ...events], ...state });
+  return Object.keys(violations).filter((name) => name !== 'exercised');
+}
+
+describe("the chaos run's checker", () => {
+  it('wants each acknowledged publish stored, and then handled or a dead letter', () => {
+    const poison = [{ ...jobs('plain')[0], poison: true }];
+    const failure = run(1, 10, { error: 'no' });
+    expect(failed(jobs('plain'), run(1, 10))).toEqual([]);
+    expect(failed(jobs('plain'), [], { stored: [] })).toEqual(['stored']);
+    expect(failed(poison, failure)).toEqual(['handled']);
+    expect(failed(poison, failure, { letters: [letter('a')] })).toEqual([]);
+    expect(failed(poison, failure, { letters: [letter('a'), letter('b')] })).toEqual(['letters']);
+    expect(failed(jobs('plain'), failure, { letters: [letter('a')] })).toEqual(['letters']);
+  });
+
+  it("excuses a second run by its worker's death, and not by a graceful restart or another worker's death", () => {
+    const twice = [...run(1, 10), ...run(1, 30, { by: 'worker1.1' })];
+    expect(failed(jobs('plain'), [...twice, fault('worker-kill', 'worker0', 20)])).toEqual([]);
+    expect(failed(jobs('plain'), [...twice, fault('worker-term', 'worker0', 20)])).toEqual(['once']);
+    expect(failed(jobs('plain'), [...twice, fault('worker-kill', 'worker2', 20)])).toEqual(['once']);
+  });
+
+  it("wants a key's jobs one after the other, with no step back whatever was killed", () => {
+    const two = jobs('ordered', 2);
+    const killed = fault('worker-kill', 'worker0', 25);
+    expect(failed(two, [...run(1, 10), ...run(2, 20)])).toEqual([]);
+    expect(failed(two, [...run(1, 10, { lasts: 15 }), ...run(2, 20)])).toEqual(['order']);
+    expect(failed(two, [...run(1, 10), ...run(2, 20), killed, ...run(1, 30)])).toEqual(['order']);
+  });
+
+  it('wants one commit for each transactional job, in order, with its outgoing message', () => {
+    const [two, events] = [jobs('ledger', 2), [...run(1, 10), ...run(2, 20)]];
+    const effects = [commit(1, 10), commit(2, 20)];
+    expect(failed(two, events, { effects })).toEqual([]);
+    expect(failed(two, events, { effects: effects.slice(0, 1) })).toEqual(['handled']);
+    expect(failed(two, events, { effects: [...effects].reverse(), sent: effects })).toEqual(['effect-order']);
+    expect(failed(two, events, { effects, sent: effects.slice(0, 1) })).toEqual(['outbox']);
+    expect(failed(two, events, { effects: [...effects, commit(2, 20)], sent: effects })).toContain('effects');
+  });
+
+  it('does not pass a run in which nothing happened', () => {
+    const nothing = { events: [], stored: [], letters: [], effects: [], sent: [], left: [], replicas: [] };
+    expect(Object.keys(check({ ...nothing, settings: {} }).violations)).toEqual(['exercised']);
+  });
+});
