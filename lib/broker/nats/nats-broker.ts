@@ -35,6 +35,8 @@ const FOR_GOOD = new Date('2200-01-01');
 /** The broker port on a real server. */
 export class NatsBroker implements Broker {
   private madeCore: NatsCore | undefined;
+  /** The streams that had replicas when they were last read. */
+  private readonly replicated = new Set<string>();
 
   constructor(
     private readonly options: NodeConnectionOptions,
@@ -85,6 +87,8 @@ export class NatsBroker implements Broker {
     );
     if (!info) return undefined;
     const { config, created, state, sources = [] } = info;
+    if (config.num_replicas > 1) this.replicated.add(name);
+    else this.replicated.delete(name);
     return {
       config,
       created,
@@ -111,10 +115,10 @@ export class NatsBroker implements Broker {
   }
 
   async consumer(stream: string, name: string): Promise<ConsumerState | undefined> {
-    const info = await unless(
-      [ApiCode.consumerNotFound, ApiCode.streamNotFound],
-      this.manage((api) => api.consumers.info(stream, name)),
-    );
+    let info = await this.consumerInfo(stream, name);
+    // For a moment a new leader has its place but not yet what is unsettled.
+    const seemsToForget = info?.num_ack_pending === 0 && info.ack_floor.consumer_seq < info.delivered.consumer_seq;
+    if (seemsToForget && this.replicated.has(stream)) info = await this.consumerInfo(stream, name);
     return info && toConsumerState(info);
   }
 
@@ -203,6 +207,18 @@ export class NatsBroker implements Broker {
       unwatch();
       subscription?.unsubscribe();
     };
+  }
+
+  private async consumerInfo(stream: string, name: string): Promise<ConsumerInfo | undefined> {
+    const info = await unless(
+      [ApiCode.consumerNotFound, ApiCode.streamNotFound],
+      this.manage((api) => api.consumers.info(stream, name)),
+    );
+    // A server that has just started answers in the leader's place, with zeros or with old counts.
+    if (info && this.replicated.has(stream) && !info.cluster?.leader) {
+      throw new BrokerError('unavailable', `a server that is not the leader of consumer ${name} answered for it`);
+    }
+    return info;
   }
 
   private async call<T>(work: (nats: NatsConnection) => Promise<T>, patience = REQUEST_TIMEOUT): Promise<T> {
