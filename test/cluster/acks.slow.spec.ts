@@ -25,3 +25,28 @@ describe("a replicated consumer's acks", () => {
     expect((await nats.jsm.consumers.info('JOBS', 'run')).delivered.consumer_seq).toBe(10);
   }, 120_000);
 });
+
+describe('a running job that was published longer ago than its ack wait', () => {
+  it("is not delivered again when its consumer's leader changes", async () => {
+    const nats = await startCluster();
+    const proxy = await startProxy(nats.server);
+    const { publisher } = await startApp(nats, { streams });
+    await publisher.publish('jobs.run', 1);
+    const publishedAt = performance.now();
+    await until(() => performance.now() - publishedAt > 12_000);
+    const end = gate();
+    let startedAt = 0;
+    const run = () => ((startedAt = performance.now()), end.opened);
+    await startApp(proxy, { streams, controllers: [handler('jobs.run', { durable: 'run', ackWait: '12s' }, run)] });
+    const extensions = () => proxy.acks('+WPI').map(({ at }) => at - startedAt);
+
+    await until(() => startedAt && performance.now() - startedAt > 1000);
+    await nats.nc.request('$JS.API.CONSUMER.LEADER.STEPDOWN.JOBS.run');
+    // The first regular extension comes after the new leader has looked for overdue messages.
+    await until(() => extensions().some((after) => after > 3500));
+    end.open();
+    await allSettled(nats);
+
+    expect((await nats.jsm.consumers.info('JOBS', 'run')).delivered.consumer_seq).toBe(1);
+  }, 120_000);
+});

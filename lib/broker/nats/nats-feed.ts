@@ -1,6 +1,7 @@
 import { clamp, NANOS_PER_MILLI, toNanos } from '../../util/duration.js';
 import type { ConsumerState, Feed, FeedListener, Message } from '../broker.js';
 import type { Connection } from './connection.js';
+import { EarlyExtension } from './early-extension.js';
 import type { NatsMessage } from './message.js';
 import { PullLoop } from './pull-loop.js';
 import { Settlements } from './settlements.js';
@@ -9,6 +10,7 @@ import { Settlements } from './settlements.js';
 export class NatsFeed implements Feed {
   private readonly pulls: PullLoop;
   private readonly settlements: Settlements;
+  private readonly early = new EarlyExtension((message) => this.extend(message));
   private readonly unwatch: () => void;
   private disownedBefore = 0;
   private isAwake = false;
@@ -52,6 +54,7 @@ export class NatsFeed implements Feed {
 
   reconfigure({ config, isReplicated = false }: ConsumerState): void {
     this.pulls.config = config;
+    this.pulls.onMessage = isReplicated ? (message) => this.early.add(message) : undefined;
     this.settlements.confirmsEach = isReplicated;
   }
 
@@ -60,12 +63,14 @@ export class NatsFeed implements Feed {
   }
 
   finish(message: Message, how: 'ack' | 'terminate', done?: (confirmed: boolean) => void): void {
+    this.early.remove(message);
     if (this.owns(message)) this.settlements.finish(message, how, done);
     else done?.(false);
     this.wake();
   }
 
   retry(message: Message, delay: number): void {
+    this.early.remove(message);
     if (this.owns(message)) this.settlements.retry(message.ackSubject, this.nakBody(message, delay));
     this.wake();
   }
@@ -90,6 +95,8 @@ export class NatsFeed implements Feed {
 
   close(): void {
     this.unwatch();
+    this.early.close();
+    this.pulls.onMessage = undefined;
     void this.pulls.stop();
     this.disown(Infinity);
   }

@@ -37,6 +37,8 @@ interface Pull {
 export class PullLoop {
   generation = 0;
   config: ConsumerConfig;
+  /** Told of each message before the listener is. */
+  onMessage: ((message: NatsMessage) => void) | undefined = undefined;
   private readonly open = new Set<Pull>();
   private readonly draining = new Set<Promise<unknown>>();
   private readonly stopped = new AbortController();
@@ -145,6 +147,7 @@ export class PullLoop {
     pull.bytesLeft -= message.size;
     const complete = --pull.messagesLeft === 0 || pull.bytesLeft <= 0;
     this.markHealthy();
+    this.onMessage?.(message);
     this.listener.receive(message);
     if (complete) this.replace(pull);
   }
