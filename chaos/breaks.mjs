@@ -60,17 +60,17 @@ export const BREAKS = {
   },
   crash: {
     caughtBy: ['alive'],
-    worker: { started: () => setTimeout(() => process.exit(1), 5000) },
+    worker: { listening: (_, name) => name.endsWith('.1') && setTimeout(() => process.exit(1), 3000) },
   },
   leak: {
     caughtBy: ['flat-heap', 'flat-timers', 'flat-subscriptions'],
-    settings: { soak: true, seconds: 40, faults: ['delay'] },
+    settings: { soak: true, seconds: 40, rate: 300, faults: ['delay'] },
     worker: {
-      started: (app) =>
+      listening: (app) =>
         setInterval(() => {
           leaked.push(new Array(20_000).fill(0.5));
           setTimeout(() => {}, 3_600_000);
-          app.get(JetStreamServer).unwrap()?.subscribe('leak');
+          app.get(JetStreamServer).unwrap().subscribe('leak');
         }, 100),
     },
   },

@@ -28,7 +28,7 @@ export const FAULTS = {
 export const FAULT_SETS = {
   all: Object.keys(FAULTS),
   graceful: ['worker-term'],
-  // None of these excuses a second run.
+  // The checks excuse no second run by any of these.
   mild: ['worker-term', 'stream-leader', 'consumer-leader', 'cut', 'delay'],
   soak: Object.keys(FAULTS).filter((name) => !name.startsWith('worker-') && name !== 'cluster-kill'),
 };

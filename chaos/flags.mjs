@@ -46,7 +46,7 @@ export function runsFor(args) {
   const first = whole('seed', 0, 2 ** 32) ?? randomInt(1_000_000);
   const seeds = Array.from({ length: whole('seeds', 1, 1000) ?? 1 }, (_, index) => first + index);
   const defaults = { seconds: 30, rate: 1000, workers: 3, faults: FAULT_SETS.all };
-  if (values.soak) Object.assign(defaults, { seconds: 600, rate: 500, faults: FAULT_SETS.soak });
+  if (values.soak) Object.assign(defaults, { seconds: 600, rate: 300, faults: FAULT_SETS.soak });
   return seeds.flatMap((seed) =>
     variants(values.break).map((variant) => ({ ...defaults, ...variant, ...given, seed })),
   );
@@ -62,7 +62,7 @@ export function flagsFor({ seed, seconds, rate, workers, faults, soak, breaks })
 function variants(name) {
   if (name === undefined) return [{}];
   if (name !== 'all' && !Object.hasOwn(BREAKS, name)) throw new Error(`--break does not know '${name}'.`);
-  const short = { seconds: 12, rate: 500, faults: FAULT_SETS.graceful };
+  const short = { seconds: 12, rate: 1000, faults: FAULT_SETS.graceful };
   return (name === 'all' ? Object.keys(BREAKS) : [name]).map((breaks) => ({
     ...short,
     ...BREAKS[breaks].settings,

@@ -25,6 +25,7 @@ const conduct = {
   send: ({ tx, modules }, subject, data, key) =>
     modules.get(Outbox, { strict: false }).publish(tx, subject, data, { key }),
   started: (app) => app.enableShutdownHooks(),
+  listening: () => {},
   ...BREAKS[config.breaks]?.worker,
 };
 
@@ -85,4 +86,5 @@ const app = await NestFactory.createMicroservice(serviceModule(config, { pool, c
 });
 conduct.started(app);
 await app.listen();
+conduct.listening(app, config.name);
 process.send('ready');

@@ -77,7 +77,11 @@ export class Observer {
   }
 
   async #replicas() {
-    const count = (name, { cluster }) => ({ name, count: 1 + (cluster?.replicas?.length ?? 0) });
+    // Peers leave some time after the setting is lowered. A consumer's 0 means as many as its stream has.
+    const count = (name, { cluster, config }) => ({
+      name,
+      count: Math.min(1 + (cluster?.replicas?.length ?? 0), config.num_replicas || Infinity),
+    });
     const found = [];
     for (const stream of await all(this.jsm.streams.list())) {
       const { name } = stream.config;
