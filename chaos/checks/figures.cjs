@@ -14,6 +14,7 @@ exports.figuresOf = function figuresOf(view) {
       acknowledged: eventsOf('published').length,
       unacknowledged: eventsOf('unpublished').length,
       runs: eventsOf('start').length,
+      'runs during faults': eventsOf('start').filter(({ at }) => at < calm?.at).length,
       commits: view.effects.length,
       redriven: eventsOf('redriven').reduce((sum, { count }) => sum + count, 0),
     },
