@@ -1,4 +1,4 @@
-import { type Broker, failedWith, type NewStream, type StreamConfig } from '../broker/broker.js';
+import { type Broker, BrokerError, failedWith, type NewStream, type StreamConfig } from '../broker/broker.js';
 import { ConfigurationError } from '../errors.js';
 import { isObject } from '../util/check.js';
 import { overlaps, widen } from '../util/subject.js';
@@ -34,6 +34,11 @@ export async function applyStream(broker: Broker, declared: NewStream): Promise<
     if (changed.length > 0) await broker.updateStream(wanted);
   } catch (error) {
     if (!failedWith(error, 'refused')) throw error;
+    // A 2.10 cluster takes a stream that another instance has just changed for a second one with the same subjects.
+    const present = (await broker.stream(declared.name))?.config;
+    if (present && changed.some((key) => !holds(key, present[key], existing[key]))) {
+      throw new BrokerError('unavailable', 'another instance was changing it');
+    }
     const changes = changed.map((key) => `\`${key}\` from ${show(existing[key])} to ${show(wanted[key])}`).join(', ');
     throw new ConfigurationError(
       `Stream ${declared.name}: the server refuses to change ${changes}: ${error.message}. A stream is never deleted ` +
