@@ -3,6 +3,7 @@ import type { DeadLetterReason, Delivery } from '../delivery/delivery.js';
 import type { GivenUp } from '../delivery/held-message.js';
 import type { DeadLetterLimits } from '../options.js';
 import { deadLetterStream, deadLetterSubjectPrefix } from '../topology/names.js';
+import { isAtLeast } from '../topology/server-version.js';
 import type { Clock } from '../util/clock.js';
 import { toMillis, toNanos } from '../util/duration.js';
 import type { StoredError } from '../util/error-text.js';
@@ -54,7 +55,9 @@ export class DeadLetterStore {
   async add(failed: Failed, reason: DeadLetterReason, error: Error): Promise<boolean> {
     const head = { ...headOf(failed), ...this.describe(reason, error, failed.attempt) };
     head.failedAt = failed.givenUp?.at ?? head.failedAt;
-    return (await this.box.add(`${head.consumer}.${keyOf(head)}`, head, failed, failed.givenUp?.id)) !== undefined;
+    // An older cluster remembers the id of a letter that it refused, and so would not take it once it has room.
+    const id = isAtLeast(this.broker.serverVersion, '2.14') ? failed.givenUp?.id : undefined;
+    return (await this.box.add(`${head.consumer}.${keyOf(head)}`, head, failed, id)) !== undefined;
   }
 
   /** Removes the letter of that message and generation, if it is the one that was written at that time. */

@@ -1,6 +1,6 @@
 import { NonRetryableError } from 'nest-jetstream';
 import { allSettled, deadLetters, handler, publishAll, startApp } from '../support/app';
-import { startCluster, startNats } from '../support/nats-server';
+import { serverMinorVersion, startCluster, startNats } from '../support/nats-server';
 import { startProxy } from '../support/proxy';
 import { gate, until } from '../support/wait';
 
@@ -23,15 +23,18 @@ async function letterOfUnsettledMessage() {
 }
 
 describe('a message that comes back after its letter was stored', () => {
-  it('gets no second letter when the first was discarded meanwhile', async () => {
-    const { nats, operator, letter, startWorker } = await letterOfUnsettledMessage();
-    await operator.admin.discard({ ids: [letter.id] });
+  (serverMinorVersion() >= 14 ? it : it.skip)(
+    'gets no second letter when the first was discarded meanwhile',
+    async () => {
+      const { nats, operator, letter, startWorker } = await letterOfUnsettledMessage();
+      await operator.admin.discard({ ids: [letter.id] });
 
-    await startWorker();
-    await allSettled(nats);
+      await startWorker();
+      await allSettled(nats);
 
-    expect(await operator.admin.listDeadLetters()).toEqual([]);
-  });
+      expect(await operator.admin.listDeadLetters()).toEqual([]);
+    },
+  );
 
   it("gets a letter with the first one's time, by which a redrive knows it, once the stream has forgotten that", async () => {
     const { nats, operator, letter, startWorker } = await letterOfUnsettledMessage();
