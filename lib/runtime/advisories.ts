@@ -1,5 +1,6 @@
 import type { ConsumerState, NewStream } from '../broker/broker.js';
 import { ACK, type Delivery, type Outcome } from '../delivery/delivery.js';
+import { raiseReplicas } from '../storage/replicas.js';
 import { applyConsumer, type ConsumerPlan } from '../topology/consumers.js';
 import { advisoryName, advisorySubject, FORMAT, FORMAT_METADATA } from '../topology/names.js';
 import { createStreamIfMissing } from '../topology/streams.js';
@@ -7,7 +8,6 @@ import { NANOS_PER_MILLI } from '../util/duration.js';
 import { reviveError, toError } from '../util/error-text.js';
 import { SubjectPattern } from '../util/subject.js';
 import { storeDeadLetter } from './outcomes.js';
-import { raiseReplicas } from './replicas.js';
 import type { Services } from './services.js';
 import type { Provisioned } from './supervisor.js';
 import type { Work } from './worker.js';

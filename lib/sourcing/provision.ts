@@ -1,8 +1,8 @@
 import { failedWith, type NewStream, type StreamState } from '../broker/broker.js';
 import { ConfigurationError, refuseIfAny } from '../errors.js';
 import type { Route } from '../runtime/route.js';
-import { raiseReplicas } from '../runtime/replicas.js';
 import type { Services } from '../runtime/services.js';
+import { raiseReplicas } from '../storage/replicas.js';
 import { apiOf, sourceFilters, sourcesOf } from '../topology/sources.js';
 import { setUp } from '../topology/step.js';
 import { pauseAfter, sleep } from '../util/clock.js';

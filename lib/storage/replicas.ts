@@ -1,8 +1,12 @@
-import { failedWith } from '../broker/broker.js';
-import type { Services } from './services.js';
+import { type Broker, failedWith } from '../broker/broker.js';
+
+interface Parts {
+  readonly broker: Broker;
+  readonly notifier: { log(level: 'warn', message: string): void };
+}
 
 /** For an own stream that a worker needs no permission to change, so that lacking it only warns. It may not exist. */
-export async function raiseReplicas({ broker, notifier }: Services, name: string, replicas: number): Promise<void> {
+export async function raiseReplicas({ broker, notifier }: Parts, name: string, replicas: number): Promise<void> {
   const present = replicas > 1 && (await broker.stream(name))?.config.num_replicas;
   if (!present || present >= replicas) return;
   try {
