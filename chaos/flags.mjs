@@ -2,6 +2,7 @@ import { randomInt } from 'node:crypto';
 import { parseArgs } from 'node:util';
 import { BREAKS } from './breaks.mjs';
 import { FAULT_SETS, FAULTS } from './faults.mjs';
+import { HANDLERS } from './handlers.cjs';
 
 export const USAGE = `Usage: npm run chaos -- [flags]
 
@@ -9,6 +10,7 @@ export const USAGE = `Usage: npm run chaos -- [flags]
   --seeds N      how many seeds to run, counting up (1)
   --seconds N    how long load and faults last (30)
   --rate N       messages a second (1000)
+  --plain N      the percentage of them that are plain, which cost least (${HANDLERS.plain.share})
   --workers N    worker processes, at least 3 (3)
   --faults LIST  sets or single faults, with commas between (all)
   --soak         600 seconds with no worker restarted; heap, timers and subscriptions must not grow
@@ -21,7 +23,16 @@ Breaks: ${Object.keys(BREAKS).join(', ')}`;
 
 const text = { type: 'string' };
 const flag = { type: 'boolean' };
-const OPTIONS = { seed: text, seeds: text, seconds: text, rate: text, workers: text, faults: text, break: text };
+const OPTIONS = {
+  seed: text,
+  seeds: text,
+  seconds: text,
+  rate: text,
+  plain: text,
+  workers: text,
+  faults: text,
+  break: text,
+};
 
 /** The settings of each run that the arguments ask for, or nothing for `--help`. Throws what is wrong with them. */
 export function runsFor(args) {
@@ -35,6 +46,7 @@ export function runsFor(args) {
   const given = withoutEmpty({
     seconds: whole('seconds', values.soak ? 40 : 12, 3600),
     rate: whole('rate', 200, 20_000),
+    plain: whole('plain', 10, 95),
     workers: whole('workers', 3, 8),
     faults: values.faults?.split(',').flatMap(faultsNamed),
     soak: values.soak,
@@ -45,7 +57,7 @@ export function runsFor(args) {
   }
   const first = whole('seed', 0, 2 ** 32) ?? randomInt(1_000_000);
   const seeds = Array.from({ length: whole('seeds', 1, 1000) ?? 1 }, (_, index) => first + index);
-  const defaults = { seconds: 30, rate: 1000, workers: 3, faults: FAULT_SETS.all };
+  const defaults = { seconds: 30, rate: 1000, plain: HANDLERS.plain.share, workers: 3, faults: FAULT_SETS.all };
   if (values.soak) Object.assign(defaults, { seconds: 600, rate: 300, faults: FAULT_SETS.soak });
   return seeds.flatMap((seed) =>
     variants(values.break).map((variant) => ({ ...defaults, ...variant, ...given, seed })),
@@ -53,9 +65,10 @@ export function runsFor(args) {
 }
 
 /** The flags that ask for this one run. */
-export function flagsFor({ seed, seconds, rate, workers, faults, soak, breaks }) {
+export function flagsFor({ seed, seconds, rate, plain, workers, faults, soak, breaks }) {
   const set = Object.keys(FAULT_SETS).find((name) => String(FAULT_SETS[name]) === String(faults));
-  const flags = `--seed ${seed} --seconds ${seconds} --rate ${rate} --workers ${workers} --faults ${set ?? faults}`;
+  const load = `--seconds ${seconds} --rate ${rate} --plain ${plain}`;
+  const flags = `--seed ${seed} ${load} --workers ${workers} --faults ${set ?? faults}`;
   return `${flags}${soak ? ' --soak' : ''}${breaks ? ` --break ${breaks}` : ''}`;
 }
 

@@ -7,13 +7,15 @@ export const BROKEN = 'broken';
 const BROKEN_FOR = 3000;
 const KEYS = 200;
 const HOT_KEYS = 4;
-const BY_SHARE = Object.entries(HANDLERS).flatMap(([handler, { share }]) => Array(share).fill(handler));
+const OTHERS = Object.entries(HANDLERS).flatMap(([name, { share }]) =>
+  name === 'plain' ? [] : Array(share).fill(name),
+);
 
 /** An endless row of jobs. Where a handler knows duplicates, some come twice, to be published under two ids. */
-export function* jobsOf(seed) {
+export function* jobsOf({ seed, plain }) {
   const random = randomFor(seed, 'jobs');
   for (let n = 1; ; n++) {
-    const handler = random.pick(BY_SHARE);
+    const handler = random.chance(plain / 100) ? 'plain' : random.pick(OTHERS);
     const key = `k${random.between(1, random.chance(0.1) ? HOT_KEYS : KEYS)}`;
     const trouble = troubleFor(handler, random);
     const job = { n, handler, key, ...trouble };

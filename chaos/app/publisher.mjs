@@ -12,8 +12,8 @@ const MAX_UNANSWERED = 1000;
 const REDRIVE_INTERVAL = 4000;
 
 async function publishAll(publisher) {
-  const { seed, rate, seconds } = config;
-  const jobs = jobsOf(seed);
+  const { rate, seconds } = config;
+  const jobs = jobsOf(config);
   const startedAt = now();
   let [sent, answered] = [0, 0];
   for (; answered < rate * seconds; await sleep(TICK)) {
