@@ -1,6 +1,5 @@
 // npm run bench [-- <scenario>...] [--rounds N] [--scale X]
 import { cpus, totalmem } from 'node:os';
-import { parseArgs } from 'node:util';
 import { connect } from '@nats-io/transport-node';
 import { HOW_TO_GET_POSTGRES, withPostgres } from '../scripts/postgres/temporary.mjs';
 import { withTemporaryServer } from '../scripts/server/temporary.mjs';
@@ -14,20 +13,13 @@ import { backlog, handlers } from './scenarios/scale.mjs';
 import { skew } from './scenarios/skew.mjs';
 import { idempotency, large, throughput } from './scenarios/throughput.mjs';
 import { describePostgres } from './support/database.mjs';
+import { readFlags } from './support/flags.mjs';
 
 const sqlScenarios = { inbox, relay, commit };
 const coreScenarios = { throughput, large, idempotency, publishing, latency, backlog, handlers };
 const scenarios = { ...coreScenarios, requests, harness, ordering, skew, keys, ...sqlScenarios };
 
-const { values, positionals } = parseArgs({
-  allowPositionals: true,
-  options: { rounds: { type: 'string', default: '5' }, scale: { type: 'string', default: '1' } },
-});
-const [rounds, scale] = [Number(values.rounds), Number(values.scale)];
-if (positionals.some((name) => !Object.hasOwn(scenarios, name)) || !(rounds >= 1 && scale > 0)) {
-  console.error(`Usage: npm run bench -- [${Object.keys(scenarios).join('|')}]... [--rounds N] [--scale X]`);
-  process.exit(2);
-}
+const { positionals, rounds, scale } = readFlags(Object.keys(scenarios));
 
 const chosen = positionals.length > 0 ? positionals : Object.keys(scenarios);
 const needsSql = (name) => Object.hasOwn(sqlScenarios, name);
