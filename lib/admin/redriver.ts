@@ -9,8 +9,11 @@ import type { Found, Letters } from './letters.js';
 export class Redriver {
   private readonly readyConsumers = new Set<string>();
   private readonly freedKeys = new Set<string>();
-  /** A replay can give a message a second letter, in another generation, and it is to run once. */
-  private readonly messages = new Set<string>();
+  /**
+   * A replay can give a message a second letter, in another generation, and it is to run once. For each message, this
+   * has the generation up to which its letters are dealt with.
+   */
+  private readonly dealtWith = new Map<string, number>();
 
   constructor(
     private readonly services: Services,
@@ -27,17 +30,18 @@ export class Redriver {
       this.freedKeys.add(key);
       return this.letters.free(found.letter.head, this.dryRun);
     }
-    const { consumer, sequence, storedAt } = found.letter.head;
+    const { consumer, sequence, storedAt, generation } = found.letter.head;
     await this.prepare(consumer);
     const message = `${consumer} ${sequence} ${storedAt}`;
-    const isSecond = this.messages.size === this.messages.add(message).size;
+    const isSecond = generation <= (this.dealtWith.get(message) ?? -1);
+    // If this letter was redriven before, one of a later generation is what came of that, and has to run.
+    if (!isSecond) this.dealtWith.set(message, this.dryRun ? Infinity : generation);
     if (this.dryRun) return isSecond ? 0 : 1;
     const original = await this.letters.openIfStill(found);
     if (!original) return 0;
     // The copy goes first. If this process ends before the removal, the worker that gets the copy does it.
     const isNew = !isSecond && (await redrives.add(found.letter.head, original));
-    // This letter was redriven before, so another of its message may be what came of that, and has to run.
-    if (!isNew && !isSecond) this.messages.delete(message);
+    if (isNew) this.dealtWith.set(message, Infinity);
     await deadLetters.box.remove(found.letter);
     return isNew ? 1 : 0;
   }

@@ -87,6 +87,7 @@ async function deadLetterFrom(services: Services, advisory: Advisory): Promise<v
   const error = history?.record.error
     ? reviveError(history.record.error)
     : new Error(`${ranOut}, with no word from a worker`);
-  await storeDeadLetter(services, failed, history?.record.verdict ?? 'max-deliveries', error);
+  const { verdict = 'max-deliveries', givenUp } = history?.record ?? {};
+  await storeDeadLetter(services, { ...failed, givenUp }, verdict, error);
   if (history) await services.attempts.remove(history.revision);
 }

@@ -57,7 +57,8 @@ export class DeadLetterStore {
     head.failedAt = failed.givenUp?.at ?? head.failedAt;
     // An older cluster remembers the id of a letter that it refused, and so would not take it once it has room.
     const id = isAtLeast(this.broker.serverVersion, '2.14') ? failed.givenUp?.id : undefined;
-    return (await this.box.add(`${head.consumer}.${keyOf(head)}`, head, failed, id)) !== undefined;
+    // A split letter gets none: were it dropped as a duplicate, nothing would ever remove its parts.
+    return (await this.box.add(`${head.consumer}.${keyOf(head)}`, head, failed, { whole: id })) !== undefined;
   }
 
   /** Removes the letter of that message and generation, if it is the one that was written at that time. */

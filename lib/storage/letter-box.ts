@@ -62,23 +62,23 @@ export class LetterBox<H extends Head> {
     address: string,
     head: H,
     { subject, headers, data }: Original,
-    id?: string,
+    ids: { whole?: string | undefined; split?: string } = {},
   ): Promise<Omit<Letter<H>, 'rest'> | undefined> {
-    const write = async (written: H, body: Uint8Array): ReturnType<LetterBox<H>['add']> => {
+    const write = async (written: H, body: Uint8Array, id?: string): ReturnType<LetterBox<H>['add']> => {
       const entry = await this.writeOnce(this.subject(address), body, id);
       return entry === undefined ? undefined : { head: written, entry };
     };
     const original = joinLine({ subject, headers: [...headers] }, data);
     const whole = joinLine(head, original);
     const size = this.broker.maxPayload - HEADER_BYTES;
-    if (whole.length <= size) return write(head, whole);
+    if (whole.length <= size) return write(head, whole, ids.whole);
 
     // The parts go first, so that a letter which can be seen is complete.
     const split = { ...head, parts: { count: Math.ceil(original.length / size), size } };
     for (const [index, part] of this.partSubjects(split).entries()) {
       await this.writeOnce(part, original.subarray(index * size, (index + 1) * size));
     }
-    return write(split, joinLine(split));
+    return write(split, joinLine(split), ids.split);
   }
 
   /** The first letter after that entry whose address matches. */

@@ -37,6 +37,7 @@ export class RedriveStore {
   async add(letter: RedriveHead, original: Original): Promise<boolean> {
     const head = { ...headOf(letter), generation: letter.generation + 1, failedAt: letter.failedAt };
     const key = keyOf(head);
-    return (await this.box.add(`${head.consumer}.${key}`, head, original, `${key}.${head.failedAt}`)) !== undefined;
+    const id = `${key}.${head.failedAt}`;
+    return (await this.box.add(`${head.consumer}.${key}`, head, original, { whole: id, split: id })) !== undefined;
   }
 }

@@ -36,7 +36,9 @@ export async function applyStream(broker: Broker, declared: NewStream): Promise<
     if (!failedWith(error, 'refused')) throw error;
     // A 2.10 cluster takes a stream that another instance has just changed for a second one with the same subjects.
     const present = (await broker.stream(declared.name))?.config;
-    if (present && changed.some((key) => !holds(key, present[key], existing[key]))) {
+    const hasMoved = (key: keyof NewStream): boolean =>
+      !holds(key, present![key], existing[key]) || holds(key, present![key], wanted[key]);
+    if (present && changed.some(hasMoved)) {
       throw new BrokerError('unavailable', 'another instance was changing it');
     }
     const changes = changed.map((key) => `\`${key}\` from ${show(existing[key])} to ${show(wanted[key])}`).join(', ');

@@ -47,7 +47,7 @@ describe('what a lost owner left', () => {
   it('is counted, although a new leader has not loaded it at the first reading', async () => {
     const { copy, proxy, answer } = await leftByLostOwner();
     const broker = (await startApp(proxy, { streams })).app.get(Symbol.for('nest-jetstream.broker'));
-    await broker.stream(copy);
+    await broker.consumer(copy, 'run-p0');
     answer(1, { num_ack_pending: 0 });
 
     expect(await broker.consumer(copy, 'run-p0')).toMatchObject({ unsettled: 1, settledUpTo: 0 });

@@ -48,6 +48,20 @@ describe('a publish', () => {
     expect((await publishing).map(({ sequence }) => sequence)).toEqual([11, 12, 13, 14, 15, 16, 17, 18, 19, 20]);
   });
 
+  it('is not taken for stored when a cluster calls it a duplicate of a message that has no sequence yet', async () => {
+    const nats = await startNats();
+    const proxy = await startProxy(nats.server);
+    const { publisher } = await startApp(proxy);
+    proxy.drops = ({ subject, reply }) => {
+      if (subject !== 'jobs.run') return false;
+      nats.nc.publish(reply!, JSON.stringify({ stream: 'JOBS', seq: 0, duplicate: true }));
+      proxy.drops = () => false;
+      return true;
+    };
+
+    expect(await publisher.publish('jobs.run', 1)).toMatchObject({ sequence: 1 });
+  });
+
   it('that is made while the server is down is stored once it is back', async () => {
     const { nats, publisher, errors } = await startPublisher({ connection: { reconnectTimeWait: 20 } });
     await nats.server.stop();

@@ -35,7 +35,7 @@ const FOR_GOOD = new Date('2200-01-01');
 /** The broker port on a real server. */
 export class NatsBroker implements Broker {
   private madeCore: NatsCore | undefined;
-  /** The streams that had replicas when they were last read. */
+  /** The streams that had replicas when they, or a consumer of theirs, were last read. */
   private readonly replicated = new Set<string>();
 
   constructor(
@@ -163,6 +163,8 @@ export class NatsBroker implements Broker {
       timeout,
     );
     if (typeof ack.stream !== 'string' || typeof ack.seq !== 'number') throw notJetStream(subject);
+    // A 2.10 cluster says this of an id that it has seen on a message which it has not stored, and may never store.
+    if (ack.duplicate && ack.seq === 0) throw new BrokerError('unavailable', 'a message with this id is being stored');
     return { stream: ack.stream, sequence: ack.seq, duplicate: ack.duplicate === true };
   }
 
@@ -214,6 +216,7 @@ export class NatsBroker implements Broker {
       [ApiCode.consumerNotFound, ApiCode.streamNotFound],
       this.manage((api) => api.consumers.info(stream, name)),
     );
+    if (info?.cluster?.replicas?.length) this.replicated.add(stream);
     // A server that has just started answers in the leader's place, with zeros or with old counts.
     if (info && this.replicated.has(stream) && !info.cluster?.leader) {
       throw new BrokerError('unavailable', `a server that is not the leader of consumer ${name} answered for it`);

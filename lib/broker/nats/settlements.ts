@@ -30,7 +30,7 @@ interface Batch {
  * Sends one consumer's settlements and sees that they arrive.
  *
  * The acks of one turn of the event loop go out in one write, and only the first and the last ask for confirmation.
- * The server takes a connection's messages in order, so those two vouch for the rest.
+ * The server takes a connection's messages in order, so those two vouch for the rest, unless the consumer is replicated.
  */
 export class Settlements {
   /** For a replicated consumer. One leader may confirm the first ack and the next the last, with the rest lost. */

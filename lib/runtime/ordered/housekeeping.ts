@@ -6,13 +6,16 @@ import { createStreamIfMissing } from '../../topology/streams.js';
 import { pauseAfter, sleep } from '../../util/clock.js';
 import type { Services } from '../services.js';
 import type { Partitioned } from './provision.js';
-import { reviveIfStalled } from './stalled-copy.js';
 
 /** About half a minute. */
 const COPY_CHECKS = 34;
 
 /** Purges what every partition has settled. Rejects if new messages cannot reach the partition stream. */
-export async function keepHouse(services: Services, { stream, layout }: Partitioned): Promise<void> {
+export async function keepHouse(
+  services: Services,
+  { stream, layout }: Partitioned,
+  reviveIfStalled: (copy: StreamState) => Promise<void>,
+): Promise<void> {
   const { broker, settings } = services;
   const { name } = stream.config;
   const present = await broker.stream(name);
@@ -25,7 +28,7 @@ export async function keepHouse(services: Services, { stream, layout }: Partitio
   await tendOrderedSource(services, present);
   const problem = await sourcingProblem(broker, present);
   if (problem) throw new Error(problem);
-  await reviveIfStalled(broker, present);
+  await reviveIfStalled(present);
 }
 
 async function purgeSettled(broker: Broker, { config, lastSequence }: StreamState, partitions: number): Promise<void> {

@@ -18,6 +18,7 @@ import { keepHouse } from './housekeeping.js';
 import type { JobRunner } from './job-runner.js';
 import { Partition } from './partition.js';
 import type { Partitioned } from './provision.js';
+import { reviver } from './stalled-copy.js';
 
 /** Nobody else can run an owner's messages, so looking far ahead for other keys hoards nothing. */
 const DEFAULT_PREFETCH = 4000;
@@ -39,6 +40,7 @@ export class OrderedWorker implements Runner {
   private readonly housekeeping: Ticker;
   private readonly closers: (() => void)[];
   private readonly left: Promise<void>;
+  private readonly revive: ReturnType<typeof reviver>;
   private draining = false;
   private isKeepingHouse = false;
 
@@ -56,6 +58,7 @@ export class OrderedWorker implements Runner {
     this.scheduler = new Scheduler(route.options.concurrency ?? DEFAULT_CONCURRENCY, undefined, clock);
     this.steps = [history, this.scheduler, ...inside];
     this.finished = partitioned.partitions.map(() => new RecentlyFinished());
+    this.revive = reviver(broker);
     this.meter = new LoadMeter(clock.now());
 
     const [key, nudges] = [tableKey(route.consumer), nudgeSubject(settings.service, route.consumer)];
@@ -176,7 +179,7 @@ export class OrderedWorker implements Runner {
   private keepHouse(): boolean {
     if (this.isKeepingHouse || !this.partitions.get(0)?.tenure.isSafe) return true;
     this.isKeepingHouse = true;
-    void keepHouse(this.services, this.partitioned)
+    void keepHouse(this.services, this.partitioned, this.revive)
       .catch((error: unknown) => this.draining || this.report(messageOf(error)))
       .finally(() => (this.isKeepingHouse = false));
     return true;

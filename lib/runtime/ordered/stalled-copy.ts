@@ -5,6 +5,8 @@ import { NANOS_PER_MILLI } from '../../util/duration.js';
 
 /** Three of the heartbeats that a copy gets from its origin. */
 const STALLED_AFTER = 3000;
+/** A new leader looks stalled until it has reached the origin, and must not be deposed meanwhile. */
+const NEW_LEADER_GRACE = 5000;
 
 /** A partition stream that has lost touch with its origin reports neither lag nor an error, so the origin is asked. */
 export async function stallProblem(broker: Broker, copy: StreamState): Promise<string | undefined> {
@@ -18,14 +20,20 @@ export async function stallProblem(broker: Broker, copy: StreamState): Promise<s
 }
 
 /**
- * Rejects if the copy has stalled. Its leader takes up to 20 seconds to notice that, and 40 more if it then asks during
- * an election. A new leader asks at once.
+ * Gives a check that rejects if the copy has stalled. Its leader takes up to 20 seconds to notice that, and 40 more if it
+ * then asks during an election. A new leader asks at once.
  */
-export async function reviveIfStalled(broker: Broker, copy: StreamState): Promise<void> {
-  const problem = await stallProblem(broker, copy);
-  if (!problem) return;
-  if (copy.config.num_replicas > 1) broker.signal(`$JS.API.STREAM.LEADER.STEPDOWN.${copy.config.name}`);
-  throw new Error(problem);
+export function reviver(broker: Broker): (copy: StreamState) => Promise<void> {
+  let lastStepDown = -Infinity;
+  return async (copy) => {
+    const problem = await stallProblem(broker, copy);
+    if (!problem) return;
+    if (copy.config.num_replicas > 1 && copy.now - lastStepDown >= NEW_LEADER_GRACE) {
+      lastStepDown = copy.now;
+      broker.signal(`$JS.API.STREAM.LEADER.STEPDOWN.${copy.config.name}`);
+    }
+    throw new Error(problem);
+  };
 }
 
 /** When the origin stored a message that the copy lacks, in milliseconds. */
