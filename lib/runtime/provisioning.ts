@@ -8,7 +8,7 @@ import { applyConsumer, type ConsumerPlan, filtersOf } from '../topology/consume
 import { carrierFilter } from '../topology/names.js';
 import { ReplayGuard } from '../topology/replay-guard.js';
 import { versionProblems } from '../topology/server-version.js';
-import { setUp } from '../topology/step.js';
+import { notThereYet, setUp } from '../topology/step.js';
 import { applyStream, findStream } from '../topology/streams.js';
 import { toMillis, toNanos } from '../util/duration.js';
 import { messageOf } from '../util/error-text.js';
@@ -54,7 +54,7 @@ export async function provisionRoutes(services: Services, routes: readonly Route
   const located = await eachRoute(services, routes, async (route) => {
     const name = await findStream(broker, route.label, route.pattern.filter, route.options.stream);
     const stream = await broker.stream(name);
-    if (!stream) throw new ConfigurationError(`${route.label}: its stream ${name} was deleted during start-up.`);
+    if (!stream) throw notThereYet(name);
     refuseCopiedWorkQueue(services, route, stream);
     refuseTakingCarriers(route, stream);
     return { ...route, stream };

@@ -4,7 +4,7 @@ import type { Route } from '../runtime/route.js';
 import type { Services } from '../runtime/services.js';
 import { raiseReplicas } from '../storage/replicas.js';
 import { apiOf, sourceFilters, sourcesOf } from '../topology/sources.js';
-import { setUp } from '../topology/step.js';
+import { notThereYet, setUp } from '../topology/step.js';
 import { pauseAfter, sleep } from '../util/clock.js';
 import { overlaps } from '../util/subject.js';
 import { mapBounded } from './each.js';
@@ -62,7 +62,7 @@ export async function provisionLinks(
   if (!former?.config.mirror) await apply();
 
   const copy = await broker.stream(links[0]!.stream);
-  if (!copy) throw new ConfigurationError(`${label}: the stream ${links[0]!.stream} was deleted during start-up.`);
+  if (!copy) throw notThereYet(links[0]!.stream);
   refuseDropped(label, links, copy);
   if (former) warnOfLeftovers(services, former, copy);
   return mapBounded(tended, async (found) =>

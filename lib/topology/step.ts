@@ -24,6 +24,11 @@ export async function setUp<T>(clock: Clock, what: string, step: () => Promise<T
   }
 }
 
+/** For a stream that was just made or found. A cluster's server that has yet to make its replica says that there is none. */
+export function notThereYet(stream: string): BrokerError {
+  return new BrokerError('unavailable', `the stream ${stream} was deleted during start-up, or is still being made`);
+}
+
 function fixFor({ failure }: BrokerError): string {
   if (failure === 'denied') return ' Grant it; docs/options.md lists the permissions needed.';
   if (failure === 'no-responders')

@@ -13,6 +13,7 @@ import { markFilter, tableKey } from '../../storage/order-store.js';
 import { applyConsumer, type ConsumerPlan, DEFAULT_MAX_ACK_PENDING, type StartAt } from '../../topology/consumers.js';
 import { nudgeSubject, orderStream, orderStreamSubject } from '../../topology/names.js';
 import { isAtLeast } from '../../topology/server-version.js';
+import { notThereYet } from '../../topology/step.js';
 import { createStreamIfMissing } from '../../topology/streams.js';
 import { show } from '../../util/text.js';
 import { checkPermissions, readSubject } from '../permissions.js';
@@ -86,8 +87,7 @@ export async function provisionOrdered(
   };
   await provisionOrderedSource(services, route.label, present?.config ?? config, create);
   const stream = await broker.stream(name);
-  if (!stream)
-    throw new ConfigurationError(`${route.label}: its partition stream ${name} was deleted during start-up.`);
+  if (!stream) throw notThereYet(name);
   await refuseOtherLayout(services, route, layout, stream);
   await refuseOtherScheme(services, route);
   if (stream.config.num_replicas < origin.config.num_replicas) {
