@@ -6,6 +6,9 @@ import { HANDLERS } from './handlers.cjs';
 
 export const USAGE = `Usage: npm run chaos -- [flags]
 
+Runs a service on a three-node cluster under load and faults, and checks its history. It needs PostgreSQL's programs and
+the machine to itself. docs/reliability.md describes the faults, the checks and the breaks.
+
   --seed N       the first seed (default: a random one)
   --seeds N      how many seeds to run, counting up (1)
   --seconds N    how long load and faults last (30)
@@ -13,8 +16,8 @@ export const USAGE = `Usage: npm run chaos -- [flags]
   --plain N      the percentage of them that are plain, which cost least (${HANDLERS.plain.share})
   --workers N    worker processes, at least 3 (3)
   --faults LIST  sets or single faults, with commas between (all)
-  --soak         600 seconds with no worker restarted; heap, timers and subscriptions must not grow
-  --break NAME   break a guarantee on purpose, and pass only if its check fails; or all
+  --soak         600 seconds at a lower rate, with no worker restarted; heap, timers and subscriptions must not grow
+  --break NAME   a short run that breaks a guarantee on purpose, and passes only if its check fails. 'all' runs each
   --keep         keep the history of a run that passes
 
 Sets:   ${Object.keys(FAULT_SETS).join(', ')}
@@ -36,7 +39,10 @@ const OPTIONS = {
 
 /** The settings of each run that the arguments ask for, or nothing for `--help`. Throws what is wrong with them. */
 export function runsFor(args) {
-  const { values } = parseArgs({ args, options: { ...OPTIONS, soak: flag, keep: flag, help: flag } });
+  const { values } = parseArgs({
+    args,
+    options: { ...OPTIONS, soak: flag, keep: flag, help: { ...flag, short: 'h' } },
+  });
   if (values.help) return undefined;
   const whole = (name, least, most) => {
     if (values[name] === undefined) return undefined;
@@ -53,7 +59,9 @@ export function runsFor(args) {
     keep: values.keep,
   });
   if (values.soak && given.faults?.some((kind) => kind === 'worker-kill' || kind === 'worker-term')) {
-    throw new Error('A soak needs workers that live on, so --faults cannot have worker-kill or worker-term.');
+    throw new Error(
+      'A soak needs workers that live on, so --faults cannot have worker-kill, worker-term or a set with them.',
+    );
   }
   const first = whole('seed', 0, 2 ** 32) ?? randomInt(1_000_000);
   const seeds = Array.from({ length: whole('seeds', 1, 1000) ?? 1 }, (_, index) => first + index);

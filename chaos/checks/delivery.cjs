@@ -6,6 +6,8 @@ const LOSE_A_SERVER = ['server-kill', 'server-term', 'cluster-kill'];
 const LOSE_THE_DATABASE = ['database-restart', 'database-cut', 'database-blackhole'];
 /** How long after a server is back its groups may still be electing. */
 const ELECTION = 10_000;
+/** From this delivery on a message can be a crash suspect, and those wait in line to run alone. */
+const SUSPECT_FROM = 3;
 
 /** Every acknowledged publish is in the stream, where its ack said, and no publish is there twice. */
 function* stored({ stored: messages, eventsOf }) {
@@ -49,12 +51,17 @@ function hasCause({ wasHit }, job, { reason }) {
 }
 
 /** Pairs of one job's runs, of which the second repeats the first. A retry or a redrive after a failure does not. */
-function* repeatsOf({ jobs }) {
+function* repeatsOf({ jobs, eventsOf }) {
+  const lapses = eventsOf('error').filter(({ message }) => message.startsWith('The leases could not be renewed'));
+  // An ordered job that fails under a lapsed lease spends no attempt.
+  const failedInLapse = (run) => lapses.some(({ by, at }) => by === run.by && Math.abs(at - run.endedAt) < ACK_WAIT);
   for (const job of jobs.values()) {
     for (const [index, again] of job.runs.entries()) {
       const first = job.runs.slice(0, index).findLast((earlier) => {
         if (earlier.succeeded || earlier.endedAt > again.at) return true;
-        return !job.brokenUntil && earlier.sequence === again.sequence && earlier.attempt >= again.attempt;
+        if (job.brokenUntil || earlier.sequence !== again.sequence) return false;
+        if (job.options.ordered && failedInLapse(earlier)) return false;
+        return job.poison || earlier.attempt >= again.attempt;
       });
       if (first) yield { job, first, again };
     }
@@ -63,11 +70,14 @@ function* repeatsOf({ jobs }) {
 
 /** A job runs again only after a fault that the docs name as a cause. A graceful restart is none. */
 function* once(view) {
+  const publishedAt = new Map(view.eventsOf('published').map(({ sequence, at }) => [sequence, at]));
   for (const { job, first, again } of repeatsOf(view)) {
-    const [from, to] = [first.at - ACK_WAIT, again.at];
+    // The earliest that the first run's delivery can have come.
+    const deliveredAt = (first.delivery >= SUSPECT_FROM && publishedAt.get(first.sequence)) || first.at;
+    const [from, to] = [deliveredAt - ACK_WAIT, again.at];
     const isExcused =
       view.wasHit(LOSE_A_WORKER, from, to, [first.client, again.client]) ||
-      view.wasHit(LOSE_A_SERVER, first.at - ELECTION, to) ||
+      view.wasHit(LOSE_A_SERVER, deliveredAt - ELECTION, to) ||
       (job.options.transactional && view.wasHit(LOSE_THE_DATABASE, from, to));
     if (!isExcused) yield `${job.name} ran on ${describeRun(first)} and on ${describeRun(again)}`;
   }

@@ -1,6 +1,6 @@
 const { groupBy } = require('./view.cjs');
 
-/** How far a level may rise. Each is far less than a leak of one for each message, and than one for each fault. */
+/** How far a level may rise. */
 const SLACK = { heap: 3 * 2 ** 20, timers: 15, subscriptions: 15 };
 const MIN_SAMPLES = 12;
 

@@ -14,8 +14,8 @@ const jobs = (handler: string, count = 1) =>
   }));
 
 /** A run is known by the time at which it starts. */
-const run = (n: number, at: number, { by = 'worker0.1', lasts = 1, error = '' } = {}) => [
-  { type: 'start', by, run: at, n, at, sequence: n, attempt: 1 },
+const run = (n: number, at: number, { by = 'worker0.1', lasts = 1, error = '', attempt = 1, delivery = 1 } = {}) => [
+  { type: 'start', by, run: at, n, at, sequence: n, attempt, delivery },
   { type: 'end', by, run: at, at: at + lasts, error },
 ];
 const fault = (kind: string, target: string, at: number) => ({ type: 'fault', kind, target, from: at, at: at + 1 });
@@ -24,7 +24,7 @@ const letter = (id: string) => ({ id, n: 1, consumer: 'plain', sequence: 1, reas
 
 /** The checks that fail, but for the one that wants a whole run. */
 function failed(stored: Row[], events: Row[], state: Row = {}) {
-  const published = stored.map((job) => ({ ...job, type: 'published' }));
+  const published = stored.map((job) => ({ ...job, type: 'published', at: 1 }));
   const empty = { letters: [], effects: [], sent: state.effects ?? [], left: [], replicas: [], settings: {} };
   const { violations } = check({ ...empty, stored, events: [...published, ...events], ...state });
   return Object.keys(violations).filter((name) => name !== 'exercised');
@@ -47,6 +47,25 @@ describe("the chaos run's checker", () => {
     expect(failed(jobs('plain'), [...twice, fault('worker-kill', 'worker0', 20)])).toEqual([]);
     expect(failed(jobs('plain'), [...twice, fault('worker-term', 'worker0', 20)])).toEqual(['once']);
     expect(failed(jobs('plain'), [...twice, fault('worker-kill', 'worker2', 20)])).toEqual(['once']);
+  });
+
+  it('looks back to the publish for the cause of a second run only where a crash suspect can have waited that long', () => {
+    const twice = (delivery: number) => [...run(1, 60_000, { delivery }), ...run(1, 61_000, { by: 'worker1.1' })];
+    const killed = fault('server-kill', 'nats0', 20);
+    expect(failed(jobs('plain'), [...twice(3), killed])).toEqual([]);
+    expect(failed(jobs('plain'), [...twice(1), killed])).toEqual(['once']);
+    expect(failed(jobs('plain'), [...twice(3), fault('worker-term', 'worker0', 20)])).toEqual(['once']);
+  });
+
+  it('takes a run after a failure for a retry only if it is a new attempt, or a lease had lapsed', () => {
+    const failure = run(1, 10, { error: 'no' });
+    const lapse = { type: 'error', by: 'worker0.1', at: 12, message: 'The leases could not be renewed in time' };
+    const poison = [{ ...jobs('plain')[0], poison: true }];
+    expect(failed(jobs('ordered'), [...failure, ...run(1, 30, { attempt: 2 })])).toEqual([]);
+    expect(failed(jobs('ordered'), [...failure, ...run(1, 30)])).toEqual(['once']);
+    expect(failed(jobs('ordered'), [...failure, lapse, ...run(1, 30)])).toEqual([]);
+    expect(failed(jobs('ordered'), [...run(1, 10), lapse, ...run(1, 30)])).toEqual(['once']);
+    expect(failed(poison, [...failure, ...run(1, 30, { attempt: 2 })])).toEqual(['once']);
   });
 
   it("wants a key's jobs one after the other, with no step back whatever was killed", () => {
