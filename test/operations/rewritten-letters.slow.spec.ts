@@ -9,13 +9,13 @@ const DEAD = 'njs1-dead-shop';
 const fail = () => Promise.reject(new NonRetryableError('broken'));
 
 /** A letter is stored and its worker is gone, but the server was not told to give the message up. */
-async function letterOfUnsettledMessage() {
-  const nats = await startNats();
+async function letterOfUnsettledMessage(payload: unknown = 1) {
+  const nats = await startNats('max_payload: 8192');
   const proxy = await startProxy(nats.server);
   proxy.drops = ({ body }) => body === '+TERM';
   const controllers = [handler('jobs.run', { durable: 'run', ackWait: '300ms' }, fail)];
   const first = await startApp(proxy, { controllers, shutdownTimeout: '1ms' });
-  await publishAll(nats, 'jobs.run', [1]);
+  await publishAll(nats, 'jobs.run', [payload]);
   const [letter] = await deadLetters(first, 1);
   await first.app.close();
   const operator = await startApp(nats);
@@ -35,6 +35,17 @@ describe('a message that comes back after its letter was stored', () => {
       expect(await operator.admin.listDeadLetters()).toEqual([]);
     },
   );
+
+  it('leaves no parts behind that no letter owns, when it is too large for one message', async () => {
+    const { nats, operator, letter, startWorker } = await letterOfUnsettledMessage('x'.repeat(8000));
+    await operator.admin.discard({ ids: [letter.id] });
+    await startWorker();
+    await allSettled(nats);
+
+    await operator.admin.discard({ consumer: 'run' });
+
+    expect((await nats.jsm.streams.info(DEAD)).state.messages).toBe(0);
+  });
 
   it("gets a letter with the first one's time, by which a redrive knows it, once the stream has forgotten that", async () => {
     const { nats, operator, letter, startWorker } = await letterOfUnsettledMessage();

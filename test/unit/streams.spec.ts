@@ -1,4 +1,5 @@
 import { type Broker, BrokerError } from '../../lib/broker/broker';
+import { raiseReplicas } from '../../lib/storage/replicas';
 import { setUp } from '../../lib/topology/step';
 import { applyStream } from '../../lib/topology/streams';
 import { systemClock } from '../../lib/util/clock';
@@ -16,5 +17,19 @@ describe('a change to a declared stream', () => {
     } as unknown as Broker;
 
     await expect(setUp(systemClock, 'Stream JOBS', () => applyStream(broker, declared))).resolves.toEqual([]);
+  });
+});
+
+describe("more replicas for the service's redrive stream", () => {
+  it.each(['denied', 'refused'] as const)('are only warned about when they are %s', async (failure) => {
+    const broker = {
+      stream: async () => ({ config: { num_replicas: 1 } }),
+      updateStream: () => Promise.reject(new BrokerError(failure, 'no')),
+    } as unknown as Broker;
+    const log = jest.fn();
+
+    await raiseReplicas({ broker, notifier: { log } }, 'REDRIVE', 3);
+
+    expect(log).toHaveBeenCalledWith('warn', expect.stringContaining('nats stream edit REDRIVE --replicas 3'));
   });
 });
