@@ -28,7 +28,7 @@ describe('the checker of these tests', () => {
 
 describe('a thousand keys on workers that come, go and die', () => {
   it('run in order, never two at once, with nothing skipped', async () => {
-    const { nats, send, owners, settled } = await startOrdering();
+    const { nats, send, status, owners, settled } = await startOrdering();
     const config = { url: nats.url, handler: { ackWait: '3s', retry: { backoff: [20] } } };
     const flaky = (key: number, n: number) => ({
       millis: 3,
@@ -56,7 +56,14 @@ describe('a thousand keys on workers that come, go and die', () => {
     await untilShared(owners, [16]);
     publishing = false;
     await publisher;
-    await until(() => finished(workers) === published * 1000, 50_000);
+    await until(() => finished(workers) === published * 1000, 50_000).catch(async (cause) => {
+      const [errors, wrong] = [
+        workers.map((each) => each.seen('error')),
+        violations(timeline(workers), [workers[1]!.pid]),
+      ];
+      const state = JSON.stringify({ status: await status(), errors, wrong });
+      throw new Error(`${finished(workers)} of ${published * 1000} jobs finished: ${state}`, { cause });
+    });
     await settled();
 
     expect(violations(timeline(workers), [workers[1]!.pid])).toEqual([]);
