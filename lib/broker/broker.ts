@@ -177,8 +177,8 @@ export interface Broker {
   /** Reads from the stream's leader, which unlike a replica is never stale. */
   read(stream: string, query: MessageQuery): Promise<StoredMessage | undefined>;
   remove(stream: string, sequence: number): Promise<void>;
-  /** Removes every message below that sequence. */
-  purge(stream: string, keepFrom: number): Promise<void>;
+  /** Removes every message below that sequence. The filter is only for servers before 2.12. */
+  purge(stream: string, keepFrom: number, filter?: string): Promise<void>;
 
   /** Sends an empty message that nothing stores, and that may be lost. */
   signal(subject: string): void;

@@ -186,8 +186,8 @@ export class NatsBroker implements Broker {
     }
   }
 
-  async purge(stream: string, keepFrom: number): Promise<void> {
-    await this.manage((api) => api.streams.purge(stream, { seq: keepFrom }));
+  async purge(stream: string, keepFrom: number, filter?: string): Promise<void> {
+    await this.manage((api) => api.streams.purge(stream, { seq: keepFrom, filter }));
   }
 
   signal(subject: string): void {

@@ -6,6 +6,7 @@ import { createStreamIfMissing } from '../../topology/streams.js';
 import { pauseAfter, sleep } from '../../util/clock.js';
 import type { Services } from '../services.js';
 import type { Partitioned } from './provision.js';
+import { purgeSettled } from './purge.js';
 
 /** About half a minute. */
 const COPY_CHECKS = 34;
@@ -29,19 +30,6 @@ export async function keepHouse(
   const problem = await sourcingProblem(broker, present);
   if (problem) throw new Error(problem);
   await reviveIfStalled(present);
-}
-
-async function purgeSettled(broker: Broker, { config, lastSequence }: StreamState, partitions: number): Promise<void> {
-  const consumers = await broker.consumers(config.name);
-  // The stream is asked what is left, as a consumer's own count trails behind it.
-  const firstUnsettled = Array.from({ length: partitions }, async (_, partition) => {
-    const filter = partitionFilter(partition);
-    const settledUpTo = consumers.find((each) => each.config.filter_subject === filter)?.settledUpTo ?? 0;
-    return (await broker.read(config.name, { next_by_subj: filter, seq: settledUpTo + 1 }))?.sequence ?? Infinity;
-  });
-  // The newest message stays: after a restart the server finds its place in the origin from it.
-  const keepFrom = Math.min(lastSequence, ...(await Promise.all(firstUnsettled)));
-  if (keepFrom > 1) await broker.purge(config.name, keepFrom);
 }
 
 /** Why the user's stream is not being copied, if it is not. */
