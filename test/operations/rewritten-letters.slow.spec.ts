@@ -42,7 +42,7 @@ describe('a message that comes back after its letter was stored', () => {
     await startWorker();
     await allSettled(nats);
 
-    await operator.admin.discard({ all: true });
+    await operator.admin.discard({ consumer: 'run', all: true });
 
     expect((await nats.jsm.streams.info(DEAD)).state.messages).toBe(0);
   });

@@ -8,7 +8,7 @@ describe('purging a partition stream', () => {
   it('loses none of the messages that the server failed to deliver to a worker that went away', async () => {
     const { nats, app, send, partitionStream, settled } = await startOrdering();
     const runs = new Set<number>();
-    const options = { ordered: { key: 'key', partitions: 1 }, ackWait: '500ms' } as const;
+    const options = { ordered: { key: 'key', partitions: 1 }, ackWait: '2s' } as const;
     const controllers = [ordered(options, ({ n }) => runs.add(n))];
     const first = await startApp(nats, { controllers });
     const copy = await partitionStream();
