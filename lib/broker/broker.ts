@@ -223,3 +223,13 @@ export class BrokerError extends Error {
 export function failedWith(error: unknown, ...causes: (BrokerFailure | number)[]): error is BrokerError {
   return error instanceof BrokerError && causes.some((cause) => cause === error.failure || cause === error.code);
 }
+
+/** Gives nothing if the work fails with one of those codes. */
+export async function unless<T>(codes: number[], work: Promise<T>): Promise<T | undefined> {
+  try {
+    return await work;
+  } catch (error) {
+    if (failedWith(error, ...codes)) return undefined;
+    throw error;
+  }
+}

@@ -2,9 +2,9 @@ import {
   ApiCode,
   type Broker,
   type ConsumerConfig,
-  failedWith,
   type NewConsumer,
   type StreamState,
+  unless,
 } from '../broker/broker.js';
 import { KeyValue } from '../broker/key-value.js';
 import { controlBucket } from '../topology/names.js';
@@ -24,13 +24,8 @@ export interface SourceRecord {
 
 /** The record of an earlier stream of the same name does not count. */
 export async function readRecord(broker: Broker, link: Link, copy: StreamState): Promise<SourceRecord | undefined> {
-  try {
-    const record = (await bucketOf(broker, link).get(keyOf(link)))?.value;
-    return record?.copyCreated === copy.created ? record : undefined;
-  } catch (error) {
-    if (failedWith(error, ApiCode.streamNotFound)) return undefined;
-    throw error;
-  }
+  const record = (await unless([ApiCode.streamNotFound], bucketOf(broker, link).get(keyOf(link))))?.value;
+  return record?.copyCreated === copy.created ? record : undefined;
 }
 
 export async function writeRecord(broker: Broker, link: Link, record: SourceRecord): Promise<void> {

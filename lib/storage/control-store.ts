@@ -1,4 +1,4 @@
-import { ApiCode, type Broker, failedWith } from '../broker/broker.js';
+import { ApiCode, type Broker, unless } from '../broker/broker.js';
 import { KeyValue } from '../broker/key-value.js';
 import { controlBucket } from '../topology/names.js';
 import type { Clock } from '../util/clock.js';
@@ -106,8 +106,5 @@ async function all<T>(bucket: KeyValue<T>, filter: string): Promise<T[]> {
 }
 
 function unlessNeverStarted<T>(read: Promise<T>): Promise<T | undefined> {
-  return read.catch((error: unknown) => {
-    if (failedWith(error, ApiCode.streamNotFound)) return undefined;
-    throw error;
-  });
+  return unless([ApiCode.streamNotFound], read);
 }

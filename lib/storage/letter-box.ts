@@ -5,6 +5,7 @@ import {
   type MessageQuery,
   type NewStream,
   type StoredMessage,
+  unless,
 } from '../broker/broker.js';
 import { expectSubjectSequence, headersFrom, markReceived, MESSAGE_ID } from '../broker/headers.js';
 import type { Delivery } from '../delivery/delivery.js';
@@ -122,14 +123,9 @@ export class LetterBox<H extends Head> {
   }
 
   private async read(query: MessageQuery): Promise<Letter<H> | undefined> {
-    try {
-      const message = await this.broker.read(this.stream.name, query);
-      return message && toLetter(message);
-    } catch (error) {
-      // The stream is made only for a service that needs it.
-      if (failedWith(error, ApiCode.streamNotFound)) return undefined;
-      throw error;
-    }
+    // The stream is made only for a service that needs it.
+    const message = await unless([ApiCode.streamNotFound], this.broker.read(this.stream.name, query));
+    return message && toLetter(message);
   }
 
   private partSubjects(head: Head): string[] {

@@ -18,6 +18,7 @@ import {
   type SourceState,
   type StoredMessage,
   type StreamState,
+  unless,
 } from '../broker.js';
 import type { CoreMessaging } from '../core.js';
 import type { MessageHeaders } from '../headers.js';
@@ -259,15 +260,6 @@ export class NatsBroker implements Broker {
 
 function notJetStream(subject: string): BrokerError {
   return new BrokerError('no-responders', `a subscriber that is no stream answered on ${subject}`);
-}
-
-async function unless<T>(codes: number[], work: Promise<T>): Promise<T | undefined> {
-  try {
-    return await work;
-  } catch (error) {
-    if (failedWith(error, ...codes)) return undefined;
-    throw error;
-  }
 }
 
 async function all<T>(pages: AsyncIterable<T>): Promise<T[]> {
