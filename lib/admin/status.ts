@@ -1,16 +1,10 @@
 import type { ConsumerState, StreamState } from '../broker/broker.js';
-import type { DeadLetterReason } from '../delivery/delivery.js';
-import { layoutOf, partitionConsumer } from '../ordering/layout.js';
-import type { KeyLoad, Load } from '../ordering/load-meter.js';
 import type { DatabaseStatus } from '../runtime/database.js';
-import { sourcingProblem } from '../runtime/ordered/housekeeping.js';
-import { stallProblem } from '../runtime/ordered/stalled-copy.js';
-import { MAX_BLOCKED_KEYS } from '../runtime/ordered/partition.js';
 import type { Services } from '../runtime/services.js';
 import { readSources, type SourceStatus } from '../sourcing/status.js';
 import type { ConsumerRecord } from '../storage/control-store.js';
-import { tableKey } from '../storage/order-store.js';
 import { consumersOn, locate, type Located } from './consumers.js';
+import { type OrderedStatus, readOrdered } from './ordered-status.js';
 
 /** What `JetStreamAdmin.status()` gives. It has `inbox` and `outbox` where `JetStreamSqlModule` is registered. */
 export interface ServiceStatus extends Partial<DatabaseStatus> {
@@ -45,20 +39,6 @@ export interface ConsumerStatus {
   /** Only for an ordered handler. */
   ordered?: OrderedStatus;
 }
-
-/** The state of an ordered handler. */
-export interface OrderedStatus {
-  /** By partition number. An owner is `<host>-<pid>-<random>`, and is `null` between two owners. */
-  partitions: (Load & { partition: number; owner: string | null; lag: number; unsettled: number })[];
-  /** Each worker's ten busiest keys, busiest first. */
-  hotKeys: KeyLoad[];
-  /** How many keys have a backlog that goes on by itself, after a retry, a missing version or a redrive. */
-  waitingKeys: number;
-  /** The keys that wait for an operator: the first thousand. */
-  parkedKeys: { key: string; partition: number; reason: DeadLetterReason; error: string; parkedAt: Date }[];
-}
-
-const MAX_PARKED_KEYS_SHOWN = 1000;
 
 /** @internal `own` are this process's handlers. Any other whose consumer is gone is taken to have been removed. */
 export async function readStatus(services: Services, own: readonly ConsumerRecord[]): Promise<ServiceStatus> {
@@ -131,59 +111,7 @@ async function consumerStatus(
   };
   if (!status.paused && ownRedrives[0]?.paused) status.problems.push('Its redrives are still paused. Resume it.');
   if (states.length === 0) status.problems.push('The consumer is gone. Create it again if it is bound; else restart.');
-  return kind === 'ordered' && states.length > 0 ? withPartitions(services, status, states) : status;
-}
-
-async function withPartitions(
-  services: Services,
-  status: ConsumerStatus,
-  states: readonly ConsumerState[],
-): Promise<ConsumerStatus> {
-  const { broker, order } = services;
-  const { consumer } = status;
-  const [copy, entry] = await Promise.all([broker.stream(states[0]!.stream), order.tables.get(tableKey(consumer))]);
-  const count = copy ? layoutOf(copy.config).partitions : 0;
-  const table = entry?.value?.layout === copy?.created ? entry?.value : undefined;
-  const partitions = Array.from({ length: count }, (_, partition) => {
-    const { owner = null, rate = 0, busy = 0 } = table?.partitions[partition] ?? {};
-    const { lag = 0, unsettled = 0 } =
-      states.find((state) => state.name === partitionConsumer(consumer, partition)) ?? {};
-    return { partition, owner, lag, unsettled, rate, busy };
-  });
-  const hotKeys = Object.values(table?.workers ?? {})
-    .flatMap((worker) => worker.hotKeys)
-    .sort((a, b) => b.busy - a.busy);
-  const { parkedKeys, waitingKeys } = await readBlockedKeys(services, consumer);
-  const problems = [
-    copy && ((await sourcingProblem(broker, copy)) ?? (await stallProblem(broker, copy))),
-    parkedKeys.length === MAX_PARKED_KEYS_SHOWN &&
-      `At least ${MAX_PARKED_KEYS_SHOWN} keys are parked, and a partition stops at ${MAX_BLOCKED_KEYS}. Redrive or discard them.`,
-  ];
-  return {
-    ...status,
-    lag: status.lag + (copy?.sourceLag ?? 0),
-    problems: [...status.problems, ...problems.filter((problem) => typeof problem === 'string')],
-    ordered: { partitions, hotKeys, waitingKeys, parkedKeys },
-  };
-}
-
-async function readBlockedKeys(
-  { order }: Services,
-  consumer: string,
-): Promise<Pick<OrderedStatus, 'parkedKeys' | 'waitingKeys'>> {
-  const parkedKeys: OrderedStatus['parkedKeys'] = [];
-  let waitingKeys = 0;
-  for await (const { key, partition, failure } of order.allMarks(consumer)) {
-    if (!failure) waitingKeys++;
-    else
-      parkedKeys.push({
-        key,
-        partition,
-        reason: failure.reason,
-        error: failure.error.message,
-        parkedAt: new Date(failure.failedAt),
-      });
-    if (parkedKeys.length === MAX_PARKED_KEYS_SHOWN) break;
-  }
-  return { parkedKeys, waitingKeys };
+  if (kind !== 'ordered' || states.length === 0) return status;
+  const { ordered, problems, uncopied } = await readOrdered(services, consumer, states);
+  return { ...status, lag: status.lag + uncopied, problems: [...status.problems, ...problems], ordered };
 }
