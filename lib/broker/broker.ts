@@ -43,6 +43,12 @@ export interface ConsumerState extends Pick<ConsumerInfo, 'name' | 'config' | 'c
   settledUpTo: number;
   /** All of its deliveries since it was made or reset. */
   deliveries: number;
+  /** The server's clock when it answered, in milliseconds, as are the next two. */
+  now: number;
+  /** 0 if the leader has delivered nothing since it took over or the consumer was reset. */
+  lastDeliveryAt: number;
+  /** The same, for acks and terminations. */
+  lastSettledAt: number;
   paused: boolean;
   /** Whether a worker is asking it for messages. */
   isPulled: boolean;

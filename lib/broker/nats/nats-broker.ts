@@ -281,10 +281,18 @@ function toConsumerState(info: ConsumerInfo): ConsumerState {
     unsettled: info.num_ack_pending,
     deliveredUpTo: info.delivered.stream_seq,
     deliveries: info.delivered.consumer_seq,
+    now: Date.parse(info.ts!),
+    lastDeliveryAt: lastActive(info.delivered),
+    lastSettledAt: lastActive(info.ack_floor),
     paused: info.paused === true,
     isPulled: info.num_waiting > 0,
     isReplicated: Boolean(info.cluster?.replicas?.length),
     config: info.config,
     settledUpTo: (info.num_ack_pending === 0 ? info.delivered : info.ack_floor).stream_seq,
   };
+}
+
+/** The client types `last_active` as nanoseconds, but the server sends a date. */
+function lastActive({ last_active: time }: ConsumerInfo['delivered']): number {
+  return time ? new Date(time).getTime() : 0;
 }

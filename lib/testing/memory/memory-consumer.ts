@@ -19,6 +19,8 @@ export class MemoryConsumer {
   private cursor: number;
   private lastDelivered: number;
   private deliveries = 0;
+  private lastDeliveryAt = 0;
+  private lastSettledAt = 0;
   private paused = false;
   private readonly pending = new Map<number, Pending>();
   /** Pending sequences that are to be delivered again, in the order in which they fell due. */
@@ -48,6 +50,9 @@ export class MemoryConsumer {
       unsettled: this.pending.size,
       deliveredUpTo: this.lastDelivered,
       deliveries: this.deliveries,
+      now: this.clock.now(),
+      lastDeliveryAt: this.lastDeliveryAt,
+      lastSettledAt: this.lastSettledAt,
       paused: this.paused,
       isPulled: true,
       config: structuredClone(this.config),
@@ -95,6 +100,7 @@ export class MemoryConsumer {
   }
 
   finish(sequence: number): void {
+    this.lastSettledAt = this.clock.now();
     this.pending.get(sequence)?.cancelTimer();
     this.due.delete(sequence);
     if (this.pending.delete(sequence) && this.stream.config.retention === 'workqueue') this.stream.remove(sequence);
@@ -129,6 +135,7 @@ export class MemoryConsumer {
   private deliver(pending: Pending): Message {
     const { message } = pending;
     this.extend(message.sequence);
+    this.lastDeliveryAt = this.clock.now();
     return {
       ...message,
       // Each handler gets its own, as it would from the wire.
