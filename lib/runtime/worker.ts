@@ -9,10 +9,10 @@ import { RecentlyFinished } from '../delivery/recently-finished.js';
 import { Scheduler } from '../delivery/scheduler.js';
 import { Window } from '../delivery/window.js';
 import { AckExtensionInterceptor } from '../interceptors/ack-extension.js';
-import { isCarrier } from '../topology/names.js';
 import type { SubjectPattern } from '../util/subject.js';
 import type { ConsumerLimits } from './route.js';
 import type { Runner } from './runner.js';
+import { isBookkeeping } from './server-messages.js';
 import type { Services } from './services.js';
 
 /** Where a worker's messages come from: a consumer on the server, or the table of a staged handler. */
@@ -73,7 +73,7 @@ export class Worker implements Runner {
     };
     this.consumer = new Consumer({
       name: source.name,
-      skips: ({ subject }) => isCarrier(subject),
+      skips: isBookkeeping,
       extension: this.extension,
       dispatch: dispatchThrough(outside, this.scheduler, compose(inside, handle)),
       openFeed: (listener) => source.open(listener, () => this.consumer.heldCount > 0),

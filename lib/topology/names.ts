@@ -111,9 +111,9 @@ export function carrierSubject(stream: string, subject: string, id: string): str
   return `${CARRIER_PREFIX}${stream}.${digest(32, subject, id)}`;
 }
 
-/** A copy of the stream may have put a prefix before the subject. */
+/** Returns true for a subject that `carrierSubject` made. A copy of the stream may have put a prefix before it. */
 export function isCarrier(subject: string): boolean {
-  return subject.includes(CARRIER_PREFIX);
+  return subject.includes(CARRIER_PREFIX) && /(^|\.)_NJS1\.delayed\.[^.]+\.[0-9a-f]{32}$/.test(subject);
 }
 
 /** Whether the subject is the transport's or the server's, and not a user's. */

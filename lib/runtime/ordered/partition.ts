@@ -10,9 +10,9 @@ import { Barrier } from '../../ordering/barrier.js';
 import type { LanePorts } from '../../ordering/lane-ports.js';
 import { Lanes } from '../../ordering/lanes.js';
 import { SourcedMessage } from '../../ordering/sourced-message.js';
-import { isCarrier } from '../../topology/names.js';
 import { messageOf } from '../../util/error-text.js';
 import { announce, storeDeadLetter, tellOutcome } from '../outcomes.js';
+import { isBookkeeping } from '../server-messages.js';
 import type { Services } from '../services.js';
 import { type Provisioned, Supervisor } from '../supervisor.js';
 import { lastOfPartition } from './housekeeping.js';
@@ -181,7 +181,7 @@ export class Partition {
   private admit(delivery: Arrival): void {
     const { route, origin } = this.parts;
     const message = new SourcedMessage(delivery.held.message, origin);
-    if (isCarrier(message.subject)) return delivery.settle(ACK);
+    if (isBookkeeping(message)) return delivery.settle(ACK);
     const view = (): HeldMessage => this.jobs.view({ message, order: 0 });
     const place = placeOf(route, message, view);
     if ('kind' in place) return void this.turnAway(delivery, view(), place);
