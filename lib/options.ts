@@ -40,6 +40,11 @@ export interface OrderedOptions {
   key: string | readonly string[] | KeyFunction;
   /** How many parts the keys are split into, and so the most workers that can share them. Default 16. */
   partitions?: number;
+  /**
+   * `false` reads your stream itself, with one active worker and the others standing by. By default the server keeps a
+   * partitioned copy of the stream, so that all workers share the keys.
+   */
+  copy?: boolean;
   /** Order by the `version` that publishers give, and not by arrival. */
   versioned?: boolean | VersionedOptions;
   /** When a message is given up, `'park'` (the default) holds its key until a redrive, and `'skip'` goes on. */
@@ -198,6 +203,8 @@ export interface JetStreamModuleOptions extends PatternOptions {
   deadLetters?: DeadLetterLimits;
   /** Set `false` to make no OpenTelemetry spans and metrics, even where an SDK is registered. */
   telemetry?: boolean;
+  /** Replaces the log lines of retries and dead letters. Default: Nest's logger. */
+  logging?: { onRetry?: (...args: never[]) => unknown; onDeadLetter?: (...args: never[]) => unknown };
   /** Told of trouble outside handlers, which is logged when this is not given. It is never awaited. */
   onError?: (error: Error, info: JetStreamErrorInfo) => unknown;
 }

@@ -21,6 +21,7 @@ export interface Settings extends PatternSettings {
   readonly shutdownTimeout: number;
   readonly deadLetters: DeadLetterLimits | undefined;
   readonly telemetry: boolean;
+  readonly logging: JetStreamModuleOptions['logging'];
   readonly onError: JetStreamModuleOptions['onError'];
 }
 
@@ -80,6 +81,7 @@ const fields: Record<keyof JetStreamModuleOptions, check.Check> = {
     maxMessages: check.wholeNumber(1),
   }),
   telemetry: check.boolean,
+  logging: check.object({ onRetry: check.callable, onDeadLetter: check.callable }),
   onError: check.callable,
   ...patternFields,
 };
@@ -100,6 +102,7 @@ export function toSettings(options: JetStreamModuleOptions): Settings {
     shutdownTimeout: toMillis(options.shutdownTimeout ?? '25s'),
     deadLetters: options.deadLetters,
     telemetry: options.telemetry ?? true,
+    logging: options.logging,
     onError: options.onError,
     ...toPatternSettings(options),
   };

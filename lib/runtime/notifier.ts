@@ -41,7 +41,7 @@ export class Notifier {
   constructor(
     private readonly logger: Log,
     private readonly clock: Clock,
-    private readonly onError: JetStreamModuleOptions['onError'],
+    private readonly hooks: Pick<JetStreamModuleOptions, 'onError' | 'logging'>,
   ) {}
 
   on<Event extends keyof JetStreamEvents>(event: Event, listener: JetStreamEvents[Event]): void {
@@ -62,7 +62,7 @@ export class Notifier {
 
   report(error: Error, info: JetStreamErrorInfo): void {
     const line = `${info.source}${info.consumer ? ` (${info.consumer})` : ''}: ${error.message}`;
-    const { onError } = this;
+    const { onError } = this.hooks;
     if (onError) {
       isolate(
         () => onError(error, info),

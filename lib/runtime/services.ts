@@ -46,7 +46,7 @@ export class Services {
     readonly clock: Clock,
     log: Log,
   ) {
-    this.notifier = new Notifier(log, clock, settings.onError);
+    this.notifier = new Notifier(log, clock, settings);
     this.attempts = new AttemptStore(broker, settings.service);
     this.control = new ControlStore(broker, clock, settings.service);
     this.deadLetters = new DeadLetterStore(broker, clock, settings.service);
