@@ -1,7 +1,8 @@
 import type { Entry } from '../broker/key-value.js';
 import type { Services } from '../runtime/services.js';
 import type { Failure } from '../storage/dead-letter-store.js';
-import { type Head, keyOf, type Letter } from '../storage/letter-box.js';
+import type { Head, Letter } from '../storage/letter-box.js';
+import { letterId, parkedLetterId } from '../storage/letter-id.js';
 import { backlogAddress, type BacklogHead, type KeyAddress, markKey, type MarkRecord } from '../storage/order-store.js';
 import { nudgeSubject } from '../topology/names.js';
 import { messageOf } from '../util/error-text.js';
@@ -36,7 +37,7 @@ export class Letters {
     const [, isParked, entry = 0] = LETTER_ID.exec(after ?? '') ?? [];
     if (!isParked && key === undefined) {
       for await (const letter of deadLetters.box.all(`${consumer}.*`, Number(entry)))
-        yield { id: idOf('', letter), letter };
+        yield { id: letterId(letter), letter };
     }
     const filter = key === undefined ? `${consumer}.*.*` : backlogAddress({ consumer, key }, '*');
     // A key's letters mostly lie together, so the last mark is worth keeping.
@@ -44,7 +45,7 @@ export class Letters {
     for await (const letter of order.backlogs.all(filter, isParked ? Number(entry) : 0)) {
       const key = markKey(letter.head);
       if (last?.key !== key) last = { key, mark: await order.marks.get(key) };
-      if (last.mark?.value?.state === 'parked') yield { id: idOf('p', letter), letter, mark: last.mark };
+      if (last.mark?.value?.state === 'parked') yield { id: parkedLetterId(letter), letter, mark: last.mark };
     }
   }
 
@@ -151,10 +152,6 @@ export class Letters {
       if ((await marks.replace(markKey(key), change(entry.value), entry.revision)) !== undefined) return true;
     }
   }
-}
-
-function idOf(kind: '' | 'p', { entry, head }: Letter<Head>): string {
-  return `${kind}${entry}-${keyOf(head).slice(0, 8)}`;
 }
 
 function failureOf(found: Found): Failure {

@@ -9,6 +9,7 @@ import { toMillis, toNanos } from '../util/duration.js';
 import type { StoredError } from '../util/error-text.js';
 import { describeWithin, type Position } from './attempt-store.js';
 import { type Head, headOf, keyOf, LetterBox, type Original } from './letter-box.js';
+import { letterId } from './letter-id.js';
 
 /** The server's default. For this long, a letter that was redriven or discarded is not written again. */
 const DUPLICATE_WINDOW = 120_000;
@@ -51,14 +52,19 @@ export class DeadLetterStore {
     return { reason, error: describeWithin(this.broker.maxPayload, error), attempts, failedAt };
   }
 
-  /** Stores the letter unless it is stored already or was lately, and says whether it was new. */
   async add(failed: Failed, reason: DeadLetterReason, error: Error): Promise<boolean> {
+    return (await this.store(failed, reason, error)) !== undefined;
+  }
+
+  /** Stores the letter and returns its id, or `undefined` if it is stored already or was recently. */
+  async store(failed: Failed, reason: DeadLetterReason, error: Error): Promise<string | undefined> {
     const head = { ...headOf(failed), ...this.describe(reason, error, failed.attempt) };
     head.failedAt = failed.givenUp?.at ?? head.failedAt;
     // An older cluster remembers the id of a letter that it refused, and so would not take it once it has room.
     const id = isAtLeast(this.broker.serverVersion, '2.14') ? failed.givenUp?.id : undefined;
     // A split letter gets none: were it dropped as a duplicate, nothing would ever remove its parts.
-    return (await this.box.add(`${head.consumer}.${keyOf(head)}`, head, failed, { whole: id })) !== undefined;
+    const letter = await this.box.add(`${head.consumer}.${keyOf(head)}`, head, failed, { whole: id });
+    return letter && letterId(letter);
   }
 
   /** Removes the letter of that message and generation, if it is the one that was written at that time. */
