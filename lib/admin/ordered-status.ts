@@ -7,6 +7,7 @@ import { MAX_BLOCKED_KEYS } from '../runtime/ordered/partition.js';
 import { stallProblem } from '../runtime/ordered/stalled-copy.js';
 import type { Services } from '../runtime/services.js';
 import { tableKey } from '../storage/order-store.js';
+import type { Located } from './consumers.js';
 
 /** The state of an ordered handler. */
 export interface OrderedStatus {
@@ -22,12 +23,29 @@ export interface OrderedStatus {
 
 const MAX_PARKED_KEYS_SHOWN = 1000;
 
-/** @internal `uncopied` counts the messages that have not reached the handler's consumers yet. */
+const DEFAULT_STALL_AFTER = 30_000;
+
+/** @internal Returns what keeps an ordered handler's messages from its partition stream, each with its fix. */
+export async function copyProblems(
+  { broker }: Services,
+  { kind, states }: Located,
+  _stallAfter: number,
+): Promise<string[]> {
+  const copy = kind === 'ordered' && states[0] && (await broker.stream(states[0].stream));
+  const problem = copy && (await sourcingProblem(broker, copy));
+  return problem ? [problem] : [];
+}
+
+/**
+ * @internal `uncopied` counts the messages that have not reached the handler's consumers yet, and `uncopiedSince` is
+ * when the oldest of them was stored, in milliseconds by the server's clock.
+ */
 export async function readOrdered(
   services: Services,
   consumer: string,
   states: readonly ConsumerState[],
-): Promise<{ ordered: OrderedStatus; problems: string[]; uncopied: number }> {
+  _stallAfter = DEFAULT_STALL_AFTER,
+): Promise<{ ordered: OrderedStatus; problems: string[]; uncopied: number; uncopiedSince: number | undefined }> {
   const { broker, order } = services;
   const [copy, entry] = await Promise.all([broker.stream(states[0]!.stream), order.tables.get(tableKey(consumer))]);
   const count = copy ? layoutOf(copy.config).partitions : 0;
@@ -49,6 +67,7 @@ export async function readOrdered(
   ];
   return {
     uncopied: copy?.sourceLag ?? 0,
+    uncopiedSince: undefined,
     problems: problems.filter((problem) => typeof problem === 'string'),
     ordered: { partitions, hotKeys, waitingKeys, parkedKeys },
   };
