@@ -63,6 +63,8 @@ export class HeldMessage implements Delivery {
   epoch: number | undefined;
   /** Set once it is given up, and the same for each later delivery. */
   givenUp: GivenUp | undefined = undefined;
+  /** Its id in the backlog of its key, which is its dead letter's id while the key is parked. */
+  backlogId: string | undefined = undefined;
   /** Set if `message` only carries this one. */
   original: Redriven | undefined = undefined;
   /** Set where it is retried without going back to the server, whose delivery count then says little. */

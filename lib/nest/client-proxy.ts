@@ -1,3 +1,4 @@
+import type { NatsConnection } from '@nats-io/transport-node';
 import { Logger } from '@nestjs/common';
 import { ClientProxy, type ReadPacket, type WritePacket } from '@nestjs/microservices';
 import { defer, mergeMap, Observable } from 'rxjs';
@@ -72,7 +73,7 @@ export class JetStreamClientProxy extends ClientProxy<JetStreamEvents> {
   }
 
   /** The client's `NatsConnection`, as from `JetStreamServer.unwrap`. */
-  unwrap<T>(): T {
+  unwrap<T = NatsConnection>(): T {
     const host = this.#link.current;
     if (!host) throw new Error('There is no NATS connection yet. Call unwrap() once the application has started.');
     return host.server.unwrap<T>();

@@ -1,3 +1,4 @@
+import type { NatsConnection } from '@nats-io/transport-node';
 import type { ApplicationConfig, ModuleRef, ModulesContainer } from '@nestjs/core';
 import {
   type AsyncMicroserviceOptions,
@@ -126,7 +127,7 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
   }
 
   /** The client's `NatsConnection`. Ask again after a `reconnect` event, as a closed one is replaced. */
-  unwrap<T>(): T {
+  unwrap<T = NatsConnection>(): T {
     const connection = this.engine.services.broker.unwrap();
     if (!connection)
       throw new Error('There is no NATS connection yet. Call unwrap() once the application has started.');

@@ -24,7 +24,7 @@ export async function storeDeadLetter(
   reason: DeadLetterReason,
   error: Error,
 ): Promise<void> {
-  let isNew: boolean;
+  let isNew: unknown;
   try {
     isNew = await services.deadLetters.add(failed, reason, error);
   } catch (cause) {
