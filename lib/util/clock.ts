@@ -10,10 +10,17 @@ export interface Clock {
 
 const origin = performance.timeOrigin;
 
+/** Node fires a longer timer at once. */
+const LONGEST_TIMER = 2 ** 31 - 1;
+
 export const systemClock: Clock = {
   now: () => origin + performance.now(),
   after(millis, callback) {
-    const timer = setTimeout(callback, millis);
+    let timer: NodeJS.Timeout;
+    const wait = (left: number): void => {
+      timer = left > LONGEST_TIMER ? setTimeout(wait, LONGEST_TIMER, left - LONGEST_TIMER) : setTimeout(callback, left);
+    };
+    wait(millis);
     return () => clearTimeout(timer);
   },
 };
@@ -43,9 +50,10 @@ export async function finishesWithin(clock: Clock, millis: number, work: Promise
   }
 }
 
-/** The pause after so many failures in a row: 50 ms, doubling up to a second. */
+/** The pause after so many failures in a row: 50 ms, doubling up to a second, less up to a quarter at random. */
 export function pauseAfter(failures: number): number {
-  return Math.min(50 * 2 ** (failures - 1), 1000);
+  // Without jitter, all workers that one outage hit would try again at the same moments.
+  return Math.round(Math.min(50 * 2 ** (failures - 1), 1000) * (1 - Math.random() / 4));
 }
 
 /** One timer that repeats while `tick` returns true, so that nothing runs while there is nothing to do. */

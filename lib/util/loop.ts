@@ -1,6 +1,5 @@
 import { AsyncResource } from 'node:async_hooks';
 import { type Clock, pauseAfter } from './clock.js';
-import { DAY } from './duration.js';
 import { toError } from './error-text.js';
 
 /**
@@ -54,7 +53,7 @@ export class Loop {
     }
     this.running = undefined;
     if (this.isStopped || delay === Infinity) return;
-    this.cancelTimer = this.clock.after(Math.min(delay, DAY), () => {
+    this.cancelTimer = this.clock.after(delay, () => {
       this.isPausing = false;
       this.wake();
     });
