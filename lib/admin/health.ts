@@ -1,17 +1,17 @@
-import type { ConsumerState } from '../broker/broker.js';
 import type { Engine } from '../runtime/engine.js';
-import { sourcingProblem } from '../runtime/ordered/housekeeping.js';
 import { readSources } from '../sourcing/status.js';
 import * as check from '../util/check.js';
 import { finishesWithin } from '../util/clock.js';
 import { type Duration, formatDuration, toMillis } from '../util/duration.js';
 import { messageOf } from '../util/error-text.js';
 import { locate, type Located } from './consumers.js';
+import { copyProblems } from './ordered-status.js';
+import { DEFAULT_STALL_AFTER, relayStall, Stalls } from './stalls.js';
 import { fullLetterProblems, fullWindowProblem } from './status.js';
 
 /** When `JetStreamHealthIndicator` takes something for stuck. */
 export interface HealthOptions {
-  /** A consumer with messages waiting, or the relay, is stalled when it has not moved for this long. Default `'30s'`. */
+  /** Work that waits is stalled when none of it was settled for this long. Default `'30s'`. */
   stallAfter?: Duration;
   /** A handler that has been running for this long is pointed out. Default `'5m'`. */
   heldTooLong?: Duration;
@@ -43,11 +43,12 @@ const checkOptions = check.object({ stallAfter: check.duration(1), heldTooLong: 
  * }
  */
 export class JetStreamHealthIndicator {
-  /** For each consumer that seems stuck: its state, and since when checks have seen it so. */
-  private readonly standstills = new Map<string, { state: string; since: number }>();
+  private readonly stalls: Stalls;
 
   /** @internal */
-  constructor(private readonly engine: Engine) {}
+  constructor(private readonly engine: Engine) {
+    this.stalls = new Stalls(engine.services);
+  }
 
   /** Answers within about three seconds, whatever is down. */
   async check<Key extends string = 'jetstream'>(
@@ -58,7 +59,7 @@ export class JetStreamHealthIndicator {
     if (mistakes.length > 0) throw new TypeError(`JetStreamHealthIndicator: ${mistakes.join(' ')}`);
     const found: Findings = { problems: [], warnings: this.longRunners(toMillis(options.heldTooLong ?? '5m')) };
     const { status } = this.engine;
-    if (status === 'connected') await this.inspect(found, toMillis(options.stallAfter ?? '30s'));
+    if (status === 'connected') await this.inspect(found, toMillis(options.stallAfter ?? DEFAULT_STALL_AFTER));
     else
       found.problems.push(
         status === 'draining' || status === 'closed' ? `The transport is ${status}.` : 'NATS is disconnected.',
@@ -80,9 +81,7 @@ export class JetStreamHealthIndicator {
       ...consumers.map((record) =>
         bounded(
           `Consumer ${record.consumer}`,
-          locate(services, record).then((located) =>
-            this.inspectHandler(located, found, stallAfter + (record.restsFor ?? 0)),
-          ),
+          locate(services, record).then((located) => this.inspectHandler(located, found, stallAfter)),
         ),
       ),
       bounded('The dead letters', consumers.length > 0 ? this.inspectDeadLetters(found) : Promise.resolve()),
@@ -91,37 +90,16 @@ export class JetStreamHealthIndicator {
     ]);
   }
 
-  private async inspectHandler(
-    { consumer, kind, states }: Located,
-    found: Findings,
-    stallAfter: number,
-  ): Promise<void> {
-    const { broker } = this.engine.services;
+  private async inspectHandler(located: Located, found: Findings, stallAfter: number): Promise<void> {
+    const { consumer, states } = located;
     if (states.length === 0) return void found.problems.push(`Consumer ${consumer} is gone.`);
     if (states.some(({ paused }) => paused)) found.warnings.push(`Consumer ${consumer} is paused.`);
-    const isWorking = this.engine.unsettled.some((held) => held.consumer === consumer && held.isRunning);
-    for (const state of states) {
-      const fullWindow = fullWindowProblem(state);
-      if (fullWindow) found.warnings.push(fullWindow);
-      // Long jobs here, or in a partition's owner, are a reason to take nothing more.
-      const isExcused = state.paused || !!fullWindow || (kind === 'ordered' ? state.unsettled > 0 : isWorking);
-      const stuckFor = this.standstill(state, state.lag > 0 && !isExcused);
-      if (stuckFor < stallAfter) continue;
-      found.problems.push(
-        `Consumer ${state.name} is stalled: ${state.lag} message(s) wait, and none was delivered for ${formatDuration(stallAfter)}.`,
-      );
-    }
-    const copy = kind === 'ordered' && (await broker.stream(states[0]!.stream));
-    const problem = copy && (await sourcingProblem(broker, copy));
-    if (problem) found.problems.push(`Consumer ${consumer} is stalled. ${problem}`);
-  }
-
-  /** For how long checks have seen the consumer seem stuck with no delivery. */
-  private standstill({ name, created, deliveries }: ConsumerState, seemsStuck: boolean): number {
-    const [now, state] = [this.engine.services.clock.now(), `${created} ${deliveries}`];
-    if (!seemsStuck) this.standstills.delete(name);
-    else if (this.standstills.get(name)?.state !== state) this.standstills.set(name, { state, since: now });
-    return now - (this.standstills.get(name)?.since ?? now);
+    found.warnings.push(...states.flatMap((state) => fullWindowProblem(state) ?? []));
+    const [stalls, ofCopy] = await Promise.all([
+      this.stalls.find(located, stallAfter),
+      copyProblems(this.engine.services, located, stallAfter),
+    ]);
+    found.problems.push(...stalls, ...ofCopy.map((problem) => `Consumer ${consumer} is stalled. ${problem}`));
   }
 
   private async inspectDeadLetters(found: Findings): Promise<void> {
@@ -142,8 +120,7 @@ export class JetStreamHealthIndicator {
 
   private async inspectRelay(found: Findings, stallAfter: number): Promise<void> {
     const { database } = this.engine.services;
-    const trouble = database?.relayTrouble();
-    if (trouble && trouble.millis >= stallAfter) found.problems.push(`The outbox relay is stalled: ${trouble.reason}.`);
+    found.problems.push(...(await relayStall(this.engine.services, stallAfter)));
     const [first, ...others] = (await database?.status())?.outbox.failing ?? [];
     if (!first) return;
     const more = others.length > 0 ? `, nor can ${others.length} more` : '';

@@ -3,8 +3,11 @@ import type { DatabaseStatus } from '../runtime/database.js';
 import type { Services } from '../runtime/services.js';
 import { readSources, type SourceStatus } from '../sourcing/status.js';
 import type { ConsumerRecord } from '../storage/control-store.js';
+import { type Duration, toMillis } from '../util/duration.js';
 import { consumersOn, locate, type Located } from './consumers.js';
 import { type OrderedStatus, readOrdered } from './ordered-status.js';
+import { DEFAULT_STALL_AFTER, isWindowFull, relayStall, Stalls } from './stalls.js';
+import { WaitingMessages } from './waiting.js';
 
 /** What `JetStreamAdmin.status()` gives. It has `inbox` and `outbox` where `JetStreamSqlModule` is registered. */
 export interface ServiceStatus extends Partial<DatabaseStatus> {
@@ -28,6 +31,8 @@ export interface ConsumerStatus {
   lag: number;
   /** Messages that were delivered and are not settled: running, queued, or waiting for a retry. */
   unsettled: number;
+  /** When the oldest of all those was stored. It is `null` if there is none, or if this NATS user may not read it. */
+  oldestAt: Date | null;
   /** Redriven letters that are not finished. */
   redriving: number;
   /** An operator has paused it. */
@@ -40,24 +45,81 @@ export interface ConsumerStatus {
   ordered?: OrderedStatus;
 }
 
-/** @internal `own` are this process's handlers. Any other whose consumer is gone is taken to have been removed. */
-export async function readStatus(services: Services, own: readonly ConsumerRecord[]): Promise<ServiceStatus> {
-  const { broker, control, database, deadLetters, redrives } = services;
-  const records = new Map([...(await control.allConsumers()), ...own].map((record) => [record.consumer, record]));
-  const located = await Promise.all([...records.values()].map((record) => locate(services, record)));
-  const present = located.filter(
-    ({ consumer, states }) => states.length > 0 || own.some((each) => each.consumer === consumer),
-  );
-  const redriving = await consumersOn(broker, redrives.box.stream.name);
-  const consumers = await Promise.all(present.map((each) => consumerStatus(services, each, redriving)));
-  const letters = await broker.stream(deadLetters.box.stream.name);
-  return {
-    consumers: consumers.sort((a, b) => a.consumer.localeCompare(b.consumer)),
-    sources: await readSources(services, await presentCopies(services)),
-    deadLetters: letters?.messages ?? 0,
-    problems: fullLetterProblems(letters),
-    ...(await database?.status()),
-  };
+/** Options of `JetStreamAdmin.status()`. */
+export interface StatusOptions {
+  /** Work that waits is stalled when none of it was settled for this long. Default `'30s'`. */
+  stallAfter?: Duration | undefined;
+}
+
+/** @internal */
+export class StatusReader {
+  private readonly messages: WaitingMessages;
+  private readonly stalls: Stalls;
+
+  constructor(private readonly services: Services) {
+    this.messages = new WaitingMessages(services.broker);
+    this.stalls = new Stalls(services, this.messages);
+  }
+
+  /** `own` are this process's handlers. Any other whose consumer is gone is taken to have been removed. */
+  async read(own: readonly ConsumerRecord[], options: StatusOptions = {}): Promise<ServiceStatus> {
+    const { services } = this;
+    const { broker, control, database, deadLetters, redrives } = services;
+    const stallAfter = toMillis(options.stallAfter ?? DEFAULT_STALL_AFTER);
+    const records = new Map([...(await control.allConsumers()), ...own].map((record) => [record.consumer, record]));
+    const located = await Promise.all([...records.values()].map((record) => locate(services, record)));
+    const present = located.filter(
+      ({ consumer, states }) => states.length > 0 || own.some((each) => each.consumer === consumer),
+    );
+    const redriving = await consumersOn(broker, redrives.box.stream.name);
+    const consumers = await Promise.all(present.map((each) => this.consumerStatus(each, redriving, stallAfter)));
+    const letters = await broker.stream(deadLetters.box.stream.name);
+    return {
+      consumers: consumers.sort((a, b) => a.consumer.localeCompare(b.consumer)),
+      sources: await readSources(services, await presentCopies(services)),
+      deadLetters: letters?.messages ?? 0,
+      problems: [...fullLetterProblems(letters), ...(await relayStall(services, stallAfter))],
+      ...(await database?.status()),
+    };
+  }
+
+  private async consumerStatus(
+    located: Located,
+    redriving: readonly ConsumerState[],
+    stallAfter: number,
+  ): Promise<ConsumerStatus> {
+    const { consumer, stream, kind, states } = located;
+    const sum = (some: readonly ConsumerState[], field: 'lag' | 'unsettled'): number =>
+      some.reduce((total, state) => total + state[field], 0);
+    const ownRedrives = redriving.filter(({ name }) => name === consumer);
+    const paused = states.some((state) => state.paused);
+    const problems = [
+      ...(await this.stalls.find(located, stallAfter, ownRedrives)),
+      ...states.flatMap((state) => fullWindowProblem(state) ?? []),
+    ];
+    if (!paused && ownRedrives[0]?.paused) problems.push('Its redrives are still paused. Resume it.');
+    if (states.length === 0) problems.push('The consumer is gone. Create it again if it is bound; else restart.');
+    const isOrdered = kind === 'ordered' && states.length > 0;
+    const copy = isOrdered ? await readOrdered(this.services, consumer, states, stallAfter) : undefined;
+    const oldest = (await this.messages.oldest(states)) ?? copy?.uncopiedSince;
+    return {
+      consumer,
+      stream,
+      lag: sum(states, 'lag') + (copy?.uncopied ?? 0),
+      unsettled: sum(states, 'unsettled'),
+      oldestAt: oldest === undefined ? null : new Date(oldest),
+      redriving: sum(ownRedrives, 'lag') + sum(ownRedrives, 'unsettled'),
+      paused,
+      idle: states.some((state) => state.lag > 0 && state.unsettled === 0 && !state.isPulled && !state.paused),
+      problems: [...problems, ...(copy?.problems ?? [])],
+      ...(copy && { ordered: copy.ordered }),
+    };
+  }
+}
+
+/** @internal */
+export function readStatus(services: Services, own: readonly ConsumerRecord[]): Promise<ServiceStatus> {
+  return new StatusReader(services).read(own);
 }
 
 /** A copy that is gone, and that this process does not declare, is taken to have been retired. */
@@ -82,36 +144,11 @@ export function fullLetterProblems(letters: StreamState | undefined): string[] {
 }
 
 /** @internal */
-export function fullWindowProblem({ name, unsettled, config }: ConsumerState): string | undefined {
-  const limit = config.max_ack_pending!;
-  if (limit <= 0 || unsettled < limit) return undefined;
+export function fullWindowProblem(state: ConsumerState): string | undefined {
+  if (!isWindowFull(state)) return undefined;
+  const { name, unsettled } = state;
   return (
     `The ack window of ${name} is full: ${unsettled} message(s) are running or wait for a retry, and no new one is ` +
     'delivered. Mend what makes them fail, or raise `maxAckPending`.'
   );
-}
-
-async function consumerStatus(
-  services: Services,
-  { consumer, stream, kind, states }: Located,
-  redriving: readonly ConsumerState[],
-): Promise<ConsumerStatus> {
-  const sum = (some: readonly ConsumerState[], field: 'lag' | 'unsettled'): number =>
-    some.reduce((total, state) => total + state[field], 0);
-  const ownRedrives = redriving.filter(({ name }) => name === consumer);
-  const status: ConsumerStatus = {
-    consumer,
-    stream,
-    lag: sum(states, 'lag'),
-    unsettled: sum(states, 'unsettled'),
-    redriving: sum(ownRedrives, 'lag') + sum(ownRedrives, 'unsettled'),
-    paused: states.some(({ paused }) => paused),
-    idle: states.some(({ lag, unsettled, isPulled, paused }) => lag > 0 && unsettled === 0 && !isPulled && !paused),
-    problems: states.flatMap((state) => fullWindowProblem(state) ?? []),
-  };
-  if (!status.paused && ownRedrives[0]?.paused) status.problems.push('Its redrives are still paused. Resume it.');
-  if (states.length === 0) status.problems.push('The consumer is gone. Create it again if it is bound; else restart.');
-  if (kind !== 'ordered' || states.length === 0) return status;
-  const { ordered, problems, uncopied } = await readOrdered(services, consumer, states);
-  return { ...status, lag: status.lag + uncopied, problems: [...status.problems, ...problems], ordered };
 }

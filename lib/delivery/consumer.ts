@@ -39,6 +39,8 @@ export interface ConsumerParts {
     /** The pipeline itself failed, which no outcome covers. */
     faulted(error: Error, held: HeldMessage): void;
   };
+  /** Follows whether the messages get anywhere. */
+  readonly effort?: { received(): void; ended(outcome: Outcome): void };
   /** Told of each outcome as it is sent. Must not throw. */
   readonly settled?: ((held: HeldMessage, outcome: Outcome) => void) | undefined;
 }
@@ -99,6 +101,7 @@ export class Consumer {
 
   private receive(message: Message): void {
     this.parts.supervisor.active();
+    this.parts.effort?.received();
     this.parts.intake.arrived(message, this.held.size);
     if (message.sequence > this.highestHeld) this.highestHeld = message.sequence;
     else if (this.isHeld(message)) return this.feed.wake();
@@ -145,6 +148,7 @@ export class Consumer {
       this.finished.add(held.message);
       this.feed.finish(held.message, outcome.kind, held.onConfirmed);
     }
+    this.parts.effort?.ended(outcome);
     this.parts.settled?.(held, outcome);
     if (this.held.size === 0) this.onEmpty?.();
   }

@@ -106,6 +106,7 @@ export class Engine {
       await this.drain();
       await Promise.all(this.beforeClose.map((finish) => finish()));
       for (const worker of this.workers) worker.close();
+      this.services.progress.close();
       this.setStatus('closed');
       await this.services.broker.close();
     })());

@@ -29,8 +29,6 @@ import { Worker } from './worker.js';
 export interface Prepared extends ConsumerRecord {
   /** How long the idempotency bucket must keep its keys, in nanoseconds. */
   readonly keyLifetime: number;
-  /** For how long its rate limit may keep it from taking anything, in milliseconds. */
-  readonly restsFor?: number;
   start(): Started;
 }
 
@@ -165,8 +163,7 @@ async function provisionShared(
     const advisor = new Worker(services, new Supervisor(services, advisories), advisoryWork(services));
     return { ...started, runners: [...started.runners, advisor] };
   };
-  const restsFor = options.rateLimit ? toMillis(options.rateLimit.per) : 0;
-  return { stream, consumer: plan.name, kind, restsFor, keyLifetime: keyLifetimeOf(route, state), start };
+  return { stream, consumer: plan.name, kind, keyLifetime: keyLifetimeOf(route, state), start };
 }
 
 function keyLifetimeOf({ idempotency, options }: Route, { config }: ConsumerState): number {

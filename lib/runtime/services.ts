@@ -14,6 +14,7 @@ import { RedriveStore } from '../storage/redrive-store.js';
 import type { Clock } from '../util/clock.js';
 import type { Database } from './database.js';
 import { type Log, Notifier } from './notifier.js';
+import { ProgressTracker } from './progress/tracker.js';
 import type { Route } from './route.js';
 import type { Telemetry } from './telemetry.js';
 
@@ -27,6 +28,7 @@ export class Services {
   readonly deadLetters: DeadLetterStore;
   readonly idempotency: KvIdempotencyStore;
   readonly order: OrderStore;
+  readonly progress: ProgressTracker;
   readonly redrives: RedriveStore;
   readonly schedules: Schedules;
   /** Set by `JetStreamSqlModule`, before anything starts. */
@@ -55,5 +57,6 @@ export class Services {
     // The system's steady clock falls behind the time of day, as when the machine is suspended.
     this.schedules = new Schedules(broker, clock, () => (this.hasManualClock ? clock.now() : Date.now()));
     this.idempotency = new KvIdempotencyStore(broker, clock, settings.service);
+    this.progress = new ProgressTracker(this);
   }
 }

@@ -1,4 +1,4 @@
-import type { Feed, FeedListener } from '../broker/broker.js';
+import type { ConsumerState, Feed, FeedListener } from '../broker/broker.js';
 import type { Codec } from '../delivery/codec.js';
 import { Consumer, type ConsumerParts, type Intake } from '../delivery/consumer.js';
 import { dispatchThrough } from '../delivery/dispatch.js';
@@ -10,6 +10,7 @@ import { Scheduler } from '../delivery/scheduler.js';
 import { Window } from '../delivery/window.js';
 import { AckExtensionInterceptor } from '../interceptors/ack-extension.js';
 import type { SubjectPattern } from '../util/subject.js';
+import type { Holdings } from './progress/effort.js';
 import type { ConsumerLimits } from './route.js';
 import type { Runner } from './runner.js';
 import { isBookkeeping } from './server-messages.js';
@@ -19,6 +20,8 @@ import type { Services } from './services.js';
 export type Source = ConsumerLimits &
   ConsumerParts['supervisor'] & {
     readonly name: string;
+    /** A table has none. */
+    readonly state?: ConsumerState;
     open(listener: FeedListener, isBusy: () => boolean): Feed;
     close(): void;
   };
@@ -54,7 +57,7 @@ export class Worker implements Runner {
   private readonly finished = new RecentlyFinished();
 
   constructor(
-    { clock, shutdown }: Services,
+    { clock, progress, shutdown }: Services,
     private readonly source: Source,
     private readonly work: Work,
   ) {
@@ -71,7 +74,14 @@ export class Worker implements Runner {
       demand: (...state) => Math.min(this.prefetcher.demand(...state), room.demand(...state)),
       arrived: (message, held) => this.prefetcher.arrived(message, held),
     };
+    const effort = progress.effortOf(source.name, source.state);
+    effort.holdings = (): Holdings => ({
+      messages: this.unsettled,
+      hasWork: this.consumer.heldCount + this.unconfirmed > 0,
+      isResting: room && room.demand(0, 0, 0) <= 0,
+    });
     this.consumer = new Consumer({
+      effort,
       name: source.name,
       skips: isBookkeeping,
       extension: this.extension,

@@ -5,6 +5,7 @@ import type { Slot } from '../../ordering/lease-table.js';
 import type { LoadMeter } from '../../ordering/load-meter.js';
 import { Bag } from '../../util/bag.js';
 import type { Clock } from '../../util/clock.js';
+import type { Effort } from '../progress/effort.js';
 import type { OrderedRoute } from '../route.js';
 import type { MessageJob } from './key-store.js';
 import { PartitionLost, type Tenure } from './tenure.js';
@@ -24,6 +25,8 @@ export interface JobRunnerParts {
   readonly tenure: Tenure;
   readonly meter: LoadMeter;
   readonly clock: Clock;
+  /** Told of each attempt, as one that is retried in place never reaches the consumer. */
+  readonly effort?: Pick<Effort, 'ended'>;
 }
 
 /** Takes one partition's jobs through the handler's pipeline, one attempt at a time, and acks them. */
@@ -117,7 +120,9 @@ export class JobRunner {
     const held = (job.run = this.view(job, key));
     const ticket = this.underWay.add(held);
     try {
-      return await this.pipeline(held);
+      const outcome = await this.pipeline(held);
+      this.parts.effort?.ended(outcome);
+      return outcome;
     } finally {
       this.underWay.remove(ticket);
       if (this.asides.size > 0) this.asides.get(key)?.start();

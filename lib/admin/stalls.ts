@@ -1,0 +1,128 @@
+import type { ConsumerState } from '../broker/broker.js';
+import { NOTE_INTERVAL, sourceOf } from '../runtime/progress/tracker.js';
+import type { Services } from '../runtime/services.js';
+import { NOTE_LIFETIME, type ProgressNote } from '../storage/progress-store.js';
+import { sleep } from '../util/clock.js';
+import { formatDuration } from '../util/duration.js';
+import type { Located } from './consumers.js';
+import type { WaitingMessages } from './waiting.js';
+
+export const DEFAULT_STALL_AFTER = '30s';
+
+/** Returns true if the server delivers nothing new until a message is settled. */
+export function isWindowFull({ unsettled, config }: ConsumerState): boolean {
+  return config.max_ack_pending! > 0 && unsettled >= config.max_ack_pending!;
+}
+
+/**
+ * Judges a handler by its progress, whatever the cause. The server knows what waits, and when it last delivered and
+ * settled. The workers' notes add what it cannot see: a long job, a rate limit, hand-backs, and the last error.
+ */
+export class Stalls {
+  /** For each consumer, since when this process has seen messages wait undelivered, on the server's clock. */
+  private readonly seenWaitingSince = new Map<string, number>();
+
+  constructor(
+    private readonly services: Services,
+    /** With it, one look is enough. Without it, waiting is timed from the first look that saw it. */
+    private readonly messages?: WaitingMessages,
+  ) {}
+
+  /** A sentence on why the handler is stalled, if it is. `redriving` is its consumer on the redrive stream. */
+  async find(located: Located, stallAfter: number, redriving: readonly ConsumerState[] = []): Promise<string[]> {
+    const { progress } = this.services;
+    const { consumer, kind, instance, states } = located;
+    if (states.length === 0) return [];
+    const now = states[0]!.now;
+    const own = progress.notesOf(consumer, now);
+    // Each instance of a broadcast has all messages to itself, and a killed one's consumer lingers.
+    const shared = instance ? [] : (await progress.store.read(consumer)).notes;
+    const notes = [
+      ...(own ?? []),
+      ...shared.filter(({ worker, at }) => worker !== progress.worker && now - at < NOTE_LIFETIME),
+    ];
+    const all = [...states, ...redriving];
+    const isQuiet = (state: ConsumerState): boolean => !state.isPulled && quietFor(state) >= stallAfter;
+    const look = { notes, stallAfter, isAbandoned: !own && notes.length === 0 && all.every(isQuiet) };
+    let finding = stuckWorker(notes, all, stallAfter);
+    for (const state of kind === 'broadcast' && !instance ? [] : all) {
+      finding ??= await this.notDelivered(state, kind === 'ordered' && states.includes(state), look);
+    }
+    if (!own && kind !== 'broadcast') finding ??= await this.silentWorkers(consumer, all, stallAfter);
+    if (!finding) return [];
+    const error = notes.find((note) => note.error)?.error ?? progress.lastErrorOf(consumer);
+    return [`Consumer ${consumer} is stalled: ${finding}.${error ? ` The last error: ${error}` : ''}`];
+  }
+
+  private async notDelivered(
+    state: ConsumerState,
+    isPartition: boolean,
+    { notes, stallAfter, isAbandoned }: { notes: readonly ProgressNote[]; stallAfter: number; isAbandoned: boolean },
+  ): Promise<string | undefined> {
+    const { lag, unsettled, now } = state;
+    const source = sourceOf(state);
+    // A partition is pulled whatever the others run, but not while its owner works through what it holds.
+    const isBusy = isPartition ? unsettled > 0 : notes.some((note) => note.isResting || note.runningSince);
+    // With a worker there, an unsettled message that does not come back is running or waiting out a backoff.
+    const isWaiting = isAbandoned ? lag + unsettled > 0 : lag > 0 && !isBusy && !isWindowFull(state);
+    if (!isWaiting || state.paused) return void this.seenWaitingSince.delete(source);
+    if (!this.seenWaitingSince.has(source)) this.seenWaitingSince.set(source, now);
+    if (quietFor(state) < stallAfter) return;
+    const storedAt = await this.messages?.firstAfter(state, isAbandoned ? state.settledUpTo : state.deliveredUpTo);
+    if (now - (storedAt ?? this.seenWaitingSince.get(source)!) < stallAfter) return;
+    const where = isPartition && !isAbandoned ? ` in ${state.name}` : '';
+    const cause = isAbandoned ? ', as no worker asks for them' : '';
+    const count = isPartition && isAbandoned ? 'messages' : `${lag + unsettled} message(s)`;
+    return `${count} wait${where}, and none was delivered for ${formatDuration(stallAfter)}${cause}`;
+  }
+
+  /** A full server takes no notes. So a delivery that leads neither to a settlement nor to a note is a stall too. */
+  private async silentWorkers(
+    handler: string,
+    states: readonly ConsumerState[],
+    stallAfter: number,
+  ): Promise<string | undefined> {
+    const { broker, clock, progress } = this.services;
+    const settledAt = Math.max(...states.map(({ lastSettledAt }) => lastSettledAt));
+    const latest = states.reduce((a, b) => (b.lastDeliveryAt > a.lastDeliveryAt ? b : a));
+    const { lastDeliveryAt, now } = latest;
+    const patience = Math.max(stallAfter, 2 * NOTE_INTERVAL);
+    const isExplained = async (): Promise<boolean> => (await progress.store.read(handler)).writtenAt >= lastDeliveryAt;
+    if (latest.paused || latest.unsettled === 0 || now - lastDeliveryAt > patience) return;
+    if (now - settledAt < patience || (await isExplained())) return;
+    if (now - ((await this.messages?.oldest([latest])) ?? now) < patience) return;
+    await sleep(clock, Math.max(0, lastDeliveryAt + 2 * NOTE_INTERVAL - now));
+    const after = await broker.consumer(latest.stream, latest.name);
+    if (!after || after.lastSettledAt > settledAt || (await isExplained())) return;
+    return (
+      `messages are delivered, but none was settled for ${formatDuration(stallAfter)}, and no worker says why. ` +
+      "The server may be full; see the workers' logs"
+    );
+  }
+}
+
+function stuckWorker(
+  notes: readonly ProgressNote[],
+  states: readonly ConsumerState[],
+  stallAfter: number,
+): string | undefined {
+  const now = states[0]!.now;
+  // A duplicate of a long job is handed back until that job ends, and with no error.
+  const hasLongJob = notes.some(({ runningSince = now }) => now - runningSince >= stallAfter);
+  const isStalled = notes.some(({ source, stuck, error }) => {
+    const state = states.find((each) => sourceOf(each) === source);
+    if (!stuck || state?.paused || (hasLongJob && !error)) return false;
+    return stuck[1] - Math.max(stuck[0], state?.lastSettledAt ?? 0) >= stallAfter;
+  });
+  return isStalled ? `its workers have work, and none of it was settled for ${formatDuration(stallAfter)}` : undefined;
+}
+
+function quietFor({ now, created, lastDeliveryAt, lastSettledAt }: ConsumerState): number {
+  return now - Math.max(lastDeliveryAt, lastSettledAt, Date.parse(created));
+}
+
+/** Says why the outbox relay is stalled, if it is. */
+export async function relayStall({ database }: Services, stallAfter: number): Promise<string[]> {
+  const trouble = await database?.relayTrouble();
+  return trouble && trouble.millis >= stallAfter ? [`The outbox relay is stalled: ${trouble.reason}.`] : [];
+}

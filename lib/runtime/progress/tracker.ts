@@ -1,0 +1,154 @@
+import { randomUUID } from 'node:crypto';
+import type { Broker, ConsumerState } from '../../broker/broker.js';
+import type { JetStreamErrorInfo } from '../../options.js';
+import { type ProgressNote, ProgressStore } from '../../storage/progress-store.js';
+import { ServerClock } from '../../storage/server-clock.js';
+import { type Clock, Ticker } from '../../util/clock.js';
+import { messageOf } from '../../util/error-text.js';
+import type { Notifier } from '../notifier.js';
+import { Effort, SETBACK_LIFETIME, TABLE } from './effort.js';
+
+/** After any delivery, within two of these either a message is settled or its worker writes a note. */
+export const NOTE_INTERVAL = 2000;
+const MAX_ERROR_LENGTH = 500;
+
+interface Parts {
+  readonly broker: Broker;
+  readonly clock: Clock;
+  readonly notifier: Notifier;
+  readonly settings: { readonly service: string };
+  readonly control: { readonly stream: { readonly name: string } };
+  readonly hasManualClock: boolean;
+}
+
+interface Tracked {
+  readonly efforts: Map<string, Effort>;
+  lastError?: { message: string; at: number };
+  hasNotes: boolean;
+  isWriting: boolean;
+}
+
+export function sourceOf(consumer: Pick<ConsumerState, 'stream' | 'name'> | undefined): string {
+  return consumer ? `${consumer.stream}.${consumer.name}` : TABLE;
+}
+
+/** Knows how this process's handlers are getting on, and tells other processes when one of them settles nothing. */
+export class ProgressTracker {
+  readonly store: ProgressStore;
+  readonly worker = randomUUID().slice(0, 13);
+  private readonly handlers = new Map<string, Tracked>();
+  /** Errors name a handler, or one of its consumers on the server. */
+  private readonly byAnyName = new Map<string, Tracked>();
+  private readonly serverClock: ServerClock;
+  private readonly ticker: Ticker;
+  private isClosed = false;
+  private cannotWrite = false;
+
+  constructor(private readonly parts: Parts) {
+    const { broker, clock, control, notifier, settings } = parts;
+    this.store = new ProgressStore(broker, settings.service);
+    this.serverClock = new ServerClock(broker, clock, control.stream.name);
+    this.ticker = new Ticker(
+      clock,
+      () => NOTE_INTERVAL,
+      () => this.tick(),
+    );
+    notifier.on('error', (error, info) => this.failed(error, info));
+  }
+
+  /** The same object each time, so that a partition that restarts over and over is seen to get nowhere. */
+  effortOf(handler: string, consumer: Pick<ConsumerState, 'stream' | 'name'> | undefined): Effort {
+    const tracked = this.handlers.get(handler) ?? { efforts: new Map(), hasNotes: false, isWriting: false };
+    this.handlers.set(handler, tracked);
+    this.byAnyName.set(handler, tracked).set(consumer?.name ?? handler, tracked);
+    const source = sourceOf(consumer);
+    if (!tracked.efforts.has(source)) tracked.efforts.set(source, new Effort(source, this.parts.clock, this.start));
+    this.start();
+    return tracked.efforts.get(source) as Effort;
+  }
+
+  /** This process's notes on the handler as of `now` on the server's clock, or nothing if it does not run the handler. */
+  notesOf(handler: string, now: number): ProgressNote[] | undefined {
+    const tracked = this.handlers.get(handler);
+    return tracked && this.takeNotes(tracked, now);
+  }
+
+  /** The handler's last error in this process, if that was a moment ago. */
+  lastErrorOf(handler: string): string | undefined {
+    const { message, at = -Infinity } = this.handlers.get(handler)?.lastError ?? {};
+    return this.parts.clock.now() - at <= SETBACK_LIFETIME ? message : undefined;
+  }
+
+  close(): void {
+    this.isClosed = true;
+    this.ticker.stop();
+  }
+
+  // The test harness has no other process to tell.
+  private readonly start = (): void => {
+    if (!this.isClosed && !this.parts.hasManualClock) this.ticker.start();
+  };
+
+  private failed(error: Error, { source, consumer }: JetStreamErrorInfo): void {
+    const tracked = consumer === undefined ? undefined : this.byAnyName.get(consumer);
+    // A failed hook holds nothing up, and a wait for a duplicate's transaction ends with that transaction.
+    if (!tracked || source === 'hook' || 'isWait' in error) return;
+    const message = messageOf(error).slice(0, MAX_ERROR_LENGTH);
+    tracked.lastError = { message, at: this.parts.clock.now() };
+    for (const effort of tracked.efforts.values()) effort.failed(message, source === 'ack');
+  }
+
+  private takeNotes({ efforts }: Tracked, now: number): ProgressNote[] {
+    const serverAhead = now - this.parts.clock.now();
+    const onServer = (time: number): number => Math.round(time + serverAhead);
+    const samples = Array.from(efforts.values(), (effort) => {
+      const { messages, hasWork, isResting } = effort.held;
+      const startedAt = messages.reduce((first, held) => Math.min(first, held.startedAt ?? Infinity), Infinity);
+      return { effort, hasWork, isResting, runningSince: startedAt < Infinity ? onServer(startedAt) : undefined };
+    });
+    // A handler's consumers share its concurrency, so one of them may be waiting for another's job.
+    const isRunning = samples.some(({ runningSince }) => runningSince !== undefined);
+    return samples.flatMap(({ effort, hasWork, isResting, runningSince }) => {
+      if (hasWork && !isRunning) effort.setBack();
+      const { source, stuck } = effort;
+      if (!stuck && !isResting && runningSince === undefined) return [];
+      const span = stuck && ([onServer(stuck.since), onServer(stuck.until)] as const);
+      return { source, worker: this.worker, at: now, runningSince, isResting, stuck: span, error: stuck?.error };
+    });
+  }
+
+  /** Returns true while there is something to follow. */
+  private tick(): boolean {
+    let isActive = false;
+    for (const [handler, tracked] of this.handlers) {
+      const efforts = [...tracked.efforts.values()];
+      const hasReceived = efforts.some((effort) => effort.hasReceived);
+      const isFlowing = efforts.some((effort) => effort.hasSettled);
+      const notes = this.takeNotes(tracked, this.parts.clock.now());
+      // A handler that settles messages needs no excuse, and so costs no write, unless a part of it is stuck.
+      const isStuck = notes.some(({ stuck }) => stuck && stuck[1] - stuck[0] >= NOTE_INTERVAL);
+      const hasNews = isStuck || (!isFlowing && (hasReceived || notes.length > 0));
+      if (!tracked.isWriting && (hasNews || tracked.hasNotes)) void this.write(handler, tracked, hasNews);
+      for (const effort of efforts) effort.hasReceived = effort.hasSettled = false;
+      isActive ||= hasReceived || notes.length > 0 || tracked.hasNotes;
+    }
+    return isActive;
+  }
+
+  private async write(handler: string, tracked: Tracked, hasNews: boolean): Promise<void> {
+    tracked.isWriting = true;
+    tracked.hasNotes = hasNews;
+    try {
+      const now = Math.round(await this.serverClock.now());
+      await this.store.write(handler, this.worker, hasNews ? this.takeNotes(tracked, now) : [], now);
+      this.cannotWrite = false;
+    } catch (cause) {
+      if (this.isClosed || this.cannotWrite) return;
+      this.cannotWrite = true;
+      const message = `Other processes cannot be told how ${handler} is getting on: ${messageOf(cause)}.`;
+      this.parts.notifier.report(new Error(message, { cause }), { source: 'consumer' });
+    } finally {
+      tracked.isWriting = false;
+    }
+  }
+}
