@@ -11,6 +11,8 @@ export interface Ordering extends Omit<LanePolicy, 'maxHeld' | 'maxHeldByAll'> {
   readonly key: ((delivery: Delivery) => unknown) | undefined;
   readonly keyTokens: readonly number[];
   readonly partitions: number;
+  /** `false` if it reads the user's stream itself, as one partition. */
+  readonly copy: boolean;
 }
 
 const DEFAULT_PARTITIONS = 16;
@@ -69,14 +71,15 @@ export function orderedProblems(
 }
 
 export function toOrdering(
-  { key, partitions = DEFAULT_PARTITIONS, versioned: given, onExhausted = 'park' }: OrderedOptions,
+  { key, partitions = DEFAULT_PARTITIONS, copy = true, versioned: given, onExhausted = 'park' }: OrderedOptions,
   pattern: SubjectPattern,
 ): Omit<Ordering, 'key'> {
   const { first = 1, gapTimeout = '30s', onGap = 'park' } = typeof given === 'object' ? given : {};
   const names = typeof key === 'function' ? [] : [...new Set([key].flat())];
   return {
     keyTokens: names.map((name) => pattern.positions.get(name)!).sort((a, b) => a - b),
-    partitions: names.length > 0 ? partitions : 1,
+    partitions: copy && names.length > 0 ? partitions : 1,
+    copy,
     versioned: given ? { first, gapTimeout: toMillis(gapTimeout), onGap } : undefined,
     onExhausted,
   };

@@ -13,6 +13,8 @@ export interface ConsumerRecord {
   /** The user's stream. */
   readonly stream: string;
   readonly kind: 'shared' | 'ordered' | 'staged' | 'broadcast';
+  /** `false` for an ordered handler that reads the user's stream itself. */
+  readonly copy?: boolean | undefined;
   /** The name of this process's own consumer, for a broadcast. It is not stored. */
   readonly instance?: string;
 }
@@ -41,8 +43,9 @@ export class ControlStore {
     return this.consumers.subject('0.0');
   }
 
-  async addConsumer({ consumer, stream, kind }: ConsumerRecord): Promise<void> {
-    await this.stream.use(() => this.consumers.put(keyOf('consumer', consumer), { v: 1, consumer, stream, kind }));
+  async addConsumer({ consumer, stream, kind, copy }: ConsumerRecord): Promise<void> {
+    const record = { v: 1 as const, consumer, stream, kind, ...(copy === false && { copy }) };
+    await this.stream.use(() => this.consumers.put(keyOf('consumer', consumer), record));
   }
 
   /** Notes a declared stream that has sources or is a mirror. */
