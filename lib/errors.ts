@@ -1,8 +1,5 @@
+import { brand } from './util/brand.js';
 import { type Duration, formatDuration, toMillis } from './util/duration.js';
-
-// Brands instead of `instanceof`, because the CJS and the ESM copy of this package can both be loaded.
-const NON_RETRYABLE = Symbol.for('nest-jetstream.NonRetryableError');
-const RETRY_AFTER = Symbol.for('nest-jetstream.RetryAfter');
 
 /**
  * Throw it from a handler, guard, pipe, interceptor or filter to make the message a dead letter now.
@@ -14,7 +11,7 @@ export class NonRetryableError extends Error {
   /** The name of the class. */
   override name = 'NonRetryableError';
 }
-Object.defineProperty(NonRetryableError.prototype, NON_RETRYABLE, { value: true });
+brand(NonRetryableError, 'NonRetryableError');
 
 /**
  * Throw it to choose the delay before the next attempt. It spends an attempt like any other error.
@@ -34,39 +31,71 @@ export class RetryAfter extends Error {
     this.delay = millis;
   }
 }
-Object.defineProperty(RetryAfter.prototype, RETRY_AFTER, { value: true });
+brand(RetryAfter, 'RetryAfter');
 
 /** @internal */
 export function isNonRetryable(error: unknown): error is NonRetryableError {
-  return typeof error === 'object' && error !== null && NON_RETRYABLE in error;
+  return error instanceof NonRetryableError;
 }
 
 /** @internal */
 export function isRetryAfter(error: unknown): error is RetryAfter {
-  return typeof error === 'object' && error !== null && RETRY_AFTER in error;
+  return error instanceof RetryAfter;
 }
 
-/** @internal A mistake found at start. Its message names the place and the fix. */
-export class ConfigurationError extends Error {
+/**
+ * The application cannot start as it is set up. The message names the place and the fix. If NATS refused a step, the
+ * `cause` is usually a `BrokerError`.
+ *
+ * @example
+ * if (error instanceof JetStreamConfigurationError) process.exit(78);
+ */
+export class JetStreamConfigurationError extends Error {
+  /** The name of the class. */
   override name = 'JetStreamConfigurationError';
+  /** The same for every mistake. */
+  readonly code = 'invalid-configuration';
 }
+brand(JetStreamConfigurationError, 'JetStreamConfigurationError');
 
-/** @internal Throws one error that names every problem, so that a user mends them in one go. */
+/** @internal Throws one error that names every problem, so that a user fixes them in one go. */
 export function refuseIfAny(problems: readonly string[]): void {
-  if (problems.length === 1) throw new ConfigurationError(problems[0]);
+  if (problems.length === 1) throw new JetStreamConfigurationError(problems[0]);
   if (problems.length > 1) {
-    throw new ConfigurationError(`${problems.length} mistakes in the JetStream set-up:\n- ${problems.join('\n- ')}`);
+    throw new JetStreamConfigurationError(
+      `${problems.length} mistakes in the JetStream set-up:\n- ${problems.join('\n- ')}`,
+    );
   }
 }
 
-/** @internal An operator's request was not carried out, and nothing was changed. */
-export class AdminRefusal extends Error {
+/**
+ * Why the admin refused a request.
+ *
+ * - `not-found`: there is no such consumer, stream or source.
+ * - `needs-force`: it could lose messages, and needs `force: true`.
+ * - `unsupported`: this kind of handler, or this version of the server, cannot do it.
+ * - `corrupt`: the dead letter cannot be read. It can be discarded.
+ */
+export type JetStreamAdminErrorCode = 'not-found' | 'needs-force' | 'unsupported' | 'corrupt';
+
+/**
+ * `JetStreamAdmin` refused a request.
+ *
+ * @example
+ * if (error instanceof JetStreamAdminError && error.code === 'not-found') throw new NotFoundException(error.message);
+ */
+export class JetStreamAdminError extends Error {
+  /** The name of the class. */
   override name = 'JetStreamAdminError';
+  /** Why it was refused. */
+  readonly code: JetStreamAdminErrorCode;
 
-  constructor(
-    readonly code: 'not-found' | 'needs-force' | 'unsupported',
-    message: string,
-  ) {
+  /** @internal */
+  constructor(code: JetStreamAdminErrorCode, message: string) {
     super(message);
+    this.code = code;
   }
 }
+brand(JetStreamAdminError, 'JetStreamAdminError');
+
+export { JetStreamAdminError as AdminRefusal, JetStreamConfigurationError as ConfigurationError };

@@ -1,4 +1,4 @@
-import { AdminRefusal } from '../errors.js';
+import { AdminRefusal, type JetStreamAdminErrorCode } from '../errors.js';
 import { failedWith } from '../broker/broker.js';
 import { messageOf } from '../util/error-text.js';
 
@@ -17,6 +17,13 @@ export const Exit = {
 } as const;
 
 export type ExitCode = (typeof Exit)[keyof typeof Exit];
+
+const ADMIN_EXITS: Record<JetStreamAdminErrorCode, ExitCode> = {
+  'not-found': Exit.notFound,
+  'needs-force': Exit.refused,
+  unsupported: Exit.refused,
+  corrupt: Exit.failed,
+};
 
 /** Ends the command with that code. */
 export class CliError extends Error {
@@ -37,10 +44,7 @@ export function toCliError(error: unknown): CliError {
   if (error instanceof CliError) return error;
   const message = messageOf(error);
   if (error instanceof AdminRefusal) {
-    return new CliError(
-      error.code === 'not-found' ? Exit.notFound : Exit.refused,
-      message.replace('`force`', '--force'),
-    );
+    return new CliError(ADMIN_EXITS[error.code], message.replace('`force`', '--force'));
   }
   if (failedWith(error, 'no-responders')) {
     return new CliError(Exit.cannotConnect, `JetStream seems to be off, or not ready: ${message}.`);

@@ -1,3 +1,5 @@
+import { brand } from '../util/brand.js';
+
 /** Where a message was stored. */
 export interface PublishResult {
   /** Its `Nats-Msg-Id`. */
@@ -42,3 +44,4 @@ export class PublishError extends Error {
     this.code = code;
   }
 }
+brand(PublishError, 'PublishError');

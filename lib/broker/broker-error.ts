@@ -1,0 +1,35 @@
+import { brand } from '../util/brand.js';
+
+/**
+ * Why a call to NATS failed.
+ *
+ * - `unavailable`: no answer, or no leader; the request may or may not have taken effect.
+ * - `no-responders`: nothing listens on the subject.
+ * - `denied`: this user lacks a permission.
+ * - `refused`: the server said no, with `code`.
+ * - `closed`: the application has shut down.
+ */
+export type BrokerFailure = 'unavailable' | 'no-responders' | 'denied' | 'refused' | 'closed';
+
+/**
+ * A call to NATS failed. The admin throws it, and it is the `cause` of other errors.
+ *
+ * @example
+ * if (error instanceof BrokerError && error.failure === 'unavailable') return tryLater();
+ */
+export class BrokerError extends Error {
+  /** The name of the class. */
+  override name = 'BrokerError';
+  /** Why it failed. */
+  readonly failure: BrokerFailure;
+  /** The server's JetStream error code, such as 10059 for a missing stream, if it sent one. */
+  readonly code: number | undefined;
+
+  /** @internal */
+  constructor(failure: BrokerFailure, message: string, code?: number) {
+    super(message);
+    this.failure = failure;
+    this.code = code;
+  }
+}
+brand(BrokerError, 'BrokerError');
