@@ -16,6 +16,10 @@ export function headersFrom(entries: HeaderEntries): MessageHeaders {
   return headers;
 }
 
+export function isClientHeaders(value: unknown): value is MessageHeaders {
+  return value instanceof MsgHdrsImpl;
+}
+
 /** Reads a header block. Unlike the client's parser it never throws on a name that another client let through. */
 export function parseHeaders(block: string): MessageHeaders {
   const entries = new Map<string, string[]>();

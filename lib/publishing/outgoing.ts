@@ -4,6 +4,7 @@ import {
   EXPECTED_SUBJECT_SEQUENCE,
   headerBytes,
   headersFrom,
+  isClientHeaders,
   MESSAGE_ID,
   type MessageHeaders,
   VERSION,
@@ -147,19 +148,24 @@ function readHeaders(given: NonNullable<PublishOptions['headers']>): Map<string,
   const dropsServerHeaders = wasReceived(given);
   const entries = new Map<string, string[]>();
   for (const [name, value] of Symbol.iterator in given ? given : Object.entries(given)) {
-    if (value === undefined || (dropsServerHeaders && /^(nats|njs)-/i.test(name))) continue;
-    entries.set(name, checkedHeader(name, value));
+    if (value === undefined || (dropsServerHeaders && /^\s*(nats|njs)-/i.test(name))) continue;
+    entries.set(name, checkedHeader(name, value, given));
   }
   return entries;
 }
 
-/** @internal Gives the header's values, unless they or its name would break the message apart. */
-export function checkedHeader(name: string, value: unknown): string[] {
-  if (!/^[!-9;-~]+$/.test(name)) {
+/**
+ * @internal Returns the header's values, unless they or its name would break the message apart.
+ * @param source What holds the header. The client's headers check what is set on them, so an odd name or value in those
+ * came from another client, and is passed on as it is.
+ */
+export function checkedHeader(name: string, value: unknown, source?: unknown): string[] {
+  const [badName, badValue] = isClientHeaders(source) ? [/:|\r\n/, /\r\n/] : [/^$|[^!-9;-~]/, /[\r\n]/];
+  if (badName.test(name)) {
     throw new TypeError(`the header name ${show(name)} must be printable ASCII with no space or colon.`);
   }
   const values: unknown[] = [value].flat();
-  if (!values.every((entry): entry is string => typeof entry === 'string' && !/[\r\n]/.test(entry))) {
+  if (!values.every((entry): entry is string => typeof entry === 'string' && !badValue.test(entry))) {
     throw new TypeError(`the value of the header ${name} must be a string with no line break.`);
   }
   return values;

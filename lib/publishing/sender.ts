@@ -3,6 +3,7 @@ import type { Engine } from '../runtime/engine.js';
 import { finishesWithin, pauseAfter, sleep } from '../util/clock.js';
 import { clamp, formatDuration } from '../util/duration.js';
 import { messageOf } from '../util/error-text.js';
+import { LostStreams } from './lost-streams.js';
 import type { Outgoing } from './outgoing.js';
 import { PublishError, type PublishErrorCode, type PublishResult } from './publish-error.js';
 import { refusalOf } from './schedules.js';
@@ -12,12 +13,17 @@ export const MAX_IN_FLIGHT = 512;
 const MAX_IN_FLIGHT_BYTES = 16 * 1024 * 1024;
 /** What publishes get at shutdown when handlers have used up the timeout. */
 const LAST_CHANCE = 1000;
+/** The pause has stopped growing by then. */
+const MAX_PAUSE_STEPS = 10;
 const MAX_PENDING = 100_000;
 const MAX_PENDING_BYTES = 256 * 1024 * 1024;
 
 /** Gets messages stored: bounded, retried under one id, and finished before the connection closes. */
 export class Sender {
   private readonly slots = new Slots(MAX_IN_FLIGHT, MAX_IN_FLIGHT_BYTES);
+  private readonly lostStreams: LostStreams;
+  /** The pause after each number of tries, drawn anew once nothing is pending. */
+  private readonly pauses = new Map<number, number>();
   private pending = 0;
   private pendingBytes = 0;
   private calls = 0;
@@ -26,6 +32,7 @@ export class Sender {
   private onIdle: (() => void) | undefined;
 
   constructor(private readonly engine: Engine) {
+    this.lostStreams = new LostStreams(engine.services);
     engine.finishBeforeClose(() => this.finish());
   }
 
@@ -60,7 +67,7 @@ export class Sender {
       if (!this.isReady) await this.awaitReady(message, deadline);
       return await this.store(message, deadline);
     } finally {
-      this.pending--;
+      if (--this.pending === 0 && this.pauses.size > 0) this.pauses.clear();
       this.pendingBytes -= message.size;
       this.slots.release(message.size);
     }
@@ -91,7 +98,7 @@ export class Sender {
       } catch (error) {
         await this.throwIfFinal(message, error, deadline);
         lastError = error;
-        await sleep(clock, clamp(deadline - clock.now(), 0, pauseAfter(tries)));
+        await sleep(clock, clamp(deadline - clock.now(), 0, this.pauseAfter(tries)));
       }
     }
     const waited = `no ack within ${formatDuration(settings.publishTimeout)} (${messageOf(lastError)})`;
@@ -101,6 +108,13 @@ export class Sender {
       `${waited}. It may have been stored; to be safe, publish it again under the same id`,
       lastError,
     );
+  }
+
+  /** Publishes share their jitter, as those that failed together would otherwise be sent again in another order. */
+  private pauseAfter(tries: number): number {
+    const step = Math.min(tries, MAX_PAUSE_STEPS);
+    if (!this.pauses.has(step)) this.pauses.set(step, pauseAfter(step));
+    return this.pauses.get(step)!;
   }
 
   private async carrierOf(message: Outgoing, deadline: number): Promise<string> {
@@ -124,17 +138,23 @@ export class Sender {
     if (!failedWith(error, 'unavailable', 'no-responders')) throw failure('refused', message, reason, error);
     // The lost connection explains it, and the answers to the question below would shuffle the retries.
     if (!this.engine.isConnected) return;
+    const { clock } = this.engine.services;
+    const missing = this.whyNoStream(message.subject);
+    const why = (await finishesWithin(clock, Math.max(0, deadline - clock.now()), missing)) && (await missing);
+    if (why) throw failure('no-stream', message, why, error);
+  }
+
+  /** Recreates a declared stream that is gone. Returns nothing if another try may succeed. */
+  private async whyNoStream(subject: string): Promise<string | undefined> {
     // A stream that is electing a leader is as silent as one that does not exist. If asking fails, so will the next try.
-    const { broker, clock } = this.engine.services;
-    const streams = broker.streamsFor(message.subject).catch(() => undefined);
-    const answered = await finishesWithin(clock, Math.max(0, deadline - clock.now()), streams);
-    if (answered && (await streams)?.length === 0) {
-      throw failure(
-        'no-stream',
-        message,
-        "no stream holds this subject. Declare one in JetStreamModule's `streams`",
-        error,
-      );
+    const streams = await this.engine.services.broker.streamsFor(subject).catch(() => undefined);
+    if (streams?.length !== 0) return undefined;
+    try {
+      if (await this.lostStreams.recreateFor(subject)) return undefined;
+      return "no stream holds this subject. Declare one in JetStreamModule's `streams`";
+    } catch (error) {
+      if (!failedWith(error, 'refused', 'denied')) return undefined;
+      return `its declared stream is gone, and could not be recreated: ${error.message}`;
     }
   }
 
