@@ -13,6 +13,8 @@ import { checkStreams, toStreamConfig } from './stream-options.js';
 export interface Settings extends PatternSettings {
   readonly service: string;
   readonly connection: NodeConnectionOptions;
+  /** A function, so that the credentials are not printed with an object that holds the settings. */
+  readonly connectionOptions: () => NodeConnectionOptions;
   readonly streams: readonly NewStream[];
   readonly defaults: JetStreamHandlerOptions;
   readonly codec: Codec | undefined;
@@ -94,6 +96,7 @@ export function toSettings(options: JetStreamModuleOptions): Settings {
   return {
     service: options.service,
     connection: options.connection ?? {},
+    connectionOptions: () => options.connection ?? {},
     streams: (options.streams ?? []).map(toStreamConfig),
     defaults: { ...options.defaults, codec: options.defaults?.codec ?? options.codec },
     codec: options.codec,

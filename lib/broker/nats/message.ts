@@ -21,15 +21,18 @@ export class NatsMessage implements Message {
   readonly deliverySequence: number;
   readonly time: number;
   readonly size: number;
+  /** Hidden from util.inspect, as it refers to the client and so to the credentials. */
+  readonly #msg: MsgImpl;
   private readonly timeStart: number;
   private parsedHeaders: MessageHeaders | undefined = undefined;
 
   constructor(
-    private readonly msg: MsgImpl,
+    msg: MsgImpl,
     readonly stream: string,
     /** Which life of the consumer delivered it; see `Feed.disown`. */
     readonly generation: number,
   ) {
+    this.#msg = msg;
     this.size = msg.size();
     // $JS.ACK[.<domain>.<account>].<stream>.<consumer>.<deliveries>.<sequence>.<consumer sequence>.<time>.<pending>
     const subject = msg._msg.reply!;
@@ -52,15 +55,15 @@ export class NatsMessage implements Message {
   }
 
   get subject(): string {
-    return this.msg.subject;
+    return this.#msg.subject;
   }
 
   get data(): Uint8Array {
-    return this.msg.data;
+    return this.#msg.data;
   }
 
   get headers(): MessageHeaders {
-    return (this.parsedHeaders ??= parseHeaders(headerBlockOf(this.msg)));
+    return (this.parsedHeaders ??= parseHeaders(headerBlockOf(this.#msg)));
   }
 }
 

@@ -15,7 +15,8 @@ const CONFIRM_TIMEOUT = 2000;
 export class NatsCore implements CoreMessaging {
   private readonly inbox: string;
   private readonly asked = new Map<string, { subject: string; listener: CoreListener }>();
-  private replies: Subscription | undefined;
+  /** Hidden from util.inspect, as a subscription refers to the client and so to the credentials. */
+  #replies: Subscription | undefined;
 
   constructor(private readonly connection: Connection) {
     this.inbox = createInbox(connection.inboxPrefix);
@@ -65,8 +66,8 @@ export class NatsCore implements CoreMessaging {
     const reply = `${this.inbox}.${id}`;
     try {
       const nats = this.live();
-      if (!this.replies || this.replies.isClosed()) {
-        this.replies = nats.subscribe(`${this.inbox}.*`, {
+      if (!this.#replies || this.#replies.isClosed()) {
+        this.#replies = nats.subscribe(`${this.inbox}.*`, {
           callback: (error, msg) => (error ? this.fail(toBrokerError(error)) : this.answered(msg)),
         });
       }

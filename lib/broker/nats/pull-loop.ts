@@ -39,7 +39,8 @@ export class PullLoop {
   config: ConsumerConfig;
   /** Told of each message before the listener is. */
   onMessage: ((message: NatsMessage) => void) | undefined = undefined;
-  private readonly open = new Set<Pull>();
+  /** Hidden from util.inspect, as a subscription refers to the client and so to the credentials. */
+  readonly #open = new Set<Pull>();
   private readonly draining = new Set<Promise<unknown>>();
   private readonly stopped = new AbortController();
   private readonly watchdog = new Ticker(
@@ -62,16 +63,16 @@ export class PullLoop {
   /** Opens a pull if the listener wants more. */
   pull(): void {
     const nats = this.connection.live;
-    if (!nats || this.pauses > 0 || this.stopped.signal.aborted || this.open.size >= MAX_OPEN_PULLS) return;
+    if (!nats || this.pauses > 0 || this.stopped.signal.aborted || this.#open.size >= MAX_OPEN_PULLS) return;
     let requested = 0;
-    for (const pull of this.open) requested += pull.messagesLeft;
+    for (const pull of this.#open) requested += pull.messagesLeft;
     const batch = Math.min(this.listener.demand(requested), this.config.max_batch || Infinity);
     if (batch > 0) this.request(nats, batch);
   }
 
   /** Ends the open pulls. Messages already on their way still arrive. */
   withdraw(): void {
-    for (const { subscription } of this.open) {
+    for (const { subscription } of this.#open) {
       if (!this.connection.live || subscription.isClosed()) subscription.unsubscribe();
       else {
         const drained: Promise<unknown> = Promise.allSettled([subscription.drain()]).then(() =>
@@ -80,7 +81,7 @@ export class PullLoop {
         this.draining.add(drained);
       }
     }
-    this.open.clear();
+    this.#open.clear();
   }
 
   async stop(): Promise<void> {
@@ -125,7 +126,7 @@ export class PullLoop {
       bytesLeft: Math.min(wanted, this.config.max_bytes || Infinity),
       silentTicks: 0,
     };
-    this.open.add(pull);
+    this.#open.add(pull);
     this.watchdog.start();
     const request = {
       batch,
@@ -140,7 +141,7 @@ export class PullLoop {
     if (error) return this.interrupt(error.message, false);
     pull.silentTicks = 0;
     if (isStatus(msg)) {
-      if (msg.headers && this.open.has(pull)) this.onStatus(pull, msg.headers);
+      if (msg.headers && this.#open.has(pull)) this.onStatus(pull, msg.headers);
       return;
     }
     const message = new NatsMessage(msg, this.consumer.stream, this.generation);
@@ -171,17 +172,17 @@ export class PullLoop {
   }
 
   private replace(pull: Pull): void {
-    this.open.delete(pull);
+    this.#open.delete(pull);
     pull.subscription.unsubscribe();
     this.pull();
   }
 
   // Ticks are counted, not time, so that a blocked event loop is not taken for a silent server.
   private checkHeartbeats(): boolean {
-    for (const pull of this.open) {
+    for (const pull of this.#open) {
       if (++pull.silentTicks > MISSED_HEARTBEATS) this.interrupt('the server stopped sending heartbeats', true);
     }
-    return this.open.size > 0;
+    return this.#open.size > 0;
   }
 
   private markHealthy(): void {
