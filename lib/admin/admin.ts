@@ -1,9 +1,11 @@
+import { CorruptRecord } from '../broker/corrupt-record.js';
+import { JetStreamAdminError } from '../errors.js';
 import type { Engine } from '../runtime/engine.js';
 import { pauseSource, type SourceSelector } from '../sourcing/pause.js';
 import * as check from '../util/check.js';
 import { needServer, pauseConsumer, recordOf } from './consumers.js';
 import type { DeadLetter } from './dead-letter.js';
-import { type Found, Letters } from './letters.js';
+import { type Found, type FoundCorrupt, Letters } from './letters.js';
 import { Redriver } from './redriver.js';
 import { reset, type ResetOptions, type ResetResult } from './reset.js';
 import {
@@ -14,7 +16,9 @@ import {
   type DeadLetterSelection,
   selectionProblems,
 } from './selection.js';
-import { readStatus, type ServiceStatus } from './status.js';
+import { type ServiceStatus, type StatusOptions, StatusReader } from './status.js';
+
+const checkStatus = check.object({ stallAfter: check.duration(1) });
 
 const checkReset = check.object({
   sequence: check.wholeNumber(1),
@@ -36,19 +40,22 @@ const checkSource = check.object({ stream: check.natsName, origin: check.natsNam
  */
 export class JetStreamAdmin {
   private readonly letters: Letters;
+  private readonly statusReader: StatusReader;
 
   /** @internal */
   constructor(private readonly engine: Engine) {
     this.letters = new Letters(engine.services);
+    this.statusReader = new StatusReader(engine.services);
   }
 
   /** What waits and what is stuck: consumers, sources, dead letters, and the SQL backlogs. */
-  async status(): Promise<ServiceStatus> {
+  async status(options: StatusOptions = {}): Promise<ServiceStatus> {
+    refuse('status', checkStatus(options, ''));
     await this.engine.ready();
-    return readStatus(this.engine.services, this.engine.consumers);
+    return this.statusReader.read(this.engine.consumers, options);
   }
 
-  /** The service's dead letters, oldest first, and after them the letters of parked keys. */
+  /** The service's dead letters, oldest first, and after them the letters of parked keys. A corrupt one goes to `onError`. */
   async listDeadLetters(query: DeadLetterQuery = {}): Promise<DeadLetter[]> {
     refuse('listDeadLetters', checkQuery(query, ''));
     await this.engine.ready();
@@ -60,12 +67,18 @@ export class JetStreamAdmin {
     return list;
   }
 
-  /** The letter with that id, unless it has been redriven or discarded. */
+  /**
+   * The letter with that id, unless it has been redriven or discarded.
+   *
+   * @throws JetStreamAdminError if the letter is corrupt.
+   */
   async getDeadLetter(id: string): Promise<DeadLetter | undefined> {
     refuse('getDeadLetter', checkLetterId(id, 'id'));
     await this.engine.ready();
     const found = await this.letters.byId(id);
-    return found && this.letters.openIfStill(found);
+    const letter = found && (await this.letters.open(found));
+    if (letter instanceof CorruptRecord) throw new JetStreamAdminError('corrupt', letter.message);
+    return letter;
   }
 
   /**
@@ -77,7 +90,11 @@ export class JetStreamAdmin {
   async redrive(selection: DeadLetterSelection): Promise<{ redriven: number; missing: string[] }> {
     refuse('redrive', selectionProblems(selection));
     const redriver = new Redriver(this.engine.services, this.letters, selection.dryRun ?? false);
-    const { count, missing } = await this.forEach(selection, (found) => redriver.redrive(found));
+    const { count, missing } = await this.forEach(selection, async (found) => {
+      if (!('corrupt' in found)) return redriver.redrive(found);
+      this.letters.report(found.corrupt);
+      return 0;
+    });
     return { redriven: count, missing };
   }
 
@@ -132,12 +149,12 @@ export class JetStreamAdmin {
 
   private async forEach(
     { ids, dryRun, onProgress, ...filter }: DeadLetterSelection,
-    act: (found: Found) => Promise<number>,
+    act: (found: Found | FoundCorrupt) => Promise<number>,
   ): Promise<{ count: number; missing: string[] }> {
     await this.engine.ready();
     const record = filter.consumer ? await recordOf(this.engine.services, filter.consumer) : undefined;
     // All are looked up first, as freeing a key takes its other letters off the list.
-    const named = new Map<string, Found | undefined>();
+    const named = new Map<string, Found | FoundCorrupt | undefined>();
     for (const id of ids ?? []) named.set(id, await this.letters.byId(id, filter.consumer));
     let count = 0;
     for await (const found of ids ? named.values() : this.letters.findPresent(filter)) {

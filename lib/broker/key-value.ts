@@ -1,24 +1,48 @@
 import { NANOS_PER_MILLI, toNanos } from '../util/duration.js';
-import { ApiCode, type Broker, failedWith, type MessageQuery, type NewStream } from './broker.js';
+import { parse, type Shape } from '../util/shape.js';
+import { ApiCode, type Broker, failedWith, type MessageQuery, type NewStream, type StoredMessage } from './broker.js';
+import { CorruptRecord, removeCommand, type ReportCorrupt } from './corrupt-record.js';
 import { expectSubjectSequence } from './headers.js';
 
 export interface Entry<T> {
-  /** `undefined` once an operator deleted the key. */
+  /** `undefined` once an operator deleted the key, or if the record is corrupt and cannot be recovered. */
   value: T | undefined;
+  /** Set if the record is corrupt, which has then been reported. */
+  corrupt?: CorruptRecord;
   revision: number;
   /** By the server's clock, in milliseconds. */
   writtenAt: number;
 }
 
+/** One kind of record in a bucket. */
+export interface RecordKind<T = never> {
+  /** What a report calls it, such as 'lease table'. */
+  readonly name: string;
+  readonly shape: Shape;
+  /** Says what a corrupt one leads to, and what to do. `remove` is the command that deletes it. */
+  advice(remove: string, recovered: unknown): string;
+  /** A corrupt one is overwritten with what this process last read or wrote. Only for kinds with a key per handler or stream. */
+  readonly isRemembered?: boolean;
+  /** Works out from other data what to use in place of a corrupt one. */
+  recover?(key: string, corrupt: { revision: number; writtenAt: number }): Promise<T | undefined>;
+}
+
+const ANY_JSON: RecordKind = { name: 'record', shape: () => true, advice: (remove) => `Remove it with ${remove}.` };
+const MAX_REMEMBERED_REPORTS = 1000;
 const text = new TextDecoder();
 
 /** A NATS key-value bucket of JSON values, reached through the stream that it is. */
 export class KeyValue<T> {
   readonly stream: string;
+  private readonly remembered = new Map<string, T>();
+  /** The revisions that were reported as corrupt, as some records are read every second. */
+  private readonly reported = new Set<number>();
 
   constructor(
     private readonly broker: Broker,
     private readonly bucket: string,
+    private readonly kind: RecordKind<T> = ANY_JSON,
+    private readonly report: ReportCorrupt = () => {},
   ) {
     this.stream = `KV_${bucket}`;
   }
@@ -48,8 +72,9 @@ export class KeyValue<T> {
     return this.read({ next_by_subj: this.subject(filter), seq: revision + 1 });
   }
 
-  /** Gives the new revision. */
+  /** Returns the new revision. */
   async put(key: string, value: T): Promise<number> {
+    if (this.kind.isRemembered) this.remembered.set(key, value);
     return (await this.broker.publish(this.subject(key), Buffer.from(JSON.stringify(value)))).sequence;
   }
 
@@ -71,12 +96,29 @@ export class KeyValue<T> {
 
   private async read(query: MessageQuery): Promise<Entry<T> | undefined> {
     const message = await this.broker.read(this.stream, query);
-    return (
-      message && {
-        value: message.data.length > 0 ? (JSON.parse(text.decode(message.data)) as T) : undefined,
-        revision: message.sequence,
-        writtenAt: Number(message.storedAt) / NANOS_PER_MILLI,
-      }
-    );
+    if (!message) return undefined;
+    const key = message.subject.slice(this.subject('').length);
+    const value = parse<T>(text.decode(message.data), this.kind.shape);
+    const entry = { value, revision: message.sequence, writtenAt: Number(message.storedAt) / NANOS_PER_MILLI };
+    if (value === undefined) return isDeleteMarker(message) ? entry : this.recover(key, entry);
+    if (this.kind.isRemembered) this.remembered.set(key, value);
+    return entry;
   }
+
+  private async recover(key: string, entry: Entry<T>): Promise<Entry<T>> {
+    const { kind, stream, reported } = this;
+    const { revision } = entry;
+    const remembered = this.remembered.get(key);
+    const value = remembered ?? (await kind.recover?.(key, entry));
+    const corrupt = new CorruptRecord(kind.name, stream, revision, kind.advice(removeCommand(stream, revision), value));
+    if (!reported.has(revision)) this.report(corrupt);
+    if (reported.size >= MAX_REMEMBERED_REPORTS) reported.clear();
+    reported.add(revision);
+    if (remembered !== undefined) await this.replace(key, remembered, revision);
+    return { ...entry, value, corrupt };
+  }
+}
+
+function isDeleteMarker({ data, headers }: StoredMessage): boolean {
+  return data.length === 0 && (headers.has('KV-Operation') || headers.has('Nats-Marker-Reason'));
 }

@@ -1,3 +1,4 @@
+import { CorruptRecord } from '../broker/corrupt-record.js';
 import { type Delivery, type DeliveryInterceptor, DUPLICATE, later, type Outcome } from '../delivery/delivery.js';
 import { NonRetryableError } from '../errors.js';
 import type { IdempotencyClaim, IdempotencyStore } from '../storage/idempotency-store.js';
@@ -62,6 +63,7 @@ export class IdempotencyInterceptor implements DeliveryInterceptor {
   async intercept(delivery: Delivery, next: () => Promise<Outcome>): Promise<Outcome> {
     const claim = await this.claim(this.keyOf(delivery), delivery);
     if (claim === 'completed') return DUPLICATE;
+    if (claim instanceof CorruptRecord) return { kind: 'terminate', reason: 'non-retryable', error: claim };
     if (!claim) return later(delivery);
     const running: Running = { delivery, claim, renewal: undefined, isLost: false };
     const ticket = this.running.add(running);
@@ -95,11 +97,19 @@ export class IdempotencyInterceptor implements DeliveryInterceptor {
     return this.scope.digest;
   }
 
-  private async claim(key: string, delivery: Delivery): Promise<IdempotencyClaim | 'completed' | undefined> {
+  private async claim(
+    key: string,
+    delivery: Delivery,
+  ): Promise<IdempotencyClaim | 'completed' | CorruptRecord | undefined> {
     const { store, waitsInPlace, draining } = this.options;
     for (let tries = 1; ; tries++) {
-      const claim = await this.tryTo(delivery, () => store.claim(key, this.lease));
-      if (claim && claim.value !== 'running') return claim.value;
+      try {
+        const claim = await store.claim(key, this.lease);
+        if (claim !== 'running') return claim;
+      } catch (error) {
+        if (error instanceof CorruptRecord) return error;
+        this.options.onError(toError(error), delivery);
+      }
       if (!waitsInPlace?.() || draining?.aborted) return undefined;
       await sleep(this.clock, pauseAfter(tries), draining);
     }

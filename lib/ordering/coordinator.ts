@@ -3,7 +3,7 @@ import { hostname } from 'node:os';
 import type { Entry } from '../broker/key-value.js';
 import { type Clock, finishesWithin, sleep } from '../util/clock.js';
 import { toError } from '../util/error-text.js';
-import { arrangement, emptyTable, type LeaseTable, takeTurn } from './lease-table.js';
+import { arrangement, emptyTable, type LeaseTable, takeTurn, type Turn } from './lease-table.js';
 import type { LoadMeter } from './load-meter.js';
 
 /** A worker stops starting work at this share of its lease, well before another may take over. */
@@ -48,6 +48,10 @@ export class Coordinator {
   readonly worker = `${hostname().slice(0, 64)}-${process.pid}-${randomUUID().slice(0, 8)}`;
   private safeUntil = -Infinity;
   private readonly sightings = new Map<string, { beat: number; at: number }>();
+  /** The revision at which the table was corrupt or deleted, and when this worker first saw that. */
+  private lost: { revision: number; seenAt: number } | undefined;
+  /** The longest lease in the table that this worker saw last. */
+  private longestLease = 0;
   private calmBeats = 0;
   private lastArrangement = '';
   private leaving = false;
@@ -129,7 +133,7 @@ export class Coordinator {
     const before = await this.tableIn(entry);
     this.see(before);
     const { loads, hotKeys } = ports.meter;
-    const after = takeTurn(before, {
+    const turn: Turn = {
       worker,
       leaving,
       loads,
@@ -138,7 +142,11 @@ export class Coordinator {
       working: ports.working(),
       lapsed: this.lapsedWorkers(before),
       followsLoad: beats && this.calmBeats > CALM_BEATS,
-    });
+    };
+    let after = takeTurn(before, turn);
+    // The service may have run on another NATS meanwhile, with tokens that this table's counter has not reached.
+    const joins = after.workers[worker] && !before.workers[worker];
+    if (joins) after = takeTurn({ ...before, counter: await this.freshCounter(before) }, turn);
     const changes = arrangement(after) !== arrangement(before);
     if (!changes && !(beats && after.workers[worker])) return before;
 
@@ -161,18 +169,29 @@ export class Coordinator {
   private async tableIn(entry: Entry<LeaseTable> | undefined): Promise<LeaseTable> {
     const { layout, partitions } = this.ports;
     const table = entry?.value;
-    if (table?.layout === layout) return table;
+    if (table?.layout === layout && table.partitions.length === partitions) return table;
+    if (entry && (!table || table.layout === layout)) this.waitOutLeases(entry);
     if (table && Date.parse(table.layout) > Date.parse(layout)) {
       throw new Error('the partition stream was made again, so this worker has to be restarted');
     }
-    return emptyTable(
-      layout,
-      partitions,
-      Math.max(table?.counter ?? 0, Math.floor(await this.ports.serverNow()) * 1000),
-    );
+    return emptyTable(layout, partitions, await this.freshCounter(table));
+  }
+
+  private async freshCounter(table: LeaseTable | undefined): Promise<number> {
+    return Math.max(table?.counter ?? 0, Math.floor(await this.inTime(this.ports.serverNow())) * 1000);
+  }
+
+  /** The owners in a lost table go on until their leases lapse, so it is replaced only after that. Throws until then. */
+  private waitOutLeases({ revision, corrupt }: Entry<LeaseTable>): void {
+    const { clock, timing } = this.ports;
+    if (this.lost?.revision !== revision) this.lost = { revision, seenAt: clock.now() };
+    if (clock.now() - this.lost.seenAt >= Math.max(timing.lease, this.longestLease)) return;
+    const fault = corrupt ? 'is corrupt' : 'is deleted or has the wrong number of partitions';
+    throw new Error(`its record at sequence ${revision} ${fault}, and is replaced once every lease has lapsed`);
   }
 
   private see(table: LeaseTable): void {
+    this.longestLease = Math.max(0, ...Object.values(table.workers).map(({ lease }) => lease));
     if (this.lastArrangement !== (this.lastArrangement = arrangement(table))) this.calmBeats = 0;
     if (!this.closed) this.ports.observe(table);
   }

@@ -1,7 +1,9 @@
 import type { ConsumerState } from '../broker/broker.js';
-import { HAND_BACK } from '../delivery/delivery.js';
+import { CorruptRecord } from '../broker/corrupt-record.js';
+import { ACK, HAND_BACK } from '../delivery/delivery.js';
+import type { HeldMessage } from '../delivery/held-message.js';
 import type { Step } from '../delivery/pipeline.js';
-import { toLetter } from '../storage/letter-box.js';
+import type { Original } from '../storage/letter-format.js';
 import type { RedriveHead } from '../storage/redrive-store.js';
 import { redriveNudgeSubject } from '../topology/names.js';
 import { toError } from '../util/error-text.js';
@@ -73,31 +75,47 @@ export class RedriveWatch {
 }
 
 /** Makes the delivery look like the original message. */
-function unwrapping({ clock, deadLetters, notifier, redrives, shutdown }: Services): Step {
+function unwrapping(services: Services): Step {
+  const { clock, notifier, redrives, shutdown } = services;
   const report = notifier.reporter('dead-letter');
   return {
     async intercept(held, next) {
-      const letter = toLetter<RedriveHead>(held.message);
-      const { stream, sequence, storedAt, generation, failedAt } = letter.head;
       const opened = await insist(
         clock,
         shutdown.draining,
         (error) => report(error, held),
-        async () => {
-          // An operator who was cut off may have left the dead letter, which could then be redriven a second time.
-          await deadLetters.removeIfStill({ ...letter.head, generation: generation - 1 }, failedAt);
-          return redrives.box.open(letter);
-        },
+        () => open(services, held),
       );
       if (!opened) return HAND_BACK;
-      held.original = { ...opened.value, stream, sequence, storedAt, generation };
+      if (opened.value instanceof CorruptRecord) {
+        report(opened.value, held);
+        return ACK;
+      }
+      const { head, original } = opened.value;
+      const { stream, sequence, storedAt, generation } = head;
+      held.original = { ...original, stream, sequence, storedAt, generation };
       const outcome = await next();
       const { onConfirmed } = held;
       held.onConfirmed = (confirmed) => {
         onConfirmed?.(confirmed);
-        if (confirmed) redrives.box.removeParts(letter.head).catch((error: unknown) => report(toError(error), held));
+        if (confirmed) redrives.box.removeParts(head).catch((error: unknown) => report(toError(error), held));
       };
       return outcome;
     },
   };
+}
+
+/** A corrupt letter is moved among the dead letters, so that it neither blocks the others nor is lost. */
+async function open(
+  { deadLetters, redrives }: Services,
+  { consumer, message }: HeldMessage,
+): Promise<{ head: RedriveHead; original: Original } | CorruptRecord> {
+  const letter = redrives.box.parse(message);
+  if (!letter.head) return deadLetters.keepCorrupt(consumer, message);
+  const { head } = letter;
+  const original = await redrives.box.open(letter);
+  if (original instanceof CorruptRecord) return deadLetters.keepCorrupt(consumer, message);
+  // An operator who was cut off may have left the dead letter, which could then be redriven a second time.
+  await deadLetters.removeIfStill({ ...head, generation: head.generation - 1 }, head.failedAt);
+  return { head, original };
 }

@@ -1,10 +1,12 @@
 import type { Broker } from '../broker/broker.js';
-import { KeyValue } from '../broker/key-value.js';
+import type { ReportCorrupt } from '../broker/corrupt-record.js';
+import { KeyValue, type RecordKind } from '../broker/key-value.js';
 import type { DeadLetterReason, Delivery } from '../delivery/delivery.js';
 import type { GivenUp } from '../delivery/held-message.js';
 import { attemptsBucket } from '../topology/names.js';
 import { DAY } from '../util/duration.js';
 import { type StoredError, storeError } from '../util/error-text.js';
+import * as shape from '../util/shape.js';
 import { digest } from '../util/text.js';
 import { OwnStream } from './own-stream.js';
 
@@ -33,6 +35,22 @@ export interface AttemptRecord {
   givenUp?: GivenUp;
 }
 
+export const STORED_ERROR = shape.object({ name: shape.text, message: shape.text, stack: shape.text });
+
+const ATTEMPT_RECORD: RecordKind = {
+  name: 'attempt record',
+  shape: shape.object({
+    failures: shape.count,
+    handBacks: shape.count,
+    crashes: shape.count,
+    error: shape.optional(STORED_ERROR),
+    retry: shape.optional(shape.object({ at: shape.number, delay: shape.number })),
+    verdict: shape.optional(shape.text),
+    givenUp: shape.optional(shape.object({ id: shape.text, at: shape.date })),
+  }),
+  advice: () => 'It is replaced, and the attempts of its message are counted from the start. There is nothing to do.',
+};
+
 export function emptyRecord(): AttemptRecord {
   return { v: 1, failures: 0, handBacks: 0, crashes: 0 };
 }
@@ -50,8 +68,9 @@ export class AttemptStore {
   constructor(
     private readonly broker: Broker,
     service: string,
+    report?: ReportCorrupt,
   ) {
-    this.bucket = new KeyValue(broker, attemptsBucket(service));
+    this.bucket = new KeyValue(broker, attemptsBucket(service), ATTEMPT_RECORD, report);
     this.stream = new OwnStream(broker, this.bucket.streamConfig(RECORD_LIFETIME));
   }
 
@@ -66,6 +85,7 @@ export class AttemptStore {
 
   async read(position: Position): Promise<{ record: AttemptRecord; revision: number } | undefined> {
     const entry = await this.stream.use(() => this.bucket.get(keyOf(position)));
+    if (entry?.corrupt) return { record: emptyRecord(), revision: entry.revision };
     return entry?.value && { record: entry.value, revision: entry.revision };
   }
 

@@ -1,4 +1,5 @@
-import type { Broker } from '../broker/broker.js';
+import type { Broker, StoredMessage } from '../broker/broker.js';
+import { CorruptRecord } from '../broker/corrupt-record.js';
 import type { DeadLetterReason, Delivery } from '../delivery/delivery.js';
 import type { GivenUp } from '../delivery/held-message.js';
 import type { DeadLetterLimits } from '../options.js';
@@ -7,9 +8,11 @@ import { isAtLeast } from '../topology/server-version.js';
 import type { Clock } from '../util/clock.js';
 import { toMillis, toNanos } from '../util/duration.js';
 import type { StoredError } from '../util/error-text.js';
-import { describeWithin, type Position } from './attempt-store.js';
-import { type Head, headOf, keyOf, LetterBox, type Original } from './letter-box.js';
-import { letterId } from './letter-id.js';
+import * as shape from '../util/shape.js';
+import { digest } from '../util/text.js';
+import { describeWithin, type Position, STORED_ERROR } from './attempt-store.js';
+import { LetterBox, type LetterKind } from './letter-box.js';
+import { HEAD_FIELDS, type Head, headOf, keyOf, letterId, type Original } from './letter-format.js';
 
 /** The server's default. For this long, a letter that was redriven or discarded is not written again. */
 const DUPLICATE_WINDOW = 120_000;
@@ -23,6 +26,14 @@ export interface Failure {
   failedAt: string;
 }
 
+export const FAILURE_FIELDS = { reason: shape.text, error: STORED_ERROR, attempts: shape.count, failedAt: shape.date };
+
+const DEAD_LETTER: LetterKind = {
+  name: 'dead letter',
+  shape: shape.object({ ...HEAD_FIELDS, ...FAILURE_FIELDS }),
+  advice: (id) => `It cannot be listed or redriven. Remove it with \`nest-jetstream dlq discard ${id}\`.`,
+};
+
 /** The service's dead letters, at the address `<consumer>.<key>`. */
 export class DeadLetterStore {
   readonly box: LetterBox<Head & Failure>;
@@ -32,7 +43,7 @@ export class DeadLetterStore {
     private readonly clock: Clock,
     service: string,
   ) {
-    this.box = new LetterBox(broker, deadLetterStream(service), deadLetterSubjectPrefix(service));
+    this.box = new LetterBox(broker, deadLetterStream(service), deadLetterSubjectPrefix(service), DEAD_LETTER);
   }
 
   /** With limits given, the stream has those and no others. Without, it keeps whatever an operator has set. */
@@ -52,8 +63,8 @@ export class DeadLetterStore {
     return { reason, error: describeWithin(this.broker.maxPayload, error), attempts, failedAt };
   }
 
-  async add(failed: Failed, reason: DeadLetterReason, error: Error): Promise<boolean> {
-    return (await this.store(failed, reason, error)) !== undefined;
+  add(failed: Failed, reason: DeadLetterReason, error: Error): Promise<string | undefined> {
+    return this.store(failed, reason, error);
   }
 
   /** Stores the letter and returns its id, or `undefined` if it is stored already or was recently. */
@@ -65,6 +76,15 @@ export class DeadLetterStore {
     // A split letter gets none: were it dropped as a duplicate, nothing would ever remove its parts.
     const letter = await this.box.add(`${head.consumer}.${keyOf(head)}`, head, failed, { whole: id });
     return letter && letterId(letter);
+  }
+
+  /** Keeps the bytes of a corrupt message where operators see and remove it, and returns what to tell them. */
+  async keepCorrupt(consumer: string, message: StoredMessage): Promise<CorruptRecord> {
+    const address = `${consumer}.${digest(32, message.stream, message.storedAt)}`;
+    const { sequence } = await this.box.stream.use(() => this.broker.publish(this.box.subject(address), message.data));
+    const kept = `Its bytes are kept at sequence ${sequence} of ${this.box.stream.name}`;
+    const advice = `Its message cannot run. ${kept}: \`nest-jetstream dlq list\` says how to remove them.`;
+    return new CorruptRecord('redriven letter', message.stream, message.sequence, advice);
   }
 
   /** Removes the letter of that message and generation, if it is the one that was written at that time. */

@@ -1,8 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import type { Broker } from '../broker/broker.js';
-import { KeyValue } from '../broker/key-value.js';
+import type { ReportCorrupt } from '../broker/corrupt-record.js';
+import { KeyValue, type RecordKind } from '../broker/key-value.js';
 import { idempotencyBucket } from '../topology/names.js';
 import type { Clock } from '../util/clock.js';
+import * as shape from '../util/shape.js';
 import type { IdempotencyClaim, IdempotencyStore } from './idempotency-store.js';
 import { OwnStream } from './own-stream.js';
 import { ServerClock } from './server-clock.js';
@@ -15,14 +17,22 @@ interface KeyRecord {
   owner?: string;
 }
 
+const KEY_RECORD: RecordKind = {
+  name: 'idempotency record',
+  shape: shape.object({ state: shape.oneOf('running', 'completed', 'released'), ttl: shape.number }),
+  advice: (remove) =>
+    'Its work may be finished, so a message with its key becomes a dead letter instead of running. ' +
+    `If the work is finished, discard the letter. If not, remove the record with ${remove}, and redrive the letter.`,
+};
+
 /** The default idempotency store. Leases and TTLs are judged by the server's clock, so workers' clocks may disagree. */
 export class KvIdempotencyStore implements IdempotencyStore {
   readonly stream: OwnStream;
   private readonly bucket: KeyValue<KeyRecord>;
   private readonly serverClock: ServerClock;
 
-  constructor(broker: Broker, clock: Clock, service: string) {
-    this.bucket = new KeyValue(broker, idempotencyBucket(service));
+  constructor(broker: Broker, clock: Clock, service: string, report?: ReportCorrupt) {
+    this.bucket = new KeyValue(broker, idempotencyBucket(service), KEY_RECORD, report);
     this.stream = new OwnStream(broker, this.bucket.streamConfig(0));
     this.serverClock = new ServerClock(broker, clock, this.bucket.stream);
   }
@@ -32,12 +42,14 @@ export class KvIdempotencyStore implements IdempotencyStore {
     return this.bucket.subject('0.0.0');
   }
 
+  /** @throws CorruptRecord if it cannot be known whether the work is finished. */
   claim(key: string, lease: number): Promise<IdempotencyClaim | 'running' | 'completed'> {
     return this.stream.use(async () => {
       const running: KeyRecord = { v: 1, state: 'running', ttl: lease, owner: randomUUID() };
       let revision = await this.bucket.replace(key, running, 0);
       if (revision === undefined) {
         const entry = await this.bucket.get(key);
+        if (entry?.corrupt) throw entry.corrupt;
         const record = entry?.value;
         if (record && record.state !== 'released' && (await this.serverClock.now()) < entry.writtenAt + record.ttl) {
           return record.state;
@@ -55,7 +67,8 @@ export class KvIdempotencyStore implements IdempotencyStore {
       if (written === undefined) {
         // A write of ours that timed out may have landed all the same.
         const entry = await this.bucket.get(key);
-        if (entry && entry.value?.owner !== running.owner) return false;
+        // No other worker can claim a corrupt record, so it is still ours.
+        if (entry && !entry.corrupt && entry.value?.owner !== running.owner) return false;
         written = await this.bucket.replace(key, record, entry?.revision ?? 0);
       }
       revision = written ?? revision;

@@ -7,39 +7,36 @@ import {
   type StoredMessage,
   unless,
 } from '../broker/broker.js';
-import { expectSubjectSequence, headersFrom, markReceived, MESSAGE_ID } from '../broker/headers.js';
-import type { Delivery } from '../delivery/delivery.js';
-import { digest } from '../util/text.js';
-import type { Position } from './attempt-store.js';
+import { CorruptRecord } from '../broker/corrupt-record.js';
+import { expectSubjectSequence, MESSAGE_ID } from '../broker/headers.js';
+import type { Shape } from '../util/shape.js';
+import {
+  checksum,
+  type CorruptLetter,
+  decodeOriginal,
+  encodeOriginal,
+  type Head,
+  joinLine,
+  keyOf,
+  type Letter,
+  letterId,
+  type Original,
+  splitLine,
+} from './letter-format.js';
 import { OwnStream } from './own-stream.js';
 
-export type Original = Pick<Delivery, 'subject' | 'headers' | 'data'>;
-
-/** The first line of a letter. */
-export interface Head extends Position {
-  v: 1;
-  generation: number;
-  /** Set when the original did not fit, and lies in messages of its own. */
-  parts?: { count: number; size: number };
-}
-
-/** A stored letter, with its head read. */
-export interface Letter<H extends Head> {
-  readonly head: H;
-  /** Its sequence in the box's stream. */
-  readonly entry: number;
-  readonly rest: Uint8Array;
-}
-
-/** The first line of the original, which its bytes follow. */
-interface OriginalHead {
-  subject: string;
-  headers: [string, string[]][];
+/** What one box holds. */
+export interface LetterKind {
+  /** What a report calls one. */
+  readonly name: string;
+  /** That of the head. */
+  readonly shape: Shape;
+  /** Says what a corrupt one leads to, and what to do. */
+  advice(id: string): string;
 }
 
 /** Room for the headers that make a write conditional. */
 const HEADER_BYTES = 192;
-const NEWLINE = 0x0a;
 
 /** A stream of whole messages with a line of JSON about each, of any size. docs/formats.md describes the layout. */
 export class LetterBox<H extends Head> {
@@ -49,6 +46,7 @@ export class LetterBox<H extends Head> {
     private readonly broker: Broker,
     name: string,
     private readonly prefix: string,
+    private readonly kind: LetterKind,
     config: Omit<NewStream, 'name'> = {},
   ) {
     this.stream = new OwnStream(broker, { name, subjects: [`${prefix}.>`], discard: 'new', ...config });
@@ -58,74 +56,101 @@ export class LetterBox<H extends Head> {
     return `${this.prefix}.letter.${address}`;
   }
 
-  /** Gives nothing if the address has a letter already, or if the stream has lately had one with that id. */
+  /** Returns nothing if the address has a letter already, or if the stream has lately had one with that id. */
   async add(
     address: string,
     head: H,
-    { subject, headers, data }: Original,
+    message: Original,
     ids: { whole?: string | undefined; split?: string } = {},
   ): Promise<Omit<Letter<H>, 'rest'> | undefined> {
+    const hasLetter = async (): Promise<boolean> => (await this.after(address, 0)) !== undefined;
     const write = async (written: H, body: Uint8Array, id?: string): ReturnType<LetterBox<H>['add']> => {
-      const entry = await this.writeOnce(this.subject(address), body, id);
+      const entry = await this.writeOnce(this.subject(address), body, hasLetter, id);
       return entry === undefined ? undefined : { head: written, entry };
     };
-    const original = joinLine({ subject, headers: [...headers] }, data);
+    const original = encodeOriginal(message);
     const whole = joinLine(head, original);
     const size = this.broker.maxPayload - HEADER_BYTES;
     if (whole.length <= size) return write(head, whole, ids.whole);
 
     // The parts go first, so that a letter which can be seen is complete.
-    const split = { ...head, parts: { count: Math.ceil(original.length / size), size } };
-    for (const [index, part] of this.partSubjects(split).entries()) {
-      await this.writeOnce(part, original.subarray(index * size, (index + 1) * size));
+    const split = { ...head, parts: { count: Math.ceil(original.length / size), size, checksum: checksum(original) } };
+    for (const [index, subject] of this.partSubjects(split).entries()) {
+      const part = original.subarray(index * size, (index + 1) * size);
+      await this.writeOnce(subject, part, ({ data }) => part.equals(data));
     }
     return write(split, joinLine(split), ids.split);
   }
 
-  /** The first letter after that entry whose address matches. */
-  after(filter: string, entry: number): Promise<Letter<H> | undefined> {
-    return this.read({ next_by_subj: this.subject(filter), seq: entry + 1 });
+  parse(message: StoredMessage): Letter<H> | CorruptLetter {
+    const entry = message.sequence;
+    const lines = splitLine<H>(message.data, this.kind.shape);
+    if (lines) return { head: lines[0], rest: lines[1], entry };
+    return { entry, message, address: message.subject.slice(this.subject('').length) };
+  }
+
+  /** Returns the first letter after that entry whose address matches, even if it is corrupt. */
+  async next(filter: string, entry: number): Promise<Letter<H> | CorruptLetter | undefined> {
+    const message = await this.read({ next_by_subj: this.subject(filter), seq: entry + 1 });
+    return message && this.parse(message);
+  }
+
+  /** Like `next`, but skips corrupt letters. */
+  async after(filter: string, entry: number): Promise<Letter<H> | undefined> {
+    for await (const letter of this.all(filter, entry)) return letter;
+    return undefined;
   }
 
   async lastEntry(): Promise<number> {
-    return (await this.read({ last_by_subj: `${this.prefix}.letter.>` }))?.entry ?? 0;
+    return (await this.read({ last_by_subj: this.subject('>') }))?.sequence ?? 0;
   }
 
-  async *all(filter: string, after = 0): AsyncGenerator<Letter<H>> {
-    for (let letter = await this.after(filter, after); letter; letter = await this.after(filter, letter.entry)) {
+  async *allWithCorrupt(filter: string, after = 0): AsyncGenerator<Letter<H> | CorruptLetter> {
+    for (let letter = await this.next(filter, after); letter; letter = await this.next(filter, letter.entry)) {
       yield letter;
     }
   }
 
-  async open({ head, entry, rest }: Letter<H>): Promise<Original> {
-    const pieces = [rest];
-    for (const subject of this.partSubjects(head)) {
-      const part = await this.broker.read(this.stream.name, { last_by_subj: subject });
-      if (!part)
-        throw new Error(`The letter at sequence ${entry} of ${this.stream.name} lacks ${subject}. Discard it.`);
-      pieces.push(part.data);
-    }
-    const [{ subject, headers }, data] = splitLine<OriginalHead>(Buffer.concat(pieces));
-    return { subject, headers: markReceived(headersFrom(headers)), data };
+  async *all(filter: string, after = 0): AsyncGenerator<Letter<H>> {
+    for await (const letter of this.allWithCorrupt(filter, after)) if ('rest' in letter) yield letter;
   }
 
-  /** The letter goes first, for the same reason. */
-  async remove({ head, entry }: Pick<Letter<H>, 'head' | 'entry'>): Promise<void> {
+  /** Returns the original message, or the error that names the letter if it or one of its parts is corrupt. */
+  async open(letter: Letter<H>): Promise<Original | CorruptRecord> {
+    const pieces = [letter.rest];
+    for (const subject of this.partSubjects(letter.head)) {
+      const part = await this.broker.read(this.stream.name, { last_by_subj: subject });
+      if (!part) return this.corruption(letter, `It lacks ${subject}. `);
+      pieces.push(part.data);
+    }
+    return decodeOriginal(letter.head, Buffer.concat(pieces)) ?? this.corruption(letter);
+  }
+
+  corruption(letter: Letter<H> | CorruptLetter, detail = ''): CorruptRecord {
+    const { kind, stream } = this;
+    return new CorruptRecord(kind.name, stream.name, letter.entry, detail + kind.advice(letterId(letter)));
+  }
+
+  /** The letter goes before its parts, so that a letter which can be seen is complete. */
+  async remove({ head, entry }: { head?: H | undefined; entry: number }): Promise<void> {
     await this.broker.remove(this.stream.name, entry);
-    await this.removeParts(head);
+    if (head) await this.removeParts(head);
   }
 
   async removeParts(head: H): Promise<void> {
     for (const subject of this.partSubjects(head)) {
-      const part = await this.broker.read(this.stream.name, { last_by_subj: subject });
-      if (part) await this.broker.remove(this.stream.name, part.sequence);
+      const after = (sequence: number): Promise<StoredMessage | undefined> =>
+        this.read({ next_by_subj: subject, seq: sequence + 1 });
+      // A corrupt part and its replacement share a subject.
+      for (let part = await after(0); part; part = await after(part.sequence)) {
+        await this.broker.remove(this.stream.name, part.sequence);
+      }
     }
   }
 
-  private async read(query: MessageQuery): Promise<Letter<H> | undefined> {
+  private read(query: MessageQuery): Promise<StoredMessage | undefined> {
     // The stream is made only for a service that needs it.
-    const message = await unless([ApiCode.streamNotFound], this.broker.read(this.stream.name, query));
-    return message && toLetter(message);
+    return unless([ApiCode.streamNotFound], this.broker.read(this.stream.name, query));
   }
 
   private partSubjects(head: Head): string[] {
@@ -133,38 +158,39 @@ export class LetterBox<H extends Head> {
     return Array.from({ length: count }, (_, index) => `${this.prefix}.part.${keyOf(head)}.${size}.${index}`);
   }
 
-  // Not by message id alone: the duplicate window forgets, and would also swallow a letter that was discarded and is due again.
-  private async writeOnce(subject: string, body: Uint8Array, id?: string): Promise<number | undefined> {
-    const headers = expectSubjectSequence(0);
+  /**
+   * Writes unless the subject has an intact message. A message id alone would not do: the duplicate window forgets, and
+   * would also swallow a letter that was discarded and is due again.
+   */
+  private async writeOnce(
+    subject: string,
+    body: Uint8Array,
+    isIntact: (last: StoredMessage) => boolean | Promise<boolean>,
+    id?: string,
+  ): Promise<number | undefined> {
+    const written = await this.writeAfter(0, subject, body, id);
+    if (written !== 'taken') return written;
+    const stored = await this.read({ last_by_subj: subject });
+    if (!stored || (await isIntact(stored))) return undefined;
+    // Taking a corrupt message for this one would lose this one. No id, as some servers remember that of a refused write.
+    const rewritten = await this.writeAfter(stored.sequence, subject, body);
+    return rewritten === 'taken' ? undefined : rewritten;
+  }
+
+  private async writeAfter(
+    last: number,
+    subject: string,
+    body: Uint8Array,
+    id?: string,
+  ): Promise<number | 'taken' | undefined> {
+    const headers = expectSubjectSequence(last);
     if (id) headers.set(MESSAGE_ID, id);
     try {
       const { sequence, duplicate } = await this.stream.use(() => this.broker.publish(subject, body, headers));
       return duplicate ? undefined : sequence;
     } catch (error) {
-      if (failedWith(error, ApiCode.wrongLastSequence)) return undefined;
+      if (failedWith(error, ApiCode.wrongLastSequence)) return 'taken';
       throw error;
     }
   }
-}
-
-export function headOf({ stream, consumer, sequence, storedAt, generation = 0 }: Position): Head {
-  return { v: 1, stream, consumer, sequence, storedAt, generation };
-}
-
-export function keyOf({ stream, consumer, sequence, storedAt, generation }: Head): string {
-  return digest(32, stream, consumer, String(sequence), storedAt, String(generation));
-}
-
-export function toLetter<H extends Head>(message: StoredMessage): Letter<H> {
-  const [head, rest] = splitLine<H>(message.data);
-  return { head, rest, entry: message.sequence };
-}
-
-function joinLine(line: Head | OriginalHead, rest: Uint8Array = new Uint8Array(0)): Buffer {
-  return Buffer.concat([Buffer.from(`${JSON.stringify(line)}\n`), rest]);
-}
-
-function splitLine<T>(bytes: Uint8Array): [T, Uint8Array] {
-  const end = bytes.indexOf(NEWLINE);
-  return [JSON.parse(new TextDecoder().decode(bytes.subarray(0, end))) as T, bytes.subarray(end + 1)];
 }

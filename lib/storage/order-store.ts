@@ -1,11 +1,14 @@
 import type { Broker } from '../broker/broker.js';
-import { KeyValue } from '../broker/key-value.js';
+import { CorruptRecord, type ReportCorrupt } from '../broker/corrupt-record.js';
+import { type Entry, KeyValue } from '../broker/key-value.js';
 import type { Mark } from '../ordering/lane-ports.js';
 import type { LeaseTable } from '../ordering/lease-table.js';
 import { backlogStream, backlogSubjectPrefix, orderBucket } from '../topology/names.js';
 import { digest } from '../util/text.js';
 import type { Failure } from './dead-letter-store.js';
-import { type Head, LetterBox } from './letter-box.js';
+import { LetterBox } from './letter-box.js';
+import type { Head } from './letter-format.js';
+import { BACKLOG_ENTRY, KEY_IS_PARKED, LEASE_TABLE, MARK, POSITION } from './order-records.js';
 import { OwnStream } from './own-stream.js';
 
 /** Names one key of one ordered handler. */
@@ -17,7 +20,7 @@ export interface KeyAddress {
 
 export interface MarkRecord extends KeyAddress, Omit<Mark, 'revision'> {
   readonly v: 1;
-  /** What the key's partition and its backlog's order were worked out by. */
+  /** What the key's partition and its backlog's order were worked out by. Empty if that was lost with a corrupt mark. */
   readonly scheme: string;
   /** What parked the key, and the order of the message that it happened to. */
   readonly failure?: (Failure & { order: number }) | undefined;
@@ -36,13 +39,18 @@ export class OrderStore {
   readonly marks: KeyValue<MarkRecord>;
   readonly backlogs: LetterBox<BacklogHead>;
 
-  constructor(broker: Broker, service: string) {
+  constructor(broker: Broker, service: string, report?: ReportCorrupt) {
     const bucket = orderBucket(service);
-    this.tables = new KeyValue(broker, bucket);
-    this.positions = new KeyValue(broker, bucket);
-    this.marks = new KeyValue(broker, bucket);
+    this.tables = new KeyValue(broker, bucket, LEASE_TABLE, report);
+    this.positions = new KeyValue(broker, bucket, POSITION, report);
+    this.marks = new KeyValue(
+      broker,
+      bucket,
+      { ...MARK, recover: (key, entry) => this.parkedMark(key, entry) },
+      report,
+    );
     this.stream = new OwnStream(broker, this.tables.streamConfig(0));
-    this.backlogs = new LetterBox(broker, backlogStream(service), backlogSubjectPrefix(service));
+    this.backlogs = new LetterBox(broker, backlogStream(service), backlogSubjectPrefix(service), BACKLOG_ENTRY);
   }
 
   async *allMarks(consumer: string): AsyncGenerator<MarkRecord> {
@@ -50,6 +58,34 @@ export class OrderStore {
     for (let entry = await this.marks.after(filter, 0); entry; entry = await this.marks.after(filter, entry.revision)) {
       if (entry.value) yield entry.value;
     }
+  }
+
+  /** Returns the mark of the key that has a backlog entry at that address. */
+  async markAt(address: string): Promise<MarkRecord | undefined> {
+    const [consumer, keyDigest] = address.split('.');
+    return (await this.marks.after(`mark.${digest(16, consumer!)}.*.${keyDigest}`, 0))?.value;
+  }
+
+  /** Stands in for a corrupt mark. Whether the key was parked is unknown, so one with a backlog waits for an operator. */
+  private async parkedMark(
+    name: string,
+    { revision, writtenAt }: Pick<Entry<unknown>, 'revision' | 'writtenAt'>,
+  ): Promise<MarkRecord | undefined> {
+    for await (const { head } of this.backlogs.all(`*.${name.split('.').at(-1)}.*`)) {
+      if (markKey(head) !== name) continue;
+      const { consumer, partition, key, order } = head;
+      const corrupt = new CorruptRecord(MARK.name, this.stream.name, revision, KEY_IS_PARKED);
+      const error = { name: corrupt.name, message: corrupt.message, stack: '' };
+      const failure = {
+        reason: 'parked' as const,
+        error,
+        attempts: 0,
+        failedAt: new Date(writtenAt).toISOString(),
+        order,
+      };
+      return { v: 1, consumer, partition, key, state: 'parked', scheme: '', failure };
+    }
+    return undefined;
   }
 }
 
@@ -73,4 +109,9 @@ export function markFilter(consumer: string, partition?: number): string {
 /** The address of one job of the key's backlog, or of all. */
 export function backlogAddress({ consumer, key }: Omit<KeyAddress, 'partition'>, order: number | '*'): string {
   return `${consumer}.${digest(32, key)}.${order}`;
+}
+
+/** Returns the order in a backlog entry's address, or 0 if it has none. */
+export function orderAt(address: string): number {
+  return Number(/\.(\d{1,15})$/.exec(address)?.[1] ?? 0);
 }

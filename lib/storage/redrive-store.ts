@@ -2,7 +2,9 @@ import type { Broker, ConsumerConfig } from '../broker/broker.js';
 import type { ConsumerPlan } from '../topology/consumers.js';
 import { redriveStream, redriveSubjectPrefix } from '../topology/names.js';
 import { NANOS_PER_MILLI, toNanos } from '../util/duration.js';
-import { type Head, headOf, keyOf, LetterBox, type Original } from './letter-box.js';
+import * as shape from '../util/shape.js';
+import { LetterBox, type LetterKind } from './letter-box.js';
+import { HEAD_FIELDS, type Head, headOf, keyOf, type Original } from './letter-format.js';
 
 /** How long after one operator's redrive of a letter another's, who read it before that, is still known for the same. */
 const DUPLICATE_WINDOW = 3_600_000;
@@ -12,6 +14,12 @@ export interface RedriveHead extends Head {
   failedAt: string;
 }
 
+const REDRIVEN_LETTER: LetterKind = {
+  name: 'redriven letter',
+  shape: shape.object({ ...HEAD_FIELDS, failedAt: shape.date }),
+  advice: () => 'Its message cannot run.',
+};
+
 /** Dead letters on their way back to their handlers, at the address `<consumer>.<key>`. It is a work queue. */
 export class RedriveStore {
   readonly box: LetterBox<RedriveHead>;
@@ -20,7 +28,7 @@ export class RedriveStore {
     broker: Broker,
     private readonly service: string,
   ) {
-    this.box = new LetterBox(broker, redriveStream(service), redriveSubjectPrefix(service), {
+    this.box = new LetterBox(broker, redriveStream(service), redriveSubjectPrefix(service), REDRIVEN_LETTER, {
       retention: 'workqueue',
       duplicate_window: toNanos(DUPLICATE_WINDOW),
     });

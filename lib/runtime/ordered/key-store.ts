@@ -1,9 +1,18 @@
-import type { Message } from '../../broker/broker.js';
+import type { Message, StoredMessage } from '../../broker/broker.js';
+import { CorruptRecord } from '../../broker/corrupt-record.js';
+import { headersFrom } from '../../broker/headers.js';
 import type { HeldMessage } from '../../delivery/held-message.js';
 import type { Job, LaneStore, Mark, Parking } from '../../ordering/lane-ports.js';
 import { schemeOf } from '../../ordering/layout.js';
-import { headOf, type Letter } from '../../storage/letter-box.js';
-import { backlogAddress, type BacklogHead, markFilter, markKey, positionKey } from '../../storage/order-store.js';
+import { type CorruptLetter, headOf, type Letter, parkedLetterId } from '../../storage/letter-format.js';
+import {
+  backlogAddress,
+  type BacklogHead,
+  markFilter,
+  markKey,
+  orderAt,
+  positionKey,
+} from '../../storage/order-store.js';
 import type { OrderedRoute } from '../route.js';
 import type { Services } from '../services.js';
 
@@ -12,6 +21,8 @@ export interface MessageJob extends Job {
   readonly message: Message;
   /** The head of its backlog entry, which is needed to remove that. */
   head?: BacklogHead;
+  /** Set if its backlog entry cannot be read. It must not run, and parks its key. */
+  readonly corrupt?: Error;
   /** Its latest attempt. */
   run?: HeldMessage;
 }
@@ -60,6 +71,9 @@ export class KeyStore implements LaneStore<MessageJob> {
 
   async mark(key: string, parking?: Parking, failed?: MessageJob): Promise<Mark> {
     const { deadLetters, order } = this.services;
+    if (failed?.run && failed.head && failed.entry !== undefined) {
+      failed.run.backlogId = parkedLetterId({ head: failed.head, entry: failed.entry });
+    }
     const record = {
       v: 1 as const,
       consumer: this.consumer,
@@ -97,6 +111,7 @@ export class KeyStore implements LaneStore<MessageJob> {
       const letter = (await backlogs.add(address, head, job.message)) ?? (await backlogs.after(address, 0));
       if (!letter) throw new Error(`A message was discarded from the backlog of ${consumer} while it was added`);
       job.head = letter.head;
+      if (job.run) job.run.backlogId = parkedLetterId(letter);
       return letter.entry;
     });
   }
@@ -110,31 +125,41 @@ export class KeyStore implements LaneStore<MessageJob> {
   }
 
   remove({ head, entry }: MessageJob): Promise<void> {
-    this.inherited.delete(head!.key);
-    return this.insist(() => this.services.order.backlogs.remove({ head: head!, entry: entry! }));
+    if (head) this.inherited.delete(head.key);
+    return this.insist(() => this.services.order.backlogs.remove({ head, entry: entry! }));
   }
 
   private read(address: string, after: number): Promise<MessageJob | undefined> {
     return this.insist(async () => {
-      const letter = await this.services.order.backlogs.after(address, after);
-      return letter && this.toJob(letter);
+      const letter = await this.services.order.backlogs.next(address, after);
+      return letter && (letter.head ? this.toJob(letter) : this.toCorruptJob(letter));
     });
   }
 
   private async toJob(letter: Letter<BacklogHead>): Promise<MessageJob> {
     const { head, entry } = letter;
-    const original = await this.services.order.backlogs.open(letter);
-    const { stream, sequence, storedAt, order } = head;
-    const delivery = {
-      deliveryCount: 1 + (this.inherited.has(head.key) ? this.lostOwners : 0),
-      deliverySequence: 0,
-      time: Number(storedAt),
-      size: original.data.length,
-    };
-    return { order, entry, head, message: { ...original, ...delivery, stream, sequence, storedAt } };
+    const { backlogs } = this.services.order;
+    const { stream, sequence, storedAt, order, key } = head;
+    const original = await backlogs.open(letter);
+    if (original instanceof CorruptRecord) {
+      const subject = backlogs.subject(backlogAddress(head, order));
+      const empty = { stream, sequence, storedAt, subject, headers: headersFrom([]), data: new Uint8Array(0) };
+      return { order, entry, head, message: delivered(empty, 1), corrupt: original };
+    }
+    const deliveryCount = 1 + (this.inherited.has(key) ? this.lostOwners : 0);
+    return { order, entry, head, message: delivered({ ...original, stream, sequence, storedAt }, deliveryCount) };
+  }
+
+  private toCorruptJob(letter: CorruptLetter): MessageJob {
+    const corrupt = this.services.order.backlogs.corruption(letter);
+    return { order: orderAt(letter.address), entry: letter.entry, message: delivered(letter.message, 1), corrupt };
   }
 
   private inBucket<T>(call: () => Promise<T>): Promise<T> {
     return this.insist(() => this.services.order.stream.use(call));
   }
+}
+
+function delivered(message: StoredMessage, deliveryCount: number): Message {
+  return { ...message, deliveryCount, deliverySequence: 0, time: Number(message.storedAt), size: message.data.length };
 }
