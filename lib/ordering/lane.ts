@@ -1,12 +1,11 @@
 import type { DeadLetterReason, Outcome } from '../delivery/delivery.js';
+import { pauseAfter } from '../util/clock.js';
 import { formatDuration } from '../util/duration.js';
 import { show } from '../util/text.js';
 import type { Job, LanePorts, Mark } from './lane-ports.js';
 
 /** Through a longer wait, a key holds nothing in the ack window. */
 const LONG_WAIT = 60_000;
-/** A hand-back in place has no trip to the server to slow it down. */
-const MIN_HAND_BACK_DELAY = 10;
 const CATCH_UP_CHECK = 250;
 const REPEAT: Outcome = Object.freeze({ kind: 'ack', duplicate: true });
 
@@ -92,12 +91,15 @@ export class Lane<J extends Job> {
   private async process(job: J): Promise<void> {
     const { ports, key } = this;
     let outcome: Outcome;
+    let handBacks = 0;
     do {
       if (this.stopped) return;
       outcome = await ports.attempt(key, job);
       if (outcome.kind !== 'retry') break;
       if (outcome.error) ports.report(key, job, outcome);
-      await this.wait(outcome.error ? outcome.delay : Math.max(outcome.delay, MIN_HAND_BACK_DELAY));
+      // A hand-back in place spends no attempt, and has no trip to the server to slow it down.
+      handBacks = outcome.error ? 0 : handBacks + 1;
+      await this.wait(outcome.error ? outcome.delay : Math.max(outcome.delay, pauseAfter(handBacks)));
     } while (outcome.kind === 'retry');
 
     if (outcome.kind === 'terminate') {

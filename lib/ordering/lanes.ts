@@ -22,6 +22,12 @@ export class Lanes<J extends Job> {
     return count;
   }
 
+  /** Whether a key is at work, rather than parked or waiting for a retry or a version. */
+  get isWorking(): boolean {
+    for (const lane of this.running) if (!lane.isWaiting) return true;
+    return false;
+  }
+
   get hasParkedKeys(): boolean {
     for (const lane of this.lanes.values()) if (lane.mark?.state === 'parked') return true;
     return false;

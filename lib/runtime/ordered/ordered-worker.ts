@@ -8,7 +8,7 @@ import type { LeaseTable } from '../../ordering/lease-table.js';
 import { LoadMeter } from '../../ordering/load-meter.js';
 import { tableKey } from '../../storage/order-store.js';
 import { nudgeSubject } from '../../topology/names.js';
-import { Ticker } from '../../util/clock.js';
+import { pauseAfter, sleep, Ticker } from '../../util/clock.js';
 import { NANOS_PER_MILLI } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
 import { DEFAULT_CONCURRENCY, type OrderedRoute, routeSteps } from '../route.js';
@@ -25,6 +25,8 @@ const DEFAULT_PREFETCH = 4000;
 const MAX_BEAT = 2000;
 const BEATS_PER_LEASE = 5;
 const BEATS_PER_HOUSEKEEPING = 5;
+/** A stint that lasted this long was no part of a loop of restarts. */
+const STEADY_STINT = 10_000;
 
 /** This process's share of one ordered handler: the partitions that the lease table gives it. */
 export class OrderedWorker implements Runner {
@@ -33,6 +35,8 @@ export class OrderedWorker implements Runner {
   /** For each partition. They outlast its stints, in case the server forgets acks that it confirmed. */
   private readonly finished: RecentlyFinished[];
   private readonly stints = new Set<Promise<void>>();
+  /** For each partition, how many stints in a row ended by themselves. */
+  private readonly restarts = new Map<number, number>();
   private readonly coordinator: Coordinator;
   private readonly meter: LoadMeter;
   private readonly scheduler: Scheduler;
@@ -160,13 +164,26 @@ export class OrderedWorker implements Runner {
     });
     this.partitions.set(index, partition);
     meter.adopt(index, slot);
-    const stint = partition.run().then(() => {
+    const stint = this.runPaced(partition).then(() => {
       this.stints.delete(stint);
       this.partitions.delete(index);
       meter.forget(index);
       this.coordinator.look();
     });
     this.stints.add(stint);
+  }
+
+  /** The partition counts as worked on through the pause, so that its next stint cannot begin sooner. */
+  private async runPaced(partition: Partition): Promise<void> {
+    const { clock, shutdown } = this.services;
+    const index = partition.parts.partition;
+    const startedAt = clock.now();
+    await partition.run();
+    if (!partition.isRestarting || clock.now() - startedAt >= STEADY_STINT) this.restarts.delete(index);
+    if (!partition.isRestarting) return;
+    const restarts = (this.restarts.get(index) ?? 0) + 1;
+    this.restarts.set(index, restarts);
+    await sleep(clock, pauseAfter(restarts), shutdown.draining);
   }
 
   private lapsed(): void {

@@ -10,9 +10,10 @@ import { Barrier } from '../../ordering/barrier.js';
 import type { LanePorts } from '../../ordering/lane-ports.js';
 import { Lanes } from '../../ordering/lanes.js';
 import { SourcedMessage } from '../../ordering/sourced-message.js';
-import { messageOf } from '../../util/error-text.js';
+import { messageOf, toError } from '../../util/error-text.js';
 import { announce, storeDeadLetter, tellOutcome } from '../outcomes.js';
 import { isBookkeeping } from '../server-messages.js';
+import type { Effort, Holdings } from '../progress/effort.js';
 import type { Services } from '../services.js';
 import { type Provisioned, Supervisor } from '../supervisor.js';
 import { lastOfPartition } from './housekeeping.js';
@@ -24,8 +25,9 @@ import { PartitionLost, Tenure } from './tenure.js';
 /** With this many keys parked or waiting, a partition takes no more messages. */
 export const MAX_BLOCKED_KEYS = 10_000;
 const MAX_HELD_BY_WAITING_KEY = 16;
+const AFTER_FAULT: Outcome = Object.freeze({ kind: 'retry', delay: 5000 });
 
-export interface PartitionParts extends Omit<JobRunnerParts, 'tenure' | 'clock'> {
+export interface PartitionParts extends Omit<JobRunnerParts, 'tenure' | 'clock' | 'effort'> {
   readonly services: Services;
   readonly provisioned: Provisioned;
   /** The user's stream. */
@@ -45,6 +47,9 @@ export class Partition {
   readonly jobs: JobRunner;
   readonly extension: AckExtensionInterceptor;
   consumer: Consumer | undefined;
+  /** The stint ended by itself, so the worker starts another. */
+  isRestarting = false;
+  private readonly effort: Effort;
   private readonly supervisor: Supervisor;
   private readonly store: KeyStore;
   private readonly lanes: Lanes<PartitionJob>;
@@ -57,7 +62,9 @@ export class Partition {
     const { services, provisioned, route, partition, grant } = parts;
     const { clock } = services;
     this.tenure = new Tenure(parts.lease, clock, (error) => this.report(error));
-    this.jobs = new JobRunner({ ...parts, tenure: this.tenure, clock });
+    this.effort = services.progress.effortOf(route.consumer, provisioned.state);
+    this.effort.holdings = (): Holdings => ({ messages: this.jobs.attempts, hasWork: this.hasWork });
+    this.jobs = new JobRunner({ ...parts, tenure: this.tenure, clock, effort: this.effort });
     this.supervisor = new Supervisor(services, provisioned);
     this.extension = new AckExtensionInterceptor({ ackWait: () => this.supervisor.ackWait, clock });
     this.store = new KeyStore(services, route, partition, grant.crashes, (call) => this.tenure.insist(call));
@@ -92,6 +99,7 @@ export class Partition {
     cancelReport();
     await Promise.race([drained, lost]);
     this.lose();
+    this.effort.holdings = undefined;
   }
 
   /** Starts nothing more, and lets what runs finish. */
@@ -128,6 +136,12 @@ export class Partition {
     this.marksRead = this.marksRead.then(read).catch((error: unknown) => this.fail(error));
   }
 
+  private get hasWork(): boolean {
+    if (this.lanes.isWorking || this.jobs.attempts.length > 0 || this.consumer?.feed.unconfirmed) return true;
+    const { lag, unsettled, paused } = this.supervisor.state;
+    return (!this.consumer || this.barrier.isUp) && !paused && lag + unsettled > 0;
+  }
+
   private reportHoldUp(): void {
     if (this.tenure.isLost || this.parts.services.shutdown.draining.aborted) return;
     const subjects = this.jobs.attempts
@@ -153,6 +167,7 @@ export class Partition {
     this.consumer = new Consumer({
       name: provisioned.state.name,
       pattern: route.pattern,
+      effort: this.effort,
       supervisor: this.supervisor,
       intake,
       finished: this.parts.finished,
@@ -215,7 +230,7 @@ export class Partition {
       clock: services.clock,
       policy: { onExhausted, versioned, maxHeld, maxHeldByAll: window / 2 },
       store,
-      attempt: (key, job) => jobs.attempt(key, job),
+      attempt: (key, job) => jobs.attempt(key, job).catch((error: unknown) => this.faulted(job, error)),
       ack: (job) => jobs.ack(job),
       handBack: (job) => job.delivery!.settle(HAND_BACK),
       deadLetter: (job, { reason, error }) => tenure.insist(() => storeDeadLetter(services, job.run!, reason, error)),
@@ -236,6 +251,13 @@ export class Partition {
     };
   }
 
+  /** The pipeline itself failed, which no outcome covers. Only the message's own key waits for that. */
+  private faulted(job: PartitionJob, error: unknown): Outcome {
+    if (error instanceof PartitionLost || !job.run) throw error;
+    this.supervisor.faulted(toError(error), job.run);
+    return AFTER_FAULT;
+  }
+
   /** The worker still owns the partition then, so it starts a new stint, behind a new barrier. */
   private fail(error: unknown): void {
     if (!(error instanceof PartitionLost) && !this.stopping.signal.aborted) {
@@ -245,6 +267,11 @@ export class Partition {
         }),
       );
     }
+    this.restart();
+  }
+
+  private restart(): void {
+    this.isRestarting ||= !this.stopping.signal.aborted;
     this.stop();
   }
 
