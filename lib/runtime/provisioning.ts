@@ -22,6 +22,7 @@ import type { Route } from './route.js';
 import type { Started } from './runner.js';
 import type { Services } from './services.js';
 import { startShared } from './shared-work.js';
+import { replayNotice, setUpWarnings } from './start-up-notices.js';
 import { type Provisioned, Supervisor } from './supervisor.js';
 import { Worker } from './worker.js';
 
@@ -55,7 +56,8 @@ export async function provisionRoutes(services: Services, routes: readonly Route
     if (!stream) throw notThereYet(name);
     refuseCopiedWorkQueue(services, route, stream);
     refuseTakingCarriers(route, stream);
-    return { ...route, stream };
+    const hadConsumer = route.options.broadcast || (await broker.consumer(name, route.consumer)) !== undefined;
+    return { ...route, stream, hadConsumer };
   });
 
   const replicas = Math.max(...located.map(({ stream }) => stream.config.num_replicas));
@@ -83,20 +85,31 @@ export async function provisionRoutes(services: Services, routes: readonly Route
       consumer,
       keyLifetime,
       kind: 'ordered',
+      copy: ordering.copy,
       start: () => startOrdered(services, ordered, partitioned),
     };
   });
   const lifetime = Math.max(...ready.map(({ keyLifetime }) => keyLifetime));
   if (lifetime > 0) await setUp(clock, own, () => provisionIdempotency(services, lifetime, replicas));
   await setUp(clock, own, () => Promise.all(ready.map((each) => services.control.addConsumer(each))));
-  for (const [index, { stream, consumer }] of ready.entries()) {
-    const { label, pattern } = routes[index]!;
-    services.notifier.log(
-      'log',
-      `${label} handles ${pattern.template} from stream ${stream}, as the consumer ${consumer}.`,
-    );
-  }
+  await eachRoute(services, located, ({ stream, hadConsumer, ...route }) => {
+    const isNew = !hadConsumer && !layouts.some(({ consumer }) => consumer === route.consumer);
+    return introduce(services, route, stream, isNew);
+  });
   return ready;
+}
+
+async function introduce(services: Services, route: Route, stream: StreamState, isNew: boolean): Promise<void> {
+  const { broker, notifier } = services;
+  const { label, pattern, consumer } = route;
+  const state = await broker.consumer(stream.config.name, consumer);
+  notifier.log(
+    'log',
+    `${label} handles ${pattern.template} from stream ${stream.config.name}, as the consumer ${consumer}.`,
+  );
+  const replay = isNew && replayNotice(route, stream, state);
+  if (replay) notifier.log('log', replay);
+  for (const warning of setUpWarnings(route, stream, state)) notifier.log('warn', warning);
 }
 
 function refuseTakingCarriers({ label, pattern }: Route, { config }: StreamState): void {

@@ -21,6 +21,8 @@ export interface ConsumerPlan {
   readonly filter: string;
   /** Set if it is one instance's own, to the name that its handler goes by. */
   readonly broadcastOf?: string;
+  /** Stored with the consumer, besides the service's own. */
+  readonly metadata?: Readonly<Record<string, string>>;
   readonly options: Pick<JetStreamHandlerOptions, 'durable' | 'bind' | 'startAt' | 'ackWait' | 'maxAckPending'>;
 }
 
@@ -97,6 +99,7 @@ async function changeableConfig(broker: Broker, plan: ConsumerPlan): Promise<New
     max_ack_pending: plan.options.maxAckPending ?? Math.min(DEFAULT_MAX_ACK_PENDING, await streamCap()),
     max_deliver: -1,
     metadata: {
+      ...plan.metadata,
       [SERVICE_METADATA]: plan.service,
       [FORMAT_METADATA]: FORMAT,
       ...(plan.broadcastOf && { [BROADCAST_METADATA]: plan.broadcastOf }),
