@@ -8,6 +8,9 @@ import { toCount, toName, toTime } from './values.js';
 
 type Flags = ResetOptions & { yes?: boolean };
 
+const FINISHED_WORK =
+  'A handler with `idempotency` or `transactional` skips the work that it has finished; --reprocess runs that again too.';
+
 export function addReset(program: Command, perform: Perform): void {
   program
     .command('reset')
@@ -31,9 +34,12 @@ async function reset({ admin, answer }: Session, consumer: string, { yes, ...opt
     (sequence > from ? ', passing over what lies between' : '') +
     (sequence <= deliveredUpTo ? `, delivering ${sequence} to ${deliveredUpTo} again, finished or not` : '') +
     (reprocess ? ', forgetting all the work that it has finished' : '');
-  if (!yes && !dryRun) await confirm(`This resets ${move(await admin.reset(consumer, { ...options, dryRun: true }))}.`);
+  const describe = (verb: string, result: ResetResult): string =>
+    `${verb} ${move(result)}.${!reprocess && result.sequence <= result.deliveredUpTo ? ` ${FINISHED_WORK}` : ''}`;
+  if (!yes && !dryRun)
+    await confirm(describe('This resets', await admin.reset(consumer, { ...options, dryRun: true })));
   const resetting = changing(() => admin.reset(consumer, options));
   const result = await withProgress(() => `Resetting ${consumer}`, resetting);
-  answer({ consumer, ...result, reprocess, dryRun }, [`${dryRun ? 'Would reset' : 'Reset'} ${move(result)}.`]);
+  answer({ consumer, ...result, reprocess, dryRun }, [describe(dryRun ? 'Would reset' : 'Reset', result)]);
   return Exit.ok;
 }

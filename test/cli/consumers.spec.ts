@@ -115,6 +115,18 @@ describe('reset', () => {
     expect(seen.slice(3)).toEqual([3]);
   });
 
+  since(14)('says that finished work is skipped, unless it reprocesses', async () => {
+    const { cli } = await startFinished(true);
+
+    const [skipping, reprocessing] = await Promise.all([
+      cli.run('reset run --sequence 1 --dry-run'),
+      cli.run('reset run --sequence 1 --dry-run --reprocess'),
+    ]);
+
+    expect(skipping.stdout).toMatch(/skips the work that it has finished; --reprocess/);
+    expect(reprocessing.stdout).not.toContain('skips');
+  });
+
   since(14)('passes over unhandled messages only with --force', async () => {
     const { nats, app, cli } = await startFinished(false);
     await app.app.close();
