@@ -120,8 +120,9 @@ export class JetStreamHealthIndicator {
 
   private async inspectRelay(found: Findings, stallAfter: number): Promise<void> {
     const { database } = this.engine.services;
+    if (!database) return;
     found.problems.push(...(await relayStall(this.engine.services, stallAfter)));
-    const [first, ...others] = (await database?.status())?.outbox.failing ?? [];
+    const [first, ...others] = (await database.status()).outbox.failing;
     if (!first) return;
     const more = others.length > 0 ? `, nor can ${others.length} more` : '';
     found.warnings.push(`Outbox row ${first.row} cannot be published (${first.error})${more}.`);

@@ -1,5 +1,5 @@
 import type { ConsumerState } from '../broker/broker.js';
-import { NOTE_INTERVAL, sourceOf } from '../runtime/progress/tracker.js';
+import { NOTE_INTERVAL, RELAY, sourceOf } from '../runtime/progress/tracker.js';
 import type { Services } from '../runtime/services.js';
 import { NOTE_LIFETIME, type ProgressNote } from '../storage/progress-store.js';
 import { sleep } from '../util/clock.js';
@@ -122,7 +122,18 @@ function quietFor({ now, created, lastDeliveryAt, lastSettledAt }: ConsumerState
 }
 
 /** Says why the outbox relay is stalled, if it is. */
-export async function relayStall({ database }: Services, stallAfter: number): Promise<string[]> {
-  const trouble = await database?.relayTrouble();
+export async function relayStall(services: Services, stallAfter: number): Promise<string[]> {
+  const trouble = await (services.database ? services.database.relayTrouble() : notedRelayTrouble(services));
   return trouble && trouble.millis >= stallAfter ? [`The outbox relay is stalled: ${trouble.reason}.`] : [];
+}
+
+async function notedRelayTrouble({
+  broker,
+  progress,
+  deadLetters,
+}: Services): Promise<{ millis: number; reason: string } | undefined> {
+  const { at = 0, stuck, error = '' } = (await progress.store.read(RELAY)).notes.at(-1) ?? {};
+  // For the server's clock, any stream will do that an operator may ask about.
+  const now = stuck && (await broker.stream(deadLetters.box.stream.name))?.now;
+  return stuck && now && now - at < NOTE_LIFETIME ? { millis: stuck[1] - stuck[0], reason: error } : undefined;
 }

@@ -117,11 +117,6 @@ export class StatusReader {
   }
 }
 
-/** @internal */
-export function readStatus(services: Services, own: readonly ConsumerRecord[]): Promise<ServiceStatus> {
-  return new StatusReader(services).read(own);
-}
-
 /** A copy that is gone, and that this process does not declare, is taken to have been retired. */
 async function presentCopies({ broker, control, settings }: Services): Promise<string[]> {
   const copies: string[] = [];

@@ -1,5 +1,6 @@
 import type { ServiceStatus, ConsumerStatus } from '../admin/status.js';
 import type { SourceStatus } from '../sourcing/status.js';
+import { DAY, formatDuration } from '../util/duration.js';
 import { shortened, table, timestamp } from './table.js';
 
 const KEYS_SHOWN = 10;
@@ -18,6 +19,7 @@ export function statusLines(status: ServiceStatus): string[] {
   const hasParkedKeys = consumers.some(({ ordered }) => ordered?.parkedKeys.length);
   const sections = [
     consumers.length > 0 ? consumerTable(consumers) : ['No consumers.'],
+    oldestTable(consumers),
     ...consumers.flatMap(orderedSections),
     sources.length > 0 ? sourceTable(sources) : [],
     [`Dead letters: ${deadLetters}${hasParkedKeys ? ', and those of parked keys' : ''}`],
@@ -31,6 +33,17 @@ function consumerTable(consumers: readonly ConsumerStatus[]): string[] {
     ['CONSUMER', 'STREAM', 'LAG', 'UNSETTLED', 'REDRIVING', 'STATE'],
     consumers.map((each) => [each.consumer, each.stream, each.lag, each.unsettled, each.redriving, stateOf(each)]),
   );
+}
+
+function oldestTable(consumers: readonly ConsumerStatus[]): string[] {
+  const rows = consumers.flatMap(({ consumer, oldestAt: at }) => (at ? [[consumer, timestamp(at), ageOf(at)]] : []));
+  return rows.length > 0 ? table(['CONSUMER', 'OLDEST WAITING MESSAGE', 'AGE'], rows) : [];
+}
+
+function ageOf(time: Date): string {
+  const age = Date.now() - time.getTime();
+  const unit = [DAY, 3_600_000, 60_000].find((size) => age >= 2 * size) ?? 1000;
+  return age < unit ? '<1s' : formatDuration(age - (age % unit));
 }
 
 function sourceTable(sources: readonly SourceStatus[]): string[] {

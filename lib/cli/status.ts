@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import type { StatusOptions } from '../admin/status.js';
 import { sleep, systemClock } from '../util/clock.js';
 import { Exit, type ExitCode, toCliError, usage } from './exit.js';
 import { print } from './output.js';
@@ -23,21 +24,24 @@ export function addStatus(program: Command, perform: Perform): void {
     .description('show what waits and what is stuck')
     .option('-w, --watch', 'read it again and again, until Ctrl-C')
     .option('--interval <duration>', 'the pause between two readings; 2s if not given', toInterval)
-    .action(({ watch, interval }: { watch?: boolean; interval?: number }) => {
+    .option('--stall-after <duration>', 'how long work may wait with nothing settled; 30s if not given', toInterval)
+    .action(({ watch, interval, ...options }: StatusOptions & { watch?: boolean; interval?: number }) => {
       if (interval && !watch) usage('--interval needs --watch.');
-      return perform((session) => (watch ? keepShowing(session, interval ?? DEFAULT_INTERVAL) : showOnce(session)));
+      return perform((session) =>
+        watch ? keepShowing(session, options, interval ?? DEFAULT_INTERVAL) : showOnce(session, options),
+      );
     });
 }
 
-async function showOnce(session: Session): Promise<ExitCode> {
-  const { value, lines, code } = await withProgress(() => 'Reading the status', read(session));
+async function showOnce(session: Session, options: StatusOptions): Promise<ExitCode> {
+  const { value, lines, code } = await withProgress(() => 'Reading the status', read(session, options));
   session.answer(value, lines);
   return code;
 }
 
-async function keepShowing(session: Session, interval: number): Promise<never> {
+async function keepShowing(session: Session, options: StatusOptions, interval: number): Promise<never> {
   for (;;) {
-    const { value, lines } = await read(session).catch((error: unknown) => outage(session, error));
+    const { value, lines } = await read(session, options).catch((error: unknown) => outage(session, error));
     const redraws = !session.json && process.stdout.isTTY;
     if (redraws) clearScreen();
     session.answer(value, lines);
@@ -46,8 +50,8 @@ async function keepShowing(session: Session, interval: number): Promise<never> {
   }
 }
 
-async function read(session: Session): Promise<Reading> {
-  const status = await session.admin.status();
+async function read(session: Session, options: StatusOptions): Promise<Reading> {
+  const status = await session.admin.status(options);
   const code = problemsOf(status).length > 0 ? Exit.problems : Exit.ok;
   return reading(session, status, statusLines(status), code);
 }

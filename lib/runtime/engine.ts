@@ -84,6 +84,9 @@ export class Engine {
       this.workers.push(...started.runners);
       if (started.redriveWork) redriveWork.set(prepared.consumer, started.redriveWork);
     }
+    const { database, progress, shutdown } = this.services;
+    // A service with no handler has no control bucket, and the command line does not know it.
+    if (database && this.prepared.length > 0) progress.watchRelay(database, shutdown.draining);
     if (redriveWork.size > 0) this.redrives = new RedriveWatch(this.services, redriveWork, this);
   }
 

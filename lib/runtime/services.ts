@@ -1,8 +1,10 @@
 import type { Broker } from '../broker/broker.js';
+import type { ReportCorrupt } from '../broker/corrupt-record.js';
 import type { Settings } from '../config/module-options.js';
 import type { Delivery, Outcome } from '../delivery/delivery.js';
 import { Shutdown } from '../delivery/shutdown.js';
 import { SuspectLine } from '../interceptors/suspect-line.js';
+import type { JetStreamErrorInfo } from '../options.js';
 import type { LeaseTiming } from '../ordering/coordinator.js';
 import { Schedules } from '../publishing/schedules.js';
 import { AttemptStore } from '../storage/attempt-store.js';
@@ -49,14 +51,18 @@ export class Services {
     log: Log,
   ) {
     this.notifier = new Notifier(log, clock, settings);
-    this.attempts = new AttemptStore(broker, settings.service);
+    const reporter =
+      (source: JetStreamErrorInfo['source']): ReportCorrupt =>
+      (error) =>
+        this.notifier.report(error, { source });
+    this.attempts = new AttemptStore(broker, settings.service, reporter('attempts'));
     this.control = new ControlStore(broker, clock, settings.service);
     this.deadLetters = new DeadLetterStore(broker, clock, settings.service);
-    this.order = new OrderStore(broker, settings.service);
+    this.order = new OrderStore(broker, settings.service, reporter('ordering'));
     this.redrives = new RedriveStore(broker, settings.service);
     // The system's steady clock falls behind the time of day, as when the machine is suspended.
     this.schedules = new Schedules(broker, clock, () => (this.hasManualClock ? clock.now() : Date.now()));
-    this.idempotency = new KvIdempotencyStore(broker, clock, settings.service);
+    this.idempotency = new KvIdempotencyStore(broker, clock, settings.service, reporter('idempotency'));
     this.progress = new ProgressTracker(this);
   }
 }

@@ -1,7 +1,8 @@
 import { ApiCode, type Broker, unless } from '../broker/broker.js';
-import { KeyValue } from '../broker/key-value.js';
+import type { ReportCorrupt } from '../broker/corrupt-record.js';
+import { KeyValue, type RecordKind } from '../broker/key-value.js';
 import { controlBucket } from '../topology/names.js';
-import { isObject } from '../util/check.js';
+import * as shape from '../util/shape.js';
 import { digest } from '../util/text.js';
 
 /** A note this old is from a worker that is gone. */
@@ -32,18 +33,34 @@ export interface ProgressRecord {
   readonly writtenAt: number;
 }
 
+const PROGRESS_RECORD: RecordKind = {
+  name: 'progress record',
+  shape: shape.object({
+    notes: shape.listOf(
+      shape.object({
+        source: shape.text,
+        worker: shape.text,
+        at: shape.number,
+        runningSince: shape.optional(shape.number),
+        stuck: shape.optional(shape.pair(shape.number, shape.number)),
+        error: shape.optional(shape.text),
+      }),
+    ),
+  }),
+  advice: () => 'It is ignored, and the next note of a worker replaces it.',
+};
+
 /** One record for each handler in the control bucket, which its workers write only while they settle nothing. */
 export class ProgressStore {
   private readonly bucket: KeyValue<{ v: 1; notes: ProgressNote[] }>;
 
-  constructor(broker: Broker, service: string) {
-    this.bucket = new KeyValue(broker, controlBucket(service));
+  constructor(broker: Broker, service: string, report: ReportCorrupt) {
+    this.bucket = new KeyValue(broker, controlBucket(service), PROGRESS_RECORD, report);
   }
 
   async read(handler: string): Promise<ProgressRecord & { revision: number }> {
     const entry = await unless([ApiCode.streamNotFound], this.bucket.get(keyOf(handler)));
-    const notes = Array.isArray(entry?.value?.notes) ? entry.value.notes.filter(isObject) : [];
-    return { notes, writtenAt: entry?.writtenAt ?? 0, revision: entry?.revision ?? 0 };
+    return { notes: entry?.value?.notes ?? [], writtenAt: entry?.writtenAt ?? 0, revision: entry?.revision ?? 0 };
   }
 
   /** Replaces the worker's notes and drops expired ones. If other workers keep winning, the next call makes up for it. */

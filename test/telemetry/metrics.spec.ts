@@ -12,6 +12,7 @@ const streams = [{ name: 'JOBS', subjects: ['jobs.>'] }];
 const REASON = 'nest_jetstream.dead_letter.reason';
 const LAG = 'nest_jetstream.consumer.lag';
 const UNSETTLED = 'nest_jetstream.consumer.unsettled';
+const AGE = 'nest_jetstream.consumer.oldest_age';
 const IN_FLIGHT = 'nest_jetstream.in_flight';
 const RUN = { [CONSUMER]: 'run' };
 const KINDS = [
@@ -110,8 +111,9 @@ describe('gauges', () => {
     }, 5000);
     expect(value(UNSETTLED)).toBeGreaterThanOrEqual(2);
     expect(points(LAG).map(({ attributes }) => attributes[CONSUMER])).toEqual(['run']);
+    await until(async () => (await meter.collect()).value(AGE, RUN) > 0.5);
     open();
-    for (const name of [LAG, UNSETTLED, IN_FLIGHT]) await meter.reaches(name, RUN, 0);
+    for (const name of [LAG, UNSETTLED, AGE, IN_FLIGHT]) await meter.reaches(name, RUN, 0);
   });
 
   it('ask the server only when collected, and are gone after shutdown', async () => {
@@ -183,6 +185,7 @@ it('serves a Prometheus scrape under the documented names', async () => {
     'messaging_client_sent_messages_total counter',
     'messaging_process_duration histogram',
     'nest_jetstream_consumer_lag gauge',
+    'nest_jetstream_consumer_oldest_age gauge',
     'nest_jetstream_consumer_unsettled gauge',
     'nest_jetstream_dead_letters_total counter',
     'nest_jetstream_duplicates_total counter',

@@ -5,12 +5,17 @@ import { type ProgressNote, ProgressStore } from '../../storage/progress-store.j
 import { ServerClock } from '../../storage/server-clock.js';
 import { type Clock, Ticker } from '../../util/clock.js';
 import { messageOf } from '../../util/error-text.js';
+import { Loop } from '../../util/loop.js';
+import type { Database } from '../database.js';
 import type { Notifier } from '../notifier.js';
 import { Effort, SETBACK_LIFETIME, TABLE } from './effort.js';
 
 /** After any delivery, within two of these either a message is settled or its worker writes a note. */
 export const NOTE_INTERVAL = 2000;
 const MAX_ERROR_LENGTH = 500;
+const RELAY_CHECK = 2 * NOTE_INTERVAL;
+/** Stands for the outbox relay among the handlers, none of whose names has a dot. */
+export const RELAY = '.outbox';
 
 interface Parts {
   readonly broker: Broker;
@@ -46,7 +51,7 @@ export class ProgressTracker {
 
   constructor(private readonly parts: Parts) {
     const { broker, clock, control, notifier, settings } = parts;
-    this.store = new ProgressStore(broker, settings.service);
+    this.store = new ProgressStore(broker, settings.service, (error) => notifier.report(error, { source: 'consumer' }));
     this.serverClock = new ServerClock(broker, clock, control.stream.name);
     this.ticker = new Ticker(
       clock,
@@ -77,6 +82,26 @@ export class ProgressTracker {
   lastErrorOf(handler: string): string | undefined {
     const { message, at = -Infinity } = this.handlers.get(handler)?.lastError ?? {};
     return this.parts.clock.now() - at <= SETBACK_LIFETIME ? message : undefined;
+  }
+
+  /** Passes the relay's trouble on to processes that cannot ask the database, such as the command line. */
+  watchRelay(database: Pick<Database, 'relayTrouble'>, until: AbortSignal): void {
+    const { clock, hasManualClock, notifier } = this.parts;
+    if (hasManualClock) return;
+    let hasNote = false;
+    const check = async (): Promise<number> => {
+      const { millis = 0, reason = '' } = (await database.relayTrouble()) ?? {};
+      const isStuck = millis >= NOTE_INTERVAL;
+      const note = { source: TABLE, worker: this.worker, error: reason.slice(0, MAX_ERROR_LENGTH) };
+      if (isStuck || hasNote) {
+        await this.write(RELAY, (now) => (isStuck ? [{ ...note, at: now, stuck: [now - millis, now] }] : []));
+      }
+      hasNote = isStuck;
+      return RELAY_CHECK;
+    };
+    const loop = new Loop(clock, check, (error) => notifier.report(error, { source: 'outbox' }));
+    until.addEventListener('abort', () => void loop.stop());
+    loop.wake();
   }
 
   close(): void {
@@ -128,27 +153,31 @@ export class ProgressTracker {
       // A handler that settles messages needs no excuse, and so costs no write, unless a part of it is stuck.
       const isStuck = notes.some(({ stuck }) => stuck && stuck[1] - stuck[0] >= NOTE_INTERVAL);
       const hasNews = isStuck || (!isFlowing && (hasReceived || notes.length > 0));
-      if (!tracked.isWriting && (hasNews || tracked.hasNotes)) void this.write(handler, tracked, hasNews);
+      if (!tracked.isWriting && (hasNews || tracked.hasNotes)) void this.share(handler, tracked, hasNews);
       for (const effort of efforts) effort.hasReceived = effort.hasSettled = false;
       isActive ||= hasReceived || notes.length > 0 || tracked.hasNotes;
     }
     return isActive;
   }
 
-  private async write(handler: string, tracked: Tracked, hasNews: boolean): Promise<void> {
+  private async share(handler: string, tracked: Tracked, hasNews: boolean): Promise<void> {
     tracked.isWriting = true;
     tracked.hasNotes = hasNews;
+    await this.write(handler, (now) => (hasNews ? this.takeNotes(tracked, now) : []));
+    tracked.isWriting = false;
+  }
+
+  /** Never rejects. Of a run of failures, it reports the first. */
+  private async write(name: string, notesAt: (now: number) => ProgressNote[]): Promise<void> {
     try {
       const now = Math.round(await this.serverClock.now());
-      await this.store.write(handler, this.worker, hasNews ? this.takeNotes(tracked, now) : [], now);
+      await this.store.write(name, this.worker, notesAt(now), now);
       this.cannotWrite = false;
     } catch (cause) {
       if (this.isClosed || this.cannotWrite) return;
       this.cannotWrite = true;
-      const message = `Other processes cannot be told how ${handler} is getting on: ${messageOf(cause)}.`;
+      const message = `Progress notes cannot be stored, so other processes may misjudge a stall: ${messageOf(cause)}.`;
       this.parts.notifier.report(new Error(message, { cause }), { source: 'consumer' });
-    } finally {
-      tracked.isWriting = false;
     }
   }
 }
