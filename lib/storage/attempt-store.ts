@@ -37,7 +37,7 @@ export interface AttemptRecord {
 
 export const STORED_ERROR = shape.object({ name: shape.text, message: shape.text, stack: shape.text });
 
-const ATTEMPT_RECORD: RecordKind = {
+export const ATTEMPT_RECORD: RecordKind = {
   name: 'attempt record',
   shape: shape.object({
     failures: shape.count,

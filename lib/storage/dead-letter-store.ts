@@ -63,12 +63,8 @@ export class DeadLetterStore {
     return { reason, error: describeWithin(this.broker.maxPayload, error), attempts, failedAt };
   }
 
-  add(failed: Failed, reason: DeadLetterReason, error: Error): Promise<string | undefined> {
-    return this.store(failed, reason, error);
-  }
-
   /** Stores the letter and returns its id, or `undefined` if it is stored already or was recently. */
-  async store(failed: Failed, reason: DeadLetterReason, error: Error): Promise<string | undefined> {
+  async add(failed: Failed, reason: DeadLetterReason, error: Error): Promise<string | undefined> {
     const head = { ...headOf(failed), ...this.describe(reason, error, failed.attempt) };
     head.failedAt = failed.givenUp?.at ?? head.failedAt;
     // An older cluster remembers the id of a letter that it refused, and so would not take it once it has room.

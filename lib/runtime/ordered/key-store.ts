@@ -132,7 +132,9 @@ export class KeyStore implements LaneStore<MessageJob> {
   private read(address: string, after: number): Promise<MessageJob | undefined> {
     return this.insist(async () => {
       const letter = await this.services.order.backlogs.next(address, after);
-      return letter && (letter.head ? this.toJob(letter) : this.toCorruptJob(letter));
+      const job = letter && (letter.head ? await this.toJob(letter) : this.toCorruptJob(letter));
+      if (job?.corrupt) this.services.notifier.report(job.corrupt, { source: 'ordering', consumer: this.consumer });
+      return job;
     });
   }
 
