@@ -1,5 +1,5 @@
 import type { ConsumerState } from '../broker/broker.js';
-import { NOTE_INTERVAL, RELAY, sourceOf } from '../runtime/progress/tracker.js';
+import { NOTE_DELAY, RELAY, sourceOf } from '../runtime/progress/tracker.js';
 import type { Services } from '../runtime/services.js';
 import { NOTE_LIFETIME, type ProgressNote } from '../storage/progress-store.js';
 import { sleep } from '../util/clock.js';
@@ -29,12 +29,14 @@ export class Stalls {
   ) {}
 
   /** A sentence on why the handler is stalled, if it is. `redriving` is its consumer on the redrive stream. */
-  async find(located: Located, stallAfter: number, redriving: readonly ConsumerState[] = []): Promise<string[]> {
+  async find(located: Located, wanted: number, redriving: readonly ConsumerState[] = []): Promise<string[]> {
     const { progress } = this.services;
     const { consumer, kind, instance, states } = located;
     if (states.length === 0) return [];
     const now = states[0]!.now;
     const own = progress.notesOf(consumer, now);
+    // Any sooner, a worker's note of a long job might not be there yet.
+    const stallAfter = own ? wanted : Math.max(wanted, NOTE_DELAY);
     // Each instance of a broadcast has all messages to itself, and a killed one's consumer lingers.
     const shared = instance ? [] : (await progress.store.read(consumer)).notes;
     const notes = [
@@ -86,12 +88,11 @@ export class Stalls {
     const settledAt = Math.max(...states.map(({ lastSettledAt }) => lastSettledAt));
     const latest = states.reduce((a, b) => (b.lastDeliveryAt > a.lastDeliveryAt ? b : a));
     const { lastDeliveryAt, now } = latest;
-    const patience = Math.max(stallAfter, 2 * NOTE_INTERVAL);
     const isExplained = async (): Promise<boolean> => (await progress.store.read(handler)).writtenAt >= lastDeliveryAt;
-    if (latest.paused || latest.unsettled === 0 || now - lastDeliveryAt > patience) return;
-    if (now - settledAt < patience || (await isExplained())) return;
-    if (now - ((await this.messages?.oldest([latest])) ?? now) < patience) return;
-    await sleep(clock, Math.max(0, lastDeliveryAt + 2 * NOTE_INTERVAL - now));
+    if (latest.paused || latest.unsettled === 0 || now - lastDeliveryAt > stallAfter) return;
+    if (now - settledAt < stallAfter || (await isExplained())) return;
+    if (now - ((await this.messages?.oldest([latest])) ?? now) < stallAfter) return;
+    await sleep(clock, Math.max(0, lastDeliveryAt + NOTE_DELAY - now));
     const after = await broker.consumer(latest.stream, latest.name);
     if (!after || after.lastSettledAt > settledAt || (await isExplained())) return;
     return (

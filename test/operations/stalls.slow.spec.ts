@@ -33,7 +33,7 @@ async function observe(nats: { url: string }, worker: Pick<App, 'app' | 'admin'>
     allClear: () => until(async () => (await read()).join('') === '', 30_000),
     /** Looks all the time, for well over `stallAfter` and the interval of the workers' notes. */
     async noneSays() {
-      const end = performance.now() + patience + 4000;
+      const end = performance.now() + 7000;
       await until(async () => {
         expect(await read()).toEqual(['', '', '']);
         return performance.now() > end;
@@ -59,7 +59,7 @@ describe.each(KINDS)('a %s handler', (_, kind) => {
 
     await publishAll(nats, 'jobs.a', range(3));
 
-    await allSay(/^Consumer run is stalled: .*none of it was settled for 1s/);
+    await allSay(/^Consumer run is stalled: .*none of it was settled for [15]s/);
     isRefusing = false;
     await allClear();
   });

@@ -10,8 +10,9 @@ import type { Database } from '../database.js';
 import type { Notifier } from '../notifier.js';
 import { Effort, SETBACK_LIFETIME, TABLE } from './effort.js';
 
-/** After any delivery, within two of these either a message is settled or its worker writes a note. */
-export const NOTE_INTERVAL = 2000;
+const NOTE_INTERVAL = 2000;
+/** Within this long of any delivery, either a message is settled or its worker has written a note. */
+export const NOTE_DELAY = 2 * NOTE_INTERVAL + 1000;
 const MAX_ERROR_LENGTH = 500;
 const RELAY_CHECK = 2 * NOTE_INTERVAL;
 /** Stands for the outbox relay among the handlers, none of whose names has a dot. */
