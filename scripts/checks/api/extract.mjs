@@ -4,10 +4,13 @@ import { Extractor, ExtractorConfig } from '@microsoft/api-extractor';
 import ts from 'typescript';
 import { fromRoot } from '../../support/paths.mjs';
 
+const MAIN_REPORT = 'nest-jetstream.api.md';
+
 /** Compares an entry point of the built package with its report, or writes the report. Returns the problems. */
 export function extract(configFile, { update }) {
   const config = ExtractorConfig.loadFileAndPrepare(fromRoot(configFile));
   const [{ fileName }] = config.reportConfigs;
+  const isMain = fileName === MAIN_REPORT;
   const problems = [];
   const { apiReportChanged } = Extractor.invoke(config, {
     localBuild: update,
@@ -15,6 +18,8 @@ export function extract(configFile, { update }) {
       message.handled = true;
       // Console messages tell of the report's state, which is put in our own words below.
       if (message.category === 'console' || !['error', 'warning'].includes(message.logLevel)) return;
+      if (!isMain && message.messageId === 'ae-forgotten-export' && isInMainEntry(/"(\w+)"/.exec(message.text)[1]))
+        return;
       problems.push(message.formatMessageWithLocation(fromRoot()));
     },
   });
@@ -23,6 +28,12 @@ export function extract(configFile, { update }) {
   if (apiReportChanged && !update) problems.push(`${report} is stale. Run \`npm run api\` and commit it.`);
   const fresh = readFileSync(join(config.reportTempFolder, fileName), 'utf8');
   return [...problems, ...linesWithAny(fresh).map((line) => `\`any\` in the public API: ${line}`)];
+}
+
+/** Users of `/sql` and `/testing` import the types that those share with the main entry point from there. */
+function isInMainEntry(name) {
+  const report = readFileSync(fromRoot('api', MAIN_REPORT), 'utf8');
+  return new RegExp(`^export (class|interface|type) ${name}\\b`, 'm').test(report);
 }
 
 function linesWithAny(report) {
