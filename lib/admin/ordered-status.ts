@@ -1,12 +1,14 @@
-import type { ConsumerState } from '../broker/broker.js';
+import type { ConsumerState, StreamState } from '../broker/broker.js';
 import type { DeadLetterReason } from '../delivery/delivery.js';
 import { layoutOf, partitionConsumer } from '../ordering/layout.js';
 import type { KeyLoad, Load } from '../ordering/load-meter.js';
-import { sourcingProblem } from '../runtime/ordered/housekeeping.js';
+import { cutOffProblem, DEFAULT_COPY_STALL, problemsOfCopy } from '../runtime/ordered/copy-problems.js';
+import { surveyCopy } from '../runtime/ordered/copy-survey.js';
 import { MAX_BLOCKED_KEYS } from '../runtime/ordered/partition.js';
-import { stallProblem } from '../runtime/ordered/stalled-copy.js';
 import type { Services } from '../runtime/services.js';
 import { tableKey } from '../storage/order-store.js';
+import { orderStream } from '../topology/names.js';
+import { storedAtOf } from '../topology/stream-time.js';
 import type { Located } from './consumers.js';
 
 /** The state of an ordered handler. */
@@ -23,17 +25,20 @@ export interface OrderedStatus {
 
 const MAX_PARKED_KEYS_SHOWN = 1000;
 
-const DEFAULT_STALL_AFTER = 30_000;
-
 /** @internal Returns what keeps an ordered handler's messages from its partition stream, each with its fix. */
-export async function copyProblems(
-  { broker }: Services,
-  { kind, states }: Located,
-  _stallAfter: number,
-): Promise<string[]> {
-  const copy = kind === 'ordered' && states[0] && (await broker.stream(states[0].stream));
-  const problem = copy && (await sourcingProblem(broker, copy));
-  return problem ? [problem] : [];
+export async function copyProblems(services: Services, located: Located, stallAfter: number): Promise<string[]> {
+  const copy = located.kind === 'ordered' ? await copyOf(services, located.consumer, located.states) : undefined;
+  return copy ? problemsOfCopy(copy, await surveyCopy(services, copy), stallAfter) : [];
+}
+
+/** Returns nothing for a handler with `copy: false`, whose consumer is on the user's stream. */
+async function copyOf(
+  { broker, settings }: Services,
+  consumer: string,
+  states: readonly ConsumerState[],
+): Promise<StreamState | undefined> {
+  const name = orderStream(settings.service, consumer);
+  return states[0]?.stream === name ? broker.stream(name) : undefined;
 }
 
 /**
@@ -44,30 +49,35 @@ export async function readOrdered(
   services: Services,
   consumer: string,
   states: readonly ConsumerState[],
-  _stallAfter = DEFAULT_STALL_AFTER,
+  stallAfter = DEFAULT_COPY_STALL,
 ): Promise<{ ordered: OrderedStatus; problems: string[]; uncopied: number; uncopiedSince: number | undefined }> {
-  const { broker, order } = services;
-  const [copy, entry] = await Promise.all([broker.stream(states[0]!.stream), order.tables.get(tableKey(consumer))]);
-  const count = copy ? layoutOf(copy.config).partitions : 0;
-  const table = entry?.value?.layout === copy?.created ? entry?.value : undefined;
+  const [copy, entry] = await Promise.all([
+    copyOf(services, consumer, states),
+    services.order.tables.get(tableKey(consumer)),
+  ]);
+  const count = copy ? layoutOf(copy.config).partitions : 1;
+  const table = entry?.value?.partitions.length === count ? entry.value : undefined;
   const partitions = Array.from({ length: count }, (_, partition) => {
     const { owner = null, rate = 0, busy = 0 } = table?.partitions[partition] ?? {};
     const { lag = 0, unsettled = 0 } =
-      states.find((state) => state.name === partitionConsumer(consumer, partition)) ?? {};
+      states.find(({ name }) => name === (copy ? partitionConsumer(consumer, partition) : consumer)) ?? {};
     return { partition, owner, lag, unsettled, rate, busy };
   });
   const hotKeys = Object.values(table?.workers ?? {})
     .flatMap((worker) => worker.hotKeys)
     .sort((a, b) => b.busy - a.busy);
   const { parkedKeys, waitingKeys } = await readBlockedKeys(services, consumer);
+  const found = copy && (await surveyCopy(services, copy));
+  const ofCopy = copy ? problemsOfCopy(copy, found, stallAfter) : [];
   const problems = [
-    copy && ((await sourcingProblem(broker, copy)) ?? (await stallProblem(broker, copy))),
+    ...ofCopy,
+    found && ofCopy.length === 0 && cutOffProblem(found),
     parkedKeys.length === MAX_PARKED_KEYS_SHOWN &&
       `At least ${MAX_PARKED_KEYS_SHOWN} keys are parked, and a partition stops at ${MAX_BLOCKED_KEYS}. Redrive or discard them.`,
   ];
   return {
-    uncopied: copy?.sourceLag ?? 0,
-    uncopiedSince: undefined,
+    uncopied: found?.uncopied ?? 0,
+    uncopiedSince: found?.waiting && storedAtOf(found.waiting),
     problems: problems.filter((problem) => typeof problem === 'string'),
     ordered: { partitions, hotKeys, waitingKeys, parkedKeys },
   };

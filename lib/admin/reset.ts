@@ -2,8 +2,8 @@ import type { Broker, ConsumerState, StreamState } from '../broker/broker.js';
 import { EPOCH_LIFETIME } from '../runtime/epoch.js';
 import type { Services } from '../runtime/services.js';
 import { filtersOf } from '../topology/consumers.js';
+import { sequenceAt } from '../topology/stream-time.js';
 import { sleep } from '../util/clock.js';
-import { NANOS_PER_MILLI } from '../util/duration.js';
 import { findConsumer, needServer } from './consumers.js';
 import { AdminRefusal } from '../errors.js';
 
@@ -46,7 +46,7 @@ export async function reset(services: Services, consumer: string, options: Reset
   const state = states[0]!;
   const stream = (await broker.stream(state.stream))!;
   const from = state.settledUpTo + 1;
-  const sequence = options.time ? await sequenceAt(broker, stream, options.time) : options.sequence;
+  const sequence = options.time ? await sequenceAt(broker, stream, options.time.getTime()) : options.sequence;
   if (sequence !== undefined) {
     await refuseBeforeStart(broker, stream, state, sequence);
     if (!options.force) await refuseSkip(broker, stream, state, sequence);
@@ -60,19 +60,6 @@ export async function reset(services: Services, consumer: string, options: Reset
   return result;
 }
 
-/** The sequence from which all messages were stored at that time or later. */
-async function sequenceAt(broker: Broker, { config, lastSequence }: StreamState, time: Date): Promise<number> {
-  const nanos = BigInt(time.getTime()) * BigInt(NANOS_PER_MILLI);
-  let [low, high, found] = [1, lastSequence + 1, lastSequence + 1];
-  while (low < high) {
-    const middle = Math.floor((low + high) / 2);
-    const message = await broker.read(config.name, { next_by_subj: '>', seq: middle });
-    if (message && BigInt(message.storedAt) < nanos) low = message.sequence + 1;
-    else [high, found] = [middle, message?.sequence ?? found];
-  }
-  return found;
-}
-
 // The server would refuse it too, but only after the epoch was raised.
 async function refuseBeforeStart(
   broker: Broker,
@@ -82,7 +69,7 @@ async function refuseBeforeStart(
 ): Promise<void> {
   const { deliver_policy: policy = 'all', opt_start_seq: startSequence = 1, opt_start_time: startTime } = config;
   const isMovable = ['all', 'by_start_sequence', 'by_start_time'].includes(policy);
-  const start = startTime ? await sequenceAt(broker, stream, new Date(startTime)) : startSequence;
+  const start = startTime ? await sequenceAt(broker, stream, Date.parse(startTime)) : startSequence;
   if (isMovable && sequence >= start) return;
   const limit = isMovable
     ? `was made to start at sequence ${start}, and the server does not move it before that`

@@ -1,7 +1,9 @@
 import type { ConsumerConfig, ConsumerInfo, StreamConfig, StreamSource } from '@nats-io/jetstream';
+import { BrokerError, type BrokerFailure } from './broker-error.js';
 import type { CoreMessaging } from './core.js';
 import type { MessageHeaders } from './headers.js';
 
+export { BrokerError, type BrokerFailure };
 export type { ConsumerConfig, StreamConfig, StreamSource };
 export type NewStream = Partial<StreamConfig> & { name: string };
 export type NewConsumer = Partial<ConsumerConfig> & { durable_name: string };
@@ -17,11 +19,16 @@ export interface SourceState extends Pick<StreamSource, 'name' | 'external' | 'f
 
 export interface StreamState {
   config: StreamConfig;
-  /** Tells a stream from an earlier one of the same name. */
+  /** A restart can change it, so `isSameStream` compares it. */
   created: string;
   messages: number;
   bytes: number;
+  firstSequence: number;
   lastSequence: number;
+  /** When its oldest message was stored, in milliseconds, if it has one. */
+  firstStoredAt: number | undefined;
+  /** When it last stored a message, even one that is gone. */
+  lastStoredAt: number | undefined;
   /** Messages of its sources that it has not copied yet. */
   sourceLag: number;
   sourceError: string | undefined;
@@ -80,6 +87,12 @@ export interface Message extends StoredMessage {
 }
 
 export type MessageQuery = { seq: number } | { last_by_subj: string } | { next_by_subj: string; seq: number };
+
+export interface SequenceRange {
+  readonly filter: string;
+  readonly after: number;
+  readonly upTo: number;
+}
 
 export interface PublishAck {
   stream: string;
@@ -182,6 +195,8 @@ export interface Broker {
   publish(subject: string, data: Uint8Array, headers?: MessageHeaders, timeout?: number): Promise<PublishAck>;
   /** Reads from the stream's leader, which unlike a replica is never stale. */
   read(stream: string, query: MessageQuery): Promise<StoredMessage | undefined>;
+  /** Lists the sequences of the messages in the range, in order. Only for a stream with limits retention. */
+  sequences(stream: string, range: SequenceRange): Promise<number[]>;
   remove(stream: string, sequence: number): Promise<void>;
   /** Removes every message below that sequence. The filter is only for servers before 2.12. */
   purge(stream: string, keepFrom: number, filter?: string): Promise<void>;
@@ -191,14 +206,6 @@ export interface Broker {
   /** Calls back on each signal, until the returned function is called. */
   listen(subject: string, callback: () => void): () => void;
 }
-
-/**
- * - `unavailable`: no answer, or no leader; the request may or may not have taken effect.
- * - `no-responders`: nothing listens on the subject.
- * - `denied`: this user lacks a permission.
- * - `refused`: the server said no, with `code`.
- */
-export type BrokerFailure = 'unavailable' | 'no-responders' | 'denied' | 'refused' | 'closed';
 
 /** The server's error codes that the transport acts on. */
 export const ApiCode = {
@@ -213,18 +220,6 @@ export const ApiCode = {
   headersTooLarge: 10097,
   wrongLastSequenceInFlight: 10164,
 } as const;
-
-export class BrokerError extends Error {
-  override name = 'BrokerError';
-
-  constructor(
-    readonly failure: BrokerFailure,
-    message: string,
-    readonly code?: number,
-  ) {
-    super(message);
-  }
-}
 
 export function failedWith(error: unknown, ...causes: (BrokerFailure | number)[]): error is BrokerError {
   return error instanceof BrokerError && causes.some((cause) => cause === error.failure || cause === error.code);

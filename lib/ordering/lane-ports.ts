@@ -7,6 +7,8 @@ export interface Job {
   readonly order: number;
   /** Set once it lies in the key's durable backlog, and is no longer the consumer's to deliver. */
   entry?: number | undefined;
+  /** Set if its backlog entry cannot be read. It must not run, and parks its key. */
+  readonly corrupt?: Error;
 }
 
 /** Says that a key has a durable backlog. It is written before the first entry and removed after the last. */

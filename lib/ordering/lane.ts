@@ -89,6 +89,7 @@ export class Lane<J extends Job> {
   }
 
   private async process(job: J): Promise<void> {
+    if (job.corrupt) return this.park(job.order, 'undecodable', job.corrupt);
     const { ports, key } = this;
     let outcome: Outcome;
     let handBacks = 0;

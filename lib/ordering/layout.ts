@@ -1,5 +1,7 @@
+import { randomUUID } from 'node:crypto';
 import type { NewStream, StreamConfig, StreamSource } from '../broker/broker.js';
 import {
+  COPY_ID_METADATA,
   FORMAT,
   FORMAT_METADATA,
   LAYOUT_METADATA,
@@ -20,10 +22,23 @@ export interface Layout {
   /** The positions of the subject's tokens that make the key, from 0; none when a function computes it. */
   readonly keyTokens: readonly number[];
   readonly partitions: number;
+  /** `false` if the handler reads the user's stream itself. */
+  readonly copy?: boolean;
 }
 
 export function layoutOf(config: StreamConfig): Layout {
   return JSON.parse(config.metadata![LAYOUT_METADATA]!) as Layout;
+}
+
+/** Says how the layout that a handler had differs from the one that it wants, if it does. */
+export function layoutChange(present: Layout, wanted: Layout): string | false {
+  return (
+    (present.partitions !== wanted.partitions &&
+      `it had ${present.partitions} partitions, and now has ${wanted.partitions}`) ||
+    (present.filter !== wanted.filter && `its subject was ${present.filter}`) ||
+    (present.origin !== wanted.origin && `its stream was ${present.origin}`) ||
+    (String(present.keyTokens) !== String(wanted.keyTokens) && 'its `ordered.key` was another')
+  );
 }
 
 export function partitionFilter(partition: number): string {
@@ -79,6 +94,7 @@ export function partitionStreamConfig(
       [SERVICE_METADATA]: service,
       [LAYOUT_METADATA]: JSON.stringify(layout),
       [ORIGIN_CREATED_METADATA]: origin.created,
+      [COPY_ID_METADATA]: randomUUID(),
     },
   };
 }

@@ -1,6 +1,8 @@
 import type { ConsumerState, Feed, FeedListener, NewStream, StreamConfig } from '../broker/broker.js';
 import type { HeldMessage } from '../delivery/held-message.js';
 import { type ConsumerPlan, createConsumer, placeOf, type StartAt } from '../topology/consumers.js';
+import { isAtLeast } from '../topology/server-version.js';
+import { isSameStream, KEEPS_CREATED } from '../topology/stream-time.js';
 import { createStreamIfMissing } from '../topology/streams.js';
 import { Ticker } from '../util/clock.js';
 import { NANOS_PER_MILLI, toNanos } from '../util/duration.js';
@@ -137,7 +139,9 @@ export class Supervisor {
   private async restore(): Promise<number> {
     const { broker, notifier, shutdown } = this.services;
     const { plan, streamConfig } = this.provisioned;
+    const { created } = this.state;
     if (await this.reread()) {
+      if (this.state.created === created) await this.followCreated();
       // A consumer that was moved back looks just like one that has lost its last acks.
       this.sawReset = this.knownReset !== undefined && (await this.lastReset()) > (await this.knownReset);
       return this.sawReset ? Infinity : this.state.deliveredUpTo;
@@ -164,11 +168,21 @@ export class Supervisor {
   private async rereadStream(): Promise<StreamConfig> {
     const stream = await this.services.broker.stream(this.state.stream);
     if (!stream) throw new Error(`its stream ${this.state.stream} is gone, and is not declared here`);
-    if (stream.created !== this.streamCreated) {
-      [this.streamCreated, this.resumeAt] = [stream.created, 'first'];
+    if (!isSameStream(stream, this.streamCreated)) {
+      this.resumeAt = 'first';
       this.feed?.disown(toNanos(Date.parse(stream.created)));
     }
+    this.streamCreated = stream.created;
     return stream.config;
+  }
+
+  /** A consumer that outlived a restart proves that its stream did, which the stream's messages may not show later. */
+  private async followCreated(): Promise<void> {
+    const { broker } = this.services;
+    if (isAtLeast(broker.serverVersion, KEEPS_CREATED) || this.state.isReplicated) return;
+    const { stream: name, now } = this.state;
+    const stream = await broker.stream(name);
+    if (stream && Date.parse(stream.created) < now) this.streamCreated = stream.created;
   }
 
   private refresh(): boolean {

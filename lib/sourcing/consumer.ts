@@ -47,12 +47,22 @@ export async function updateConsumer(link: Link, origin: StreamState, present: C
 export async function copiedUpTo(broker: Broker, { link, copy, record }: Survey): Promise<number | undefined> {
   if (!copy) return undefined;
   if (copy.lastSequence === 0) return record?.settledUpTo;
-  if (link.isMirror) return copy.lastSequence;
+  return placeInOrigin(broker, link, copy, copy.lastSequence);
+}
+
+/** Returns the origin's sequence of that message of the copy, if the copy shows it. */
+export async function placeInOrigin(
+  broker: Broker,
+  link: Link,
+  copy: StreamState,
+  seq: number,
+): Promise<number | undefined> {
+  if (link.isMirror) return seq;
   // The header names the origin, but its domain and its consumer only by the server's own hashes.
   if (sourcesOf(copy.config).filter(({ name }) => name === link.source.name).length > 1) return undefined;
-  const newest = await broker.read(link.stream, { seq: copy.lastSequence });
-  const [from, sequence] = newest?.headers.values('Nats-Stream-Source').at(-1)?.split(' ') ?? [];
-  return from?.startsWith(`${link.source.name}:`) ? Number(sequence) : undefined;
+  const message = await broker.read(link.stream, { seq });
+  const [from, sequence] = message?.headers.values('Nats-Stream-Source').at(-1)?.split(' ') ?? [];
+  return from?.split(':')[0] === link.source.name ? Number(sequence) : undefined;
 }
 
 /** The same consumer, starting after that sequence. A work queue holds only what is still due, and allows no other start. */

@@ -1,7 +1,6 @@
-import type { Broker, NewStream, StreamState } from '../broker/broker.js';
+import type { Broker, ConsumerState, NewStream, StreamState } from '../broker/broker.js';
 import type { Services } from '../runtime/services.js';
 import { SERVICE_METADATA } from '../topology/names.js';
-import { systemClock } from '../util/clock.js';
 import { type Link, linksOf } from './link.js';
 import { problemsOf } from './problems.js';
 import { provisionLinks } from './provision.js';
@@ -26,9 +25,14 @@ export async function tendOrderedSource(services: Services, { config }: StreamSt
   if (link.wanted) await tend(services, await survey(services, link, LONG_WAIT), false);
 }
 
-export async function orderedSourceProblem(broker: Broker, { config }: StreamState): Promise<string | undefined> {
-  const found = await survey({ broker, clock: systemClock }, linkOf(broker, config), SHORT_WAIT);
-  return problemsOf(found).join(' ') || undefined;
+/** Returns the sourcing consumer, if the partition stream needs one and has it, and what is wrong with it. */
+export async function surveyOrderedSource(
+  services: Services,
+  { config }: StreamState,
+): Promise<{ consumer: ConsumerState | undefined; problems: string[] }> {
+  const link = linkOf(services.broker, config);
+  const found = link.wanted && (await survey(services, link, SHORT_WAIT));
+  return { consumer: found?.consumer, problems: found ? problemsOf(found) : [] };
 }
 
 function linkOf(broker: Broker, config: NewStream): Link {

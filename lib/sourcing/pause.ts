@@ -84,8 +84,7 @@ async function makeAgain(services: Services, found: Survey): Promise<string> {
   }
   const [origin, record] = [found.origin!, found.record!];
   // Too early a place does less harm than too late a one, as the server skips what it remembers having copied.
-  const isSameOrigin = record.originCreated === origin.created;
-  const place = isSameOrigin ? ((await copiedUpTo(services.broker, found)) ?? record.settledUpTo ?? 0) : 0;
+  const place = found.originChange ? 0 : ((await copiedUpTo(services.broker, found)) ?? record.settledUpTo ?? 0);
   const consumer = await createConsumer(found.link, origin, startingAfter(record.consumer!, origin, place));
   await remember(services, found, consumer);
   return consumer.name;

@@ -2,15 +2,17 @@ import type { ConsumerState, StreamState } from '../broker/broker.js';
 import { filtersOf } from '../topology/consumers.js';
 import { LAYOUT_METADATA, SERVICE_METADATA } from '../topology/names.js';
 import { isAtLeast } from '../topology/server-version.js';
+import { KEEPS_CREATED } from '../topology/stream-time.js';
 import { overlaps } from '../util/subject.js';
 import { type Link, sameFilters } from './link.js';
+import { forgetCommand } from './records.js';
 import { SHORT_WAIT, type Survey } from './survey.js';
 
 /** Five heartbeats. */
 const LONGEST_SILENCE = 5000;
 const DURABLE_SOURCING = '2.14';
 /** From this version on, a source notices that its origin is a new stream. */
-const FOLLOWS_NEW_ORIGIN = '2.15';
+export const FOLLOWS_NEW_ORIGIN = '2.15';
 
 /** All that is wrong with a source, each with its fix. */
 export function problemsOf(found: Survey): string[] {
@@ -69,8 +71,8 @@ export function mistakesOf(found: Survey): string[] {
 
 /** Whether the origin is another stream than the one that was copied, and the server has not gone over to it. */
 export function wasMadeAgain(found: Survey): boolean {
-  const { origin, record, state } = found;
-  if (!origin || !record || record.originCreated === origin.created) return false;
+  const { origin, originChange, state } = found;
+  if (!origin || !originChange) return false;
   // The two ends are read one after the other, hence the margin.
   return !(canFollow(found) && state.silence + SHORT_WAIT < ageOf(origin));
 }
@@ -82,6 +84,13 @@ export function canFollow(found: Survey): boolean {
 
 export function madeAgain(found: Survey): string {
   const { link, copy } = found;
+  if (found.originChange === 'unknown') {
+    return (
+      `The origin ${link.originLabel} has another creation time. Either it was recreated, and its first messages are ` +
+      `skipped, or a restart changed the time, as happens before nats-server ${KEEPS_CREATED}. Compare it with ` +
+      `${link.stream}, and if no message is missing, clear this with \`${forgetCommand(link)}\`.`
+    );
+  }
   const what = `The origin ${link.originLabel} was deleted and made again, and what was not yet copied is lost.`;
   if (canFollow(found)) {
     return link.wanted

@@ -1,14 +1,8 @@
-import {
-  ApiCode,
-  type Broker,
-  type ConsumerConfig,
-  type NewConsumer,
-  type StreamState,
-  unless,
-} from '../broker/broker.js';
-import { KeyValue } from '../broker/key-value.js';
+import { ApiCode, type ConsumerConfig, type NewConsumer, type StreamState, unless } from '../broker/broker.js';
+import type { ControlStore } from '../storage/control-store.js';
 import { controlBucket } from '../topology/names.js';
 import { apiOf } from '../topology/sources.js';
+import { isSameStream } from '../topology/stream-time.js';
 import { digest } from '../util/text.js';
 import type { Link } from './link.js';
 
@@ -23,17 +17,26 @@ export interface SourceRecord {
 }
 
 /** The record of an earlier stream of the same name does not count. */
-export async function readRecord(broker: Broker, link: Link, copy: StreamState): Promise<SourceRecord | undefined> {
-  const record = (await unless([ApiCode.streamNotFound], bucketOf(broker, link).get(keyOf(link))))?.value;
-  return record?.copyCreated === copy.created ? record : undefined;
+export async function readRecord(
+  control: ControlStore,
+  link: Link,
+  copy: StreamState,
+): Promise<SourceRecord | undefined> {
+  const entry = await unless([ApiCode.streamNotFound], control.sources.get(keyOf(link)));
+  const record = entry?.value as SourceRecord | undefined;
+  if (!record) return undefined;
+  // A mirror's messages have their origin's times, and so say nothing about its own age.
+  const isOwn = link.isMirror ? record.copyCreated === copy.created : isSameStream(copy, record.copyCreated);
+  return isOwn ? record : undefined;
 }
 
-export async function writeRecord(broker: Broker, link: Link, record: SourceRecord): Promise<void> {
-  await bucketOf(broker, link).put(keyOf(link), record);
+export async function writeRecord(control: ControlStore, link: Link, record: SourceRecord): Promise<void> {
+  await control.stream.use(() => control.sources.put(keyOf(link), record));
 }
 
-function bucketOf(broker: Broker, { service }: Link): KeyValue<SourceRecord> {
-  return new KeyValue(broker, controlBucket(service));
+/** Returns the command that makes a running instance record both streams as they are now. */
+export function forgetCommand(link: Link): string {
+  return `nats kv del ${controlBucket(link.service)} ${keyOf(link)}`;
 }
 
 function keyOf({ stream, source, filters }: Link): string {

@@ -1,8 +1,10 @@
-import { type Broker, BrokerError, type ConsumerState, type SourceState, type StreamState } from '../broker/broker.js';
+import { BrokerError, type ConsumerState, type SourceState, type StreamState } from '../broker/broker.js';
+import type { Services } from '../runtime/services.js';
 import { filtersOf } from '../topology/consumers.js';
 import { apiOf, sourceFilters } from '../topology/sources.js';
-import { type Clock, finishesWithin } from '../util/clock.js';
+import { finishesWithin } from '../util/clock.js';
 import { type Link, sameFilters } from './link.js';
+import { type OriginChange, originChange } from './new-origin.js';
 import { readRecord, type SourceRecord } from './records.js';
 
 /** How both ends of a source stand. */
@@ -10,6 +12,7 @@ export interface Survey extends OriginSide {
   readonly link: Link;
   readonly copy: StreamState | undefined;
   readonly record: SourceRecord | undefined;
+  readonly originChange: OriginChange;
   /** What the copy says of this source. */
   readonly state: Pick<SourceState, 'lag' | 'silence' | 'error'>;
   /** Whether the copy has stopped listening for the consumer that it had. See `LISTENS_FOR`. */
@@ -41,18 +44,20 @@ export const LISTENS_FOR = 22_000;
 
 /** Only reads. It rejects if the copy's own JetStream fails, and not if the origin's does. */
 export async function survey(
-  { broker, clock }: { broker: Broker; clock: Clock },
+  { broker, clock, control }: Pick<Services, 'broker' | 'clock' | 'control'>,
   link: Link,
   patience: number,
 ): Promise<Survey> {
   const copy = await broker.stream(link.stream);
   // Before the consumer, as another instance writes it after: else a consumer that is just being made would seem lost.
-  const record = copy && (await readRecord(broker, link, copy));
+  const record = copy && (await readRecord(control, link, copy));
   const asking = askOrigin(link, broker.domain);
   const side = (await finishesWithin(clock, patience, asking))
     ? await asking
     : { failure: new BrokerError('unavailable', 'it did not answer in time') };
-  return { link, copy, record, ...stateOf(link, copy), version: broker.serverVersion, ...side };
+  const ends = { link, copy, record, ...side };
+  const change = await originChange(broker, ends);
+  return { ...ends, ...stateOf(link, copy), originChange: change, version: broker.serverVersion };
 }
 
 /** Whether the server made that consumer, for this link's stream. */

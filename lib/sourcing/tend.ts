@@ -17,14 +17,14 @@ export async function tend(services: Services, found: Survey, applyChanges: bool
     consumer = record ? await restore(services, found, origin) : await createConsumer(link, origin, link.wanted);
     if (!consumer) return found;
   } else if (consumer && applyChanges) consumer = await updateConsumer(link, origin, consumer);
-  const isRecorded = record?.originCreated === origin.created && consumer === found.consumer;
-  if (!copy || isRecorded) return { ...found, consumer };
-  return { ...found, consumer, record: await remember(services, found, consumer) };
+  const hasTimes = record?.originCreated === origin.created && record.copyCreated === copy?.created;
+  if (!copy || (hasTimes && consumer === found.consumer)) return { ...found, consumer };
+  return { ...found, consumer, originChange: undefined, record: await remember(services, found, consumer) };
 }
 
 /** For a source whose copy and origin both exist. */
 export async function remember(
-  { broker, control }: Services,
+  { control }: Services,
   { link, copy, origin }: Survey,
   consumer: ConsumerState | undefined,
 ): Promise<SourceRecord> {
@@ -38,7 +38,7 @@ export async function remember(
         settledUpTo: consumer.settledUpTo,
       }),
   };
-  await control.stream.use(() => writeRecord(broker, link, record));
+  await writeRecord(control, link, record);
   return record;
 }
 

@@ -1,8 +1,10 @@
 import { ApiCode, type Broker, unless } from '../broker/broker.js';
+import type { ReportCorrupt } from '../broker/corrupt-record.js';
 import { KeyValue } from '../broker/key-value.js';
 import { controlBucket } from '../topology/names.js';
-import type { Clock } from '../util/clock.js';
+import { type Clock, pauseAfter, sleep } from '../util/clock.js';
 import { digest } from '../util/text.js';
+import { CONSUMER_RECORD, COPY_RECORD, EPOCH_RECORD, RATE_RECORD, SOURCE_RECORD } from './control-records.js';
 import { OwnStream } from './own-stream.js';
 import { type Rate, type Starts, takeStarts } from './rate-window.js';
 import { ServerClock } from './server-clock.js';
@@ -22,19 +24,27 @@ export interface ConsumerRecord {
 /** What an operator's tools have to know of a service whose code they do not have, and what they tell its workers. */
 export class ControlStore {
   readonly stream: OwnStream;
+  /** The records of sources, which `sourcing/` describes. */
+  readonly sources: KeyValue<unknown>;
   private readonly consumers: KeyValue<ConsumerRecord & { v: 1 }>;
   private readonly copies: KeyValue<{ v: 1; stream: string }>;
   private readonly epochs: KeyValue<{ v: 1; epoch: number }>;
   private readonly rates: KeyValue<{ v: 1; starts: Starts }>;
   private readonly serverClock: ServerClock;
 
-  constructor(broker: Broker, clock: Clock, service: string) {
+  constructor(
+    broker: Broker,
+    private readonly clock: Clock,
+    service: string,
+    report?: ReportCorrupt,
+  ) {
     const bucket = controlBucket(service);
-    this.consumers = new KeyValue(broker, bucket);
-    this.copies = new KeyValue(broker, bucket);
-    this.epochs = new KeyValue(broker, bucket);
+    this.consumers = new KeyValue(broker, bucket, CONSUMER_RECORD, report);
+    this.copies = new KeyValue(broker, bucket, COPY_RECORD, report);
+    this.epochs = new KeyValue(broker, bucket, EPOCH_RECORD, report);
     this.stream = new OwnStream(broker, this.consumers.streamConfig(0));
-    this.rates = new KeyValue(broker, bucket);
+    this.rates = new KeyValue(broker, bucket, RATE_RECORD, report);
+    this.sources = new KeyValue(broker, bucket, SOURCE_RECORD, report);
     this.serverClock = new ServerClock(broker, clock, this.stream.name);
   }
 
@@ -87,9 +97,12 @@ export class ControlStore {
 
   async noteReset(consumer: string, raisesEpoch: boolean): Promise<void> {
     const key = keyOf('epoch', consumer);
-    for (;;) {
-      const { value, revision = 0 } = (await this.epochs.get(key)) ?? {};
-      if (await this.epochs.replace(key, { v: 1, epoch: (value?.epoch ?? 0) + Number(raisesEpoch) }, revision)) return;
+    for (let tries = 1; ; tries++) {
+      const { value, revision = 0, corrupt } = (await this.epochs.get(key)) ?? {};
+      // No epoch has ever exceeded its record's revision, so the one after that is unused.
+      const epoch = corrupt && raisesEpoch ? revision + 1 : (value?.epoch ?? 0) + Number(raisesEpoch);
+      if (await this.epochs.replace(key, { v: 1, epoch }, revision)) return;
+      await sleep(this.clock, pauseAfter(tries));
     }
   }
 }

@@ -17,8 +17,8 @@ const STREAM_FEATURES: readonly (readonly [name: string, since: string, used: (s
 
 export function isAtLeast(version: string, wanted: string): boolean {
   const rank = (text: string): number => {
-    const [major = 0, minor = 0] = text.split('.').map((part) => parseInt(part, 10));
-    return major * 1000 + minor;
+    const [major = 0, minor = 0, patch = 0] = text.split('.').map((part) => parseInt(part, 10));
+    return (major * 1000 + minor) * 1000 + patch;
   };
   return rank(version) >= rank(wanted);
 }

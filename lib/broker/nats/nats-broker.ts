@@ -1,6 +1,6 @@
-import { type ConsumerInfo, type JetStreamManager, jetstreamManager, type StreamSourceInfo } from '@nats-io/jetstream';
+import { type ConsumerInfo, type JetStreamManager, jetstreamManager } from '@nats-io/jetstream';
 import type { NatsConnection, NodeConnectionOptions, Subscription } from '@nats-io/transport-node';
-import { clamp, NANOS_PER_MILLI } from '../../util/duration.js';
+import { clamp } from '../../util/duration.js';
 import {
   ApiCode,
   type Broker,
@@ -15,7 +15,7 @@ import {
   type NewStream,
   type OriginApi,
   type PublishAck,
-  type SourceState,
+  type SequenceRange,
   type StoredMessage,
   type StreamState,
   unless,
@@ -24,9 +24,11 @@ import type { CoreMessaging } from '../core.js';
 import type { MessageHeaders } from '../headers.js';
 import { Connection } from './connection.js';
 import { type ApiError, fromApiError, toBrokerError } from './failures.js';
+import { listSequences } from './list-sequences.js';
 import { type ApiMessage, fromApiMessage } from './message.js';
 import { NatsCore } from './nats-core.js';
 import { NatsFeed } from './nats-feed.js';
+import { timeOf, toConsumerState, toSourceState } from './states.js';
 
 /** Bounds both the wait for a lost connection and the wait for an answer. */
 const REQUEST_TIMEOUT = 5000;
@@ -40,7 +42,7 @@ export class NatsBroker implements Broker {
   private readonly replicated = new Set<string>();
 
   constructor(
-    private readonly options: NodeConnectionOptions,
+    options: NodeConnectionOptions,
     private readonly connection = new Connection(options),
     private readonly apiPrefix = '$JS.API',
   ) {}
@@ -78,7 +80,7 @@ export class NatsBroker implements Broker {
   }
 
   external(api: string): OriginApi {
-    return new NatsBroker(this.options, this.connection, api);
+    return new NatsBroker({}, this.connection, api);
   }
 
   async stream(name: string): Promise<StreamState | undefined> {
@@ -96,7 +98,10 @@ export class NatsBroker implements Broker {
       now: Date.parse(info.ts!),
       messages: state.messages,
       bytes: state.bytes,
+      firstSequence: state.first_seq,
       lastSequence: state.last_seq,
+      firstStoredAt: state.messages > 0 ? timeOf(state.first_ts) : undefined,
+      lastStoredAt: timeOf(state.last_ts),
       sourceLag: sources.reduce((sum, { lag }) => sum + lag, 0),
       sourceError: sources.find(({ error }) => error)?.error?.description,
       origins: (info.mirror ? [info.mirror] : sources).map(toSourceState),
@@ -175,6 +180,10 @@ export class NatsBroker implements Broker {
       this.request<{ message: ApiMessage }>(`$JS.API.STREAM.MSG.GET.${stream}`, JSON.stringify(query)),
     );
     return answer && fromApiMessage(stream, answer.message);
+  }
+
+  sequences(stream: string, range: SequenceRange): Promise<number[]> {
+    return this.manage((api) => listSequences(api, stream, range));
   }
 
   async remove(stream: string, sequence: number): Promise<void> {
@@ -266,33 +275,4 @@ async function all<T>(pages: AsyncIterable<T>): Promise<T[]> {
   const items: T[] = [];
   for await (const item of pages) items.push(item);
   return items;
-}
-
-function toSourceState({ active, error, ...source }: StreamSourceInfo): SourceState {
-  return { ...source, silence: active < 0 ? Infinity : active / NANOS_PER_MILLI, error: error?.description };
-}
-
-function toConsumerState(info: ConsumerInfo): ConsumerState {
-  return {
-    stream: info.stream_name,
-    name: info.name,
-    created: info.created,
-    lag: info.num_pending,
-    unsettled: info.num_ack_pending,
-    deliveredUpTo: info.delivered.stream_seq,
-    deliveries: info.delivered.consumer_seq,
-    now: Date.parse(info.ts!),
-    lastDeliveryAt: lastActive(info.delivered),
-    lastSettledAt: lastActive(info.ack_floor),
-    paused: info.paused === true,
-    isPulled: info.num_waiting > 0,
-    isReplicated: Boolean(info.cluster?.replicas?.length),
-    config: info.config,
-    settledUpTo: (info.num_ack_pending === 0 ? info.delivered : info.ack_floor).stream_seq,
-  };
-}
-
-/** The client types `last_active` as nanoseconds, but the server sends a date. */
-function lastActive({ last_active: time }: ConsumerInfo['delivered']): number {
-  return time ? new Date(time).getTime() : 0;
 }

@@ -1,57 +1,56 @@
-import type { Broker, StreamState } from '../../broker/broker.js';
-import { layoutOf, partitionFilter } from '../../ordering/layout.js';
-import { orderedSourceProblem, tendOrderedSource } from '../../sourcing/ordered.js';
-import { ORIGIN_CREATED_METADATA } from '../../topology/names.js';
+import type { StreamState } from '../../broker/broker.js';
+import { type Layout, layoutChange, layoutOf, partitionFilter } from '../../ordering/layout.js';
+import { tendOrderedSource } from '../../sourcing/ordered.js';
+import { orderStream } from '../../topology/names.js';
 import { createStreamIfMissing } from '../../topology/streams.js';
 import { pauseAfter, sleep } from '../../util/clock.js';
+import { messageOf } from '../../util/error-text.js';
 import type { Services } from '../services.js';
-import type { Partitioned } from './provision.js';
+import { auditCopy } from './copy-audit.js';
+import { cutOffProblem, DEFAULT_COPY_STALL, problemsOfCopy } from './copy-problems.js';
+import { surveyCopy } from './copy-survey.js';
 import { purgeSettled } from './purge.js';
 
 /** About half a minute. */
 const COPY_CHECKS = 34;
 
-/** Purges what every partition has settled. Rejects if new messages cannot reach the partition stream. */
+/** Checks the partition stream against its origin, and purges what every partition has settled. Returns what is wrong. */
 export async function keepHouse(
   services: Services,
-  { stream, layout }: Partitioned,
-  reviveIfStalled: (copy: StreamState) => Promise<void>,
-): Promise<void> {
+  layout: Layout,
+  revive: (copy: StreamState) => void,
+): Promise<string[]> {
   const { broker, settings } = services;
-  const { name } = stream.config;
-  const present = await broker.stream(name);
-  if (present?.created !== stream.created) {
-    throw new Error(`The partition stream ${name} was deleted. Restart the service with \`startAt\` set.`);
+  const name = orderStream(settings.service, layout.consumer);
+  const copy = await broker.stream(name);
+  if (!copy) return [`The partition stream ${name} was deleted. Restart the service with \`startAt\` set.`];
+  if (layoutChange(layoutOf(copy.config), layout)) {
+    return [`The partition stream ${name} was recreated with another layout. Stop this version of the service.`];
   }
-  if (present.messages > 1) await purgeSettled(broker, present, layout.partitions);
-  const declared = settings.streams.find((each) => each.name === layout.origin);
-  if (declared) await createStreamIfMissing(broker, declared);
-  await tendOrderedSource(services, present);
-  const problem = await sourcingProblem(broker, present);
-  if (problem) throw new Error(problem);
-  await reviveIfStalled(present);
+  // A check that fails must not keep the purge from making room.
+  const problems = await checkCopy(services, copy, revive).catch((error: unknown) => [
+    `The partition stream could not be checked against ${layout.origin}: ${messageOf(error)}.`,
+  ]);
+  if (copy.messages > 1) await purgeSettled(broker, copy, layout.partitions);
+  return problems;
 }
 
-/** Why the user's stream is not being copied, if it is not. */
-export async function sourcingProblem(broker: Broker, copy: StreamState): Promise<string | undefined> {
-  const { origin: name, filter } = layoutOf(copy.config);
-  const origin = await broker.stream(name);
-  if (!origin) return `The stream ${name} is gone.`;
-  if (copy.config.sources![0]!.consumer) return orderedSourceProblem(broker, copy);
-  if (origin.created === copy.config.metadata![ORIGIN_CREATED_METADATA]) {
-    return copy.sourceError && `The stream ${name} cannot be copied: ${copy.sourceError}.`;
-  }
-  // Some servers follow a stream that was made again. Others wait for its old sequence, and report no lag.
-  const [first, newestCopy] = await Promise.all([
-    broker.read(name, { next_by_subj: filter, seq: 1 }),
-    broker.read(copy.config.name, { seq: copy.lastSequence }),
-  ]);
-  const hasFollowed = first && newestCopy && BigInt(newestCopy.storedAt) >= BigInt(first.storedAt);
-  if (!first || hasFollowed) return undefined;
-  return (
-    `The stream ${name} was made again, and its messages are not reaching the partition stream. ` +
-    `Stop the service, run \`nats stream rm ${copy.config.name}\`, and start it with \`startAt: 'first'\`.`
-  );
+async function checkCopy(
+  services: Services,
+  copy: StreamState,
+  revive: (copy: StreamState) => void,
+): Promise<string[]> {
+  const { broker, settings } = services;
+  const declared = settings.streams.find((each) => each.name === layoutOf(copy.config).origin);
+  if (declared) await createStreamIfMissing(broker, declared);
+  await tendOrderedSource(services, copy);
+  const found = await surveyCopy(services, copy);
+  const problems = problemsOfCopy(copy, found, DEFAULT_COPY_STALL);
+  if (!found) return problems;
+  const cutOff = cutOffProblem(found);
+  if (cutOff) revive(copy);
+  await auditCopy(services, found);
+  return cutOff && problems.length === 0 ? [cutOff] : problems;
 }
 
 /** The sequence of the partition's last message, once the server has copied what the user's stream holds now. */

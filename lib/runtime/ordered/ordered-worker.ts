@@ -6,7 +6,6 @@ import { Scheduler } from '../../delivery/scheduler.js';
 import { Coordinator } from '../../ordering/coordinator.js';
 import type { LeaseTable } from '../../ordering/lease-table.js';
 import { LoadMeter } from '../../ordering/load-meter.js';
-import { tableKey } from '../../storage/order-store.js';
 import { nudgeSubject } from '../../topology/names.js';
 import { pauseAfter, sleep, Ticker } from '../../util/clock.js';
 import { NANOS_PER_MILLI } from '../../util/duration.js';
@@ -16,6 +15,7 @@ import type { Runner } from '../runner.js';
 import type { Services } from '../services.js';
 import { keepHouse } from './housekeeping.js';
 import type { JobRunner } from './job-runner.js';
+import { LeaseRecord } from './lease-record.js';
 import { Partition } from './partition.js';
 import type { Partitioned } from './provision.js';
 import { reviver } from './stalled-copy.js';
@@ -65,15 +65,16 @@ export class OrderedWorker implements Runner {
     this.revive = reviver(broker);
     this.meter = new LoadMeter(clock.now());
 
-    const [key, nudges] = [tableKey(route.consumer), nudgeSubject(settings.service, route.consumer)];
+    const nudges = nudgeSubject(settings.service, route.consumer);
+    const record = new LeaseRecord(order, partitioned.layout, partitioned.created);
     this.coordinator = new Coordinator({
       clock,
       timing,
       meter: this.meter,
-      layout: partitioned.stream.created,
+      layout: partitioned.created,
       partitions: partitioned.partitions.length,
-      read: () => order.stream.use(() => order.tables.get(key)),
-      replace: (table, revision) => order.stream.use(() => order.tables.replace(key, table, revision)),
+      read: () => record.read(),
+      replace: (table, revision) => record.replace(table, revision),
       serverNow: async () => (await broker.stream(order.stream.name))?.now ?? 0,
       nudge: () => broker.signal(nudges),
       working: () => new Set(this.partitions.keys()),
@@ -196,8 +197,9 @@ export class OrderedWorker implements Runner {
   private keepHouse(): boolean {
     if (this.isKeepingHouse || !this.partitions.get(0)?.tenure.isSafe) return true;
     this.isKeepingHouse = true;
-    void keepHouse(this.services, this.partitioned, this.revive)
-      .catch((error: unknown) => this.draining || this.report(messageOf(error)))
+    void keepHouse(this.services, this.partitioned.layout, this.revive)
+      .catch((error: unknown) => [messageOf(error)])
+      .then((problems) => this.draining || problems.forEach((problem) => this.report(problem)))
       .finally(() => (this.isKeepingHouse = false));
     return true;
   }

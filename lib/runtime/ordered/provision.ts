@@ -2,6 +2,7 @@ import type { ConsumerState, StreamState } from '../../broker/broker.js';
 import { ConfigurationError } from '../../errors.js';
 import {
   type Layout,
+  layoutChange,
   layoutOf,
   partitionConsumer,
   partitionFilter,
@@ -20,11 +21,13 @@ import { checkPermissions, readSubject } from '../permissions.js';
 import type { OrderedRoute, Route } from '../route.js';
 import type { Services } from '../services.js';
 import type { Provisioned } from '../supervisor.js';
+import { reduceRisks } from './copy-risks.js';
 
 /** An ordered handler's partition stream and its consumers, ready for a worker. */
 export interface Partitioned {
   readonly layout: Layout;
-  readonly stream: StreamState;
+  /** When its partition stream, or else its consumer, was made. */
+  readonly created: string;
   readonly partitions: readonly Provisioned[];
 }
 
@@ -93,6 +96,7 @@ export async function provisionOrdered(
   if (stream.config.num_replicas < origin.config.num_replicas) {
     await broker.updateStream({ name, num_replicas: origin.config.num_replicas });
   }
+  await reduceRisks(services, route.label, stream, origin);
 
   const maxAckPending = Math.ceil((options.maxAckPending ?? DEFAULT_MAX_ACK_PENDING) / count);
   const partitions = Array.from({ length: count }, async (_, partition): Promise<Provisioned> => {
@@ -108,7 +112,7 @@ export async function provisionOrdered(
     const state: ConsumerState = await applyConsumer(broker, plan);
     return { plan, state, streamCreated: stream.created, streamConfig: undefined };
   });
-  return { layout, stream, partitions: await Promise.all(partitions) };
+  return { layout, created: stream.created, partitions: await Promise.all(partitions) };
 }
 
 /** A backlog is ordered by the partition stream's sequences, so a new stream must not use an old one's again. */
@@ -123,7 +127,7 @@ async function afterBacklogs(
 
 async function refuseOtherScheme({ order }: Services, { label, consumer, ordering }: OrderedRoute): Promise<void> {
   const mark = (await order.marks.after(markFilter(consumer), 0))?.value;
-  if (!mark || mark.scheme === schemeOf(ordering)) return;
+  if (!mark?.scheme || mark.scheme === schemeOf(ordering)) return;
   throw new ConfigurationError(
     `${label}: keys such as ${show(mark.key)} are parked or waiting under another \`partitions\`, \`key\` or \`versioned\`, ` +
       'and their messages would be stranded. Run the old version until status() shows no parked or waiting keys.',
@@ -161,13 +165,7 @@ function refuseUnsafeOrigin({ label, options }: Route, { config }: StreamState, 
 }
 
 async function refuseOtherLayout(services: Services, route: Route, wanted: Layout, copy: StreamState): Promise<void> {
-  const present = layoutOf(copy.config);
-  const change =
-    (present.partitions !== wanted.partitions &&
-      `it had ${present.partitions} partitions, and now has ${wanted.partitions}`) ||
-    (present.filter !== wanted.filter && `its subject was ${present.filter}`) ||
-    (present.origin !== wanted.origin && `its stream was ${present.origin}`) ||
-    (String(present.keyTokens) !== String(wanted.keyTokens) && 'its `ordered.key` was another');
+  const change = layoutChange(layoutOf(copy.config), wanted);
   if (change) throw await changedLayout(services, route, change, copy);
 }
 

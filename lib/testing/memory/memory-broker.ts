@@ -12,6 +12,7 @@ import {
   type NewStream,
   type OriginApi,
   type PublishAck,
+  type SequenceRange,
   type StoredMessage,
   type StreamState,
 } from '../../broker/broker.js';
@@ -93,8 +94,11 @@ export class MemoryBroker implements Broker, FeedHost {
     return this.answer(() => {
       const stream = this.streams.get(name);
       if (!stream) return undefined;
-      const { config, created, lastSequence } = stream;
-      const counts = { messages: stream.all().length, bytes: 0, lastSequence, sourceLag: 0, sourceError: undefined };
+      const { config, created, lastSequence, lastStoredAt } = stream;
+      const all = stream.all();
+      const ends = { firstSequence: all[0]?.sequence ?? (lastSequence && lastSequence + 1), lastSequence };
+      const times = { firstStoredAt: all[0]?.storedAtMillis, lastStoredAt };
+      const counts = { messages: all.length, bytes: 0, sourceLag: 0, sourceError: undefined, ...ends, ...times };
       return { config: { ...config }, created, now: this.clock.now(), origins: this.sources.states(stream), ...counts };
     });
   }
@@ -175,6 +179,13 @@ export class MemoryBroker implements Broker, FeedHost {
 
   read(stream: string, query: MessageQuery): Promise<StoredMessage | undefined> {
     return this.answer(() => this.existing(stream).read(query));
+  }
+
+  sequences(stream: string, { filter, after, upTo }: SequenceRange): Promise<number[]> {
+    return this.answer(() => {
+      const matching = this.existing(stream).all(filter);
+      return matching.map(({ sequence }) => sequence).filter((sequence) => sequence > after && sequence <= upTo);
+    });
   }
 
   remove(stream: string, sequence: number): Promise<void> {

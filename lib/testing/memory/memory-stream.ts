@@ -27,6 +27,7 @@ let storedSoFar = 0;
 export class MemoryStream {
   config: StreamConfig;
   lastSequence = 0;
+  lastStoredAt: number | undefined;
   private readonly messages = new Map<number, MemoryMessage>();
   /** Each subject's sequences, oldest first. */
   private readonly bySubject = new Map<string, number[]>();
@@ -43,7 +44,8 @@ export class MemoryStream {
       storage: 'file',
       num_replicas: 1,
       max_age: 0,
-      duplicate_window: Math.min(DEFAULT_DUPLICATE_WINDOW, config.max_age || Infinity),
+      duplicate_window:
+        (config.mirror ?? config.sources) ? 0 : Math.min(DEFAULT_DUPLICATE_WINDOW, config.max_age || Infinity),
       ...config,
     } as StreamConfig;
   }
@@ -74,6 +76,7 @@ export class MemoryStream {
   append(subject: string, data: Uint8Array, headers: MessageHeaders): MemoryMessage {
     const sequence = ++this.lastSequence;
     const storedAtMillis = Math.floor(this.clock.now());
+    this.lastStoredAt = storedAtMillis;
     // The clock stands still, but no two messages have the same time on a server.
     const storedAt = `${storedAtMillis}${String((storedSoFar++ * 1000) % NANOS_PER_MILLI).padStart(6, '0')}`;
     const ttl = this.config.allow_msg_ttl ? headers.get(TTL) : '';

@@ -1,0 +1,38 @@
+import type { ConsumerInfo, StreamSourceInfo } from '@nats-io/jetstream';
+import { NANOS_PER_MILLI } from '../../util/duration.js';
+import type { ConsumerState, SourceState } from '../broker.js';
+
+export function toSourceState({ active, error, ...source }: StreamSourceInfo): SourceState {
+  return { ...source, silence: active < 0 ? Infinity : active / NANOS_PER_MILLI, error: error?.description };
+}
+
+export function toConsumerState(info: ConsumerInfo): ConsumerState {
+  return {
+    stream: info.stream_name,
+    name: info.name,
+    created: info.created,
+    lag: info.num_pending,
+    unsettled: info.num_ack_pending,
+    deliveredUpTo: info.delivered.stream_seq,
+    deliveries: info.delivered.consumer_seq,
+    now: Date.parse(info.ts!),
+    lastDeliveryAt: lastActive(info.delivered),
+    lastSettledAt: lastActive(info.ack_floor),
+    paused: info.paused === true,
+    isPulled: info.num_waiting > 0,
+    isReplicated: Boolean(info.cluster?.replicas?.length),
+    config: info.config,
+    settledUpTo: (info.num_ack_pending === 0 ? info.delivered : info.ack_floor).stream_seq,
+  };
+}
+
+/** The client types `last_active` as nanoseconds, but the server sends a date. */
+function lastActive({ last_active: time }: ConsumerInfo['delivered']): number {
+  return time ? new Date(time).getTime() : 0;
+}
+
+/** The server says "never" with the year 1 or 1970. */
+export function timeOf(date: string): number | undefined {
+  const time = Date.parse(date);
+  return time > 0 ? time : undefined;
+}
