@@ -56,7 +56,7 @@ export class Services {
       (error) =>
         this.notifier.report(error, { source });
     this.attempts = new AttemptStore(broker, settings.service, reporter('attempts'));
-    this.control = new ControlStore(broker, clock, settings.service);
+    this.control = new ControlStore(broker, clock, settings.service, reporter('consumer'));
     this.deadLetters = new DeadLetterStore(broker, clock, settings.service);
     this.order = new OrderStore(broker, settings.service, reporter('ordering'));
     this.redrives = new RedriveStore(broker, settings.service);
