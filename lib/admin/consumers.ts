@@ -22,7 +22,7 @@ export async function locate({ broker, settings }: Services, record: ConsumerRec
     const all = await consumersOn(broker, record.stream);
     return { ...record, states: all.filter(({ config }) => config.metadata?.[BROADCAST_METADATA] === record.consumer) };
   }
-  if (record.kind !== 'ordered') {
+  if (record.kind !== 'ordered' || record.copy === false) {
     const state = await broker.consumer(record.stream, record.instance ?? record.consumer);
     return { ...record, states: state ? [state] : [] };
   }

@@ -5,6 +5,7 @@ import { filtersOf } from '../topology/consumers.js';
 import { sequenceAt } from '../topology/stream-time.js';
 import { sleep } from '../util/clock.js';
 import { findConsumer, needServer } from './consumers.js';
+import { forgetPositions, holdingLease, refuseBlockedKeys, refusePartialVersions } from './ordered-reset.js';
 import { AdminRefusal } from '../errors.js';
 
 /** Where `JetStreamAdmin.reset` moves a consumer. With neither `sequence` nor `time`, to its oldest unsettled message. */
@@ -33,17 +34,39 @@ export interface ResetResult {
 
 /** @internal */
 export async function reset(services: Services, consumer: string, options: ResetOptions): Promise<ResetResult> {
-  const { broker, clock, control } = services;
-  const { kind, states } = await findConsumer(services, consumer);
-  if (kind === 'ordered') {
+  const { kind, copy, states } = await findConsumer(services, consumer);
+  const isOrdered = kind === 'ordered';
+  if (isOrdered && copy !== false) {
     throw new AdminRefusal(
       'unsupported',
       `${consumer} is \`ordered\`, and cannot be reset, as its partitions keep only what is unsettled. To replay in ` +
-        'order, deploy the handler with a new `durable` and with `startAt`.',
+        'order, deploy the handler with a new `durable` and with `startAt`. One with `ordered.copy: false` can be reset.',
     );
   }
   needServer(services, '2.14', 'reset');
   const state = states[0]!;
+  const result = await plan(services, state, options, isOrdered);
+  if (options.dryRun) return result;
+  if (!isOrdered) return move(services, state, options, result);
+  return holdingLease(services, state, async (confirm) => {
+    // The worker went on until it let go.
+    const now = (await findConsumer(services, consumer)).states[0]!;
+    return move(services, now, options, await plan(services, now, options, true), async () => {
+      confirm();
+      if (options.reprocess) await forgetPositions(services, consumer);
+      confirm();
+    });
+  });
+}
+
+/** Returns what the reset would do, or refuses it. */
+async function plan(
+  services: Services,
+  state: ConsumerState,
+  options: ResetOptions,
+  isOrdered: boolean,
+): Promise<ResetResult> {
+  const { broker } = services;
   const stream = (await broker.stream(state.stream))!;
   const from = state.settledUpTo + 1;
   const sequence = options.time ? await sequenceAt(broker, stream, options.time.getTime()) : options.sequence;
@@ -51,12 +74,25 @@ export async function reset(services: Services, consumer: string, options: Reset
     await refuseBeforeStart(broker, stream, state, sequence);
     if (!options.force) await refuseSkip(broker, stream, state, sequence);
   }
-  const result = { sequence: sequence ?? from, from, deliveredUpTo: state.deliveredUpTo };
-  if (options.dryRun) return result;
+  if (isOrdered) await refuseBlockedKeys(services, state.name);
+  if (isOrdered && options.reprocess && !options.force) {
+    await refusePartialVersions(services, state.name, stream, sequence ?? from);
+  }
+  return { sequence: sequence ?? from, from, deliveredUpTo: state.deliveredUpTo };
+}
 
-  await control.noteReset(consumer, options.reprocess ?? false);
-  if (options.reprocess && !services.hasManualClock) await sleep(clock, EPOCH_LIFETIME * 1.1);
-  await broker.resetConsumer(state.stream, consumer, sequence);
+async function move(
+  services: Services,
+  { stream, name }: ConsumerState,
+  { time, sequence, reprocess = false }: ResetOptions,
+  result: ResetResult,
+  beforeMoving?: () => Promise<void>,
+): Promise<ResetResult> {
+  const { broker, clock, control } = services;
+  await control.noteReset(name, reprocess);
+  if (reprocess && !services.hasManualClock) await sleep(clock, EPOCH_LIFETIME * 1.1);
+  await beforeMoving?.();
+  await broker.resetConsumer(stream, name, time ? result.sequence : sequence);
   return result;
 }
 

@@ -36,6 +36,7 @@ export const checkOrdered = check.object(
       `a whole number from 1 to ${MAX_PARTITIONS}`,
       (value) => Number.isInteger(value) && (value as number) >= 1 && (value as number) <= MAX_PARTITIONS,
     ),
+    copy: check.is('true or false', (value) => typeof value === 'boolean'),
     versioned: (value, path) =>
       check.isObject(value)
         ? versioned(value, path)
@@ -47,7 +48,7 @@ export const checkOrdered = check.object(
 
 /** What is wrong with well-formed options on this subject. */
 export function orderedProblems(
-  { key, partitions = 1 }: OrderedOptions,
+  { key, partitions = 1, copy = true }: OrderedOptions,
   pattern: SubjectPattern,
   bind: boolean,
 ): string[] {
@@ -61,8 +62,13 @@ export function orderedProblems(
       'the server cannot split by a key that a function computes. Remove `ordered.partitions`, or put the key in the subject.',
     );
   }
+  if (!copy && partitions > 1) {
+    problems.push(
+      'with `ordered.copy: false` one worker runs all keys. Remove `ordered.partitions`, or `ordered.copy`.',
+    );
+  }
   if (bind) problems.push('`ordered` needs consumers of its own, so it cannot be used with `bind`.');
-  if (/(^|\.)\$\d/.test(pattern.filter)) {
+  if (copy && /(^|\.)\$\d/.test(pattern.filter)) {
     problems.push(
       '`ordered` cannot serve a subject with a token such as $1, which the server would take for a placeholder.',
     );

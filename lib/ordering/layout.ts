@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import type { NewStream, StreamConfig, StreamSource } from '../broker/broker.js';
+import type { ConsumerState, NewStream, StreamConfig, StreamSource } from '../broker/broker.js';
 import {
   COPY_ID_METADATA,
   FORMAT,
@@ -28,6 +28,12 @@ export interface Layout {
 
 export function layoutOf(config: StreamConfig): Layout {
   return JSON.parse(config.metadata![LAYOUT_METADATA]!) as Layout;
+}
+
+/** Returns the layout of a consumer that an ordered handler with `copy: false` made, and nothing for any other. */
+export function directLayoutOf({ config }: ConsumerState): Layout | undefined {
+  const json = config.metadata?.[LAYOUT_METADATA];
+  return json ? (JSON.parse(json) as Layout) : undefined;
 }
 
 /** Says how the layout that a handler had differs from the one that it wants, if it does. */
@@ -100,6 +106,7 @@ export function partitionStreamConfig(
 }
 
 /** A backlog can only be read by a handler with the scheme that it was written under. */
-export function schemeOf(ordering: Pick<Layout, 'keyTokens' | 'partitions'> & { versioned: unknown }): string {
-  return `${ordering.partitions}:${ordering.keyTokens.join(',')}:${ordering.versioned ? 'versioned' : 'arrival'}`;
+export function schemeOf(ordering: Pick<Layout, 'keyTokens' | 'partitions' | 'copy'> & { versioned: unknown }): string {
+  const { partitions, keyTokens, versioned, copy = true } = ordering;
+  return `${partitions}:${keyTokens.join(',')}:${versioned ? 'versioned' : 'arrival'}${copy ? '' : ':direct'}`;
 }

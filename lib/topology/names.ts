@@ -9,6 +9,7 @@ export const FORMER_FILTERS_METADATA = 'njs.former-filters';
 export const LAYOUT_METADATA = 'njs.layout';
 export const ORIGIN_CREATED_METADATA = 'njs.origin-created';
 export const COPY_ID_METADATA = 'njs.copy-id';
+export const WINDOW_CLOSED_METADATA = 'njs.window-closed';
 export const FORMAT = '1';
 
 /** Readable where it can be; the hash keeps `a.b`, `a_b` and `a.*` apart. */

@@ -1,6 +1,7 @@
+import { headers } from '@nats-io/transport-node';
 import type { JetStreamHandlerOptions } from 'nest-jetstream';
 import { allSettled, type App, handler, startApp } from '../support/app';
-import { startNats } from '../support/nats-server';
+import { type Nats, startNats } from '../support/nats-server';
 import { until } from '../support/wait';
 import { spawnScript, type Worker, type WorkerEvent } from '../support/worker';
 import type { OrderedJob, OrderedWorkerConfig } from '../workers/ordered-worker';
@@ -27,6 +28,33 @@ export async function startOrderedWorker(config: OrderedWorkerConfig) {
 
 export const ordered = (options: JetStreamHandlerOptions, run: Parameters<typeof handler>[2]) =>
   handler('jobs.{key}.run', { durable: 'run', ordered: { key: 'key' }, ...options }, run);
+
+export const noCopy = (options: JetStreamHandlerOptions, run: Parameters<typeof handler>[2]) =>
+  ordered({ ...options, ordered: { key: 'key', ...options.ordered, copy: false } }, run);
+
+/** Publishes jobs such as 'a2', one after the other: the letter is the key, and the number is the version. */
+export async function publishJobs({ js }: Pick<Nats, 'js'>, ...jobs: string[]) {
+  for (const job of jobs) {
+    const version = headers();
+    version.set('Njs-Version', job.slice(1));
+    await js.publish(`jobs.${job[0]}.run`, JSON.stringify(job), { headers: version });
+  }
+}
+
+/** A stream takes these, but they leave no room for the header that the server adds to a copy. */
+export function bigHeaders() {
+  const big = headers();
+  big.set('X', 'x'.repeat(65_500));
+  return big;
+}
+
+/** Does what the `nats kv del` command in a problem's text would. */
+export async function clearProblem({ js }: Pick<Nats, 'js'>, problem: string) {
+  const [, bucket, key] = /`nats kv del (\S+) (\S+)`/.exec(problem)!;
+  const deletion = headers();
+  deletion.set('KV-Operation', 'DEL');
+  await js.publish(`$KV.${bucket}.${key}`, '', { headers: deletion });
+}
 
 /** How many partitions each worker has, fewest first, once every partition has an owner. */
 export async function untilShared(owners: () => Promise<number[]>, counts: number[]) {

@@ -1,10 +1,10 @@
 import type { Broker, StreamState } from '../../broker/broker.js';
 import { layoutOf } from '../../ordering/layout.js';
-import { isAtLeast } from '../../topology/server-version.js';
 import { storeDeadLetter } from '../outcomes.js';
 import { isBookkeeping } from '../server-messages.js';
 import type { Services } from '../services.js';
 import { type Checkpoint, checkpointAt, type CopyRecord, type Loss } from './copy-record.js';
+import { maySkip } from './copy-risks.js';
 import type { CopySurvey } from './copy-survey.js';
 
 /** So many of the partition stream's messages are compared at a time. */
@@ -33,7 +33,8 @@ export async function auditCopy(services: Services, found: CopySurvey): Promise<
   if (!found.isStored || JSON.stringify(record) !== JSON.stringify(found.record)) {
     revision = await records.replace(record, revision);
   }
-  const isCompared = origin.config.retention === 'limits' && (recreation !== undefined || maySkip(broker, copy));
+  const isCompared =
+    origin.config.retention === 'limits' && (recreation !== undefined || maySkip(broker.serverVersion, copy, copiedAt));
   while (revision !== undefined && record.copySequence < copy.lastSequence && !shutdown.draining.aborted) {
     const last = isCompared ? Math.max(record.copySequence + STRETCH, copy.firstSequence) : Infinity;
     const end = await checkpointAt(broker, copy, Math.min(last, copy.lastSequence));
@@ -42,11 +43,6 @@ export async function auditCopy(services: Services, found: CopySurvey): Promise<
     record = { ...record, ...end, loss: widened(record.loss, loss) };
     revision = await records.replace(record, revision);
   }
-}
-
-/** From 2.14 the server tries a message again until it is stored, unless the partition stream takes it for a duplicate. */
-function maySkip(broker: Broker, { config }: StreamState): boolean {
-  return !isAtLeast(broker.serverVersion, '2.14') || config.duplicate_window > 0;
 }
 
 async function compare(

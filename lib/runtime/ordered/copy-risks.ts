@@ -1,5 +1,6 @@
 import { failedWith, type StreamState } from '../../broker/broker.js';
 import { FOLLOWS_NEW_ORIGIN } from '../../sourcing/problems.js';
+import { WINDOW_CLOSED_METADATA } from '../../topology/names.js';
 import { isAtLeast } from '../../topology/server-version.js';
 import type { Services } from '../services.js';
 
@@ -13,6 +14,18 @@ const RISKS: readonly Risk[] = [
   ['2.12', '2.14', 'stops at a delayed message', ({ config }) => config.allow_msg_schedules],
   ['2.10', FOLLOWS_NEW_ORIGIN, 'skips the first messages of a stream that is recreated'],
 ];
+
+/** Covers the update that closes a duplicate window, which comes after the time that it stores. */
+const CLOSING_TIME = 60_000;
+
+/**
+ * Returns true if the server can have skipped a message since that time. From 2.14 it tries a message again until it is
+ * stored, unless the partition stream takes it for a duplicate.
+ */
+export function maySkip(version: string, { config }: StreamState, since: number): boolean {
+  const closedAt = Date.parse(config.metadata?.[WINDOW_CLOSED_METADATA] ?? '');
+  return !isAtLeast(version, '2.14') || config.duplicate_window > 0 || since < closedAt + CLOSING_TIME;
+}
 
 export function risksOf(version: string, origin: StreamState): string[] {
   return RISKS.filter(
@@ -40,10 +53,11 @@ export async function reduceRisks(
 }
 
 /** A partition stream from before 2.14 has a duplicate window, within which newer servers skip an id. Returns what remains. */
-async function closeDuplicateWindow({ broker }: Services, { config }: StreamState): Promise<string[]> {
+async function closeDuplicateWindow({ broker }: Services, { config, now }: StreamState): Promise<string[]> {
   if (!config.duplicate_window || !isAtLeast(broker.serverVersion, '2.14')) return [];
   try {
-    await broker.updateStream({ name: config.name, duplicate_window: 0 });
+    const metadata = { ...config.metadata, [WINDOW_CLOSED_METADATA]: new Date(now).toISOString() };
+    await broker.updateStream({ name: config.name, duplicate_window: 0, metadata });
     return [];
   } catch (error) {
     if (!failedWith(error, 'denied', 'refused')) throw error;

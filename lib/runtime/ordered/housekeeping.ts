@@ -1,18 +1,14 @@
 import type { StreamState } from '../../broker/broker.js';
-import { type Layout, layoutChange, layoutOf, partitionFilter } from '../../ordering/layout.js';
+import { type Layout, layoutChange, layoutOf } from '../../ordering/layout.js';
 import { tendOrderedSource } from '../../sourcing/ordered.js';
 import { orderStream } from '../../topology/names.js';
 import { createStreamIfMissing } from '../../topology/streams.js';
-import { pauseAfter, sleep } from '../../util/clock.js';
 import { messageOf } from '../../util/error-text.js';
 import type { Services } from '../services.js';
 import { auditCopy } from './copy-audit.js';
 import { cutOffProblem, DEFAULT_COPY_STALL, problemsOfCopy } from './copy-problems.js';
 import { surveyCopy } from './copy-survey.js';
 import { purgeSettled } from './purge.js';
-
-/** About half a minute. */
-const COPY_CHECKS = 34;
 
 /** Checks the partition stream against its origin, and purges what every partition has settled. Returns what is wrong. */
 export async function keepHouse(
@@ -51,15 +47,4 @@ async function checkCopy(
   if (cutOff) revive(copy);
   await auditCopy(services, found);
   return cutOff && problems.length === 0 ? [cutOff] : problems;
-}
-
-/** The sequence of the partition's last message, once the server has copied what the user's stream holds now. */
-export async function lastOfPartition({ broker, clock }: Services, name: string, partition: number): Promise<number> {
-  let copy = await broker.stream(name);
-  const due = copy ? copy.lastSequence + copy.sourceLag : 0;
-  for (let tries = 1; copy && copy.sourceLag > 0 && copy.lastSequence < due && tries <= COPY_CHECKS; tries++) {
-    await sleep(clock, pauseAfter(tries));
-    copy = await broker.stream(name);
-  }
-  return (await broker.read(name, { last_by_subj: partitionFilter(partition) }))?.sequence ?? 0;
 }

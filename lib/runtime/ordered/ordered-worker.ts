@@ -18,6 +18,7 @@ import type { JobRunner } from './job-runner.js';
 import { LeaseRecord } from './lease-record.js';
 import { Partition } from './partition.js';
 import type { Partitioned } from './provision.js';
+import { CopyReading, DirectReading, type Reading } from './reading.js';
 import { reviver } from './stalled-copy.js';
 
 /** Nobody else can run an owner's messages, so looking far ahead for other keys hoards nothing. */
@@ -38,6 +39,7 @@ export class OrderedWorker implements Runner {
   /** For each partition, how many stints in a row ended by themselves. */
   private readonly restarts = new Map<number, number>();
   private readonly coordinator: Coordinator;
+  private readonly reading: Reading;
   private readonly meter: LoadMeter;
   private readonly scheduler: Scheduler;
   private readonly steps: readonly Step[];
@@ -62,11 +64,14 @@ export class OrderedWorker implements Runner {
     this.scheduler = new Scheduler(route.options.concurrency ?? DEFAULT_CONCURRENCY, undefined, clock);
     this.steps = [history, this.scheduler, ...inside];
     this.finished = partitioned.partitions.map(() => new RecentlyFinished());
+    const { layout } = partitioned;
+    const { copy, versioned } = route.ordering;
+    this.reading = copy ? new CopyReading(services, layout) : new DirectReading(services, layout, !!versioned);
     this.revive = reviver(broker);
     this.meter = new LoadMeter(clock.now());
 
     const nudges = nudgeSubject(settings.service, route.consumer);
-    const record = new LeaseRecord(order, partitioned.layout, partitioned.created);
+    const record = new LeaseRecord(order, layout, partitioned.created);
     this.coordinator = new Coordinator({
       clock,
       timing,
@@ -88,7 +93,7 @@ export class OrderedWorker implements Runner {
       () => timing.beat * BEATS_PER_HOUSEKEEPING,
       () => this.keepHouse(),
     );
-    this.housekeeping.start();
+    if (copy) this.housekeeping.start();
     this.closers = [close, broker.listen(nudges, () => this.coordinator.look())];
     this.left = this.coordinator.run();
   }
@@ -157,7 +162,7 @@ export class OrderedWorker implements Runner {
       lease: this.coordinator,
       provisioned: partitioned.partitions[index]!,
       finished: this.finished[index]!,
-      origin: partitioned.layout.origin,
+      reading: this.reading,
       share: () => ({
         messages: Math.ceil((concurrency + prefetch) / this.partitions.size),
         bytes: MAX_HELD_BYTES / this.partitions.size,

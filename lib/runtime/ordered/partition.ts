@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import type { ConsumerState } from '../../broker/broker.js';
 import { Consumer, type Intake } from '../../delivery/consumer.js';
 import { ACK, HAND_BACK, type Outcome } from '../../delivery/delivery.js';
 import { dispatchTo } from '../../delivery/dispatch.js';
@@ -9,17 +10,16 @@ import { AckExtensionInterceptor } from '../../interceptors/ack-extension.js';
 import { Barrier } from '../../ordering/barrier.js';
 import type { LanePorts } from '../../ordering/lane-ports.js';
 import { Lanes } from '../../ordering/lanes.js';
-import { SourcedMessage } from '../../ordering/sourced-message.js';
 import { messageOf, toError } from '../../util/error-text.js';
 import { announce, storeDeadLetter, tellOutcome } from '../outcomes.js';
 import { isBookkeeping } from '../server-messages.js';
 import type { Effort, Holdings } from '../progress/effort.js';
 import type { Services } from '../services.js';
 import { type Provisioned, Supervisor } from '../supervisor.js';
-import { lastOfPartition } from './housekeeping.js';
 import { JobRunner, type JobRunnerParts, type PartitionJob } from './job-runner.js';
 import { KeyStore } from './key-store.js';
 import { placeOf } from './placement.js';
+import type { Reading } from './reading.js';
 import { PartitionLost, Tenure } from './tenure.js';
 
 /** With this many keys parked or waiting, a partition takes no more messages. */
@@ -30,8 +30,7 @@ const AFTER_FAULT: Outcome = Object.freeze({ kind: 'retry', delay: 5000 });
 export interface PartitionParts extends Omit<JobRunnerParts, 'tenure' | 'clock' | 'effort'> {
   readonly services: Services;
   readonly provisioned: Provisioned;
-  /** The user's stream. */
-  readonly origin: string;
+  readonly reading: Reading;
   readonly lease: { readonly isSafe: boolean };
   readonly scheduler: Scheduler;
   readonly finished: RecentlyFinished;
@@ -57,6 +56,8 @@ export class Partition {
   private readonly stopping = new AbortController();
   private marksRead: Promise<void> = Promise.resolve();
   private marksAreDue = false;
+  private hasAdmitted = false;
+  private orderOffset = 0;
 
   constructor(readonly parts: PartitionParts) {
     const { services, provisioned, route, partition, grant } = parts;
@@ -71,7 +72,7 @@ export class Partition {
     this.lanes = new Lanes(this.lanePorts(), (error) => this.fail(error));
     this.barrier = new Barrier({
       clock,
-      read: () => this.tenure.insist(() => this.supervisor.current()),
+      read: () => this.tenure.insist(() => this.readConsumer()),
       countHeld: (upTo) => this.consumer!.unsettled.filter(({ sequence }) => sequence <= upTo).length,
       admit: (arrival) => this.admit(arrival),
       handBack: ({ settle }) => settle(HAND_BACK),
@@ -86,6 +87,7 @@ export class Partition {
     try {
       for (const [key, mark] of await this.store.newMarks()) this.lanes.restore(key, mark);
       const { deliveredUpTo } = await this.tenure.insist(() => this.supervisor.current());
+      if (await this.tenure.insist(() => this.parts.reading.wasReset())) this.parts.finished.clear();
       this.parts.finished.serverHasDelivered(deliveredUpTo);
       if (!this.stopping.signal.aborted) this.open();
     } catch (error) {
@@ -157,7 +159,7 @@ export class Partition {
     const { provisioned, route } = this.parts;
     const intake: Intake = {
       demand: (held, bytes, requested) => this.demand(held, bytes, requested),
-      arrived: ({ deliverySequence }) => this.stopping.signal.aborted || this.barrier.noteDelivery(deliverySequence),
+      arrived: ({ deliverySequence }) => this.stopping.signal.aborted || this.arrived(deliverySequence),
     };
     const enter = (held: HeldMessage): Promise<Outcome> =>
       new Promise((settle) => {
@@ -178,6 +180,17 @@ export class Partition {
     this.barrier.raise();
   }
 
+  private arrived(deliverySequence: number): void {
+    this.barrier.noteDelivery(deliverySequence);
+    if (this.barrier.isUp && this.hasAdmitted && this.parts.reading.restartsAtGap) this.restart();
+  }
+
+  private async readConsumer(): Promise<ConsumerState> {
+    const offset = await this.parts.reading.orderOffset();
+    if (!this.hasAdmitted) this.orderOffset = offset;
+    return this.supervisor.current();
+  }
+
   private proceed(): void {
     if (!this.barrier.isUp) this.lanes.resumeAll();
     this.consumer?.feed.wake();
@@ -194,13 +207,14 @@ export class Partition {
   }
 
   private admit(delivery: Arrival): void {
-    const { route, origin } = this.parts;
-    const message = new SourcedMessage(delivery.held.message, origin);
+    const { route, reading } = this.parts;
+    const message = reading.original(delivery.held.message);
+    this.hasAdmitted = true;
     if (isBookkeeping(message)) return delivery.settle(ACK);
     const view = (): HeldMessage => this.jobs.view({ message, order: 0 });
     const place = placeOf(route, message, view);
     if ('kind' in place) return void this.turnAway(delivery, view(), place);
-    const order = place.version ?? delivery.sequence;
+    const order = place.version ?? this.orderOffset + delivery.sequence;
     this.lanes.add(place.key, { message, order, delivery, entry: undefined, run: undefined });
   }
 
@@ -221,7 +235,7 @@ export class Partition {
   }
 
   private lanePorts(): LanePorts<PartitionJob> {
-    const { services, route, provisioned, partition } = this.parts;
+    const { services, route, provisioned, partition, reading } = this.parts;
     const { jobs, store, tenure } = this;
     const { onExhausted, versioned } = route.ordering;
     const window = provisioned.state.config.max_ack_pending!;
@@ -245,7 +259,7 @@ export class Partition {
         tellOutcome(services, route, held, outcome);
       },
       horizon: async () => {
-        const last = await tenure.insist(() => lastOfPartition(services, provisioned.plan.stream, partition));
+        const last = await tenure.insist(() => reading.lastSequence(partition));
         return () => this.barrier.admittedUpTo >= last;
       },
     };

@@ -1,47 +1,39 @@
 import type { ConsumerState, StreamState } from '../../broker/broker.js';
 import { ConfigurationError } from '../../errors.js';
 import {
+  directLayoutOf,
   type Layout,
   layoutChange,
   layoutOf,
   partitionConsumer,
   partitionFilter,
   partitionStreamConfig,
-  schemeOf,
 } from '../../ordering/layout.js';
 import { provisionOrderedSource } from '../../sourcing/ordered.js';
-import { markFilter, tableKey } from '../../storage/order-store.js';
+import { tableKey } from '../../storage/order-store.js';
 import { applyConsumer, type ConsumerPlan, DEFAULT_MAX_ACK_PENDING, type StartAt } from '../../topology/consumers.js';
-import { nudgeSubject, orderStream, orderStreamSubject } from '../../topology/names.js';
+import { nudgeSubject, orderStream } from '../../topology/names.js';
 import { isAtLeast } from '../../topology/server-version.js';
 import { notThereYet } from '../../topology/step.js';
 import { createStreamIfMissing } from '../../topology/streams.js';
-import { show } from '../../util/text.js';
 import { checkPermissions, readSubject } from '../permissions.js';
 import type { OrderedRoute, Route } from '../route.js';
 import type { Services } from '../services.js';
 import type { Provisioned } from '../supervisor.js';
 import { reduceRisks } from './copy-risks.js';
+import { changedConsumer, changedCopy, guardSwitch, refuseOtherScheme } from './layout-changes.js';
+import { provisionDirect, refuseOtherReading } from './provision-direct.js';
 
-/** An ordered handler's partition stream and its consumers, ready for a worker. */
+export { refuseIfWasOrdered, serviceLayouts } from './layout-changes.js';
+
+const WITHOUT_COPY = ' With `ordered.copy: false` it can be read as it is.';
+
+/** An ordered handler's consumers, one for each partition, ready for a worker. */
 export interface Partitioned {
   readonly layout: Layout;
   /** When its partition stream, or else its consumer, was made. */
   readonly created: string;
   readonly partitions: readonly Provisioned[];
-}
-
-/** The layouts of all of the service's ordered handlers, present and former. */
-export async function serviceLayouts({ broker, settings }: Services): Promise<Layout[]> {
-  const names = await broker.streamsFor(orderStreamSubject(settings.service));
-  const streams = await Promise.all(names.map((name) => broker.stream(name)));
-  return streams.flatMap((stream) => (stream ? layoutOf(stream.config) : []));
-}
-
-export async function refuseIfWasOrdered(services: Services, route: Route, layouts: readonly Layout[]): Promise<void> {
-  if (!layouts.some(({ consumer }) => consumer === route.consumer)) return;
-  const copy = await services.broker.stream(orderStream(services.settings.service, route.consumer));
-  if (copy) throw await changedLayout(services, route, 'it was `ordered` before', copy);
 }
 
 export async function provisionOrdered(
@@ -50,24 +42,36 @@ export async function provisionOrdered(
   origin: StreamState,
   refuseReplay: () => Promise<void>,
 ): Promise<Partitioned> {
+  const { consumer, ordering, pattern } = route;
+  const { keyTokens, partitions } = ordering;
+  const layout: Layout = { consumer, origin: origin.config.name, filter: pattern.filter, keyTokens, partitions };
+  if (ordering.copy) return provisionCopy(services, route, layout, origin, refuseReplay);
+  const direct = { ...layout, copy: false };
+  refuseLateStart(route, origin);
+  await refuseOtherReading(services, route, direct, origin);
+  await provisionOrderStore(services, route, origin, { stream: layout.origin, name: consumer });
+  const provisioned = await provisionDirect(services, route, direct, origin, refuseReplay);
+  return { layout: direct, created: provisioned.state.created, partitions: [provisioned] };
+}
+
+async function provisionCopy(
+  services: Services,
+  route: OrderedRoute,
+  layout: Layout,
+  origin: StreamState,
+  refuseReplay: () => Promise<void>,
+): Promise<Partitioned> {
   const { broker, settings, order } = services;
-  const { consumer, ordering, options } = route;
-  const { keyTokens, partitions: count } = ordering;
-  const layout: Layout = {
-    consumer,
-    origin: origin.config.name,
-    filter: route.pattern.filter,
-    keyTokens,
-    partitions: count,
-  };
+  const { consumer, options } = route;
+  const count = layout.partitions;
   const name = orderStream(settings.service, consumer);
   refuseUnsafeOrigin(route, origin, broker.serverVersion);
-  if (await broker.consumer(layout.origin, consumer)) {
-    throw unsafeChange(route, 'it was not `ordered` before', [`nats consumer rm ${layout.origin} ${consumer}`], origin);
+  const former = await broker.consumer(layout.origin, consumer);
+  if (former) {
+    const change = directLayoutOf(former) ? 'it had `ordered.copy: false` before' : 'it was not `ordered` before';
+    throw changedConsumer(route, change, former, origin);
   }
-  await order.stream.ensure({ num_replicas: origin.config.num_replicas });
-  await order.backlogs.stream.ensure({ num_replicas: origin.config.num_replicas });
-  await checkOrderPermissions(services, route, name);
+  await provisionOrderStore(services, route, origin, { stream: name, name: partitionConsumer(consumer, 0) });
 
   const start = sourceStart(options.startAt, origin);
   const config = partitionStreamConfig(settings.service, layout, origin, start, broker.serverVersion);
@@ -76,6 +80,7 @@ export async function provisionOrdered(
   else {
     if (options.startAt === undefined) {
       await refuseReplay();
+      await guardSwitch(services, route, origin);
       // Read second, as an instance that starts at the same time makes the stream before the table.
       if ((await order.tables.get(tableKey(consumer))) && !(await broker.stream(name))) {
         throw new ConfigurationError(
@@ -125,33 +130,29 @@ async function afterBacklogs(
   return highest > 0 && !ordering.versioned ? { first_seq: highest + 1 } : {};
 }
 
-async function refuseOtherScheme({ order }: Services, { label, consumer, ordering }: OrderedRoute): Promise<void> {
-  const mark = (await order.marks.after(markFilter(consumer), 0))?.value;
-  if (!mark?.scheme || mark.scheme === schemeOf(ordering)) return;
-  throw new ConfigurationError(
-    `${label}: keys such as ${show(mark.key)} are parked or waiting under another \`partitions\`, \`key\` or \`versioned\`, ` +
-      'and their messages would be stranded. Run the old version until status() shows no parked or waiting keys.',
-  );
-}
-
 function sourceStart(startAt: StartAt = 'first', origin: StreamState): Parameters<typeof partitionStreamConfig>[3] {
   if (startAt === 'first') return {};
   if (startAt === 'new') return { opt_start_seq: origin.lastSequence + 1 };
   return typeof startAt === 'number' ? { opt_start_seq: startAt } : { opt_start_time: startAt.toISOString() };
 }
 
-function refuseUnsafeOrigin({ label, options }: Route, { config }: StreamState, version: string): void {
-  if (config.retention !== 'limits' && !isAtLeast(version, '2.14')) {
-    throw new ConfigurationError(
-      `${label}: \`ordered\` cannot read stream ${config.name}, which has ${config.retention} retention: that needs nats-server ` +
-        `2.14 or later, and this one, ${version}, can drop a message before it is copied. Upgrade it, or use limits retention.`,
-    );
-  }
+function refuseLateStart({ label, options }: Route, { config }: StreamState): void {
   if (config.retention === 'workqueue' && (options.startAt ?? 'first') !== 'first') {
     throw new ConfigurationError(
       `${label}: stream ${config.name} is a work queue, which is always read from its start. Remove \`startAt\`, or set it to 'first'.`,
     );
   }
+}
+
+function refuseUnsafeOrigin(route: Route, origin: StreamState, version: string): void {
+  const [{ label }, { config }] = [route, origin];
+  if (config.retention !== 'limits' && !isAtLeast(version, '2.14')) {
+    throw new ConfigurationError(
+      `${label}: \`ordered\` cannot read stream ${config.name}, which has ${config.retention} retention: that needs nats-server ` +
+        `2.14 or later, and this one, ${version}, can drop a message before it is copied. Upgrade it, or use limits retention.${WITHOUT_COPY}`,
+    );
+  }
+  refuseLateStart(route, origin);
   const flaw =
     (config.allow_rollup_hdrs &&
       !isAtLeast(version, '2.14') &&
@@ -160,55 +161,35 @@ function refuseUnsafeOrigin({ label, options }: Route, { config }: StreamState, 
   if (!flaw) return;
   throw new ConfigurationError(
     `${label}: \`ordered\` cannot read stream ${config.name}, which ${flaw}. ` +
-      (config.allow_msg_counter ? 'Use a plain stream.' : 'Upgrade the server, or use a plain stream.'),
+      (config.allow_msg_counter ? 'Use a plain stream.' : 'Upgrade the server, or use a plain stream.') +
+      WITHOUT_COPY,
   );
 }
 
 async function refuseOtherLayout(services: Services, route: Route, wanted: Layout, copy: StreamState): Promise<void> {
   const change = layoutChange(layoutOf(copy.config), wanted);
-  if (change) throw await changedLayout(services, route, change, copy);
+  if (change) throw await changedCopy(services, route, change, copy);
 }
 
-async function changedLayout(
-  { broker }: Services,
-  route: Route,
-  change: string,
+/** Makes what every ordered handler keeps. `first` is its first partition's consumer. */
+async function provisionOrderStore(
+  services: Services,
+  { label, consumer }: Route,
   { config }: StreamState,
-): Promise<ConfigurationError> {
-  const { name, consumer } = config.sources![0]!;
-  const removals = [
-    `nats stream rm ${config.name}`,
-    ...(consumer ? [`nats consumer rm ${name} ${consumer.name}`] : []),
-  ];
-  return unsafeChange(route, change, removals, await broker.stream(name));
-}
-
-function unsafeChange({ label }: Route, change: string, removals: string[], origin?: StreamState): ConfigurationError {
-  const retention = origin?.config.retention ?? 'limits';
-  const removal = `(3) run ${removals.map((command) => `\`${command}\``).join(' and ')}`;
-  // Other streams do not keep what is published meanwhile: it would go with the partition stream, or find no interest.
-  const steps =
-    retention === 'limits'
-      ? "(2) note the stream's last sequence, stop the old version and resume the publishers; " +
-        `${removal}; (4) start this version with \`startAt\` set to that sequence plus one.`
-      : `(2) stop the old version; ${removal}; (4) start this version with ` +
-        `\`startAt: '${retention === 'workqueue' ? 'first' : 'new'}'\`, and only then resume the publishers.`;
-  return new ConfigurationError(
-    `${label}: ${change}, and that cannot change in place without replaying or reordering messages. Undo the change, or: ` +
-      `(1) pause the publishers until the old version has no lag, nothing unsettled, and no parked or waiting keys; ${steps}`,
-  );
-}
-
-function checkOrderPermissions(services: Services, { label, consumer }: Route, stream: string): Promise<void> {
+  first: Pick<ConsumerState, 'stream' | 'name'>,
+): Promise<void> {
   const { order, settings } = services;
+  const { stream, name } = first;
+  await order.stream.ensure({ num_replicas: config.num_replicas });
+  await order.backlogs.stream.ensure({ num_replicas: config.num_replicas });
   const own = [order.stream.name, order.backlogs.stream.name];
-  return checkPermissions(services, label, [
-    `$JS.API.CONSUMER.MSG.NEXT.${stream}.${partitionConsumer(consumer, 0)}`,
-    `$JS.ACK.${stream}.${partitionConsumer(consumer, 0)}.0.0.0.0.0`,
+  await checkPermissions(services, label, [
+    `$JS.API.CONSUMER.MSG.NEXT.${stream}.${name}`,
+    `$JS.ACK.${stream}.${name}.0.0.0.0.0`,
     order.tables.subject('0.0'),
     order.backlogs.subject('0.0.0'),
     nudgeSubject(settings.service, consumer),
     ...[stream, ...own].map(readSubject),
-    ...own.map((name) => `$JS.API.STREAM.MSG.DELETE.${name}`),
+    ...own.map((each) => `$JS.API.STREAM.MSG.DELETE.${each}`),
   ]);
 }
