@@ -6,6 +6,7 @@ export type { OrderedStatus } from './admin/ordered-status.js';
 export type { ResetOptions, ResetResult } from './admin/reset.js';
 export type { DeadLetterFilter, DeadLetterQuery, DeadLetterSelection } from './admin/selection.js';
 export type { ConsumerStatus, ServiceStatus, StatusOptions } from './admin/status.js';
+export { BrokerError, type BrokerFailure } from './broker/broker-error.js';
 export type { MessageHeaders } from './broker/headers.js';
 export type { CloudEventPayload, CloudEventsOptions } from './codecs/cloud-event.js';
 export { Codecs } from './codecs/codecs.js';

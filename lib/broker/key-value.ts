@@ -1,4 +1,5 @@
 import { NANOS_PER_MILLI, toNanos } from '../util/duration.js';
+import { messageOf } from '../util/error-text.js';
 import { parse, type Shape } from '../util/shape.js';
 import { ApiCode, type Broker, failedWith, type MessageQuery, type NewStream, type StoredMessage } from './broker.js';
 import { CorruptRecord, removeCommand, type ReportCorrupt } from './corrupt-record.js';
@@ -82,7 +83,9 @@ export class KeyValue<T> {
   async replace(key: string, value: T, revision: number): Promise<number | undefined> {
     try {
       const data = Buffer.from(JSON.stringify(value));
-      return (await this.broker.publish(this.subject(key), data, expectSubjectSequence(revision))).sequence;
+      const { sequence } = await this.broker.publish(this.subject(key), data, expectSubjectSequence(revision));
+      if (this.kind.isRemembered) this.remembered.set(key, value);
+      return sequence;
     } catch (error) {
       if (failedWith(error, ApiCode.wrongLastSequence, ApiCode.wrongLastSequenceInFlight)) return undefined;
       throw error;
@@ -110,11 +113,17 @@ export class KeyValue<T> {
     const { revision } = entry;
     const remembered = this.remembered.get(key);
     const value = remembered ?? (await kind.recover?.(key, entry));
-    const corrupt = new CorruptRecord(kind.name, stream, revision, kind.advice(removeCommand(stream, revision), value));
+    let advice = kind.advice(removeCommand(stream, revision), value);
+    if (remembered !== undefined) {
+      // A user who may only read still gets the value.
+      await this.replace(key, remembered, revision).catch((error: unknown) => {
+        advice += ` This process could not restore it: ${messageOf(error)}.`;
+      });
+    }
+    const corrupt = new CorruptRecord(kind.name, stream, revision, advice);
     if (!reported.has(revision)) this.report(corrupt);
     if (reported.size >= MAX_REMEMBERED_REPORTS) reported.clear();
     reported.add(revision);
-    if (remembered !== undefined) await this.replace(key, remembered, revision);
     return { ...entry, value, corrupt };
   }
 }

@@ -68,7 +68,7 @@ export class AttemptStore {
   constructor(
     private readonly broker: Broker,
     service: string,
-    report?: ReportCorrupt,
+    report: ReportCorrupt,
   ) {
     this.bucket = new KeyValue(broker, attemptsBucket(service), ATTEMPT_RECORD, report);
     this.stream = new OwnStream(broker, this.bucket.streamConfig(RECORD_LIFETIME));

@@ -31,7 +31,7 @@ export class KvIdempotencyStore implements IdempotencyStore {
   private readonly bucket: KeyValue<KeyRecord>;
   private readonly serverClock: ServerClock;
 
-  constructor(broker: Broker, clock: Clock, service: string, report?: ReportCorrupt) {
+  constructor(broker: Broker, clock: Clock, service: string, report: ReportCorrupt) {
     this.bucket = new KeyValue(broker, idempotencyBucket(service), KEY_RECORD, report);
     this.stream = new OwnStream(broker, this.bucket.streamConfig(0));
     this.serverClock = new ServerClock(broker, clock, this.bucket.stream);

@@ -39,7 +39,7 @@ export class OrderStore {
   readonly marks: KeyValue<MarkRecord>;
   readonly backlogs: LetterBox<BacklogHead>;
 
-  constructor(broker: Broker, service: string, report?: ReportCorrupt) {
+  constructor(broker: Broker, service: string, report: ReportCorrupt) {
     const bucket = orderBucket(service);
     this.tables = new KeyValue(broker, bucket, LEASE_TABLE, report);
     this.positions = new KeyValue(broker, bucket, POSITION, report);
