@@ -191,3 +191,44 @@ describe('an ordered handler with versions', () => {
     expect(await harness.publish('jobs.a.run', 'a1')).toMatchObject([{ status: 'dead-lettered', reason: 'invalid' }]);
   });
 });
+
+describe.each(['real', 'fake'])('an ordered handler without a copy, with %s timers in the test runner', (timers) => {
+  beforeEach(() => void (timers === 'fake' && jest.useFakeTimers()));
+  afterEach(() => void jest.useRealTimers());
+
+  it('holds one key through its retries, parks it, and resumes it after a redrive', async () => {
+    const { harness, runs, broken, send } = await start({ copy: false });
+    broken.add('a1');
+
+    expect(statuses(await send('a1', 'a2', 'b1'))).toEqual(['retrying', 'waiting', 'acked']);
+    await harness.advance('30s');
+    expect(harness.deadLetters()).toMatchObject([{ key: 'a', reason: 'exhausted' }, { reason: 'parked' }]);
+    broken.clear();
+    await harness.get(JetStreamAdmin).redrive({ consumer: 'run' });
+    await harness.settle();
+
+    expect(runs).toEqual(['a1', 'b1', 'a1', 'a1', 'a1', 'a2']);
+  });
+
+  it('has a message redelivered, and one repeated whose ack was lost', async () => {
+    const { harness, runs, send } = await start({ copy: false });
+    const [first] = await send('b1');
+    await harness.redeliver(first!);
+    harness.loseNextAck('jobs.a.run');
+
+    await send('a1', 'a2');
+    await harness.advance('30s');
+
+    expect(runs).toEqual(['b1', 'b1', 'a1', 'a1', 'a2']);
+  });
+
+  it('is reset', async () => {
+    const { harness, runs, errors, send } = await start({ copy: false, versioned: true });
+    await send('a1', 'a2');
+
+    await harness.get(JetStreamAdmin).reset('run', { sequence: 1, reprocess: true });
+    await harness.settle();
+
+    expect([runs, errors]).toEqual([['a1', 'a2', 'a1', 'a2'], []]);
+  });
+});

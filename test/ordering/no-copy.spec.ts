@@ -5,6 +5,7 @@ import { onCleanup } from '../support/cleanup';
 import { type Nats, serverMinorVersion, startNats } from '../support/nats-server';
 import { startProxy } from '../support/proxy';
 import { gate, range, until } from '../support/wait';
+import { startMetrics } from '../telemetry/support';
 import { bigHeaders, decode, noCopy, ordered, parked, publishJobs } from './support';
 
 const from214 = serverMinorVersion() >= 14 ? it : it.skip;
@@ -128,6 +129,21 @@ describe('an ordered handler without a copy', () => {
     expect(health.jetstream).toMatchObject({ status: 'up', problems: [] });
     expect(await partitions()).toMatchObject([{ partition: 0, owner: expect.any(String), lag: 0, unsettled: 0 }]);
     expect((await partitions())[0]!.owner).not.toBe(owner);
+  });
+
+  it('has its lag and unsettled messages in the metrics', async () => {
+    const meter = startMetrics();
+    const nats = await startNats();
+    const { open, opened } = gate();
+    await startApp(nats, { controllers: [noCopy({ maxAckPending: 2 }, () => opened)] });
+    onCleanup(open);
+
+    await publishJobs(nats, 'a1', 'a2', 'a3');
+
+    await until(async () => {
+      const { value } = await meter.collect();
+      return value('nest_jetstream.consumer.lag') === 1 && value('nest_jetstream.consumer.unsettled') === 2;
+    });
   });
 
   from214('is paused and resumed', async () => {
