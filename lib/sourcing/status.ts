@@ -2,7 +2,7 @@ import type { Services } from '../runtime/services.js';
 import { filtersOf } from '../topology/consumers.js';
 import { mapBounded } from './each.js';
 import { linksOf } from './link.js';
-import { problemsOf } from './problems.js';
+import { problemsOrStall } from './stall.js';
 import { SHORT_WAIT, type Survey, survey } from './survey.js';
 
 /** One source or mirror of a stream. */
@@ -28,19 +28,19 @@ export interface SourceStatus {
 }
 
 /** @internal Needs no declarations, and waits less than two seconds for an origin. */
-export async function readSources(services: Services, streams: string[]): Promise<SourceStatus[]> {
+export async function readSources(services: Services, streams: string[], stallAfter?: number): Promise<SourceStatus[]> {
   const { broker, settings } = services;
   const statuses = await mapBounded([...new Set(streams)], async (stream) => {
     const copy = await broker.stream(stream);
     if (!copy) return [gone(stream)];
     return mapBounded(linksOf(broker, settings.service, copy.config), async (link) =>
-      statusOf(services, await survey(services, link, SHORT_WAIT)),
+      statusOf(services, await survey(services, link, SHORT_WAIT), stallAfter),
     );
   });
   return statuses.flat();
 }
 
-function statusOf(services: Services, found: Survey): SourceStatus {
+function statusOf(services: Services, found: Survey, stallAfter: number | undefined): SourceStatus {
   const { link, consumer, state } = found;
   const config = consumer?.config ?? found.record?.consumer;
   return {
@@ -53,7 +53,7 @@ function statusOf(services: Services, found: Survey): SourceStatus {
     lag: consumer ? consumer.lag + consumer.unsettled : state.lag,
     paused: consumer?.paused ?? false,
     // The test harness stands in for an origin that the application does not declare.
-    problems: services.hasManualClock && !found.origin ? [] : problemsOf(found),
+    problems: services.hasManualClock && !found.origin ? [] : problemsOrStall(found, stallAfter),
   };
 }
 

@@ -2,7 +2,8 @@ import type { Services } from '../runtime/services.js';
 import { messageOf } from '../util/error-text.js';
 import { Loop } from '../util/loop.js';
 import type { Link } from './link.js';
-import { problemsOf, wasMadeAgain } from './problems.js';
+import { wasMadeAgain } from './problems.js';
+import { problemsOrStall } from './stall.js';
 import { LONG_WAIT, type Survey, survey } from './survey.js';
 import { tend } from './tend.js';
 
@@ -46,6 +47,7 @@ class Watch {
       found.origin
         ? { ...found, state: { lag: 0, silence: wasMadeAgain(found) ? Infinity : 0, error: undefined } }
         : found,
+      Infinity,
     );
   }
 
@@ -53,10 +55,10 @@ class Watch {
     this.report([`Its source ${this.link.originLabel} could not be set up or checked: ${messageOf(error)}`]);
   }
 
-  private take(found: Survey): void {
+  private take(found: Survey, stallAfter?: number): void {
     this.isSetUp = found.record !== undefined;
     this.hasApplied ||= found.consumer !== undefined;
-    this.report(problemsOf(found));
+    this.report(problemsOrStall(found, stallAfter));
   }
 
   private report(problems: string[]): void {

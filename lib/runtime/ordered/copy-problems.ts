@@ -7,7 +7,6 @@ import { show } from '../../util/text.js';
 import type { Loss } from './copy-record.js';
 import type { CopySurvey } from './copy-survey.js';
 
-export const DEFAULT_COPY_STALL = 30_000;
 /** Three of the heartbeats that a copy gets from its origin. */
 const SHORT_STALL = 3000;
 const MAX_HEADER_BYTES = 65_535;

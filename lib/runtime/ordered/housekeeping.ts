@@ -1,12 +1,13 @@
 import type { StreamState } from '../../broker/broker.js';
 import { type Layout, layoutChange, layoutOf } from '../../ordering/layout.js';
 import { tendOrderedSource } from '../../sourcing/ordered.js';
+import { DEFAULT_COPY_STALL } from '../../sourcing/stall.js';
 import { orderStream } from '../../topology/names.js';
 import { createStreamIfMissing } from '../../topology/streams.js';
 import { messageOf } from '../../util/error-text.js';
 import type { Services } from '../services.js';
 import { auditCopy } from './copy-audit.js';
-import { cutOffProblem, DEFAULT_COPY_STALL, problemsOfCopy } from './copy-problems.js';
+import { cutOffProblem, problemsOfCopy } from './copy-problems.js';
 import { surveyCopy } from './copy-survey.js';
 import { purgeSettled } from './purge.js';
 
