@@ -5,8 +5,12 @@ import type { Route } from '../runtime/route.js';
 import type { Services } from '../runtime/services.js';
 import type { ConsumerRecord } from '../storage/control-store.js';
 import { orderStream } from '../topology/names.js';
+import { storedAtOf } from '../topology/stream-time.js';
 
-export type Lag = Pick<ConsumerState, 'lag' | 'unsettled'>;
+export interface Lag extends Pick<ConsumerState, 'lag' | 'unsettled'> {
+  /** When the oldest message that an ordered handler's copy still lacks was stored, in milliseconds. */
+  uncopiedSince?: number | undefined;
+}
 
 /** Gives nothing while a consumer is missing, as a partial sum would pass for progress. */
 export async function readLag(
@@ -19,7 +23,8 @@ export async function readLag(
   const name = orderStream(settings.service, consumer);
   const [copy, states] = await Promise.all([broker.stream(name), broker.consumers(name)]);
   if (!copy) return undefined;
-  const total = { lag: (await surveyCopy(services, copy))?.uncopied ?? 0, unsettled: 0 };
+  const { uncopied = 0, waiting } = (await surveyCopy(services, copy)) ?? {};
+  const total = { lag: uncopied, unsettled: 0, uncopiedSince: waiting && storedAtOf(waiting) };
   for (let partition = 0; partition < ordering.partitions; partition++) {
     const state = states.find((each) => each.name === partitionConsumer(consumer, partition));
     if (!state) return undefined;

@@ -63,6 +63,7 @@ async function moveCreatedTime(nats: Nats, ...streams: string[]) {
 
     await until(() => runs.includes('a3'));
     expect(runs).toEqual(['a1', 'a2', 'a3']);
+    expect((await nats.jsm.consumers.info('JOBS', 'run')).config.opt_start_seq).toBe(3);
   });
 
   describe('while no instance runs, and with its older messages gone', () => {
