@@ -1,7 +1,6 @@
 import {
   type DynamicModule,
   Inject,
-  Logger,
   Module,
   type OnApplicationShutdown,
   type OnModuleInit,
@@ -18,6 +17,7 @@ import { type JetStreamModuleAsyncOptions, optionProviders } from './nest/async-
 import { ClientHost } from './nest/client-hosts.js';
 import { JetStreamClientProxy } from './nest/client-proxy.js';
 import { JetStreamLifecycleModule } from './nest/lifecycle.js';
+import { nestLog } from './nest/logger.js';
 import { namedConnection } from './nest/named-connection.js';
 import { JetStreamServer } from './nest/server.js';
 import { BROKER, CLOCK, ENGINE, NEW_BROKER, type NewBroker, OPTIONS, SERVER, SETTINGS } from './nest/tokens.js';
@@ -43,7 +43,7 @@ const providers: Provider[] = [
     provide: ENGINE,
     inject: [SETTINGS, BROKER, CLOCK, TelemetrySetUp],
     useFactory: (settings: Settings, broker: Broker, clock: Clock, telemetry: TelemetrySetUp) => {
-      const services = new Services(settings, broker, clock, new Logger('JetStream'));
+      const services = new Services(settings, broker, clock, nestLog('JetStream'));
       telemetry.attach(services);
       return new Engine(services);
     },

@@ -2,7 +2,7 @@ import type { StreamConfig, StreamSource } from '@nats-io/jetstream';
 import type { NodeConnectionOptions } from '@nats-io/transport-node';
 import type { PatternOptions } from './config/pattern-options.js';
 import type { Codec } from './delivery/codec.js';
-import type { DeliveryInterceptor } from './delivery/delivery.js';
+import type { DeadLetterReason, DeliveryInterceptor } from './delivery/delivery.js';
 import type { Backoff } from './interceptors/backoff-policy.js';
 import type { JetStreamContext } from './nest/context.js';
 import type { IdempotencyStore } from './storage/idempotency-store.js';
@@ -171,6 +171,43 @@ export interface JetStreamErrorInfo {
   sequence?: number;
 }
 
+/** The message on which a handler failed. */
+export interface JetStreamFailureInfo {
+  /** The handler, as `Controller.method`. */
+  handler: string;
+  /** The name of its consumer. */
+  consumer: string;
+  /** The message's subject. */
+  subject: string;
+  /** The message's id, as in `ctx.id`. */
+  id: string;
+  /** The stream that holds the message. */
+  stream: string;
+  /** The message's sequence in that stream. */
+  sequence: number;
+  /** The attempt that failed, counted from 1. */
+  attempt: number;
+  /** In an `ordered` handler, the message's key. */
+  key?: string;
+}
+
+/**
+ * Hooks that replace the transport's log lines. Each is called for every failure, in the async context in which the
+ * handler failed, and is never awaited. It gets the error with all of its fields, which may hold credentials.
+ *
+ * @example
+ * logging: { onRetry: (error, info) => logger.debug({ ...info, error: error.message }) }
+ */
+export interface LoggingOptions {
+  /** An attempt failed, and the message runs again after `delay` milliseconds. */
+  onRetry?: (error: Error, info: JetStreamFailureInfo & { delay: number }) => unknown;
+  /** This process stored a dead letter. `deadLetterId` is the id that `JetStreamAdmin` and `dlq show` take. */
+  onDeadLetter?: (
+    error: Error,
+    info: JetStreamFailureInfo & { reason: DeadLetterReason; deadLetterId: string | undefined },
+  ) => unknown;
+}
+
 /** How many dead letters are kept. At a limit of size, new ones are refused and their messages stay where they are. */
 export interface DeadLetterLimits {
   /** A letter is deleted at this age. Those of parked keys never are. */
@@ -204,7 +241,7 @@ export interface JetStreamModuleOptions extends PatternOptions {
   /** Set `false` to make no OpenTelemetry spans and metrics, even where an SDK is registered. */
   telemetry?: boolean;
   /** Replaces the log lines of retries and dead letters. Default: Nest's logger. */
-  logging?: { onRetry?: (...args: never[]) => unknown; onDeadLetter?: (...args: never[]) => unknown };
+  logging?: LoggingOptions;
   /** Told of trouble outside handlers, which is logged when this is not given. It is never awaited. */
   onError?: (error: Error, info: JetStreamErrorInfo) => unknown;
 }

@@ -1,6 +1,7 @@
 import { isRetryAfter } from '../errors.js';
+import { runInCleanContext } from '../util/async-context.js';
 import type { Clock } from '../util/clock.js';
-import { timeoutError } from '../util/error-text.js';
+import { timeoutError, toError } from '../util/error-text.js';
 import { Queue } from '../util/queue.js';
 import { ACK, HAND_BACK, type Outcome } from './delivery.js';
 import type { HeldMessage } from './held-message.js';
@@ -23,6 +24,8 @@ export interface BatcherOptions {
   readonly draining: AbortSignal;
   /** Rejects when the handler fails. */
   handle(batch: Batch): Promise<Outcome>;
+  /** Told when a call runs past its `timeout`. Must not throw. */
+  onTimeout(messages: readonly HeldMessage[], timeout: number): void;
 }
 
 interface Item {
@@ -108,13 +111,18 @@ export class Batcher {
     const { clock, timeout } = this.options;
     const messages = items.map(({ held }) => held);
     const controller = new AbortController();
-    const cancel =
-      timeout === undefined ? undefined : clock.after(timeout, () => controller.abort(timeoutError(timeout)));
+    const expire = (): void => {
+      this.options.onTimeout(messages, timeout!);
+      controller.abort(timeoutError(timeout!));
+    };
+    const cancel = timeout === undefined ? undefined : clock.after(timeout, expire);
     for (const held of messages) held.join(controller, clock.now());
     try {
-      return { outcome: await this.options.handle({ messages, signal: controller.signal, verdicts }) };
+      // A call belongs to all of its messages, so it starts in the async context of none.
+      const batch = { messages, signal: controller.signal, verdicts };
+      return { outcome: await runInCleanContext(() => this.options.handle(batch)) };
     } catch (error) {
-      return { error };
+      return { error: toError(error) };
     } finally {
       cancel?.();
       for (const held of messages) held.leave();

@@ -1,6 +1,7 @@
 import type { Feed, Message, StoredMessage } from '../broker/broker.js';
 import { MESSAGE_ID, type MessageHeaders } from '../broker/headers.js';
 import { DELAYED_ID } from '../broker/timing-headers.js';
+import type { AsyncContext } from '../util/async-context.js';
 import type { SubjectPattern } from '../util/subject.js';
 import { type Codec, decodeWith, identifyWith } from './codec.js';
 import type { Delivery } from './delivery.js';
@@ -65,6 +66,10 @@ export class HeldMessage implements Delivery {
   givenUp: GivenUp | undefined = undefined;
   /** Its id in the backlog of its key, which is its dead letter's id while the key is parked. */
   backlogId: string | undefined = undefined;
+  /** The async context in which its failure is logged. Set when it fails, or earlier if it may fail outside its handler. */
+  context: AsyncContext | undefined = undefined;
+  /** What users' interceptors get in its place, made when the first of them runs. */
+  view: Delivery | undefined = undefined;
   /** Set if `message` only carries this one. */
   original: Redriven | undefined = undefined;
   /** Set where it is retried without going back to the server, whose delivery count then says little. */
@@ -159,6 +164,11 @@ export class HeldMessage implements Delivery {
   /** The call may have changed its payload, and the next call must not be aborted for this one's sake. */
   leave(): void {
     [this.controller, this.isWaiting, this.decoded] = [undefined, true, UNDECODED];
+  }
+
+  /** Makes the next read decode the payload again, as a handler that ran may have changed it. */
+  forgetPayload(): void {
+    this.decoded = UNDECODED;
   }
 
   extend(): void {

@@ -1,3 +1,4 @@
+import { runInCleanContext } from '../util/async-context.js';
 import type { Clock } from '../util/clock.js';
 import { toError } from '../util/error-text.js';
 import { Queue } from '../util/queue.js';
@@ -72,7 +73,9 @@ export class Scheduler implements Step {
     this.runningCount++;
     this.aloneIsRunning = held.runsAlone;
     held.startedAt = startedAt;
-    whenEnded(run(held), (ending) => {
+    // The caller's async context is that of whichever message came or ended last.
+    const outcome = runInCleanContext(() => run(held));
+    whenEnded(outcome, (ending) => {
       held.startedAt = undefined;
       this.aloneIsRunning = false;
       this.runningCount--;

@@ -19,6 +19,10 @@ export interface BackoffOptions {
   timeout?: Duration | undefined;
   /** Told when a `backoff` function fails; the default delay is used then. Must not throw. */
   onError: (error: Error, delivery: Delivery) => void;
+  /** @internal Told of each failure, in its async context. */
+  onFailure?: (delivery: Delivery) => void;
+  /** @internal Told when the `timeout` fires. */
+  onTimeout?: (delivery: Delivery, timeout: number) => void;
   /** @internal Whether the server will never deliver the message again. */
   isLastDelivery?: (delivery: Delivery) => boolean;
   /** @internal Once it has aborted, a failure is the shutdown's doing and not the message's. */
@@ -45,6 +49,7 @@ export class BackoffInterceptor implements DeliveryInterceptor {
   /** @internal */
   decide(delivery: Delivery, error: Error): Outcome {
     const { attempts = 5, isLastDelivery, shutdownExpired } = this.options;
+    this.options.onFailure?.(delivery);
     if (isNonRetryable(error)) {
       return {
         kind: 'terminate',
@@ -70,7 +75,10 @@ export class BackoffInterceptor implements DeliveryInterceptor {
   }
 
   private startTimeout(delivery: Delivery, timeout: number): () => void {
-    return (this.options.clock ?? systemClock).after(timeout, () => delivery.abort(timeoutError(timeout)));
+    return (this.options.clock ?? systemClock).after(timeout, () => {
+      this.options.onTimeout?.(delivery, timeout);
+      delivery.abort(timeoutError(timeout));
+    });
   }
 }
 

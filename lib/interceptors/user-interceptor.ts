@@ -1,18 +1,22 @@
 import type { Delivery, DeliveryInterceptor, Outcome } from '../delivery/delivery.js';
+import { DeliveryView } from '../delivery/delivery-view.js';
+import type { HeldMessage } from '../delivery/held-message.js';
+import type { Step } from '../delivery/pipeline.js';
+import { currentContext } from '../util/async-context.js';
 import { parseDuration } from '../util/duration.js';
 import { toError } from '../util/error-text.js';
 import { show } from '../util/text.js';
 import { MAX_RETRY_DELAY } from './backoff.js';
 
 /** Keeps a user's interceptor from settling a message that still runs, or from undoing a success by throwing. */
-export class UserInterceptor implements DeliveryInterceptor {
+export class UserInterceptor implements Step {
   constructor(
     private readonly inner: DeliveryInterceptor,
     private readonly decide: (delivery: Delivery, error: Error) => Outcome,
     private readonly onError: (error: Error, delivery: Delivery) => void,
   ) {}
 
-  async intercept(delivery: Delivery, next: () => Promise<Outcome>): Promise<Outcome> {
+  async intercept(delivery: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
     const runs: Promise<Outcome>[] = [];
     let ended = false;
     const guardedNext = (): Promise<Outcome> => {
@@ -26,7 +30,9 @@ export class UserInterceptor implements DeliveryInterceptor {
     };
 
     try {
-      const chosen = toOutcome(await this.inner.intercept(delivery, guardedNext));
+      const view = (delivery.view ??= new DeliveryView(delivery));
+      const chosen = toOutcome(await this.inner.intercept(view, guardedNext));
+      if (chosen.kind !== 'ack') delivery.context ??= currentContext();
       const last = await lastRun();
       if (chosen.kind !== 'retry' || !chosen.error || (last?.kind === 'retry' && last.error)) return chosen;
       // It spends an attempt, so there has to be one left.

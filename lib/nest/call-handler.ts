@@ -2,12 +2,21 @@ import { HttpException, HttpStatus } from '@nestjs/common';
 import { type BaseRpcContext, type MessageHandler, RpcException } from '@nestjs/microservices';
 import { isObservable, lastValueFrom } from 'rxjs';
 import { ACK, type DeadLetterReason, type Outcome } from '../delivery/delivery.js';
+import type { HeldMessage } from '../delivery/held-message.js';
 import { isNonRetryable, isRetryAfter } from '../errors.js';
-import { isObject } from '../util/check.js';
-import { toError } from '../util/error-text.js';
-import { show } from '../util/text.js';
+import { type AsyncContext, currentContext, runInContext } from '../util/async-context.js';
+import { messageOf, toError } from '../util/error-text.js';
+import { bodyOf, fieldOf, tryTo, validationLines } from '../util/thrown-value.js';
 import { Captured } from './error-capture.js';
-import { currentInvocation, type Ending, Invocation, isPromiseLike, wasThrownByMethod } from './invocation.js';
+import { guardHints } from './http-only.js';
+import {
+  currentInvocation,
+  type Ending,
+  Invocation,
+  isPromiseLike,
+  takeContextOf,
+  wasThrownByMethod,
+} from './invocation.js';
 
 export type HandlerContext = BaseRpcContext & { readonly transaction?: unknown };
 
@@ -19,32 +28,47 @@ export interface NestHandler {
   readonly hasFilters: boolean;
 }
 
-/**
- * Runs Nest's pipeline to the end, and the method too if it outlives that. Rejects with the handler's own error.
- * An error that came after the method had succeeded goes to `onLateError` instead.
- */
+/** What a handler's calls tell its route. */
+export interface CallObserver {
+  /** True if a message can fail or time out while no error passes through Nest, as when a commit fails. */
+  readonly needsContextEarly: boolean;
+  /** An error came after the method had succeeded. */
+  onLateError(error: Error, held: HeldMessage): void;
+  /** Advice on a guard or a filter that was written for HTTP. */
+  onHint(hint: string): void;
+}
+
+/** Runs Nest's pipeline to the end, and the method too if it outlives that. Rejects with the handler's own error. */
 export function callHandler(
   { pipeline, identity, hasFilters }: NestHandler,
   payload: unknown,
   context: HandlerContext,
-  onLateError: (error: Error) => void,
+  messages: readonly HeldMessage[],
+  observer: CallObserver,
 ): Promise<Outcome> {
-  const inTransaction = context.transaction !== undefined;
-  if (hasFilters) {
-    const invocation = new Invocation(identity, true, inTransaction);
-    return follow(currentInvocation.run(invocation, pipeline, payload, context), invocation, onLateError);
-  }
+  const begin = (): Invocation =>
+    new Invocation(identity, hasFilters, context.transaction !== undefined, (started) => setContext(messages, started));
+  const invocation = hasFilters ? begin() : undefined;
   // Behind interceptors nothing has run yet: it starts with the subscription, and so within the invocation.
-  const answer = pipeline(payload, context);
-  const followAnswer = (): Promise<Outcome> =>
-    follow(answer, new Invocation(identity, false, inTransaction), onLateError);
+  const answer = invocation
+    ? currentInvocation.run(invocation, pipeline, payload, context)
+    : pipeline(payload, context);
+  // By now a guard has made its `enterWith`, if the method is to see it.
+  if (observer.needsContextEarly) setContext(messages, currentContext());
+  if (invocation) return follow(answer, invocation, messages, observer);
+  const followAnswer = (): Promise<Outcome> => follow(answer, begin(), messages, observer);
   return answer.then((result) => (isObservable(result) ? followAnswer() : ACK), followAnswer);
+}
+
+function setContext(messages: readonly HeldMessage[], context: AsyncContext): void {
+  for (const held of messages) held.context = context;
 }
 
 async function follow(
   answer: Promise<unknown>,
   invocation: Invocation,
-  onLateError: (error: Error) => void,
+  messages: readonly HeldMessage[],
+  observer: CallObserver,
 ): Promise<Outcome> {
   let ending: Ending = { failed: false };
   try {
@@ -55,7 +79,7 @@ async function follow(
     ending = { failed: true, error };
   }
   await invocation.finish();
-  return judge(ending, invocation, onLateError);
+  return judge(ending, invocation, messages, observer);
 }
 
 /** An async filter behind an interceptor emits its Observable as a value, so results are unwrapped until none is left. */
@@ -65,29 +89,41 @@ async function exhaust(result: unknown): Promise<void> {
   }
 }
 
-function judge(ending: Ending, invocation: Invocation, onLateError: (error: Error) => void): Outcome {
+function judge(
+  ending: Ending,
+  invocation: Invocation,
+  messages: readonly HeldMessage[],
+  observer: CallObserver,
+): Outcome {
   const { method } = invocation;
   // From the outside in: what came out of the filters, what went into them, and what the method threw.
-  const errors = [ending, invocation.caught, method].flatMap((each) => (each?.failed ? [each.error] : []));
-  if (errors.length === 0 && invocation.isCutShort) {
+  const thrown = [ending, invocation.caught, method].flatMap((each) => (each?.failed ? [each.error] : []));
+  if (thrown.length === 0 && invocation.isCutShort) {
     throw new Error("An interceptor stopped the handler's Observable before it completed, so nothing is committed");
   }
-  if (errors.length === 0) return ACK;
-  const original = errors.at(-1);
+  if (thrown.length === 0) return ACK;
+  const context = takeContextOf(thrown.at(-1)) ?? invocation.context ?? currentContext();
+  setContext(messages, context);
+  if (invocation.hint) observer.onHint(invocation.hint);
+  const errors = thrown.map(toError);
+  const original = errors.at(-1)!;
   if (method && !method.failed) {
-    onLateError(readable(original));
+    runInContext(context, () => observer.onLateError(readable(original), messages[0]!));
     return ACK;
   }
   const intent = errors.find((error) => isNonRetryable(error) || isRetryAfter(error));
   if (intent) throw intent;
-  const reason = method ? undefined : rejectionOf(original);
+  if (method || wasThrownByMethod(thrown.at(-1) as object)) throw readable(original);
+  const reason = tryTo(() => rejectionOf(original));
+  if (reason === 'refused' || original.name === 'TypeError') {
+    for (const hint of guardHints(invocation.target as object)) observer.onHint(hint);
+  }
   if (reason) return { kind: 'terminate', reason, error: readable(original) };
   throw readable(original);
 }
 
 /** Whether a guard or a pipe turned the message down, as opposed to failing at its job. */
-function rejectionOf(error: unknown): DeadLetterReason | undefined {
-  if (!(error instanceof Error) || wasThrownByMethod(error)) return undefined;
+function rejectionOf(error: Error): DeadLetterReason | undefined {
   if (error instanceof RpcException && error.message === 'Forbidden resource') return 'refused';
   const cause: unknown = error instanceof RpcException ? error.getError() : error;
   if (Array.isArray(cause)) return 'invalid';
@@ -96,40 +132,11 @@ function rejectionOf(error: unknown): DeadLetterReason | undefined {
   return status === HttpStatus.BAD_REQUEST || status === HttpStatus.UNPROCESSABLE_ENTITY ? 'invalid' : undefined;
 }
 
-/** Nest's exceptions keep what went wrong, such as the invalid fields, outside their message. */
-function readable(thrown: unknown): Error {
-  const error = toError(thrown);
-  const body =
-    error instanceof HttpException ? error.getResponse() : error instanceof RpcException ? error.getError() : undefined;
-  const lines = detailsOf(body);
-  if (lines.length === 0) return error;
-  return Object.assign(new Error(`${error.message}: ${lines.join('; ')}`), {
-    name: error.name,
-    stack: error.stack,
-  });
-}
-
-function detailsOf(body: unknown): string[] {
-  const { message, errors } = isObject(body) ? body : { message: body, errors: undefined };
-  const list = [message, errors].find(Array.isArray);
-  if (list) return list.flatMap((detail) => linesOf(detail, []));
-  // ValidationPipe's grouped format, with the messages under their fields.
-  const groups = isObject(message) ? Object.entries(message) : [];
-  return groups.flatMap(([field, details]) => [details].flat().flatMap((detail) => linesOf(detail, [field])));
-}
-
-/** Takes a message, a class-validator error or a Standard Schema issue. Their values stay out, as this is logged. */
-function linesOf(detail: unknown, path: readonly unknown[]): string[] {
-  if (typeof detail === 'string') return [path.length > 0 ? `${path.map(String).join('.')}: ${detail}` : detail];
-  if (!isObject(detail)) return [show(detail)];
-  const { property, constraints, children, message } = detail;
-  if (isObject(constraints) || Array.isArray(children)) {
-    const inner = [Object.values(constraints ?? {}), children ?? []].flat();
-    return inner.flatMap((each) => linesOf(each, property === undefined ? path : [...path, property]));
-  }
-  if (typeof message !== 'string' || !Array.isArray(detail.path)) return [show(detail)];
-  return linesOf(
-    message,
-    detail.path.map((segment: unknown) => (isObject(segment) ? segment.key : segment)),
-  );
+/** A validation pipe's exception keeps the invalid fields outside its message, where hooks would not look. */
+function readable(error: Error): Error {
+  const body = bodyOf(error);
+  if (validationLines(body).length === 0) return error;
+  const [cause, code] = [fieldOf(error, 'cause'), fieldOf(error, 'code') ?? fieldOf(body, 'code')];
+  const copy = new Error(messageOf(error), cause === undefined ? undefined : { cause });
+  return Object.assign(copy, { name: error.name, stack: fieldOf(error, 'stack') }, code === undefined ? {} : { code });
 }

@@ -50,5 +50,6 @@ export class Connections {
   async close(): Promise<void> {
     await this.drain();
     await Promise.all(this.all.map(({ engine }) => engine.close()));
+    for (const { engine } of this.all) engine.services.notifier.flush();
   }
 }

@@ -1,6 +1,8 @@
+import { inspect } from 'node:util';
 import { BaseRpcContext } from '@nestjs/microservices';
 import { markReceived, type MessageHeaders } from '../broker/headers.js';
 import type { Delivery } from '../delivery/delivery.js';
+import { printedFields } from '../delivery/printed-fields.js';
 
 type ContextSource = Omit<Delivery, 'data' | 'payload' | 'abort' | 'extend'>;
 
@@ -14,18 +16,30 @@ type ContextSource = Omit<Delivery, 'data' | 'payload' | 'abort' | 'extend'>;
  * }
  */
 export class JetStreamContext extends BaseRpcContext<[subject: string]> {
+  // These are properties and not getters, as a logger such as pino copies an object's own properties.
+  /** The subject that the message was published on. */
+  readonly subject: string;
+  /** The stream that holds the message. */
+  readonly stream: string;
+  /** The name of the handler's consumer. */
+  readonly consumer: string;
+  /** The message's sequence in its stream. */
+  readonly sequence: number;
+  /** How often the handler has failed on this message, plus one. */
+  readonly attempt: number;
   // Private to the language, so that logging a context does not print the connection and its credentials.
   readonly #delivery: ContextSource;
 
   /** @internal */
   constructor(delivery: ContextSource) {
-    super([delivery.subject]);
+    const { subject } = delivery;
+    super([subject]);
+    this.subject = subject;
+    this.stream = delivery.stream;
+    this.consumer = delivery.consumer;
+    this.sequence = delivery.sequence;
+    this.attempt = delivery.attempt;
     this.#delivery = delivery;
-  }
-
-  /** The subject that the message was published on. */
-  get subject(): string {
-    return this.#delivery.subject;
   }
 
   /** The tokens of the subject that the handler named with `{name}`. */
@@ -41,26 +55,6 @@ export class JetStreamContext extends BaseRpcContext<[subject: string]> {
   /** `Nats-Msg-Id`, or else the message's stream, sequence and stored time. The same on every delivery. */
   get id(): string {
     return this.#delivery.id;
-  }
-
-  /** The stream that holds the message. */
-  get stream(): string {
-    return this.#delivery.stream;
-  }
-
-  /** The name of the handler's consumer. */
-  get consumer(): string {
-    return this.#delivery.consumer;
-  }
-
-  /** The message's sequence in its stream. */
-  get sequence(): number {
-    return this.#delivery.sequence;
-  }
-
-  /** How often the handler has failed on this message, plus one. */
-  get attempt(): number {
-    return this.#delivery.attempt;
   }
 
   /** The server's count, which hand-backs and crashes raise too. */
@@ -106,5 +100,15 @@ export class JetStreamContext extends BaseRpcContext<[subject: string]> {
   /** The same as `headers`, as on Nest's `NatsContext`. */
   getHeaders(): MessageHeaders {
     return this.headers;
+  }
+
+  /** Returns the message's fields for a log, without its headers, which can hold credentials. */
+  toJSON(): Record<string, unknown> {
+    return printedFields(this.#delivery);
+  }
+
+  /** @internal */
+  [inspect.custom](): Record<string, unknown> {
+    return this.toJSON();
   }
 }

@@ -43,16 +43,20 @@ export function controllerMethods(modules: ModulesContainer): HandlerMethod[] {
   );
 }
 
-/** Nest would pass over these in silence. */
-export function providerProblems(modules: ModulesContainer): string[] {
-  const controllers = new Set<unknown>(controllerMethods(modules).map(({ owner }) => owner));
+export function providerClasses(modules: ModulesContainer): Type[] {
   const providers = [...modules.values()].flatMap((module) => [...module.providers.values()]);
   const classes = new Set(
     providers.map(({ instance, metatype }): unknown =>
       instance ? (Object.getPrototypeOf(instance) as object | null)?.constructor : metatype,
     ),
   );
-  return [...classes]
+  return [...classes].filter((each): each is Type => typeof each === 'function');
+}
+
+/** Nest would pass over these in silence. */
+export function providerProblems(modules: ModulesContainer): string[] {
+  const controllers = new Set<unknown>(controllerMethods(modules).map(({ owner }) => owner));
+  return providerClasses(modules)
     .flatMap((owner) => (controllers.has(owner) ? [] : methodsOf(owner)))
     .map(
       ({ owner, name }) =>

@@ -1,6 +1,8 @@
-import { Catch, type RpcExceptionFilter, type Type } from '@nestjs/common';
+import { type ArgumentsHost, Catch, type RpcExceptionFilter, type Type } from '@nestjs/common';
 import { EXCEPTION_FILTERS_METADATA } from '@nestjs/common/constants.js';
 import { Observable } from 'rxjs';
+import { currentContext } from '../util/async-context.js';
+import { filterHint } from './http-only.js';
 import { currentInvocation } from './invocation.js';
 
 // Nest turns an unhandled error into "Internal server error", and a user's filter can make it look like success.
@@ -17,6 +19,7 @@ export class Captured extends Observable<never> {
 class AnyUnfilteredError {
   static [Symbol.hasInstance](error: unknown): boolean {
     const invocation = currentInvocation.getStore();
+    if (invocation) invocation.context ??= currentContext();
     if (!invocation?.hasFilters) return true;
     invocation.caught = { failed: true, error };
     return false;
@@ -37,8 +40,37 @@ function filtersOn(target: object): unknown[] {
   return filters.filter((filter) => filter !== captureFilter);
 }
 
-/** Nest asks the last filter first. Says whether the controller or the method has filters of the user's. */
-export function captureErrors(controller: Type, method: object): boolean {
+/** Nest asks the last filter first. */
+export function addCaptureFilter(method: object): void {
+  const filters = Reflect.getOwnMetadata(EXCEPTION_FILTERS_METADATA, method) as unknown[] | undefined;
+  if (filters?.at(-1) === captureFilter) return;
   Reflect.defineMetadata(EXCEPTION_FILTERS_METADATA, [...filtersOn(method), captureFilter], method);
+}
+
+/** Returns true if the controller or the method has filters of the user's. */
+export function hasOwnFilters(controller: Type, method: object): boolean {
   return filtersOn(controller).length + filtersOn(method).length > 0;
+}
+
+/**
+ * Runs the filters, and takes the error if none of them answers, or if one fails for want of an HTTP response. Nest
+ * would log each such error itself, with all of its fields.
+ */
+export function lastResort(error: unknown, host: ArgumentsHost, runFilters: () => unknown): Observable<unknown> {
+  const invocation = currentInvocation.getStore();
+  const unlessHttpOnly = (thrown: unknown): Captured => {
+    const hint = filterHint(thrown, host);
+    if (!hint || !invocation) throw thrown;
+    invocation.hint = hint;
+    return new Captured(error);
+  };
+  try {
+    const answer = runFilters();
+    // Nest takes a promise from a filter too, though its types do not say so.
+    return (
+      answer instanceof Promise ? answer.catch(unlessHttpOnly) : (answer ?? new Captured(error))
+    ) as Observable<unknown>;
+  } catch (thrown) {
+    return unlessHttpOnly(thrown);
+  }
 }

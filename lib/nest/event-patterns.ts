@@ -4,6 +4,7 @@ import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import { PATTERN_EXTRAS_METADATA, TRANSPORT_METADATA } from '@nestjs/microservices/constants.js';
 import type { ToSubject } from '../requests/wire.js';
+import { markHandler } from './binding.js';
 import type { HandlerMethod } from './discovery.js';
 import { type Declared, DECLARED, TRANSPORT, wrapMethod } from './handler.decorator.js';
 import { originals, type PlainMethod, plainMethods } from './plain-patterns.js';
@@ -55,6 +56,7 @@ function adopt({ owner, name, method, patterns, extras }: PlainMethod, toSubject
   Object.defineProperty(prototype, name, { value: watched, configurable: true, writable: true });
   const restore = (): void => {
     adoptions.get(owner)!.delete(name);
+    markHandler(prototype, name, undefined);
     if (before) Object.defineProperty(prototype, name, before);
     else delete prototype[name];
   };

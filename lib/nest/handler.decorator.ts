@@ -8,6 +8,9 @@ export const TRANSPORT = Symbol.for('nest-jetstream.transport');
 /** @internal The key of a method's `Declared`, in its metadata and in Nest's handler extras. */
 export const DECLARED = 'nest-jetstream:handlers';
 
+/** The key of the declarations of a prototype's methods, which survive a wrapper that drops a method's metadata. */
+const DECLARATIONS = 'nest-jetstream:declarations';
+
 /** @internal The key of the mark that `@Tx()` leaves on a method's property. */
 export const TAKES_TRANSACTION = 'nest-jetstream:takes-transaction';
 
@@ -45,12 +48,23 @@ export function JetStreamHandler(subject: string, options: JetStreamHandlerOptio
       const watched = wrapMethod(method, declared);
       Reflect.defineMetadata(DECLARED, declared, watched);
       descriptor.value = watched;
+      // Code that calls a decorator by hand rarely applies the descriptor, as Nest's own decorators do not need that.
+      Reflect.defineProperty(target, key, { value: watched, configurable: true, writable: true });
     }
-    declared.declarations.unshift({ subject, options });
+    const declaration = { subject, options };
+    declared.declarations.unshift(declaration);
+    const onTarget = declarationsOn(target);
+    Reflect.defineMetadata(DECLARATIONS, onTarget.set(key, [...(onTarget.get(key) ?? []), declaration]), target);
     const subjects = [...new Set(declared.declarations.map((declaration) => declaration.subject))];
     EventPattern(subjects, TRANSPORT, { [DECLARED]: declared })(target, key, descriptor);
     return descriptor;
   };
+}
+
+/** @internal Every use of the decorator on the object's own methods, whatever has become of those since. */
+export function declarationsOn(target: object): Map<string | symbol, Declaration[]> {
+  const found = Reflect.getOwnMetadata(DECLARATIONS, target) as Map<string | symbol, Declaration[]> | undefined;
+  return found ?? new Map<string | symbol, Declaration[]>();
 }
 
 /** @internal The method, watched, with its name and its metadata. */
@@ -60,5 +74,6 @@ export function wrapMethod(method: Method, declared: Declared): Method {
   for (const name of Reflect.getOwnMetadataKeys(method)) {
     Reflect.defineMetadata(name, Reflect.getOwnMetadata(name, method), watched);
   }
-  return watched;
+  // Metadata is inherited, so what is put on the method later is found too.
+  return Object.setPrototypeOf(watched, method) as Method;
 }

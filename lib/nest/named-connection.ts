@@ -1,4 +1,4 @@
-import { type DynamicModule, Logger, Module, type Provider } from '@nestjs/common';
+import { type DynamicModule, Module, type Provider } from '@nestjs/common';
 import { JetStreamAdmin } from '../admin/admin.js';
 import { JetStreamHealthIndicator } from '../admin/health.js';
 import { toSettings } from '../config/module-options.js';
@@ -11,6 +11,7 @@ import { TelemetrySetUp } from '../telemetry/set-up.js';
 import * as check from '../util/check.js';
 import type { Clock } from '../util/clock.js';
 import { type JetStreamModuleAsyncOptions, optionProviders } from './async-options.js';
+import { nestLog } from './logger.js';
 import type { JetStreamServer } from './server.js';
 import { CLOCK, NEW_BROKER, type NewBroker, SERVER } from './tokens.js';
 
@@ -86,7 +87,7 @@ async function open(
   refuseIfAny(
     misplaced.map((option) => `JetStreamModule: \`${option}\` is for the default connection. Remove it from ${name}.`),
   );
-  const services = new Services(settings, newBroker(settings), clock, new Logger(`JetStream:${name}`));
+  const services = new Services(settings, newBroker(settings), clock, nestLog(`JetStream:${name}`));
   const telemetry = await TelemetrySetUp.load(settings);
   telemetry.attach(services);
   return server.connections.add({ name, telemetry, engine: new Engine(services) });

@@ -6,6 +6,7 @@ import { ConfigurationError } from '../errors.js';
 import type { OrderedOptions } from '../options.js';
 import type { Route } from '../runtime/route.js';
 import type { Services } from '../runtime/services.js';
+import { runInCleanContext } from '../util/async-context.js';
 import { JetStreamContext } from './context.js';
 import type { Handler } from './discovery.js';
 
@@ -47,6 +48,9 @@ export function toRoute(
     return instance;
   };
 
+  // An ordering key is found when the message arrives, before it has an async context of its own.
+  const orderingKey = ordered ? withContext(ordered.key) : undefined;
+  const key = orderingKey && ((delivery: Delivery): string => runInCleanContext(() => orderingKey(delivery)));
   return {
     label,
     consumer,
@@ -54,7 +58,7 @@ export function toRoute(
     options,
     ...handlers,
     interceptors: interceptors.map((interceptor) => resolve(interceptor, 'interceptors', 'intercept')),
-    ordering: ordered ? { ...toOrdering(ordered, pattern), key: withContext(ordered.key) } : undefined,
+    ordering: ordered ? { ...toOrdering(ordered, pattern), key } : undefined,
     idempotency: idempotency && {
       key: withContext(idempotency.key),
       ttl: idempotency.ttl,

@@ -8,23 +8,26 @@ import {
   Server,
   Transport,
 } from '@nestjs/microservices';
-import type { Delivery, Outcome } from '../delivery/delivery.js';
+import { mergeOptions } from '../config/handler-options.js';
+import type { Outcome } from '../delivery/delivery.js';
+import type { HeldMessage } from '../delivery/held-message.js';
 import { refuseIfAny } from '../errors.js';
 import { Responder } from '../requests/responder.js';
 import type { Engine, JetStreamStatus } from '../runtime/engine.js';
 import type { JetStreamEvents } from '../runtime/notifier.js';
 import type { Route } from '../runtime/route.js';
+import type { Services } from '../runtime/services.js';
 import type { TelemetrySetUp } from '../telemetry/set-up.js';
 import { toError } from '../util/error-text.js';
 import { show } from '../util/text.js';
 import { JetStreamBatchContext } from './batch-context.js';
-import { callHandler, type HandlerContext, type NestHandler } from './call-handler.js';
+import { callHandler, type CallObserver, type HandlerContext } from './call-handler.js';
 import { type Connection, Connections } from './connections.js';
 import { JetStreamContext } from './context.js';
-import { checkHandlers, controllerMethods, type HandlerMethod, providerProblems } from './discovery.js';
-import { captureErrors } from './error-capture.js';
+import { checkHandlers, type Handler, providerProblems } from './discovery.js';
 import { adoptEventPatterns } from './event-patterns.js';
 import { type Declared, DECLARED, TRANSPORT } from './handler.decorator.js';
+import { Handlers } from './handlers.js';
 import { checkMessagePatterns } from './message-patterns.js';
 import { plainMethods } from './plain-patterns.js';
 import { toRoute } from './routes.js';
@@ -46,9 +49,8 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
   override transportId: symbol = TRANSPORT;
   /** @internal */
   readonly connections: Connections;
-  private readonly methods: HandlerMethod[];
-  private readonly withOwnFilters: Set<Declared>;
-  private readonly nestHandlers = new Map<Declared, NestHandler>();
+  private readonly handlers: Handlers;
+  private readonly warned = new Set<string>();
   private readonly requestHandlers = new Map<string, MessageHandler>();
   private readonly toSubject = (pattern: unknown): string => this.normalizePattern(pattern as string);
   private readonly foreignPatterns: unknown[] = [];
@@ -61,22 +63,19 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
     private readonly engine: Engine,
     private readonly modules: ModulesContainer,
     private readonly moduleRef: ModuleRef,
-    private readonly application: ApplicationConfig,
+    application: ApplicationConfig,
     telemetry: TelemetrySetUp,
   ) {
     super();
     this.connections = new Connections({ name: undefined, engine, telemetry });
     this.defaultStartHook = this.onProcessingStartHook;
     engine.onStatus = (status) => this._status$.next(status);
-    // Now, as Nest reads a method's filters as soon as the transport is attached.
-    this.methods = controllerMethods(modules);
+    this.handlers = new Handlers(modules, application);
     if (engine.services.settings.eventPatterns) {
       const { methods, release } = adoptEventPatterns(modules, this.toSubject);
-      this.methods.push(...methods);
+      this.handlers.add(methods);
       engine.finishBeforeClose(() => Promise.resolve(release()));
     }
-    const filtered = this.methods.filter(({ owner, method }) => captureErrors(owner, method));
-    this.withOwnFilters = new Set(filtered.map(({ declared }) => declared));
   }
 
   /** Called by Nest for each handler. */
@@ -91,18 +90,14 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
       return void this.requestHandlers.set(this.toSubject(pattern), pipeline);
     }
     if (!declared) return void this.foreignPatterns.push(pattern);
-    const globals = this.application.getGlobalFilters().length + this.application.getGlobalRequestFilters().length;
-    this.nestHandlers.set(declared, {
-      pipeline,
-      identity: declared,
-      hasFilters: globals > 0 || this.withOwnFilters.has(declared),
-    });
+    this.handlers.bind(declared, pipeline);
   }
 
   /** Called by Nest. Handlers start once the application has also finished its bootstrap hooks. */
   async listen(callback: (error?: unknown) => void): Promise<void> {
     try {
       await this.prepare();
+      if (this.engine.services.settings.consume) refuseIfAny(this.handlers.unbound());
       await this.engine.prepareRequests(() => this.responder());
       this.listening = true;
       await this.startIfReady();
@@ -143,9 +138,11 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
   async applicationBootstrapped(): Promise<void> {
     const { clock, notifier, settings, shutdown } = this.engine.services;
     for (const { engine, telemetry, routes = [] } of this.connections.all) telemetry.start(engine, routes);
+    this.handlers.captureErrors();
+    if (settings.consume) for (const warning of this.handlers.idle()) this.warnOnce(warning);
     this.bootstrapped = true;
     await this.startIfReady();
-    const hasHandlers = this.methods.length + this.requestHandlers.size > 0;
+    const hasHandlers = this.handlers.methods.length + this.requestHandlers.size > 0;
     if (this.listening || !settings.consume || !hasHandlers || shutdown.draining.aborted) return;
     const cancel = clock.after(LISTEN_REMINDER, () => {
       if (!this.listening)
@@ -193,7 +190,7 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
   private findRoutes({ name, engine: { services } }: Connection): Route[] {
     const { settings, database } = services;
     const names = this.connections.all.map((each) => each.name);
-    const { handlers, problems } = checkHandlers(this.methods, settings, name, names);
+    const { handlers, problems } = checkHandlers(this.handlers.finalise(), settings, name, names);
     if (settings.consume && handlers.length > 0 && !this.transports().includes(this)) {
       problems.push(
         `${handlers[0]!.label}: no transport is attached, so no handler would run. Start with ` +
@@ -205,14 +202,36 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
     if (settings.consume) problems.push(...handlers.flatMap((each) => transactionProblems(each, settings, database)));
     refuseIfAny([...providerProblems(this.modules), ...problems]);
     return (settings.consume ? handlers : []).map((handler) =>
-      toRoute(handler, services, this.moduleRef, {
-        handle: (delivery) => this.handle(handler.declared, delivery.payload, new JetStreamContext(delivery), delivery),
-        handleBatch: (batch) => {
-          const payloads = batch.messages.map(({ payload }) => payload);
-          return this.handle(handler.declared, payloads, new JetStreamBatchContext(batch), batch.messages[0]!);
-        },
-      }),
+      toRoute(handler, services, this.moduleRef, this.callsOf(handler, services)),
     );
+  }
+
+  private callsOf({ declared, declaration }: Handler, { settings }: Services): Pick<Route, 'handle' | 'handleBatch'> {
+    const { batch, timeout, transactional } = mergeOptions(settings.defaults, declaration.options);
+    const observer: CallObserver = {
+      needsContextEarly: Boolean(batch || timeout || transactional),
+      onLateError: this.engine.services.notifier.reporter('hook'),
+      onHint: (hint) => this.warnOnce(hint),
+    };
+    const call = (payload: unknown, context: HandlerContext, messages: readonly HeldMessage[]): Promise<Outcome> => {
+      const handler = this.handlers.pipelineOf(declared);
+      if (!this.isInstrumented) return callHandler(handler, payload, context, messages, observer);
+      const report = (error: unknown): void => observer.onLateError(toError(error), messages[0]!);
+      return this.betweenHooks(context, () => callHandler(handler, payload, context, messages, observer), report);
+    };
+    return {
+      handle: (held) => call(held.payload, new JetStreamContext(held), [held]),
+      handleBatch: (each) => {
+        const payloads = each.messages.map(({ payload }) => payload);
+        return call(payloads, new JetStreamBatchContext(each), each.messages);
+      },
+    };
+  }
+
+  /** There is at most one such line for each handler, guard and filter of the application. */
+  private warnOnce(text: string): void {
+    if (!this.warned.has(text)) this.engine.services.notifier.log('warn', text);
+    this.warned.add(text);
   }
 
   /** What serves the `@MessagePattern` methods, if any are this transport's to serve. */
@@ -232,13 +251,6 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
     });
     refuseIfAny(problems);
     return new Responder(services, routes, this.toSubject);
-  }
-
-  private handle(declared: Declared, payload: unknown, context: HandlerContext, delivery: Delivery): Promise<Outcome> {
-    const handler = this.nestHandlers.get(declared)!;
-    const report = (error: unknown): void => this.engine.services.notifier.reporter('hook')(toError(error), delivery);
-    if (!this.isInstrumented) return callHandler(handler, payload, context, report);
-    return this.betweenHooks(context, () => callHandler(handler, payload, context, report), report);
   }
 
   /** Runs the work between Nest's instrumentation hooks, neither of which can change its outcome. */

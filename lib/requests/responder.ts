@@ -1,6 +1,7 @@
 import type { CoreMessage } from '../broker/core.js';
 import { refuseIfAny } from '../errors.js';
 import type { Services } from '../runtime/services.js';
+import { runInCleanContext } from '../util/async-context.js';
 import { formatDuration } from '../util/duration.js';
 import { messageOf } from '../util/error-text.js';
 import { Exchange } from './exchange.js';
@@ -93,7 +94,7 @@ export class Responder {
   private async run(route: RequestRoute, exchange: Exchange): Promise<void> {
     this.running.add(exchange);
     try {
-      await route.handle(exchange);
+      await runInCleanContext(() => route.handle(exchange));
     } catch (error) {
       exchange.crash(error);
     }

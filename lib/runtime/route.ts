@@ -2,13 +2,16 @@ import type { MergedOptions } from '../config/handler-options.js';
 import type { Ordering } from '../config/ordered-options.js';
 import type { Batch } from '../delivery/batcher.js';
 import type { Delivery, DeliveryInterceptor, Outcome } from '../delivery/delivery.js';
+import type { HeldMessage } from '../delivery/held-message.js';
 import type { Step } from '../delivery/pipeline.js';
 import { AttemptHistory, type AttemptRecords } from '../interceptors/attempt-history.js';
 import { BackoffInterceptor } from '../interceptors/backoff.js';
 import { IdempotencyInterceptor, type IdempotencyInterceptorOptions } from '../interceptors/idempotency.js';
 import { UserInterceptor } from '../interceptors/user-interceptor.js';
+import { currentContext } from '../util/async-context.js';
 import type { SubjectPattern } from '../util/subject.js';
 import { EpochStep } from './epoch.js';
+import { tellTimeout } from './outcomes.js';
 import type { Services } from './services.js';
 
 export const DEFAULT_CONCURRENCY = 32;
@@ -24,7 +27,7 @@ export interface Route {
   readonly ordering: Ordering | undefined;
   readonly interceptors: readonly DeliveryInterceptor[];
   /** Rejects when the handler fails. */
-  readonly handle: (delivery: Delivery) => Promise<Outcome>;
+  readonly handle: (held: HeldMessage) => Promise<Outcome>;
   /** The same for a handler with `batch`. */
   readonly handleBatch: (batch: Batch) => Promise<Outcome>;
 }
@@ -49,6 +52,7 @@ export function routeSteps(
 ): { history: Step; inside: Step[]; close: () => void } {
   const { clock, notifier, shutdown, suspects } = services;
   const { batch, retry, timeout, transactional } = route.options;
+  notifier.handlers.set(route.consumer, route.label);
   const countsDeliveries = (): boolean => limits.maxDeliver < Infinity;
   const history = new AttemptHistory({
     store: limits.attempts ?? services.attempts,
@@ -66,6 +70,8 @@ export function routeSteps(
     isLastDelivery: ({ deliveryCount }) => deliveryCount >= limits.maxDeliver,
     shutdownExpired: shutdown.expired,
     onError: notifier.reporter('hook'),
+    onFailure: (delivery) => ((delivery as HeldMessage).context ??= currentContext()),
+    onTimeout: (delivery, after) => tellTimeout(services, route, [delivery as HeldMessage], after),
     // A batch's calls are timed, and not the wait for them.
     timeout: batch ? undefined : timeout,
     clock,

@@ -8,7 +8,7 @@ import { RateLimit } from '../interceptors/rate-limit.js';
 import { filtersOf } from '../topology/consumers.js';
 import { type Duration, toMillis } from '../util/duration.js';
 import { covers } from '../util/subject.js';
-import { storeDeadLetter, tellOutcome } from './outcomes.js';
+import { storeDeadLetter, tellOutcome, tellTimeout } from './outcomes.js';
 import { type ConsumerLimits, DEFAULT_CONCURRENCY, type Route, routeSteps } from './route.js';
 import type { Started } from './runner.js';
 import type { Services } from './services.js';
@@ -59,11 +59,8 @@ export function sharedWork(
   return rateLimit ? limited(services, route, rateLimit, work) : work;
 }
 
-function batching(
-  { clock, shutdown }: Services,
-  route: Route,
-  { size, wait }: { size: number; wait: Duration },
-): Partial<Work> {
+function batching(services: Services, route: Route, { size, wait }: { size: number; wait: Duration }): Partial<Work> {
+  const { clock, shutdown } = services;
   const { concurrency = DEFAULT_BATCHES_AT_ONCE, timeout } = route.options;
   const batcher = new Batcher({
     size,
@@ -73,6 +70,7 @@ function batching(
     timeout: timeout === undefined ? undefined : toMillis(timeout),
     draining: shutdown.draining,
     handle: route.handleBatch,
+    onTimeout: (messages, after) => tellTimeout(services, route, messages, after),
   });
   return { handle: (held) => batcher.add(held), concurrency: size * concurrency, prefetch: 0 };
 }

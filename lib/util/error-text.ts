@@ -1,52 +1,177 @@
 import { types } from 'node:util';
 import { formatDuration } from './duration.js';
-import { show } from './text.js';
+import { bodyOf, fieldOf, itemsOf, render, renderExcept, tryTo, validationLines } from './thrown-value.js';
 
 /** An error as it is stored. */
 export interface StoredError {
   /** The error's `name`. */
   name: string;
-  /** The error's `message`. */
+  /** The error's `message`, followed by what the body of an `RpcException` or an `HttpException` adds to it. */
   message: string;
   /** The stack trace, followed by those of its causes. */
   stack: string;
+  /** The `code` of the error or of its body, if it has one. */
+  code?: string | number;
+  /** Its `cause`, the `errors` of an `AggregateError`, and theirs in turn: at most 10, outermost first. */
+  causes?: { name: string; message: string; code?: string | number }[];
 }
 
-const MAX_CAUSES = 5;
+/** @internal One error, without its causes. */
+export type Described = Omit<StoredError, 'causes'>;
 
-/** JavaScript can throw anything; this makes an `Error` of it. */
+const MAX_CAUSES = 10;
+const MAX_NAME_LENGTH = 100;
+const MAX_CAUSE_LENGTH = 500;
+/** The fields that a description shows in a place of their own. */
+const SHOWN_ELSEWHERE = ['name', 'message', 'stack', 'code', 'cause', 'errors'];
+const ANY_SYMBOL = Symbol('probe');
+
+const revived = new WeakMap<Error, StoredError>();
+
+/** JavaScript can throw anything. Returns an `Error` whose name and message are strings, and never throws. */
 export function toError(thrown: unknown): Error {
-  if (thrown instanceof Error || types.isNativeError(thrown)) return thrown;
-  const message = typeof thrown === 'object' && thrown && 'message' in thrown ? thrown.message : thrown;
-  return new Error(typeof message === 'string' ? message : show(thrown), { cause: thrown });
+  if (!isError(thrown)) {
+    const error = new Error(textOf(thrown), { cause: thrown });
+    const code = codeOf(thrown);
+    return code === undefined ? error : Object.assign(error, { code });
+  }
+  if (tryTo(() => typeof thrown.name === 'string' && typeof thrown.message === 'string')) return thrown;
+  // The copy inherits from the error, so that a `NonRetryableError` remains one.
+  const { name, message, stack, code } = describe(thrown);
+  const fields = Object.entries({ name, message, stack, code, cause: fieldOf(thrown, 'cause') });
+  const copy = new Error();
+  for (const [field, value] of fields)
+    Object.defineProperty(copy, field, { value, writable: true, configurable: true });
+  return Object.setPrototypeOf(copy, thrown) as Error;
 }
 
+/** Returns what the value says, and never throws. */
 export function messageOf(thrown: unknown): string {
-  return String(toError(thrown).message);
+  return isError(thrown) ? saidBy(thrown) : textOf(thrown);
 }
 
-/** The error as plain data whose JSON takes at most `maxBytes`; the stack is cut before the message is. */
-export function storeError(error: Error, maxBytes: number): StoredError {
-  let stack = String(error.stack ?? '');
-  let cause = error.cause;
-  for (let depth = 0; depth < MAX_CAUSES && types.isNativeError(cause); depth++) {
-    stack += `\nCaused by: ${cause.stack}`;
-    cause = cause.cause;
-  }
-  const stored = { name: String(error.name).slice(0, 100), message: String(error.message), stack };
-  for (const field of ['stack', 'message', 'name'] as const) {
-    while (stored[field] && Buffer.byteLength(JSON.stringify(stored)) > maxBytes) {
-      stored[field] = stored[field].slice(0, Math.min(maxBytes, stored[field].length >> 1));
+/** Returns the error and then its causes as plain data, and never throws. */
+export function describeWithCauses(error: Error): [Described, ...Described[]] {
+  const found: [Described, ...Described[]] = [describe(error)];
+  const seen = new Set<unknown>();
+  const visit = (parent: unknown, said: string): void => {
+    // A cycle shows as the error that closes it.
+    if (seen.has(parent)) return;
+    seen.add(parent);
+    for (const cause of causesOf(parent)) {
+      if (found.length > MAX_CAUSES || seen.size > 2 * MAX_CAUSES) return;
+      const described = describe(cause);
+      // `toError` keeps a value that is no error as the cause, and has repeated what it says.
+      if (isError(cause) || described.message !== said || described.stack) found.push(described);
+      visit(cause, described.message);
     }
+  };
+  visit(error, isError(error) ? textOf(error) : found[0].message);
+  return found;
+}
+
+/** The error as plain data whose JSON takes at most `maxBytes`. The stack is cut first, and the message last. */
+export function storeError(error: Error, maxBytes: number): StoredError {
+  const stored = { ...(revived.get(error) ?? toStored(describeWithCauses(error))) };
+  const isTooLarge = (value: unknown): boolean => Buffer.byteLength(JSON.stringify(value)) > maxBytes;
+  const half = (text: string): string => text.slice(0, Math.min(maxBytes, text.length >> 1));
+  // A message that can never fit whole leaves room for the rest.
+  if (isTooLarge(stored.message)) stored.message = stored.message.slice(0, maxBytes >> 2);
+  while (stored.stack && isTooLarge(stored)) stored.stack = half(stored.stack);
+  while (stored.causes && isTooLarge(stored)) {
+    if (stored.causes.length > 1) stored.causes = stored.causes.slice(0, -1);
+    else delete stored.causes;
   }
+  for (const field of ['message', 'name'] as const) {
+    while (stored[field] && isTooLarge(stored)) stored[field] = half(stored[field]);
+  }
+  if (isTooLarge(stored)) delete stored.code;
   return stored;
 }
 
+/** Returns an error that is stored again as it was. */
 export function reviveError(stored: StoredError): Error {
-  return Object.assign(new Error(), stored);
+  const error = Object.assign(new Error(), stored);
+  revived.set(error, stored);
+  return error;
 }
 
 export function timeoutError(timeout: number): Error {
   const error = new Error(`The handler ran past its timeout of ${formatDuration(timeout)}`);
   return Object.assign(error, { name: 'TimeoutError' });
+}
+
+function toStored([error, ...causes]: [Described, ...Described[]]): StoredError {
+  const stacks = [error, ...causes].map(({ name, message, stack }, index) => {
+    // A stack starts with the message, and a long one would crowd out the frames.
+    const short = message.slice(0, MAX_CAUSE_LENGTH);
+    if (!stack) return index === 0 ? '' : `${name}: ${short}`;
+    return stack.includes('\n    at ') ? stack.replace(message, () => short) : stack;
+  });
+  const summaries = causes.map(({ name, message, code }) => ({
+    name,
+    message: message.slice(0, MAX_CAUSE_LENGTH),
+    ...(code !== undefined && { code }),
+  }));
+  return { ...error, stack: stacks.join('\nCaused by: '), ...(causes.length > 0 && { causes: summaries }) };
+}
+
+/** False for a proxy that refuses the checks which the transport makes of an error. */
+function isError(value: unknown): value is Error {
+  return tryTo(() => (value instanceof Error || types.isNativeError(value)) && !(ANY_SYMBOL in value)) ?? false;
+}
+
+function describe(value: unknown): Described {
+  const [name, stack, code] = [fieldOf(value, 'name'), fieldOf(value, 'stack'), codeOf(value)];
+  return {
+    name: typeof name === 'string' ? name.slice(0, MAX_NAME_LENGTH) : 'Error',
+    message: messageOf(value),
+    stack: typeof stack === 'string' ? stack : '',
+    ...(code !== undefined && { code }),
+  };
+}
+
+/** What a value says without the help of a body. */
+function textOf(value: unknown): string {
+  const message = typeof value === 'string' ? value : fieldOf(value, 'message');
+  return typeof message === 'string' ? message : render(value);
+}
+
+function saidBy(error: Error): string {
+  const given = fieldOf(error, 'message') ?? '';
+  const message = typeof given === 'string' ? given : render(given);
+  const body = bodyOf(error);
+  const more = body === undefined ? (message ? undefined : insteadOfMessage(error)) : addedBy(body, message);
+  return [message, more].filter(Boolean).join(': ');
+}
+
+/** Node's error for a host that refuses a connection on several addresses has no message, only `errors`. */
+function insteadOfMessage(error: Error): string | undefined {
+  const inner = itemsOf(fieldOf(error, 'errors'), MAX_CAUSES).map(textOf);
+  return inner.length > 0 ? inner.join('; ') : renderExcept(error, SHOWN_ELSEWHERE);
+}
+
+function addedBy(body: unknown, message: string): string | undefined {
+  if (body === message || isError(body)) return undefined;
+  const lines = validationLines(body);
+  if (lines.length > 0) return lines.join('; ');
+  if (fieldOf(body, 'message') !== message) return render(body);
+  // Nest's own bodies repeat the kind of exception in these fields.
+  const isNests = fieldOf(body, 'statusCode') !== undefined && typeof fieldOf(body, 'error') === 'string';
+  const repeated = [...(isNests ? ['error'] : []), ...(fieldOf(body, 'status') === 'error' ? ['status'] : [])];
+  return renderExcept(body, ['message', 'code', 'statusCode', ...repeated]);
+}
+
+function codeOf(value: unknown): string | number | undefined {
+  const code = fieldOf(value, 'code') ?? fieldOf(bodyOf(value), 'code');
+  if (typeof code === 'string') return code.slice(0, MAX_NAME_LENGTH);
+  return Number.isFinite(code) ? (code as number) : undefined;
+}
+
+function causesOf(value: unknown): unknown[] {
+  const aggregated = itemsOf(fieldOf(value, 'errors'), MAX_CAUSES);
+  // In any other error, `errors` is a list of invalid fields, with their values.
+  const inner = fieldOf(value, 'name') === 'AggregateError' ? aggregated : aggregated.filter(isError);
+  const causes = [fieldOf(value, 'cause'), ...[bodyOf(value)].filter(isError), ...inner];
+  return [...new Set(causes)].filter((cause) => cause !== undefined && cause !== null);
 }

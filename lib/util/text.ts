@@ -17,6 +17,11 @@ export function printable(text: string): string {
   return text.replace(/\p{Cc}/gu, (char) => `\\x${char.charCodeAt(0).toString(16).padStart(2, '0')}`);
 }
 
+/** Returns at most `limit` characters, with an ellipsis if the text was longer. */
+export function clip(text: string, limit: number): string {
+  return text.length <= limit ? text : `${text.slice(0, limit - 3).replace(/[\ud800-\udbff]$/, '')}...`;
+}
+
 /** A short rendering of any value, for an error message. */
 export function show(value: unknown): string {
   return inspect(value, { depth: 2, breakLength: Infinity, maxStringLength: 200, maxArrayLength: 10 });

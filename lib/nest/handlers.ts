@@ -1,0 +1,87 @@
+import type { Type } from '@nestjs/common';
+import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import type { MessageHandler } from '@nestjs/microservices';
+import { markHandler, watchOutermostFunctions } from './binding.js';
+import type { NestHandler } from './call-handler.js';
+import { controllerMethods, type HandlerMethod } from './discovery.js';
+import { addCaptureFilter, hasOwnFilters } from './error-capture.js';
+import type { Declaration, Declared } from './handler.decorator.js';
+import { idleHandlers } from './idle-handlers.js';
+
+/** One application's handlers, and Nest's pipeline for each. They can be decorated and wrapped until it starts. */
+export class Handlers {
+  readonly methods: HandlerMethod[] = [];
+  private readonly pipelines = new Map<Declared, NestHandler>();
+  /** Set once the list is final. */
+  private running: Map<Type, Set<Declaration>> | undefined;
+
+  constructor(
+    private readonly modules: ModulesContainer,
+    private readonly application: ApplicationConfig,
+  ) {
+    watchOutermostFunctions();
+    this.discover();
+  }
+
+  add(methods: readonly HandlerMethod[]): void {
+    this.methods.push(...methods);
+    for (const { owner, name, declared } of methods) markHandler(owner.prototype as object, name, declared);
+    this.captureErrors();
+  }
+
+  /** Takes the pipeline that Nest made for a handler. */
+  bind(declared: Declared, pipeline: MessageHandler): void {
+    if (!this.methods.some((method) => method.declared === declared)) this.discover();
+    const globals = this.application.getGlobalFilters().length + this.application.getGlobalRequestFilters().length;
+    const own = this.methods.some((each) => each.declared === declared && hasOwnFilters(each.owner, currentOf(each)));
+    this.pipelines.set(declared, { pipeline, identity: declared, hasFilters: globals > 0 || own });
+  }
+
+  pipelineOf(declared: Declared): NestHandler {
+    return this.pipelines.get(declared)!;
+  }
+
+  /** Returns the final list. A handler that is decorated later does not run. */
+  finalise(): readonly HandlerMethod[] {
+    if (this.running) return this.methods;
+    this.discover();
+    this.running = new Map();
+    for (const { owner, declared } of this.methods) {
+      this.running.set(owner, new Set([...(this.running.get(owner) ?? []), ...declared.declarations]));
+    }
+    return this.methods;
+  }
+
+  /** When a request-scoped provider fails, Nest reads the filters of whichever function is on the prototype by then. */
+  captureErrors(): void {
+    for (const method of this.methods) addCaptureFilter(currentOf(method));
+  }
+
+  /** Returns a sentence for each handler that Nest has no pipeline for, all of whose messages would fail. */
+  unbound(): string[] {
+    return this.methods
+      .filter(({ declared }) => !this.pipelines.has(declared))
+      .map(
+        ({ owner, name }) =>
+          `${owner.name}.${name}: Nest did not register this handler, as it was decorated too late, or replaced by a function ` +
+          'without its metadata. Decorate it before the transport is attached, and copy the metadata to any wrapper.',
+      );
+  }
+
+  /** Returns a sentence for each use of the decorator that does not run. */
+  idle(): string[] {
+    const visible = new Set(controllerMethods(this.modules).flatMap(({ declared }) => declared.declarations));
+    return idleHandlers(this.modules, (owner) => this.running?.get(owner) ?? new Set(), visible);
+  }
+
+  private discover(): void {
+    if (this.running) return;
+    const isKnown = ({ owner, name }: HandlerMethod): boolean =>
+      this.methods.some((known) => known.owner === owner && known.name === name);
+    this.add(controllerMethods(this.modules).filter((method) => !isKnown(method)));
+  }
+}
+
+function currentOf({ owner, name }: HandlerMethod): object {
+  return (owner.prototype as Record<string, object>)[name]!;
+}
