@@ -21,6 +21,14 @@ export interface DatabaseStatus {
   };
 }
 
+/** @internal Outbox rows wait. Whether that is a stall depends on how long. */
+export interface RelayTrouble {
+  /** For how long no instance has published any of them. */
+  readonly millis: number;
+  /** The best cause known, with the last error. */
+  readonly reason: string;
+}
+
 /** @internal What `JetStreamSqlModule` adds to the transport. */
 export interface Database {
   /** The most transactions that handlers have open at once in this process. */
@@ -34,13 +42,13 @@ export interface Database {
   /** The receiver and the processor of a staged handler. */
   stage(route: Route, provisioned: Provisioned): Started;
   status(): Promise<DatabaseStatus>;
-  /** For how long the relay has been failing or waiting for an answer, if it is. */
-  relayTrouble(): { millis: number; reason: string } | undefined;
+  /** Returns `undefined` if no outbox row waits. It never rejects, and answers within two seconds. */
+  relayTrouble(): Promise<RelayTrouble | undefined>;
   /** Publishes what handlers have committed. */
   drain(): Promise<void>;
   /** Starts nothing more, and gives back the connection that it listens on. */
   close(): void;
-  /** For the test harness: whether one of its own statements is under way. */
+  /** For the test harness: whether it waits for the database, outside handlers' own code. */
   readonly isBusy: boolean;
   /** For the test harness: looks for rows that the application's own transactions have committed. */
   sweep(): void;

@@ -20,6 +20,8 @@ export interface SqlDatabase<Transaction = unknown> {
   /**
    * Calls `work` once in a new transaction, commits if it resolves, and rolls back if it rejects. What `work` is given
    * is what `@Tx()` gives; it must stop working before the ROLLBACK is sent, or a late statement would commit alone.
+   * It rejects unless the COMMIT succeeded. A connection must not be used again if its COMMIT or ROLLBACK was not
+   * confirmed, if a statement timed out in the client, or if it is read-only.
    */
   transaction<T>(work: (tx: Transaction) => Promise<T>): Promise<T>;
   /**
@@ -43,6 +45,11 @@ export const ASSERT_TRANSACTION = 'savepoint njs_check';
 /** @internal */
 export function transactionEnded(): Error {
   return new Error('The transaction has ended. Await all work on `tx` before the handler returns.');
+}
+
+/** @internal */
+export function releaseRefused(): Error {
+  return new Error('Do not release `tx`: the transport does, once the transaction has ended.');
 }
 
 /** @internal With PostgreSQL's own code for it, for what cannot even be asked. */

@@ -1,11 +1,15 @@
-import { ACK, DUPLICATE, HAND_BACK, later, type Outcome } from '../delivery/delivery.js';
+import { ACK, DUPLICATE, later, type Outcome } from '../delivery/delivery.js';
 import type { HeldMessage } from '../delivery/held-message.js';
 import type { Step } from '../delivery/pipeline.js';
+import { NonRetryableError } from '../errors.js';
 import { checkedKey } from '../interceptors/idempotency.js';
 import type { Route } from '../runtime/route.js';
 import { pauseAfter, sleep } from '../util/clock.js';
+import { Conflicts, deservesRerun } from './conflicts.js';
+import { Fence } from './fence.js';
 import { FENCED } from './schema.js';
-import { hasState, reasonOf, type Sql, SqlState } from './sql.js';
+import { explained, type Sql } from './sql.js';
+import { hasState, isConflict, reasonOf, SqlState } from './sql-state.js';
 import { toStoredKey, toStoredOwnKey } from './stored-text.js';
 
 /** A duplicate holds a connection while it waits, and the transaction that it waits for may be a frozen worker's. */
@@ -17,41 +21,66 @@ const ROLL_BACK = new Error('The transaction is rolled back on purpose');
 export class Inbox implements Step {
   /** How often in a row no transaction could begin. */
   private outages = 0;
+  private readonly conflicts: Conflicts;
+  private readonly fence: Fence;
 
   constructor(
     private readonly sql: Sql,
     private readonly route: Route,
     private readonly mustNotHandBack: () => boolean,
     private readonly wakeRelay: () => void,
-  ) {}
+  ) {
+    this.conflicts = new Conflicts(sql.services);
+    this.fence = new Fence(sql, route.consumer);
+  }
 
   async intercept(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
     const ownKey = this.route.idempotency?.key;
     const key = ownKey ? toStoredOwnKey(checkedKey(ownKey(held))) : toStoredKey(held.id);
     for (;;) {
-      const outcome = await this.attempt(held, key, next);
+      const outcome = await this.conflicts.run(held, (mayRerun) => this.attempt(held, key, next, mayRerun));
       // A consumer with `max_deliver` would count each hand-back, and end with a dead letter.
       if (outcome.kind !== 'retry' || !this.mustNotHandBack() || this.sql.services.shutdown.draining.aborted)
         return outcome;
     }
   }
 
-  private async attempt(held: HeldMessage, key: string, next: () => Promise<Outcome>): Promise<Outcome> {
+  private async attempt(
+    held: HeldMessage,
+    key: string,
+    next: () => Promise<Outcome>,
+    mayRerun: boolean,
+  ): Promise<Outcome> {
     let handling: Promise<Outcome> | undefined;
+    let id: string | undefined;
     const state = { hasPublished: false };
+    const fencing = held.ordering && this.fence.tokenFor(held.ordering);
     try {
+      const token = fencing && (await fencing);
       await this.sql.handlerTransaction(async (tx) => {
-        const isNew = await this.insert(held, key, tx);
+        id = await this.insert(held, key, token, tx);
         this.outages = 0;
-        if (!isNew) return;
+        if (id === undefined) return undefined;
         handling = this.handle(held, tx, state, next);
         if ((await handling).kind !== 'ack') throw ROLL_BACK;
+        return id;
       });
     } catch (error) {
-      if (!handling) return this.postpone(held, 'The handler could not start', error);
-      // The handler's own error counts, and not what a rollback made of it.
-      const outcome = await handling;
-      return outcome.kind === 'ack' ? this.afterFailedCommit(held, key, error) : outcome;
+      if (!handling) {
+        if (mayRerun && deservesRerun(held, error)) throw error;
+        return this.postpone(held, 'The handler could not start', error);
+      }
+      try {
+        // The handler's own error counts, and not what a rollback made of it.
+        const outcome = await handling;
+        if (outcome.kind !== 'ack') return outcome;
+        if (fencing && reasonOf(error).includes(FENCED)) return this.afterRefusal(held, fencing, error);
+        return await this.afterFailedCommit(held, key, error);
+      } catch (failure) {
+        // A handler that committed and then returned has left nothing undone.
+        const isWhole = hasState(error, SqlState.noTransaction) && failure !== error;
+        throw isWhole ? failure : await this.unlessHalfCommitted(held, key, id!, failure);
+      }
     }
     if (state.hasPublished) this.wakeRelay();
     return handling ?? DUPLICATE;
@@ -72,29 +101,63 @@ export class Inbox implements Step {
     }
   }
 
-  /** Says whether the row is new. The lock timeout holds for this statement alone, as RETURNING sets it back. */
-  private async insert({ consumer, epoch, ordering }: HeldMessage, key: string, tx: unknown): Promise<boolean> {
+  /**
+   * Returns the transaction's id if the row is new. The lock timeout holds for this statement alone, as RETURNING sets
+   * it back.
+   */
+  private async insert(
+    { consumer, epoch, ordering }: HeldMessage,
+    key: string,
+    token: number | undefined,
+    tx: unknown,
+  ): Promise<string | undefined> {
     const { tables, service, now } = this.sql;
-    const rows = await this.sql.query(
+    const [row] = await this.sql.query<{ id: string }>(
       `with bounded as materialized (
          select current_setting('lock_timeout') as before, set_config('lock_timeout', '${DUPLICATE_WAIT}', true)
        )
        insert into ${tables.inbox} (service, consumer, epoch, message_id, consumed_at, partition, fencing_token)
        select $1::text, $2::text, ${epoch!}, $3::text, ${now}, nullif($4::text, '')::int, nullif($5::text, '')::bigint
        from bounded on conflict do nothing
-       returning set_config('lock_timeout', (select before from bounded), true)`,
-      [service, consumer, key, String(ordering?.partition ?? ''), String(ordering?.fencingToken ?? '')],
+       returning set_config('lock_timeout', (select before from bounded), true), txid_current()::text as id`,
+      [service, consumer, key, String(ordering?.partition ?? ''), String(token ?? '')],
       tx,
     );
-    return rows.length > 0;
+    return row?.id;
+  }
+
+  /**
+   * A handler that ran COMMIT itself and failed afterwards has committed its row, so a retry would be acked as a duplicate.
+   * Returns the error to fail with.
+   */
+  private async unlessHalfCommitted(held: HeldMessage, key: string, id: string, cause: unknown): Promise<unknown> {
+    const { tables, service } = this.sql;
+    try {
+      const removed = await this.sql.query(
+        `delete from ${tables.inbox} where (service, consumer, epoch, message_id) = ($1::text, $2::text, ${held.epoch!}, $3::text)
+           and xmin::text::bigint = $4::text::bigint % ${2 ** 32} returning message_id`,
+        [service, held.consumer, key, id],
+      );
+      if (removed.length === 0) return cause;
+    } catch (error) {
+      this.report(held, 'The inbox could not be checked after the handler failed', error);
+      return cause;
+    }
+    const message =
+      'The handler committed its transaction itself and then failed, so part of its work is done. Leave COMMIT out';
+    return new NonRetryableError(message, { cause });
+  }
+
+  /** The next try finds out whether this worker still owns the partition, before it runs the handler again. */
+  private afterRefusal(held: HeldMessage, token: Promise<number>, error: unknown): Outcome {
+    this.fence.refused(held.ordering!, token);
+    this.report(held, 'Another worker has taken over, so nothing was committed', error);
+    return later(held);
   }
 
   /** It may have been committed all the same. Inserting the row again waits for the answer. */
   private async afterFailedCommit(held: HeldMessage, key: string, error: unknown): Promise<Outcome> {
-    if (reasonOf(error).includes(FENCED)) {
-      this.report(held, `Another worker has taken over, so nothing was committed`, error);
-      return HAND_BACK;
-    }
+    if (isConflict(error)) throw error;
     if (hasState(error, SqlState.aborted)) {
       throw new Error('A statement failed and the handler went on, so nothing could be committed', { cause: error });
     }
@@ -104,7 +167,8 @@ export class Inbox implements Step {
     let isNew = false;
     try {
       await this.sql.transaction(async (tx) => {
-        if ((isNew = await this.insert(held, key, tx))) throw ROLL_BACK;
+        isNew = (await this.insert(held, key, undefined, tx)) !== undefined;
+        if (isNew) throw ROLL_BACK;
       });
     } catch {
       if (!isNew) return this.postpone(held, 'Whether the commit succeeded is not known', error);
@@ -123,7 +187,14 @@ export class Inbox implements Step {
       if (!hasManualClock) await sleep(clock, pauseAfter(++this.outages), shutdown.draining);
       return later(held);
     }
-    this.report(held, 'Another transaction still holds this message, so it comes back later', error);
+    const { consumer, subject, sequence } = held;
+    const wait = explained('Another transaction still holds this message, so it comes back later', error);
+    this.sql.services.notifier.report(Object.assign(wait, { isWait: true }), {
+      source: 'inbox',
+      consumer,
+      subject,
+      sequence,
+    });
     return { kind: 'retry', delay: DELAY_AFTER_WAIT };
   }
 

@@ -1,8 +1,8 @@
-export { drizzleDatabase } from './adapters/drizzle.js';
-export { pgDatabase } from './adapters/pg.js';
-export { pgliteDatabase } from './adapters/pglite.js';
-export { typeOrmDatabase } from './adapters/typeorm.js';
-export type { SqlDatabase } from './database.js';
+export { drizzleDatabase, type DrizzleDbLike } from './adapters/drizzle.js';
+export { type PgClientLike, pgDatabase, type PgPoolLike } from './adapters/pg.js';
+export { pgliteDatabase, type PgliteLike, type PgliteTransactionLike } from './adapters/pglite.js';
+export { typeOrmDatabase, type TypeOrmDataSourceLike, type TypeOrmManagerLike } from './adapters/typeorm.js';
+export type { SqlDatabase, SqlListener } from './database.js';
 export type { JetStreamSqlOptions } from './options.js';
 export { Outbox, type OutboxOptions } from './outbox.js';
 export { migrationSql } from './schema.js';

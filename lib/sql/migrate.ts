@@ -1,12 +1,17 @@
 import { ConfigurationError } from '../errors.js';
+import { ASSERT_TRANSACTION } from './database.js';
 import { migrationStatements, SCHEMA_VERSION } from './schema.js';
-import { lockKey, reasonOf, type Sql } from './sql.js';
+import { lockKey, READ_COMMITTED, type Sql } from './sql.js';
+import { hasState, reasonOf, SqlState } from './sql-state.js';
+
+const ISOLATION = "current_setting('transaction_isolation') as isolation";
 
 /** Checks the database, and brings the tables up to date if it may. A newer release's tables are used as they are. */
 export async function prepareDatabase(sql: Sql): Promise<void> {
   const { schema, migrate } = sql.settings;
   const version = await explained('the database could not be read', async () => {
     await checkServer(sql);
+    await checkTransactions(sql);
     return versionOf(sql);
   });
   if (version >= SCHEMA_VERSION) return;
@@ -26,7 +31,7 @@ export async function prepareDatabase(sql: Sql): Promise<void> {
 
 async function checkServer(sql: Sql): Promise<void> {
   const [server] = await sql.query<{ encoding: string; isolation: string }>(
-    "select current_setting('server_encoding') as encoding, current_setting('transaction_isolation') as isolation",
+    `select current_setting('server_encoding') as encoding, ${ISOLATION}`,
     [],
   );
   if (!server?.encoding) throw new Error("the adapter's query() must resolve to an array of rows, each an object");
@@ -34,6 +39,31 @@ async function checkServer(sql: Sql): Promise<void> {
     throw new Error(`its encoding is ${server.encoding}, which cannot hold every subject and header. Use UTF8`);
   }
   sql.isStricterByDefault = server.isolation !== 'read committed';
+}
+
+/** An adapter can have an isolation level of its own, such as TypeORM's `isolationLevel`, which shows only in its transactions. */
+async function checkTransactions(sql: Sql): Promise<void> {
+  const warn = (message: string): void => sql.services.notifier.log('warn', `JetStreamSqlModule: ${message}`);
+  try {
+    const [level] = await sql.transaction(async (tx) => {
+      await sql.query(ASSERT_TRANSACTION, [], tx);
+      return sql.query<{ isolation: string }>(`select ${ISOLATION}`, [], tx);
+    });
+    if (level!.isolation === 'read committed') return;
+    await sql.transaction((tx) => sql.query(READ_COMMITTED, [], tx));
+    sql.isStricterByDefault = true;
+  } catch (error) {
+    if (hasState(error, SqlState.noTransaction)) {
+      warn(
+        "the adapter's query() does not run in the `tx` that it is given, so messages can be lost. Fix the adapter.",
+      );
+    } else if (hasState(error, SqlState.activeTransaction)) {
+      warn(
+        'the adapter runs a query at the start of each transaction, so the relay cannot switch to READ COMMITTED and ' +
+          'may publish a row twice. Make READ COMMITTED the isolation level of the adapter, or leave that query out.',
+      );
+    } else throw error;
+  }
 }
 
 async function versionOf(sql: Sql, tx?: unknown): Promise<number> {

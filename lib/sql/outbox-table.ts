@@ -1,7 +1,10 @@
-import { type HeaderEntries, headerBytes, headersFrom, MESSAGE_ID } from '../broker/headers.js';
+import { headerBytes, MESSAGE_ID } from '../broker/headers.js';
 import type { Outgoing } from '../publishing/outgoing.js';
+import { toError } from '../util/error-text.js';
+import { publishSubjectProblem } from '../util/subject.js';
 import { lockKey, type Sql } from './sql.js';
-import { fromStored, toBase64, toStored, toStoredKey } from './stored-text.js';
+import { readHeaders, readSubject, shownText } from './stored-message.js';
+import { toBase64, toStored, toStoredKey } from './stored-text.js';
 
 // A row is fresh, deferred (it has `retry_at`) or sent. A row is deferred when its publish failed, or when it was found
 // behind a deferred row of its key; so a key that is held up costs the search for fresh rows nothing.
@@ -15,7 +18,9 @@ const FROZEN_RELAY_TIMEOUT = '15s';
 export interface OutboxRow {
   readonly row: string;
   readonly key: string | null;
-  readonly message: Outgoing;
+  readonly subject: string;
+  /** An error if the row is corrupt. */
+  readonly message: Outgoing | Error;
   readonly attempts: number;
   readonly wasDeferred: boolean;
   /** An earlier row of its key is deferred. */
@@ -27,6 +32,12 @@ export interface Deferral {
   readonly delay: number;
   /** Set if it was tried. */
   readonly error?: string;
+}
+
+export interface Wait {
+  /** For how long rows have waited with none being sent. */
+  readonly millis: number;
+  readonly lastFailure: { readonly row: string; readonly error: string } | undefined;
 }
 
 /** Says whether `tx` was one transaction from the first statement to the second, which a pool is not. */
@@ -73,16 +84,19 @@ export function insertRow(
 export async function takeTurn(sql: Sql, tx: unknown): Promise<{ retryIn: number } | undefined> {
   const { tables, service, settings } = sql;
   // A queue's statistics are always stale, and would have the planner sort the whole backlog for each batch.
-  const [turn] = await sql.query<{ locked: string; retry_in: string | null }>(
+  const [turn] = await sql.query<{ locked: string; retry_in: string | null; read_only: string }>(
     `select pg_try_advisory_xact_lock(${lockKey('relay', settings.schema, service)})::text as locked,
        (select ${sql.until('retry_at')} from ${tables.outbox}
         where service = $1::text and retry_at is not null order by retry_at limit 1) as retry_in,
+       current_setting('transaction_read_only') as read_only,
        set_config('idle_in_transaction_session_timeout', '${FROZEN_RELAY_TIMEOUT}', true) as a,
        set_config('enable_seqscan', 'off', true) as b, set_config('enable_bitmapscan', 'off', true) as c,
        set_config('jit', 'off', true) as d`,
     [service],
     tx,
   );
+  // It would publish rows that it cannot mark, again and again. The server's own error makes the adapter drop the connection.
+  if (turn!.read_only === 'on') await sql.query(`update ${tables.outbox} set sent_at = null where false`, [], tx);
   return turn!.locked === 'true' ? { retryIn: Number(turn!.retry_in ?? Infinity) } : undefined;
 }
 
@@ -108,13 +122,58 @@ export async function readRows(sql: Sql, tx: unknown, kind: 'fresh' | 'due'): Pr
     [service],
     tx,
   );
-  return rows.map(({ row, key, subject, attempts, behind, ...stored }) => {
-    const headers = headersFrom(JSON.parse(stored.headers) as HeaderEntries);
-    const data = Buffer.from(stored.data, 'base64');
+  return rows.map(({ row, key, subject, attempts, behind, headers, data }) => ({
+    row,
+    key,
+    subject: shownText(subject),
+    message: toMessage(subject, headers, data),
+    attempts: Number(attempts),
+    wasDeferred: kind === 'due',
+    isBehind: behind !== null,
+  }));
+}
+
+function toMessage(storedSubject: string, storedHeaders: string, base64: string): Outgoing | Error {
+  try {
+    const subject = readSubject(storedSubject);
+    const problem = publishSubjectProblem(subject);
+    if (problem) return new Error(`its \`subject\` column is corrupt: ${problem}`);
+    const headers = readHeaders(storedHeaders);
+    const data = Buffer.from(base64, 'base64');
     const size = data.length + headerBytes(headers);
-    const message = { subject: fromStored(subject), id: headers.get(MESSAGE_ID), idIsOurs: true, headers, data, size };
-    return { row, key, message, attempts: Number(attempts), wasDeferred: kind === 'due', isBehind: behind !== null };
-  });
+    return { subject, id: headers.get(MESSAGE_ID), idIsOurs: true, headers, data, size };
+  } catch (error) {
+    return toError(error);
+  }
+}
+
+/**
+ * Returns `undefined` if no row waits. One row that fails on its own waits only once its retry is overdue, as its
+ * backoff says nothing about the relay. It reads one batch of deferred rows at most, and takes more to be of any age.
+ */
+export async function readWait(sql: Sql): Promise<Wait | undefined> {
+  const { outbox } = sql.tables;
+  const [wait] = await sql.query<Record<'since' | 'sent' | 'row' | 'error', string | null>>(
+    `with deferred as (
+       select id, created_at, retry_at, error from ${outbox} where service = $1::text and retry_at is not null
+       order by retry_at limit ${BATCH_ROWS}
+     )
+     select ${sql.until('waiting.since')} as since, ${sql.until('sent.at')} as sent, failed.id::text as row, failed.error
+     from (select least(
+         (select created_at from ${outbox} where service between $1::text and $1::text
+            and sent_at is null and retry_at is null order by service, id limit 1),
+         (select case count(*) when 1 then min(retry_at) when ${BATCH_ROWS} then '-infinity' else min(created_at) end from deferred)
+       ) as since) waiting
+       cross join (select max(sent_at) as at from ${outbox} where service = $1::text and sent_at is not null) sent
+       left join (select id, error from deferred where error is not null order by retry_at desc limit 1) failed on true`,
+    [sql.service],
+  );
+  const { since, sent, row, error } = wait!;
+  if (since === null || Number(since) > 0) return undefined;
+  return {
+    millis: Math.max(0, -Math.max(Number(since), Number(sent ?? -Infinity))),
+    lastFailure: row === null ? undefined : { row, error: shownText(error!) },
+  };
 }
 
 /** When a deferred row has been sent, the rows of its key are fresh again. */

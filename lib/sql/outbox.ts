@@ -7,7 +7,8 @@ import * as check from '../util/check.js';
 import { finishesWithin } from '../util/clock.js';
 import { show } from '../util/text.js';
 import { insertInOwnTransaction, insertRow } from './outbox-table.js';
-import { hasState, type Sql, SqlState } from './sql.js';
+import type { Sql } from './sql.js';
+import { hasState, SqlState } from './sql-state.js';
 
 /** Options of `Outbox.publish`. */
 export interface OutboxOptions extends PublishOptions {

@@ -1,15 +1,19 @@
 import { failedWith } from '../broker/broker.js';
 import { delayAfter } from '../interceptors/backoff-policy.js';
+import { LostStreams } from '../publishing/lost-streams.js';
+import type { Outgoing } from '../publishing/outgoing.js';
 import { delayOf } from '../publishing/timing.js';
 import type { Engine } from '../runtime/engine.js';
 import { sleep } from '../util/clock.js';
-import { formatDuration } from '../util/duration.js';
+import { clamp, formatDuration } from '../util/duration.js';
 import { toError } from '../util/error-text.js';
 import { Loop } from '../util/loop.js';
 import { show } from '../util/text.js';
 import { type Deferral, markRows, type OutboxRow, readRows, takeTurn } from './outbox-table.js';
-import { reasonOf, type Sql } from './sql.js';
-import { fromStored } from './stored-text.js';
+import { RelayProgress } from './relay-progress.js';
+import type { Sql } from './sql.js';
+import { reasonOf } from './sql-state.js';
+import { shownText } from './stored-message.js';
 
 const PUBLISH_TIMEOUT = 2000;
 /** A key's rows go one at a time, so after this long the rest of them wait for the next batch. */
@@ -18,6 +22,8 @@ const LONGEST_DELAY = 60_000;
 const BACKOFF = { initial: 500, factor: 2, max: LONGEST_DELAY, jitter: 0 };
 /** The relay that is at work may have read its batch before the commit that woke this one. */
 const WHEN_ANOTHER_WORKS = 25;
+/** The longer the other keeps its turn, the less often this one asks. */
+const WHEN_ANOTHER_IS_STUCK = 1000;
 const WHEN_DISCONNECTED = 100;
 /** A missing stream fails every row, and must not flood the log. */
 const MAX_REPORTS_PER_BATCH = 10;
@@ -31,21 +37,19 @@ interface Batch {
 
 /** Publishes committed outbox rows: keys side by side, each key in order. The service's instances take turns. */
 export class Relay {
+  readonly progress: RelayProgress;
+  private readonly lostStreams: LostStreams;
   private readonly loop: Loop;
   private readonly report: (error: unknown) => void;
-  /** Since when it has tried to finish a batch, and what is in the way. */
-  private trying: { since: number; reason: string } | undefined;
 
   constructor(
     private readonly sql: Sql,
     private readonly engine: Engine,
   ) {
+    this.progress = new RelayProgress(sql);
+    this.lostStreams = new LostStreams(engine.services);
     this.report = sql.reporter('The outbox could not be relayed', { source: 'outbox' });
     this.loop = new Loop(engine.services.clock, () => this.poll(), this.report);
-  }
-
-  get trouble(): { millis: number; reason: string } | undefined {
-    return this.trying && { millis: this.engine.services.clock.now() - this.trying.since, reason: this.trying.reason };
   }
 
   wake(): void {
@@ -77,22 +81,26 @@ export class Relay {
   }
 
   private async poll(): Promise<number> {
-    if (!this.engine.isConnected) return WHEN_DISCONNECTED;
-    const trying = (this.trying ??= {
-      since: this.engine.services.clock.now(),
-      reason: 'the database does not answer',
-    });
+    const { progress } = this;
+    progress.batchBegan();
+    if (!this.engine.isConnected) {
+      progress.blocked('NATS is disconnected', true);
+      return WHEN_DISCONNECTED;
+    }
     const pass = await this.pass().catch((error: unknown) => {
-      trying.reason = reasonOf(error);
+      progress.blocked(reasonOf(error), true);
       throw error;
     });
-    this.trying = undefined;
-    if (!pass) return WHEN_ANOTHER_WORKS;
+    if (!pass) {
+      progress.blocked("another instance holds the relay's lock, and may be frozen", false);
+      return clamp(progress.blockedFor / 4, WHEN_ANOTHER_WORKS, WHEN_ANOTHER_IS_STUCK);
+    }
+    progress.batchEnded({ hasSent: pass.hasSent, wasEmpty: pass.rows.length === 0 && pass.retryIn === Infinity });
     return pass.rows.length > 0 ? 0 : Math.max(1, Math.min(pass.retryIn, this.sql.pollInterval));
   }
 
   /** One batch, in one transaction. Gives nothing if it is another relay's turn. */
-  private pass(): Promise<{ rows: OutboxRow[]; retryIn: number; movedOn: boolean } | undefined> {
+  private pass(): Promise<{ rows: OutboxRow[]; retryIn: number; hasSent: boolean; movedOn: boolean } | undefined> {
     const { sql } = this;
     return sql.transaction(async (tx) => {
       const turn = await takeTurn(sql, tx);
@@ -101,7 +109,8 @@ export class Relay {
       if (turn.retryIn <= 0) rows.push(...(await readRows(sql, tx, 'due')));
       const { sent, deferrals } = await this.publishAll(rows);
       await markRows(sql, tx, sent, deferrals);
-      return { rows, ...turn, movedOn: sent.length > 0 || rows.some(({ wasDeferred }) => !wasDeferred) };
+      const hasSent = sent.length > 0;
+      return { rows, ...turn, hasSent, movedOn: hasSent || rows.some(({ wasDeferred }) => !wasDeferred) };
     });
   }
 
@@ -121,14 +130,12 @@ export class Relay {
   }
 
   private async publishInOrder(lane: readonly OutboxRow[], batch: Batch): Promise<void> {
-    const { broker, clock, schedules } = this.engine.services;
+    const { clock } = this.engine.services;
     for (const row of lane) {
-      const { data, headers, size } = row.message;
+      const { message } = row;
       try {
-        if (size > broker.maxPayload) throw new Error(`it is ${size} bytes, and max_payload is ${broker.maxPayload}`);
-        const timing = delayOf(headers);
-        const subject = timing ? await schedules.subjectFor({ ...row.message, timing }) : row.message.subject;
-        await broker.publish(subject, data, headers, PUBLISH_TIMEOUT);
+        if (message instanceof Error) throw message;
+        await this.publish(message).catch((error: unknown) => this.publishToLostStream(message, error));
       } catch (error) {
         // A lost connection is no fault of the row's, which stays as it is.
         if (this.engine.isConnected) batch.deferrals.push(this.failed(row, error, ++batch.failures));
@@ -139,12 +146,29 @@ export class Relay {
     }
   }
 
-  private failed({ row, key, attempts, message: { subject } }: OutboxRow, thrown: unknown, nth: number): Deferral {
+  private async publish(message: Outgoing): Promise<void> {
+    const { broker, schedules } = this.engine.services;
+    const { data, headers, size } = message;
+    if (size > broker.maxPayload) throw new Error(`it is ${size} bytes, and max_payload is ${broker.maxPayload}`);
+    const timing = delayOf(headers);
+    const subject = timing ? await schedules.subjectFor({ ...message, timing }) : message.subject;
+    await broker.publish(subject, data, headers, PUBLISH_TIMEOUT);
+  }
+
+  /** A core subscriber on the subject turns a missing stream into a timeout, after which the row waits for its retry. */
+  private async publishToLostStream(message: Outgoing, error: unknown): Promise<void> {
+    if (!failedWith(error, 'no-responders', 'unavailable') || !this.engine.isConnected) throw error;
+    const isThere = await this.lostStreams.recreateFor(message.subject);
+    if (!isThere || !failedWith(error, 'no-responders')) throw error;
+    await this.publish(message);
+  }
+
+  private failed({ row, key, attempts, subject }: OutboxRow, thrown: unknown, nth: number): Deferral {
     const cause = failedWith(thrown, 'no-responders')
       ? new Error('no stream holds this subject, or its stream has no leader')
       : toError(thrown);
     const delay = delayAfter(BACKOFF, attempts + 1, cause);
-    const heldBack = key === null ? '' : `, holding back the key ${show(fromStored(key))}`;
+    const heldBack = key === null ? '' : `, holding back the key ${show(shownText(key))}`;
     const phrase = `Outbox row ${row} could not be published to ${subject}, and is tried again in ${formatDuration(delay)}`;
     if (nth <= MAX_REPORTS_PER_BATCH) this.sql.reporter(phrase + heldBack, { source: 'outbox', subject })(cause);
     return { row, delay, error: cause.message };

@@ -70,7 +70,7 @@ export class SqlRuntime implements Database {
   }
 
   relayTrouble(): ReturnType<Database['relayTrouble']> {
-    return this.relay.trouble;
+    return this.relay.progress.trouble();
   }
 
   sweep(): void {

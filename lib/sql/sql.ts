@@ -1,13 +1,14 @@
 import type { JetStreamErrorInfo } from '../options.js';
 import type { Services } from '../runtime/services.js';
-import { toError } from '../util/error-text.js';
 import { digest } from '../util/text.js';
-import { ASSERT_TRANSACTION } from './database.js';
+import { notATransaction } from './database.js';
 import type { SqlSettings } from './options.js';
 import { type Tables, tablesIn } from './schema.js';
+import { isConflict, reasonOf } from './sql-state.js';
 
-/** The SQLSTATEs that the transport acts on. */
-export const SqlState = { noTransaction: '25P01', aborted: '25P02', lockTimeout: '55P03' } as const;
+/** The transport's own statements run in READ COMMITTED, so they can only meet a deadlock, which is rare. */
+const MAX_OWN_RERUNS = 3;
+export const READ_COMMITTED = 'set transaction isolation level read committed';
 
 /** One service's way into its database. */
 export class Sql {
@@ -16,18 +17,30 @@ export class Sql {
   /** The channel on which the service's instances wake each other. */
   readonly channel: string;
   /** Handlers' open transactions, each with whether it has written to the outbox. */
-  readonly handlerTransactions = new Map<unknown, { hasPublished: boolean }>();
+  readonly #handlerTransactions = new Map<unknown, { hasPublished: boolean }>();
   /** Whether a transaction has to ask for READ COMMITTED. */
   isStricterByDefault = false;
   private underWay = 0;
 
+  // The settings and the transactions lead to the database's password, which logging an `Outbox` must not print.
+  readonly #settings: SqlSettings;
+
   constructor(
-    readonly settings: SqlSettings,
+    settings: SqlSettings,
     readonly services: Services,
   ) {
+    this.#settings = settings;
     this.tables = tablesIn(settings.schema);
     this.service = services.settings.service;
     this.channel = `njs1_${digest(16, settings.schema, this.service)}`;
+  }
+
+  get settings(): SqlSettings {
+    return this.#settings;
+  }
+
+  get handlerTransactions(): Map<unknown, { hasPublished: boolean }> {
+    return this.#handlerTransactions;
   }
 
   /** The time, as SQL. It is the database's, so that workers' clocks need not agree. */
@@ -40,8 +53,10 @@ export class Sql {
     return this.services.hasManualClock ? Infinity : this.settings.pollInterval;
   }
 
+  /** Returns true while the transport waits for the database, but not while it waits for a handler to free the only connection. */
   get isBusy(): boolean {
-    return this.underWay > 0;
+    const handlers = this.handlerTransactions.size;
+    return this.underWay > handlers && handlers < (this.settings.database.poolSize ?? Infinity);
   }
 
   /** The time so many milliseconds from now, as SQL. */
@@ -49,37 +64,59 @@ export class Sql {
     return `(${this.now} + ${millis} * interval '1 millisecond')`;
   }
 
-  /** The milliseconds from now until that time, as SQL of the type text. */
+  /** The milliseconds from now until that time, as SQL of the type text. PostgreSQL cannot subtract an infinite time itself. */
   until(time: string): string {
-    return `round(extract(epoch from ${time} - ${this.now}) * 1000)::text`;
+    return `round((extract(epoch from ${time}) - extract(epoch from ${this.now})) * 1000)::text`;
   }
 
   query<Row>(text: string, params: string[], tx?: unknown): Promise<Row[]> {
-    return this.counted(() => this.settings.database.query(text, params, tx) as Promise<Row[]>);
+    const send = (): Promise<Row[]> => this.settings.database.query(text, params, tx) as Promise<Row[]>;
+    if (tx !== undefined) return this.counted(send);
+    if (this.isStricterByDefault) return this.transaction((own) => this.query(text, params, own));
+    return this.counted(() => rerunOnConflict(send));
   }
 
-  /** A transaction of the transport's own, in which each statement sees all that was committed before it. */
+  /**
+   * A transaction of the transport's own, in which each statement sees all that was committed before it. After a
+   * deadlock `work` is called again.
+   */
   transaction<T>(work: (tx: unknown) => Promise<T>): Promise<T> {
-    return this.counted(() =>
-      this.settings.database.transaction(async (tx) => {
-        if (this.isStricterByDefault) await this.query('set transaction isolation level read committed', [], tx);
+    return rerunOnConflict(() =>
+      this.committed(async (tx) => {
+        if (this.isStricterByDefault) await this.query(READ_COMMITTED, [], tx);
         return work(tx);
       }),
     );
   }
 
-  /** A transaction that users' code works in. It resolves only if it was committed. */
-  handlerTransaction(work: (tx: unknown) => Promise<void>): Promise<void> {
-    const { database } = this.settings;
-    return database.transaction(async (tx) => {
-      await work(tx);
-      if (!database.verifiesCommit) await database.query(ASSERT_TRANSACTION, [], tx);
+  /**
+   * A transaction that users' code works in. It resolves only if it was committed.
+   *
+   * @param work Returns the id that the transaction had before users' code ran, if that did run.
+   */
+  handlerTransaction(work: (tx: unknown) => Promise<string | undefined>): Promise<void> {
+    return this.committed(async (tx) => {
+      const id = await work(tx);
+      if (id === undefined || this.settings.database.verifiesCommit) return;
+      // This fails in an aborted transaction, whose COMMIT would silently roll back.
+      const [first] = await this.query<{ status: string }>('select txid_status($1::text::bigint) as status', [id], tx);
+      if (first?.status === 'aborted') throw notATransaction();
     });
   }
 
   /** Reports errors, each after a phrase that says what failed. */
   reporter(phrase: string, info: JetStreamErrorInfo): (cause: unknown) => void {
-    return (cause) => this.services.notifier.report(new Error(`${phrase}: ${reasonOf(cause)}.`, { cause }), info);
+    return (cause) => this.services.notifier.report(explained(phrase, cause), info);
+  }
+
+  /** Rejects if `work` did, even with an adapter that resolves after its rollback. */
+  private committed<T>(work: (tx: unknown) => Promise<T>): Promise<T> {
+    return this.counted(async () => {
+      let result: Promise<T> | undefined;
+      await this.settings.database.transaction((tx) => (result = work(tx)));
+      if (!result) throw new Error("the adapter's transaction() resolved without calling its work");
+      return result;
+    });
   }
 
   private async counted<T>(work: () => Promise<T>): Promise<T> {
@@ -92,26 +129,21 @@ export class Sql {
   }
 }
 
+export function explained(phrase: string, cause: unknown): Error {
+  return new Error(`${phrase}: ${reasonOf(cause)}.`, { cause });
+}
+
+async function rerunOnConflict<T>(work: () => Promise<T>): Promise<T> {
+  for (let reruns = 0; ; reruns++) {
+    try {
+      return await work();
+    } catch (error) {
+      if (reruns === MAX_OWN_RERUNS || !isConflict(error)) throw error;
+    }
+  }
+}
+
 /** The key of an advisory lock, in decimal. Instances of different releases must agree on it. */
 export function lockKey(...parts: string[]): string {
   return BigInt(`0x${digest(15, 'njs1', ...parts)}`).toString();
-}
-
-/** Clients wrap the driver's error, and some put the statement's parameters, and so payloads, into their own message. */
-function innermost(thrown: unknown): Error & { code?: unknown } {
-  let error = toError(thrown);
-  for (let depth = 0; depth < 5 && error.cause && !('code' in error); depth++) error = toError(error.cause);
-  return error;
-}
-
-export function reasonOf(thrown: unknown): string {
-  const { message, code, name } = innermost(thrown);
-  // A refused connection to a name with several addresses has no message.
-  return (message || (typeof code === 'string' ? code : name)).replace(/\.$/, '');
-}
-
-/** Prisma has a code of its own, and the SQLSTATE in its message. */
-export function hasState(thrown: unknown, state: string): boolean {
-  const { code, message } = innermost(thrown);
-  return code === state || message.includes(state);
 }

@@ -1,6 +1,6 @@
 import type { Backlog, DatabaseStatus } from '../runtime/database.js';
 import type { Sql } from './sql.js';
-import { fromStored } from './stored-text.js';
+import { shownText } from './stored-message.js';
 
 const MAX_FAILING_SHOWN = 100;
 
@@ -25,7 +25,9 @@ export async function readDatabaseStatus(sql: Sql): Promise<DatabaseStatus> {
      ) unsent`,
     [service],
   );
-  const failing = await sql.query<Record<'row' | 'id' | 'subject' | 'attempts' | 'error', string> & { key: string }>(
+  const failing = await sql.query<
+    Record<'row' | 'id' | 'subject' | 'attempts', string> & Record<'key' | 'error', string | null>
+  >(
     `select o.id::text as row, message_id as id, subject, key, attempts::text, error from ${tables.outbox} o
      where service = $1::text and retry_at is not null and attempts > 0 order by o.id + 0 limit ${MAX_FAILING_SHOWN}`,
     [service],
@@ -39,11 +41,11 @@ export async function readDatabaseStatus(sql: Sql): Promise<DatabaseStatus> {
       ...toBacklog(unsent!),
       failing: failing.map(({ row, id, subject, key, attempts, error }) => ({
         row,
-        id: fromStored(id),
-        subject: fromStored(subject),
-        key: key && fromStored(key),
+        id: shownText(id),
+        subject: shownText(subject),
+        key: key && shownText(key),
         attempts: Number(attempts),
-        error: fromStored(error),
+        error: shownText(error ?? ''),
       })),
     },
   };

@@ -1,112 +1,12 @@
-import { PGlite } from '@electric-sql/pglite';
-import { sql } from 'drizzle-orm';
 import { drizzle as drizzleOnPg } from 'drizzle-orm/node-postgres';
-import { integer, pgTable } from 'drizzle-orm/pg-core';
-import { drizzle as drizzleOnPglite } from 'drizzle-orm/pglite';
-import {
-  drizzleDatabase,
-  JetStreamSqlModule,
-  Outbox,
-  pgDatabase,
-  pgliteDatabase,
-  type SqlDatabase,
-  typeOrmDatabase,
-} from 'nest-jetstream/sql';
+import { drizzleDatabase, pgDatabase, pgliteDatabase, type SqlDatabase, typeOrmDatabase } from 'nest-jetstream/sql';
 import { Client } from 'pg';
-import { DataSource, EntitySchema } from 'typeorm';
-import { deadLetters, publishAll, startApp } from '../support/app';
-import { onCleanup } from '../support/cleanup';
-import { startNats } from '../support/nats-server';
-import { describeOnPostgres, startDatabase } from '../support/postgres';
-import { sorted, until } from '../support/wait';
-import { MODES, payloads, type Run, STREAMS, txHandler } from './support';
-
-/** One client library, used in its own way. */
-interface Library {
-  database: SqlDatabase;
-  schema: string;
-  /** What a user might pass by mistake for a transaction. */
-  client: object;
-  query(sql: string): Promise<any[]>;
-  add(tx: any, n: number): Promise<unknown>;
-  raw(tx: any, sql: string): Promise<unknown>;
-  ownTransaction(work: (tx: any) => Promise<unknown>): Promise<unknown>;
-}
-
-const effects = pgTable('effects', { n: integer() });
-const inDrizzle = (db: any) => ({
-  database: drizzleDatabase(db),
-  client: db,
-  add: async (tx: any, n: number) => tx.insert(effects).values({ n }),
-  raw: async (tx: any, text: string) => tx.execute(sql.raw(text)),
-  ownTransaction: (work: any) => db.transaction(work),
-});
-const plain = {
-  add: (tx: any, n: number) => tx.query('insert into effects (n) values ($1)', [n]),
-  raw: (tx: any, text: string) => tx.query(text),
-};
-
-const onPostgres: Record<string, () => Promise<Library>> = {
-  async pg() {
-    const db = await startDatabase();
-    const client = db.pool();
-    const ownTransaction = async (work: any) => {
-      const tx = await db.begin();
-      await work(tx).then(
-        () => tx.query('commit'),
-        (error: Error) => tx.query('rollback').then(() => Promise.reject(error)),
-      );
-    };
-    return { ...db, ...plain, client, database: pgDatabase(client), ownTransaction };
-  },
-  async TypeORM() {
-    const db = await startDatabase();
-    const columns = { id: { type: Number, primary: true, generated: true }, n: { type: Number } } as const;
-    const Effect = new EntitySchema<{ id: number; n: number }>({ name: 'effects', columns });
-    const extra = { options: db.config.options };
-    const client = await new DataSource({ type: 'postgres', url: db.url, entities: [Effect], extra }).initialize();
-    onCleanup(() => client.destroy());
-    const add = (tx: any, n: number) => tx.getRepository(Effect).insert({ n });
-    const ownTransaction = (work: any) => client.transaction(work);
-    return { ...db, ...plain, add, client, database: typeOrmDatabase(client), ownTransaction };
-  },
-  async Drizzle() {
-    const db = await startDatabase();
-    return { ...db, ...inDrizzle(drizzleOnPg(db.pool())) };
-  },
-};
-
-let shared: PGlite | undefined;
-afterAll(() => shared?.close());
-async function emptyPglite() {
-  const pglite = (shared ??= new PGlite());
-  await pglite.exec('drop schema if exists njs cascade; drop table if exists effects; create table effects (n int)');
-  return { pglite, schema: 'njs', query: async (text: string) => (await pglite.query(text)).rows };
-}
-
-const onPglite: Record<string, () => Promise<Library>> = {
-  async PGlite() {
-    const { pglite: client, ...db } = await emptyPglite();
-    const ownTransaction = (work: any) => client.transaction(work);
-    return { ...db, ...plain, client, database: pgliteDatabase(client), ownTransaction };
-  },
-  async 'Drizzle on PGlite'() {
-    const { pglite, ...db } = await emptyPglite();
-    return { ...db, ...inDrizzle(drizzleOnPglite(pglite)) };
-  },
-};
-
-async function start(library: Library, transactional: true | 'staged' = true, run: (run: Run) => unknown = () => {}) {
-  const nats = await startNats();
-  const { database, schema } = library;
-  const app = await startApp(nats, {
-    streams: STREAMS,
-    imports: [JetStreamSqlModule.forRoot({ database, schema, pollInterval: '1h' })],
-    controllers: [txHandler('jobs.run', { transactional, retry: { attempts: 2, backoff: [10] } }, run)],
-  });
-  const committed = async () => sorted((await library.query('select n from effects')).map(({ n }) => n));
-  return { nats, committed, outbox: app.app.get(Outbox), ...app };
-}
+import { allSettled, deadLetters, publishAll } from '../support/app';
+import { describeOnPostgres } from '../support/postgres';
+import { until } from '../support/wait';
+import { survivesConnectionFaults } from './connection-faults';
+import { type Library, onPglite, onPostgres, startWith as start } from './libraries';
+import { MODES, payloads } from './support';
 
 function behavesAsADatabase(_: string, open: () => Promise<Library>) {
   it.each(MODES)('commits, retries and gives up with transactional: %s', async (transactional) => {
@@ -164,6 +64,83 @@ function behavesAsADatabase(_: string, open: () => Promise<Library>) {
     expect([await app.committed(), await library.query(`select from ${library.schema}.njs_outbox`)]).toEqual([[], []]);
   });
 
+  it.each([[['rollback']], [['rollback', 'begin']], [['rollback and chain']]])(
+    'keeps and acks nothing when the handler runs %j',
+    async (statements) => {
+      const library = await open();
+      const app = await start(library, true, async ({ tx }) => {
+        await library.add(tx, 1);
+        for (const statement of statements) await library.raw(tx, statement).catch(() => {});
+      });
+
+      await publishAll(app.nats, 'jobs.run', [1]);
+
+      expect((await deadLetters(app, 1))[0]!.error.message).toContain('ended its transaction itself');
+      expect(await app.committed()).toEqual([]);
+    },
+  );
+
+  it('makes a dead letter, and no duplicate, of a handler that commits and then fails', async () => {
+    const library = await open();
+    const app = await start(library, true, async ({ tx }) => {
+      await library.add(tx, 1);
+      await library.raw(tx, 'commit');
+      throw new Error('half done');
+    });
+
+    await publishAll(app.nats, 'jobs.run', [1]);
+
+    expect((await deadLetters(app, 1))[0]!.error.message).toContain('committed its transaction itself');
+    expect([await app.committed(), await library.query(`select from ${library.schema}.njs_inbox`)]).toEqual([[1], []]);
+  });
+
+  it.each([[['commit']], [['commit', 'begin']]])(
+    'commits all work once when the handler runs %j',
+    async (statements) => {
+      const library = await open();
+      const app = await start(library, true, async ({ tx }) => {
+        await library.add(tx, 1);
+        for (const statement of statements) await library.raw(tx, statement);
+        await library.add(tx, 2);
+      });
+
+      await publishAll(app.nats, 'jobs.run', [1]);
+      await allSettled(app.nats);
+
+      expect([await app.committed(), await app.admin.listDeadLetters()]).toEqual([[1, 2], []]);
+    },
+  );
+
+  it('commits the rest after a rollback to a savepoint', async () => {
+    const library = await open();
+    const app = await start(library, true, async ({ tx }) => {
+      await library.add(tx, 1);
+      await library.raw(tx, 'savepoint mine');
+      await library.add(tx, 2);
+      await library.raw(tx, 'select 1 / 0').catch(() => library.raw(tx, 'rollback to savepoint mine'));
+      await library.add(tx, 3);
+    });
+
+    await publishAll(app.nats, 'jobs.run', [1]);
+    await until(async () => (await app.committed()).length > 0);
+
+    expect(await app.committed()).toEqual([1, 3]);
+  });
+
+  it.each(['40001', '40P01'])('runs the handler again after %s, with no attempt spent', async (state) => {
+    const library = await open();
+    const attempts: number[] = [];
+    const app = await start(library, true, async ({ tx, ctx }) => {
+      await library.add(tx, attempts.push(ctx.attempt));
+      if (attempts.length < 4) await library.raw(tx, `do $$ begin raise sqlstate '${state}'; end $$`);
+    });
+
+    await publishAll(app.nats, 'jobs.run', [1]);
+    await until(async () => (await app.committed()).length > 0);
+
+    expect([attempts, await app.committed()]).toEqual([[1, 1, 1, 1], [4]]);
+  });
+
   it('lets nothing be done with `tx` after the handler has ended', async () => {
     const library = await open();
     let leaked: unknown;
@@ -183,37 +160,121 @@ describe.each(Object.entries(onPglite))('%s', behavesAsADatabase);
 
 describeOnPostgres.each(Object.entries(onPostgres))('%s', (name, open) => {
   behavesAsADatabase(name, open);
-
-  it('outlives a connection that the server ends while a handler holds it', async () => {
-    const library = await open();
-    const { nats, committed } = await start(library, true, async ({ tx, ctx }) => {
-      await library.add(tx, ctx.attempt);
-      if (ctx.attempt > 1) return;
-      const mine = `pg_locks where relation = 'effects'::regclass and mode = 'RowExclusiveLock'`;
-      await library.query(`select pg_terminate_backend(pid) from ${mine}`);
-      await until(async () => (await library.query(`select from ${mine}`)).length === 0);
-    });
-
-    await publishAll(nats, 'jobs.run', [1]);
-
-    expect(await until(async () => (await committed())[0])).toBe(2);
-  });
+  survivesConnectionFaults(open);
 });
 
-describeOnPostgres('a nested TypeORM transaction that the handler leaves open', () => {
-  it.each(['throws', 'returns'])('is rolled back with all the rest when the handler %s', async (ending) => {
-    const library = await onPostgres.TypeORM!();
+describeOnPostgres.each(['TypeORM 0.3', 'TypeORM 1'])('with %s', (name) => {
+  const open = onPostgres[name]!;
+
+  it.each(['throws', 'returns'])(
+    'a nested transaction left open is rolled back with all the rest when the handler %s',
+    async (ending) => {
+      const library = await open();
+      const app = await start(library, true, async ({ tx }) => {
+        await library.add(tx, 1);
+        await new Promise((begun) => tx.transaction(() => new Promise(() => begun(0))));
+        if (ending === 'throws') throw new Error('half done');
+      });
+
+      await publishAll(app.nats, 'jobs.run', [1]);
+      await deadLetters(app, 1);
+
+      expect(await app.committed()).toEqual([]);
+      expect(await library.query("select from pg_locks where relation = 'effects'::regclass")).toEqual([]);
+    },
+  );
+
+  it('nothing is committed after a nested transaction that could not start', async () => {
+    const library = await open();
     const app = await start(library, true, async ({ tx }) => {
-      await library.add(tx, 1);
-      await new Promise((begun) => tx.transaction(() => new Promise(() => begun(0))));
-      if (ending === 'throws') throw new Error('half done');
+      await library.raw(tx, 'select 1 / 0').catch(() => {});
+      for (const n of [1, 2]) await tx.transaction((inner: any) => library.add(inner, n)).catch(() => {});
     });
 
     await publishAll(app.nats, 'jobs.run', [1]);
     await deadLetters(app, 1);
 
     expect(await app.committed()).toEqual([]);
-    expect(await library.query("select from pg_locks where relation = 'effects'::regclass")).toEqual([]);
+  });
+
+  it('a message is not acked when a subscriber catches an SQL error just before the commit', async () => {
+    const library = await open();
+    const app = await start(library, true, ({ tx }) => library.add(Object.assign(tx, { isHandlers: true }), 1));
+    (library.client as any).subscribers.push({
+      beforeTransactionCommit: ({ manager }: any) =>
+        manager.isHandlers && manager.query('select 1 / 0').catch(() => {}),
+    });
+
+    await publishAll(app.nats, 'jobs.run', [1]);
+
+    expect((await deadLetters(app, 1))[0]!.error.message).toContain('A statement failed');
+  });
+
+  it('a handler cannot return its connection to the pool', async () => {
+    const library = await open();
+    const app = await start(library, true, ({ tx }) => library.add(tx, 1).then(() => tx.queryRunner.release()));
+
+    await publishAll(app.nats, 'jobs.run', [1]);
+
+    expect((await deadLetters(app, 1))[0]!.error.message).toContain('Do not release');
+    expect(await app.committed()).toEqual([]);
+  });
+});
+
+describeOnPostgres("TypeORM's `isolationLevel`", () => {
+  it("is the level of handlers' transactions, while the relay reads what is committed", async () => {
+    const library = await onPostgres['TypeORM 1']!({}, { isolationLevel: 'REPEATABLE READ' });
+    const app = await start(library, true, ({ tx, outbox }) => outbox.publish(tx, 'out.a', 1));
+    await library.query(`create table levels (id serial, level text);
+      create function note() returns trigger language plpgsql as $$ begin
+        insert into levels (level) values (current_setting('transaction_isolation')); return null; end $$;
+      create trigger note after insert or update on njs_outbox for each row execute function note()`);
+
+    await publishAll(app.nats, 'jobs.run', [1]);
+    await until(async () => (await library.query('select from levels')).length === 2);
+
+    expect(await library.query('select level from levels order by id')).toEqual([
+      { level: 'repeatable read' },
+      { level: 'read committed' },
+    ]);
+  });
+
+  it('draws a warning, and still works, if a subscriber keeps the relay from changing it', async () => {
+    const library = await onPostgres['TypeORM 1']!({}, { isolationLevel: 'SERIALIZABLE' });
+    (library.client as any).subscribers.push({
+      afterTransactionStart: ({ manager }: any) => manager.query('select 1'),
+    });
+    const app = await start(library, true, ({ tx, outbox }) => outbox.publish(tx, 'out.a', 1));
+
+    await publishAll(app.nats, 'jobs.run', [1]);
+
+    expect(await until(async () => (await payloads(app.nats))[0])).toBe(1);
+    expect(app.logs).toContainEqual(expect.stringContaining('cannot switch to READ COMMITTED'));
+  });
+});
+
+describeOnPostgres('a custom adapter', () => {
+  it('gets no ack for a transaction whose failure it swallows', async () => {
+    const library = await onPostgres.pg!();
+    const { transaction, query } = library.database;
+    const database: SqlDatabase = { query, transaction: (work) => transaction(work).catch(() => undefined as never) };
+    const app = await start({ ...library, database }, true, ({ tx }) => library.add(tx, 1));
+    await library.query('alter table njs_inbox add constraint refuse check (false)');
+
+    await publishAll(app.nats, 'jobs.run', [1]);
+    await until(() => app.errors.some(({ message }) => message.includes('could not start')));
+    await library.query('alter table njs_inbox drop constraint refuse');
+
+    expect(await until(async () => (await app.committed())[0])).toBe(1);
+  });
+
+  it('draws a warning if it runs statements outside `tx`', async () => {
+    const library = await onPostgres.pg!();
+    const { transaction, query } = library.database;
+
+    const app = await start({ ...library, database: { transaction, query: (sql, params) => query(sql, params) } });
+
+    expect(app.logs).toContainEqual(expect.stringContaining('does not run in the `tx`'));
   });
 });
 

@@ -254,7 +254,10 @@ describeOnPostgres('the inbox', () => {
     const { errors } = await startSqlApp(nats, db, { controllers: [controller], streams: FORGETFUL });
 
     await publishTwice(nats, 'order-1', 1);
-    await until(() => errors.some(({ message }) => message.includes('Another transaction still holds this message')));
+    const wait = await until(() =>
+      errors.find(({ message }) => message.includes('Another transaction still holds this message')),
+    );
+    expect(wait.error).toMatchObject({ isWait: true });
     release.open();
     await allSettled(nats);
 

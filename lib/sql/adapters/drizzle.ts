@@ -1,10 +1,10 @@
 import { ConfigurationError } from '../../errors.js';
 import { notATransaction, type SqlDatabase } from '../database.js';
-import { inTransaction, isPool, type PgClient, pgDatabase, type PgPool } from './pg.js';
-import { type Pglite, pgliteDatabase } from './pglite.js';
+import { inTransaction, isPool, type PgClientLike, pgDatabase, type PgPoolLike } from './pg.js';
+import { type PgliteLike, pgliteDatabase } from './pglite.js';
 
 /** What is used of the database that Drizzle's `drizzle()` gives. */
-export interface DrizzleDb {
+export interface DrizzleDbLike {
   /** The driver's own client. */
   readonly $client?: unknown;
   /** Drizzle's way to its session. */
@@ -13,8 +13,9 @@ export interface DrizzleDb {
 
 interface Session {
   readonly client?: unknown;
-  prepareQuery(query: { sql: string; params: string[] }): { execute(): Promise<{ rows: unknown[] }> };
-  transaction<T>(work: (tx: DrizzleDb) => Promise<T>): Promise<T>;
+  /** Drizzle 0.x returns the driver's result, and 1.0 its rows. */
+  prepareQuery(query: { sql: string; params: string[] }): { execute(): Promise<{ rows: unknown[] } | unknown[]> };
+  transaction<T>(work: (tx: DrizzleDbLike) => Promise<T>): Promise<T>;
 }
 
 /**
@@ -23,21 +24,22 @@ interface Session {
  * @example
  * JetStreamSqlModule.forRoot({ database: drizzleDatabase(drizzle(pool, { schema })) });
  */
-export function drizzleDatabase(db: DrizzleDb): SqlDatabase {
+export function drizzleDatabase(db: DrizzleDbLike): SqlDatabase {
   const [client, session] = [db?.$client, db?._?.session as Session | undefined];
-  const isPglite = typeof (client as Pglite | undefined)?.listen === 'function' && 'exec' in (client as object);
+  const isPglite = typeof (client as PgliteLike | undefined)?.listen === 'function' && 'exec' in (client as object);
   if (!session || session.client !== client || !(isPglite || isPool(client))) {
     throw new ConfigurationError(
       'drizzleDatabase takes what drizzle() gives for a node-postgres Pool or for PGlite. For another driver, write a SqlDatabase.',
     );
   }
-  const database: SqlDatabase<DrizzleDb> = {
-    ...(isPool(client) ? pgDatabase(client) : pgliteDatabase(client as Pglite)),
+  const database: SqlDatabase<DrizzleDbLike> = {
+    ...(isPool(client) ? pgDatabase(client) : pgliteDatabase(client as PgliteLike)),
     transaction: (work) => (isPool(client) ? onPool(client, session, work) : session.transaction(work)),
     query: async (sql, params, tx) => {
       if (tx === db || (tx && !tx._?.session)) throw notATransaction();
       try {
-        return (await ((tx ?? db)._.session as Session).prepareQuery({ sql, params }).execute()).rows;
+        const result = await ((tx ?? db)._.session as Session).prepareQuery({ sql, params }).execute();
+        return Array.isArray(result) ? result : result.rows;
       } catch (error) {
         // Drizzle's own error quotes the parameters, and so the payload.
         throw (error as Error).cause ?? error;
@@ -51,10 +53,10 @@ export function drizzleDatabase(db: DrizzleDb): SqlDatabase {
  * Drizzle's own transaction loses its connection if BEGIN fails, lets a dropped one end the process, and goes on working
  * after its end. So it is run inside one of ours, with its BEGIN, COMMIT and ROLLBACK left out.
  */
-function onPool<T>(pool: PgPool, session: Session, work: (tx: DrizzleDb) => Promise<T>): Promise<T> {
+function onPool<T>(pool: PgPoolLike, session: Session, work: (tx: DrizzleDbLike) => Promise<T>): Promise<T> {
   return inTransaction(pool, (lent) => {
     let isInside = false;
-    const client: Pick<PgClient, 'query'> = {
+    const client: Pick<PgClientLike, 'query'> = {
       query: (config, params) =>
         !isInside && /^(begin|commit|rollback)$/.test((config as unknown as { text: string }).text)
           ? Promise.resolve({ rows: [] })

@@ -1,22 +1,25 @@
 import { ConfigurationError } from '../../errors.js';
-import { ASSERT_TRANSACTION, type SqlDatabase, type SqlListener, targetOf, transactionEnded } from '../database.js';
+import { type SqlDatabase, type SqlListener, targetOf } from '../database.js';
+import { PgTransaction } from './pg-transaction.js';
 
 /** What is used of pg's `PoolClient`. */
-export interface PgClient {
+export interface PgClientLike {
   /** Runs a statement. */
   query(sql: string, params?: string[]): Promise<{ rows: unknown[] }>;
   /** Gives the client back, or destroys it. */
   release(destroy?: boolean): void;
+  /** Closes the connection. */
+  end(): unknown;
   /** Adds a listener. */
-  on(event: 'error' | 'notification', listener: (event: never) => void): unknown;
+  on(event: 'error' | 'notice' | 'notification', listener: (event: never) => void): unknown;
   /** Removes a listener. */
-  off(event: 'error', listener: (error: Error) => void): unknown;
+  off(event: 'error' | 'notice', listener: (event: never) => void): unknown;
 }
 
 /** What is used of pg's `Pool`. */
-export interface PgPool extends Pick<PgClient, 'query'> {
+export interface PgPoolLike extends Pick<PgClientLike, 'query'> {
   /** Lends a client. */
-  connect(): Promise<PgClient>;
+  connect(): Promise<PgClientLike>;
   /** Adds a listener. */
   on(event: 'error', listener: (error: Error) => void): unknown;
   /** The pool's settings. */
@@ -34,12 +37,12 @@ export const MIN_POOL_TO_LISTEN = 4;
  * @example
  * JetStreamSqlModule.forRoot({ database: pgDatabase(new Pool({ connectionString })) });
  */
-export function pgDatabase(pool: PgPool): SqlDatabase {
+export function pgDatabase(pool: PgPoolLike): SqlDatabase {
   if (!isPool(pool)) {
     throw new ConfigurationError('pgDatabase takes a Pool of the `pg` package. A single Client cannot be shared.');
   }
   const poolSize = pool.options.max ?? 10;
-  const database: SqlDatabase<PgClient> = {
+  const database: SqlDatabase<PgClientLike> = {
     poolSize,
     verifiesCommit: true,
     transaction: (work) => inTransaction(pool, work),
@@ -52,48 +55,29 @@ export function pgDatabase(pool: PgPool): SqlDatabase {
 }
 
 /** @internal */
-export function isPool(value: unknown): value is PgPool {
-  return typeof (value as PgPool | undefined)?.totalCount === 'number';
+export function isPool(value: unknown): value is PgPoolLike {
+  return typeof (value as PgPoolLike | undefined)?.totalCount === 'number';
 }
 
 /** @internal */
-export async function inTransaction<T>(pool: PgPool, work: (tx: PgClient) => Promise<T>): Promise<T> {
+export async function inTransaction<T>(pool: PgPoolLike, work: (tx: PgClientLike) => Promise<T>): Promise<T> {
   const client = await pool.connect();
-  let [isOpen, isBroken] = [true, false];
-  // The next statement fails, and tells of it.
-  const broke = (): void => void (isBroken = true);
-  client.on('error', broke);
+  const transaction = new PgTransaction(client);
   try {
-    await client.query('begin');
-    const result = await work(lend(client, () => isOpen));
-    isOpen = false;
-    await client.query(`${ASSERT_TRANSACTION}; commit`);
+    await transaction.begin();
+    const result = await work(transaction.tx);
+    await transaction.commit();
     return result;
   } catch (error) {
-    isOpen = false;
-    await client.query('rollback').catch(broke);
+    await transaction.rollBack();
     throw error;
   } finally {
-    client.release(isBroken);
-    if (!isBroken) client.off('error', broke);
+    transaction.release();
   }
 }
 
-/** The client goes on to serve other transactions, in which a late query must not end up. */
-function lend(client: PgClient, isOpen: () => boolean): PgClient {
-  const overrides: Pick<PgClient, 'query' | 'release'> = {
-    query: (...args) => (isOpen() ? client.query(...args) : Promise.reject(transactionEnded())),
-    release: () => {
-      throw new Error('Do not release `tx`: the transport does, once the transaction has ended.');
-    },
-  };
-  return new Proxy(client, {
-    get: (target, key): unknown => (key === 'query' || key === 'release' ? overrides[key] : Reflect.get(target, key)),
-  });
-}
-
 /** @internal */
-export async function listenOn(pool: PgPool, channel: string, listener: SqlListener): Promise<() => void> {
+export async function listenOn(pool: PgPoolLike, channel: string, listener: SqlListener): Promise<() => void> {
   const client = await pool.connect();
   let isHeld = true;
   // Destroyed, so that the pool never lends a connection that still listens.

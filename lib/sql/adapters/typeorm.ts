@@ -1,17 +1,18 @@
 import { ConfigurationError } from '../../errors.js';
-import { type SqlDatabase, targetOf, transactionEnded } from '../database.js';
-import { listenOn, MIN_POOL_TO_LISTEN, type PgPool } from './pg.js';
+import { type SqlDatabase, targetOf } from '../database.js';
+import { listenOn, MIN_POOL_TO_LISTEN, type PgPoolLike } from './pg.js';
+import { inTransaction, queryAlone, type QueryRunner } from './typeorm-transaction.js';
 
 /** What is used of TypeORM's `EntityManager`. */
-export interface TypeOrmManager {
+export interface TypeOrmManagerLike {
   /** Runs a statement. */
   query(sql: string, params?: string[]): Promise<unknown>;
 }
 
 /** What is used of TypeORM's `DataSource`. */
-export interface TypeOrmDataSource extends TypeOrmManager {
-  /** Runs work in a transaction. */
-  transaction<T>(work: (manager: TypeOrmManager) => Promise<T>): Promise<T>;
+export interface TypeOrmDataSourceLike extends TypeOrmManagerLike {
+  /** Makes a `QueryRunner`, which holds one connection. */
+  createQueryRunner(): object;
   /** Its settings. */
   readonly options: { type: string; poolSize?: number | undefined; extra?: { max?: number } };
   /** Its driver, which holds the pool. */
@@ -27,49 +28,24 @@ export interface TypeOrmDataSource extends TypeOrmManager {
  *   useFactory: (dataSource: DataSource) => ({ database: typeOrmDatabase(dataSource) }),
  * });
  */
-export function typeOrmDatabase(dataSource: TypeOrmDataSource): SqlDatabase {
+export function typeOrmDatabase(dataSource: TypeOrmDataSourceLike): SqlDatabase {
   if (dataSource?.options?.type !== 'postgres') {
     throw new ConfigurationError("typeOrmDatabase takes a DataSource with `type: 'postgres'`.");
   }
   const poolSize = dataSource.options.extra?.max ?? dataSource.options.poolSize ?? 10;
-  const database: SqlDatabase<TypeOrmManager> = {
+  const newRunner = (): QueryRunner => dataSource.createQueryRunner() as QueryRunner;
+  const database: SqlDatabase<TypeOrmManagerLike> = {
     poolSize,
-    transaction: (work) => dataSource.transaction((manager) => guarded(manager, work)),
+    transaction: (work) => inTransaction(newRunner(), work),
     query: async (sql, params, tx) => {
-      const result = ((await targetOf(dataSource, tx).query(sql, params)) ?? []) as unknown[];
+      const answer = tx ? targetOf(dataSource, tx).query(sql, params) : queryAlone(newRunner(), sql, params);
+      const result = ((await answer) ?? []) as unknown[];
       // For UPDATE and DELETE it is [rows, count].
       return Array.isArray(result[0]) ? (result[0] as unknown[]) : result;
     },
     ...(poolSize >= MIN_POOL_TO_LISTEN && {
-      listen: (channel, listener) => listenOn((dataSource.driver as { master: PgPool }).master, channel, listener),
+      listen: (channel, listener) => listenOn((dataSource.driver as { master: PgPoolLike }).master, channel, listener),
     }),
   };
   return database;
-}
-
-/**
- * TypeORM takes statements until it has the answer to its COMMIT or ROLLBACK, so one from a branch of the handler that is
- * still running would be queued behind that, and commit on its own.
- */
-async function guarded<T>(manager: TypeOrmManager, work: (manager: TypeOrmManager) => Promise<T>): Promise<T> {
-  const runner = (manager as TypeOrmManager & { queryRunner: TypeOrmManager }).queryRunner;
-  const query = runner.query.bind(runner);
-  // While it is `committing`, subscribers may still write.
-  let state: 'open' | 'committing' | 'ended' = 'open';
-  runner.query = (sql, ...rest) => {
-    if (state === 'open') return query(sql, ...rest);
-    // With a nested transaction left open, TypeORM would end only that, and give the connection back in mid-transaction.
-    const isRollback = sql.startsWith('ROLLBACK');
-    if (!isRollback && (state === 'ended' || sql.startsWith('RELEASE'))) return Promise.reject(transactionEnded());
-    if (isRollback || sql === 'COMMIT') state = 'ended';
-    return isRollback ? query('ROLLBACK') : query(sql, ...rest);
-  };
-  try {
-    const result = await work(manager);
-    state = 'committing';
-    return result;
-  } catch (error) {
-    state = 'ended';
-    throw error;
-  }
 }

@@ -1,10 +1,11 @@
 import type { Message } from '../../broker/broker.js';
-import { type HeaderEntries, headersFrom } from '../../broker/headers.js';
 import type { Delivery } from '../../delivery/delivery.js';
-import type { AttemptRecord } from '../../storage/attempt-store.js';
+import { ATTEMPT_RECORD, type AttemptRecord } from '../../storage/attempt-store.js';
+import { parse } from '../../util/shape.js';
 import { digest } from '../../util/text.js';
-import type { Sql } from '../sql.js';
-import { fromStored, toBase64, toStored, toStoredKey } from '../stored-text.js';
+import { explained, type Sql } from '../sql.js';
+import { readHeaders, readSubject, shownText } from '../stored-message.js';
+import { toBase64, toStored, toStoredKey } from '../stored-text.js';
 
 /** A row as one processor claimed it. */
 export interface StagedMessage extends Message {
@@ -50,8 +51,7 @@ export class StagedTable {
       data: toBase64(data),
     }));
     // In the order of the keys, so that two receivers with the same messages cannot deadlock.
-    const inserted = await this.query<{ key: string }>(
-      `insert into ${this.table}
+    const statement = `insert into ${this.table}
          (service, consumer, epoch, message_id, stream, sequence, stored_at, subject, headers, data, received_at, due_at)
        select $1::text, $2::text, epoch, key, stream, sequence, stored_at, subject, headers, decode(data, 'base64'),
          ${now}, ${now}
@@ -60,9 +60,10 @@ export class StagedTable {
        where (select 1 from ${tables.inbox} s where ${this.isOurs} and (s.epoch, s.message_id) = (m.epoch, m.key)) is null
        order by epoch, key collate "C", sequence
        on conflict do nothing
-       returning message_id as key, pg_notify('${channel}', '${this.notification}')::text`,
-      JSON.stringify(rows),
-    );
+       returning message_id as key, pg_notify('${channel}', '${this.notification}')::text`;
+    const params = [this.sql.service, this.consumer, JSON.stringify(rows)];
+    // The messages are acked next. A lone statement would not be committed on a connection that other code left in a transaction.
+    const inserted = await this.sql.transaction((tx) => this.sql.query<{ key: string }>(statement, params, tx));
     const fresh = new Set(inserted.map(({ key }) => key));
     return rows.map(({ key }) => fresh.delete(key));
   }
@@ -74,6 +75,7 @@ export class StagedTable {
     return Number(row!.count);
   }
 
+  /** A corrupt row is reported and left out. It stays claimed, so it is looked at again when the claim has run out. */
   async claim(count: number, lease: number): Promise<StagedMessage[]> {
     const rows = await this.query<Row>(
       `update ${this.table} set deliveries = deliveries + 1, due_at = ${this.sql.after(String(lease))}
@@ -84,7 +86,7 @@ export class StagedTable {
        returning epoch::text, message_id as key, stream, sequence::text, stored_at::text, subject, headers,
          encode(data, 'base64') as data, deliveries::text, attempts`,
     );
-    return rows.map(toMessage).sort((a, b) => a.sequence - b.sequence);
+    return rows.flatMap((row) => this.read(row)).sort((a, b) => a.sequence - b.sequence);
   }
 
   /** The milliseconds until a row can be claimed. */
@@ -129,24 +131,40 @@ export class StagedTable {
     );
   }
 
+  private read(row: Row): StagedMessage | [] {
+    const report = (phrase: string, cause: unknown): void =>
+      this.sql.services.notifier.report(
+        explained(`The row of ${this.table} for sequence ${row.sequence} of ${row.stream} ${phrase}`, cause),
+        { source: 'inbox', consumer: this.consumer, subject: shownText(row.subject), sequence: Number(row.sequence) },
+      );
+    const record = row.attempts === null ? undefined : parse<AttemptRecord>(row.attempts, ATTEMPT_RECORD.shape);
+    if (row.attempts !== null && !record) report('has its attempts counted afresh', 'its `attempts` column is corrupt');
+    try {
+      return toMessage(row, record);
+    } catch (error) {
+      report('cannot run until you fix or delete it', error);
+      return [];
+    }
+  }
+
   private query<R>(text: string, ...params: string[]): Promise<R[]> {
     return this.sql.query(text, [this.sql.service, this.consumer, ...params]);
   }
 }
 
-function toMessage(row: Row): StagedMessage {
+function toMessage(row: Row, record: AttemptRecord | undefined): StagedMessage {
   const data = Buffer.from(row.data, 'base64');
   return {
     epoch: Number(row.epoch),
     key: row.key,
-    record: row.attempts === null ? undefined : (JSON.parse(row.attempts) as AttemptRecord),
+    record,
     stream: row.stream,
     sequence: Number(row.sequence),
     storedAt: row.stored_at,
     // It only tells messages apart, and one of another epoch is other work.
     time: Number(row.stored_at) + Number(row.epoch) * 1e6,
-    subject: fromStored(row.subject),
-    headers: headersFrom(JSON.parse(row.headers) as HeaderEntries),
+    subject: readSubject(row.subject),
+    headers: readHeaders(row.headers),
     data,
     size: data.length + row.headers.length,
     deliveryCount: Number(row.deliveries),

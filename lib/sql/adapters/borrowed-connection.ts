@@ -1,0 +1,60 @@
+import { isObject } from '../../util/check.js';
+import { SqlState } from '../sql-state.js';
+import type { PgClientLike } from './pg.js';
+
+/**
+ * @internal Watches a pooled node-postgres connection during one transaction, and decides whether the pool may lend it again.
+ * Only a connection that is known to be idle and able to write may.
+ */
+export class BorrowedConnection {
+  /** Set once the connection was closed because nobody can tell what the server has run on it. */
+  doubt: Error | undefined;
+  private isIdle = true;
+  private isReadOnly = false;
+
+  constructor(private readonly client: PgClientLike) {}
+
+  get isReusable(): boolean {
+    return this.isIdle && !this.isReadOnly && !this.doubt;
+  }
+
+  /**
+   * Rejects if other code had returned the connection to the pool with its transaction open. PostgreSQL only warns of
+   * the second BEGIN, and our COMMIT would then commit that code's unfinished work.
+   */
+  async begin<T>(send: () => Promise<T>): Promise<T> {
+    let wasInTransaction = false;
+    const onNotice = ({ code }: { code?: string }): void => {
+      wasInTransaction ||= code === SqlState.activeTransaction;
+    };
+    this.isIdle = false;
+    this.client.on('notice', onNotice);
+    try {
+      const result = await send();
+      if (!wasInTransaction) return result;
+    } finally {
+      this.client.off('notice', onNotice);
+    }
+    throw this.close(new Error('The pool lent a connection on which other code had left a transaction open'));
+  }
+
+  /** The server has confirmed a COMMIT or a ROLLBACK. */
+  ended(): void {
+    this.isIdle = true;
+  }
+
+  /**
+   * Takes note of the driver's error for a statement. If the server did not send it, as with `query_timeout`, the statement
+   * may still be running or may never have been sent, and the same can happen to a ROLLBACK.
+   */
+  failed(error: unknown): void {
+    if (!isObject(error) || !('severity' in error)) this.close(error as Error);
+    else if (error.code === SqlState.readOnly) this.isReadOnly = true;
+  }
+
+  /** The server rolls back, statements that are still queued fail, and the pool drops the connection when it gets it back. */
+  close(reason: Error): Error {
+    if (!this.doubt) void this.client.end();
+    return (this.doubt ??= reason);
+  }
+}

@@ -1,0 +1,85 @@
+import { ASSERT_TRANSACTION, notATransaction, releaseRefused, transactionEnded } from '../database.js';
+import { BorrowedConnection } from './borrowed-connection.js';
+import type { PgClientLike } from './pg.js';
+import type { TypeOrmManagerLike } from './typeorm.js';
+
+/** @internal What is used of TypeORM's `QueryRunner`. */
+export interface QueryRunner {
+  readonly manager: { transaction<T>(work: (manager: TypeOrmManagerLike) => Promise<T>): Promise<T> };
+  readonly isReleased: boolean;
+  connect(): Promise<PgClientLike>;
+  query(sql: string, ...rest: unknown[]): Promise<unknown>;
+  release(): Promise<void>;
+}
+
+/** @internal Runs one statement outside any transaction. */
+export function queryAlone(runner: QueryRunner, sql: string, params: string[]): Promise<unknown> {
+  return borrow(runner, () => runner.query(sql, params));
+}
+
+/**
+ * @internal Runs TypeORM's own transaction, so that its subscribers and its isolation level apply. TypeORM takes statements
+ * until it has the answer to its COMMIT or ROLLBACK, so one from a branch of the handler that is still running would be
+ * queued behind that, and commit on its own.
+ */
+export function inTransaction<T>(runner: QueryRunner, work: (manager: TypeOrmManagerLike) => Promise<T>): Promise<T> {
+  return borrow(runner, (connection) => {
+    const query = runner.query.bind(runner);
+    // While it is `starting` or `committing`, subscribers may write too.
+    let state: 'starting' | 'open' | 'rolled back' | 'committing' | 'ended' = 'starting';
+    const end = async (sql: string): Promise<void> => {
+      state = 'ended';
+      await query(sql);
+      connection.ended();
+    };
+    runner.query = (sql, ...rest) => {
+      if (state === 'starting' && sql === 'START TRANSACTION') return connection.begin(() => query(sql));
+      if (state === 'rolled back') return Promise.reject(notATransaction());
+      // A nested transaction that could not start rolls back the whole one.
+      if (state === 'open' && sql === 'ROLLBACK') state = 'rolled back';
+      if (state !== 'committing' && state !== 'ended') return query(sql, ...rest);
+      // With a nested transaction left open, TypeORM would end only that.
+      if (sql.startsWith('ROLLBACK')) return end('ROLLBACK');
+      if (state === 'ended' || sql.startsWith('RELEASE')) return Promise.reject(transactionEnded());
+      // A subscriber may have caught an SQL error, after which a bare COMMIT would silently roll back.
+      return sql === 'COMMIT' ? end(`${ASSERT_TRANSACTION}; COMMIT`) : query(sql, ...rest);
+    };
+    return runner.manager.transaction(async (manager) => {
+      state = 'open';
+      try {
+        const result = await work(manager);
+        state = 'committing';
+        return result;
+      } catch (error) {
+        state = 'ended';
+        throw error;
+      }
+    });
+  });
+}
+
+/** TypeORM returns a connection to the pool whatever has failed on it, even its ROLLBACK. */
+async function borrow<T>(runner: QueryRunner, use: (connection: BorrowedConnection) => Promise<T>): Promise<T> {
+  const client = await runner.connect();
+  const connection = new BorrowedConnection(client);
+  const [query, release] = [runner.query.bind(runner), runner.release.bind(runner)];
+  runner.release = () => Promise.reject(releaseRefused());
+  runner.query = async (...args) => {
+    if (connection.doubt) throw connection.doubt;
+    try {
+      return await query(...args);
+    } catch (error) {
+      const driverError = (error as { driverError?: unknown } | undefined)?.driverError;
+      if (driverError && !runner.isReleased) connection.failed(driverError);
+      throw error;
+    }
+  };
+  try {
+    return await use(connection);
+  } finally {
+    // The pool drops a connection that is closed. TypeORM has released one that reported an error.
+    if (!connection.isReusable && !runner.isReleased) connection.close(transactionEnded());
+    runner.release = release;
+    await release();
+  }
+}
