@@ -7,14 +7,12 @@ import { refuseIfAny } from '../errors.js';
 import { type Outgoing, type PublishOptions, toOutgoing } from '../publishing/outgoing.js';
 import { refusalOf } from '../publishing/schedules.js';
 import { failure } from '../publishing/sender.js';
-import type { Engine } from '../runtime/engine.js';
 import * as check from '../util/check.js';
 import { type Duration, toMillis } from '../util/duration.js';
 import { messageOf } from '../util/error-text.js';
 import { covers, SubjectPattern } from '../util/subject.js';
 import { show } from '../util/text.js';
 import type { Handling } from './handling.js';
-import type { HarnessBroker } from './harness-broker.js';
 import { type PublishedMessage, toPublished } from './published.js';
 import { nextTurn } from './real-time.js';
 import { request } from './request.js';
@@ -47,17 +45,19 @@ const checkOptions = check.object({
  * await harness.close();
  */
 export class JetStreamTestHarness {
-  /** The running application. */
-  readonly app: INestMicroservice;
-  private readonly engine: Engine;
-  private readonly broker: HarnessBroker;
+  // Nest's container holds the module's options, whose credentials logging the harness must not print.
+  readonly #rig: Rig;
+  readonly #own: Rigged;
 
   /** @internal */
-  private constructor(
-    private readonly rig: Rig,
-    private readonly own: Rigged,
-  ) {
-    [this.app, this.engine, this.broker] = [rig.app, own.engine, own.broker];
+  private constructor(rig: Rig, own: Rigged) {
+    this.#rig = rig;
+    this.#own = own;
+  }
+
+  /** The running application. */
+  get app(): INestMicroservice {
+    return this.#rig.app;
   }
 
   /** Compiles the module and starts its handlers. It must import `JetStreamModule`, whose `connection` is not used. */
@@ -81,9 +81,9 @@ export class JetStreamTestHarness {
 
   /** The same harness, publishing on and looking at a named connection's broker. */
   connection(name: string): JetStreamTestHarness {
-    const own = this.rig.connections.find((each) => each.name === name);
+    const own = this.#rig.connections.find((each) => each.name === name);
     if (!own) throw new Error(`The application has no connection named ${show(name)}.`);
-    return new JetStreamTestHarness(this.rig, own);
+    return new JetStreamTestHarness(this.#rig, own);
   }
 
   /**
@@ -92,14 +92,14 @@ export class JetStreamTestHarness {
    * @returns What happened to this message in each handler of its subject.
    */
   async publish(subject: string, data?: unknown, options?: PublishOptions): Promise<Handling[]> {
-    this.rig.refuseIfClosed();
-    const message = toOutgoing(this.engine.services, subject, data, options);
+    this.#rig.refuseIfClosed();
+    const message = toOutgoing(this.#own.engine.services, subject, data, options);
     const { stream, sequence, duplicate } = message.timing
       ? await this.injectTimed(message)
-      : this.broker.inject(message);
+      : this.#own.broker.inject(message);
     const { id } = message;
     const happened = await this.settle();
-    return this.own.routes.flatMap(({ label: handler, consumer, pattern }): Handling | [] => {
+    return this.#own.routes.flatMap(({ label: handler, consumer, pattern }): Handling | [] => {
       if (!pattern.matches(subject)) return [];
       const undecided = { handler, consumer, subject, id, stream, sequence, attempt: 1 };
       if (duplicate) return { ...undecided, status: 'duplicate' };
@@ -117,7 +117,7 @@ export class JetStreamTestHarness {
 
   /** Sends a request as another service would. Gives its last reply, or rejects with its error, once all has settled. */
   request<Reply = unknown>(pattern: string | object, data?: unknown): Promise<Reply> {
-    return request(this, this.rig.activity.limits.stallTimeout, pattern, data);
+    return request(this, this.#rig.activity.limits.stallTimeout, pattern, data);
   }
 
   /**
@@ -127,14 +127,14 @@ export class JetStreamTestHarness {
    * @returns Every outcome on the way, in order.
    */
   advance(duration: Duration): Promise<Handling[]> {
-    return this.rig.observe(async () => {
-      const target = this.rig.clock.now() + toMillis(duration);
+    return this.#rig.observe(async () => {
+      const target = this.#rig.clock.now() + toMillis(duration);
       // A publish that was not awaited gets to start its handlers.
       await nextTurn();
       await nextTurn();
-      this.rig.activity.excuseHandlersWithTimeouts();
-      do await this.rig.activity.rest();
-      while (this.rig.clock.step(target));
+      this.#rig.activity.excuseHandlersWithTimeouts();
+      do await this.#rig.activity.rest();
+      while (this.#rig.clock.step(target));
     });
   }
 
@@ -144,7 +144,7 @@ export class JetStreamTestHarness {
    * @returns Every outcome on the way, in order.
    */
   settle(): Promise<Handling[]> {
-    return this.rig.observe(() => this.rig.activity.rest());
+    return this.#rig.observe(() => this.#rig.activity.rest());
   }
 
   /**
@@ -155,15 +155,15 @@ export class JetStreamTestHarness {
    */
   published<Data = unknown>(subject = '>', options: Pick<PublishOptions, 'codec'> = {}): PublishedMessage<Data>[] {
     const filter = toFilter(subject);
-    const codec = options.codec ?? this.engine.services.settings.codec ?? Codecs.json;
-    return this.broker.log
+    const codec = options.codec ?? this.#own.engine.services.settings.codec ?? Codecs.json;
+    return this.#own.broker.log
       .filter((message) => covers(filter, message.subject))
       .map((message) => toPublished(message, codec) as PublishedMessage<Data>);
   }
 
   /** The service's dead letters, oldest first, as of the last call of the harness that was awaited. */
   deadLetters(): DeadLetter[] {
-    return [...this.own.letters];
+    return [...this.#own.letters];
   }
 
   /** A provider or a controller of the application. */
@@ -177,9 +177,9 @@ export class JetStreamTestHarness {
    * @param message An entry of `published()`, for all of its handlers, or one of those that `publish()` gave, for that handler.
    */
   async redeliver(message: { stream: string; sequence: number; consumer?: string }): Promise<Handling[]> {
-    this.rig.refuseIfClosed();
-    this.engine.forgetFinished();
-    if (!this.broker.redeliver(message?.stream, message?.sequence, message?.consumer)) {
+    this.#rig.refuseIfClosed();
+    this.#own.engine.forgetFinished();
+    if (!this.#own.broker.redeliver(message?.stream, message?.sequence, message?.consumer)) {
       throw new Error(
         `No handler has had the message ${show(message)}. Pass one entry of what publish() or published() gave.`,
       );
@@ -189,22 +189,25 @@ export class JetStreamTestHarness {
 
   /** Loses the next ack on a matching subject as if its worker had died: after `ackWait` the message comes again. */
   loseNextAck(subject = '>'): void {
-    this.broker.acksToLose.push(toFilter(subject));
+    this.#own.broker.acksToLose.push(toFilter(subject));
   }
 
   /** Makes the application's next publish on a matching subject fail with a `PublishError`, and store nothing. */
   failNextPublish(subject = '>'): void {
-    this.broker.publishesToFail.push(toFilter(subject));
+    this.#own.broker.publishesToFail.push(toFilter(subject));
   }
 
   /** Shuts the application down. A handler that is still running meets `shutdownTimeout` with no real waiting. */
   close(): Promise<void> {
-    return this.rig.close();
+    return this.#rig.close();
   }
 
   private async injectTimed(message: Outgoing): Promise<PublishAck> {
     try {
-      return this.broker.inject({ ...message, subject: await this.engine.services.schedules.subjectFor(message) });
+      return this.#own.broker.inject({
+        ...message,
+        subject: await this.#own.engine.services.schedules.subjectFor(message),
+      });
     } catch (error) {
       throw failure('refused', message, refusalOf(error), error);
     }

@@ -8,7 +8,7 @@ import { Activity, type ActivityLimits, type Watched } from './activity.js';
 import type { Handling } from './handling.js';
 import { HarnessBroker } from './harness-broker.js';
 import { ManualClock } from './manual-clock.js';
-import { nextTurn, shortPause } from './real-time.js';
+import { nextTurn, realNow, shortPause } from './real-time.js';
 
 const FOREVER = 1e14;
 
@@ -65,7 +65,7 @@ export class Rig {
       await rig.observe(() => rig.activity.rest());
       return rig;
     } catch (error) {
-      await runToEnd(server.connections.close(), clock);
+      await runToEnd(server.connections.close(), clock, server.connections.all, limits);
       throw error;
     }
   }
@@ -89,7 +89,7 @@ export class Rig {
   }
 
   close(): Promise<void> {
-    return (this.closing ??= runToEnd(this.app.close(), this.clock));
+    return (this.closing ??= runToEnd(this.app.close(), this.clock, this.connections, this.activity.limits));
   }
 }
 
@@ -104,16 +104,28 @@ function serverOf(module: TestingModule): JetStreamServer {
   }
 }
 
-/** Awaits work that may be waiting for the clock, by moving the clock whenever the work does not end by itself. */
-async function runToEnd(work: Promise<void>, clock: ManualClock): Promise<void> {
+/**
+ * Awaits work that may be waiting for the clock, by moving the clock whenever the work does not end by itself. A database
+ * takes real time, so the clock waits for it, for up to `stallTimeout`: otherwise the shutdown timeout would pass at once,
+ * and destroy hooks would run in the middle of a transaction.
+ */
+async function runToEnd(
+  work: Promise<void>,
+  clock: ManualClock,
+  connections: readonly Pick<Watched, 'engine'>[],
+  { stallTimeout }: ActivityLimits,
+): Promise<void> {
   let ended = false;
   const result = work.finally(() => (ended = true));
   // Its failure is thrown below, and must not count as unhandled meanwhile.
   void Promise.allSettled([result]);
   await nextTurn();
+  let idleAt = realNow();
   while (!ended) {
     await shortPause();
-    clock.step(Infinity);
+    const isBusy = connections.some(({ engine }) => engine.services.database?.isBusy);
+    if (!isBusy) idleAt = realNow();
+    if (!isBusy || realNow() - idleAt > stallTimeout) clock.step(Infinity);
   }
   return result;
 }

@@ -1,9 +1,11 @@
 import { PGlite } from '@electric-sql/pglite';
 import { jest } from '@jest/globals';
-import type { Type } from '@nestjs/common';
+import { Injectable, type Type } from '@nestjs/common';
 import { JetStreamAdmin } from 'nest-jetstream';
-import { JetStreamSqlModule, type JetStreamSqlOptions, Outbox, pgliteDatabase } from 'nest-jetstream/sql';
+import { JetStreamSqlModule, type JetStreamSqlOptions, Outbox, pgDatabase, pgliteDatabase } from 'nest-jetstream/sql';
 import { addEffect, MODES, txHandler } from '../sql/support';
+import { describeOnPostgres, startDatabase } from '../support/postgres';
+import { gate } from '../support/wait';
 import { startHarness } from './start';
 
 const pglite = new PGlite();
@@ -106,5 +108,49 @@ describe('an ordered transactional handler in the harness', () => {
     await harness.advance('1s');
 
     expect(await effects()).toEqual([3, 1, 2]);
+  });
+});
+
+describeOnPostgres('closing the harness on a real database', () => {
+  it('lets the relay finish before destroy hooks run', async () => {
+    const db = await startDatabase();
+    const pool = db.pool();
+    let seen: number[] = [];
+    @Injectable()
+    class Hook {
+      async onModuleDestroy() {
+        const inUse = pool.totalCount - pool.idleCount;
+        seen = [inUse, await db.count('njs_outbox where sent_at is null')];
+      }
+    }
+    const imports = [JetStreamSqlModule.forRoot({ database: pgDatabase(pool), schema: db.schema })];
+    const harness = await startHarness({ imports, providers: [Hook] }, { stallTimeout: '10s' });
+    await db.query(`create function slow() returns trigger language plpgsql as $$
+      begin perform pg_sleep(0.2); return null; end $$;
+      create trigger slow after update on njs_outbox execute function slow()`);
+    await harness.advance('1m');
+    const tx = await db.begin();
+    await harness.get(Outbox).publish(tx, 'orders.placed', 1);
+    await tx.query('commit');
+
+    await harness.close();
+
+    expect(seen).toEqual([0, 0]);
+  });
+
+  it('does not wait in real time for a handler that never ends', async () => {
+    const db = await startDatabase();
+    const [started, release] = [gate(), gate()];
+    const imports = [JetStreamSqlModule.forRoot({ database: pgDatabase(db.pool()), schema: db.schema })];
+    const controllers = [txHandler('jobs.run', {}, () => (started.open(), release.opened))];
+    const harness = await startHarness({ imports, controllers, shutdownTimeout: '1h' }, { stallTimeout: '1h' });
+    const published = harness.publish('jobs.run');
+    await started.opened;
+
+    await harness.close();
+
+    expect(await db.count('njs_inbox')).toBe(0);
+    release.open();
+    await published;
   });
 });
