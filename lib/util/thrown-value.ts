@@ -7,7 +7,7 @@ const MAX_DEPTH = 3;
 const MAX_ENTRIES = 20;
 const MAX_TEXT = 2000;
 const SECRET_FIELD =
-  /pass|pwd|secret|token|auth|cookie|credential|session|signature|jwt|seed|.key$|^(config|request|req|headers|rawHeaders|options|dsn|connectionString)$/i;
+  /pass(word|wd|phrase|code|$)|pwd|secret|token|auth(?!or(?!i[sz]))|cookie|credential|session|signature|jwt|seed|.key$|^(config|request|req|headers|rawHeaders|options|dsn|connectionString)$/i;
 
 /** Returns `undefined` if the read throws. */
 export function tryTo<T>(read: () => T): T | undefined {
