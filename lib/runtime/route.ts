@@ -48,7 +48,7 @@ export function routeSteps(
   services: Services,
   route: Route,
   limits: ConsumerLimits,
-  beforeHandler: readonly Step[] = [],
+  { afterWaits = [], beforeHandler = [] }: { afterWaits?: readonly Step[]; beforeHandler?: readonly Step[] } = {},
 ): { history: Step; inside: Step[]; close: () => void } {
   const { clock, notifier, shutdown, suspects } = services;
   const { batch, retry, timeout, transactional } = route.options;
@@ -80,7 +80,7 @@ export function routeSteps(
   const users = route.interceptors.map((inner) => new UserInterceptor(inner, decide, notifier.reporter('hook')));
   const epoch = new EpochStep(services, route.consumer);
   const telemetry = services.telemetry ? [services.telemetry.step(route)] : [];
-  const common = [history.crashWatch, ...telemetry, ...users, backoff, ...beforeHandler];
+  const common = [...afterWaits, history.crashWatch, ...telemetry, ...users, backoff, ...beforeHandler];
   if (transactional) {
     // The inbox stands in for the idempotency store.
     const { turn, inbox } = services.database!.steps(route, countsDeliveries);

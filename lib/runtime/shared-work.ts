@@ -39,8 +39,12 @@ export function sharedWork(
   supervisor: Supervisor,
   limits: ConsumerLimits = supervisor,
 ): Work {
-  const { history, inside, close } = routeSteps(services, route, limits, [subjectCheck(services, route, supervisor)]);
   const { concurrency = DEFAULT_CONCURRENCY, prefetch = 2000, batch, rateLimit, transactional } = route.options;
+  const limit = rateLimit && rateLimitOf(services, route, rateLimit);
+  const { history, inside, close } = routeSteps(services, route, limits, {
+    afterWaits: limit ? [limit.payment] : [],
+    beforeHandler: [subjectCheck(services, route, supervisor)],
+  });
   // A small ack window would stand still meanwhile.
   const hasRoom = supervisor.state.config.max_ack_pending! >= ROOM_TO_GATHER;
   const gathering = transactional && hasRoom && !services.hasManualClock ? [gatherAcks(services.clock)] : [];
@@ -56,7 +60,7 @@ export function sharedWork(
     settled: (held, outcome) => tellOutcome(services, route, held, outcome),
     ...(batch && batching(services, route, batch)),
   };
-  return rateLimit ? limited(services, route, rateLimit, work) : work;
+  return limit ? limited(limit, work) : work;
 }
 
 function batching(services: Services, route: Route, { size, wait }: { size: number; wait: Duration }): Partial<Work> {
@@ -75,20 +79,18 @@ function batching(services: Services, route: Route, { size, wait }: { size: numb
   return { handle: (held) => batcher.add(held), concurrency: size * concurrency, prefetch: 0 };
 }
 
-function limited(
-  services: Services,
-  { consumer }: Route,
-  { max, per }: { max: number; per: Duration },
-  work: Work,
-): Work {
+function rateLimitOf(services: Services, { consumer }: Route, { max, per }: { max: number; per: Duration }): RateLimit {
   const { clock, control, notifier, shutdown } = services;
-  const limit = new RateLimit({
+  return new RateLimit({
     max,
     clock,
     draining: shutdown.draining,
     take: (wanted) => control.takeStarts(consumer, { max, per: toMillis(per) }, wanted),
     onError: (error) => notifier.report(error, { source: 'rate-limit', consumer }),
   });
+}
+
+function limited(limit: RateLimit, work: Work): Work {
   return {
     ...work,
     prefetch: 0,
