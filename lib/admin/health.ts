@@ -85,7 +85,7 @@ export class JetStreamHealthIndicator {
         ),
       ),
       bounded('The dead letters', consumers.length > 0 ? this.inspectDeadLetters(found) : Promise.resolve()),
-      bounded('The sources', this.inspectSources(found)),
+      bounded('The sources', this.inspectSources(found, stallAfter)),
       bounded('The outbox', this.inspectRelay(found, stallAfter)),
     ]);
   }
@@ -107,12 +107,12 @@ export class JetStreamHealthIndicator {
     found.warnings.push(...fullLetterProblems(await broker.stream(deadLetters.box.stream.name)));
   }
 
-  private async inspectSources(found: Findings): Promise<void> {
+  private async inspectSources(found: Findings, stallAfter: number): Promise<void> {
     const { services } = this.engine;
     const copies = services.settings.streams.flatMap(({ name, sources, mirror }) =>
       (mirror ?? sources?.[0]) ? name : [],
     );
-    for (const { stream, origin, paused, problems } of await readSources(services, copies)) {
+    for (const { stream, origin, paused, problems } of await readSources(services, copies, stallAfter)) {
       found.problems.push(...problems.map((problem) => `Source ${origin} of stream ${stream}: ${problem}`));
       if (paused) found.warnings.push(`Source ${origin} of stream ${stream} is paused.`);
     }

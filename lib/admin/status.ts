@@ -76,7 +76,7 @@ export class StatusReader {
     const letters = await broker.stream(deadLetters.box.stream.name);
     return {
       consumers: consumers.sort((a, b) => a.consumer.localeCompare(b.consumer)),
-      sources: await readSources(services, await presentCopies(services)),
+      sources: await readSources(services, await presentCopies(services), stallAfter),
       deadLetters: letters?.messages ?? 0,
       problems: [...fullLetterProblems(letters), ...(await relayStall(services, stallAfter))],
       ...(await database?.status()),

@@ -90,7 +90,8 @@ export class Gauges {
     if (!read) return;
     result.observe(this.gauges.lag, read.lag, attributes);
     result.observe(this.gauges.unsettled, read.unsettled, attributes);
-    const seconds = read.lag + read.unsettled > 0 ? await age.take() : 0;
+    const uncopiedFor = read.uncopiedSince && secondsBetween(read.uncopiedSince, this.engine.services.clock.now());
+    const seconds = read.lag + read.unsettled > 0 ? ((await age.take()) ?? uncopiedFor) : 0;
     if (seconds !== undefined) result.observe(this.gauges.age, seconds, attributes);
   }
 

@@ -39,7 +39,8 @@ function documented() {
 it.each([
   ['plain', { durable: 'plain', idempotency: true }],
   ['ordered', { durable: 'in-order', ordered: { key: 'id', partitions: 2 } }],
-])('a %s worker and an operator do everything with the documented permissions alone', async (user, options) => {
+  ['ordered', { durable: 'direct', ordered: { key: 'id', copy: false } }],
+])('a %s worker and an operator do everything with the documented permissions alone (%j)', async (user, options) => {
   const users = Object.entries(documented()).map(([name, permissions]) => ({
     user: name,
     password: name,
@@ -78,8 +79,8 @@ it.each([
   if (serverMinorVersion() >= 14) {
     await admin.pause(consumer);
     await admin.resume(consumer);
-    if (user === 'plain') await admin.reset(consumer, { time: new Date(0), reprocess: true });
-    await until(() => user !== 'plain' || runs === 3);
+    if (consumer !== 'in-order') await admin.reset(consumer, { time: new Date(0), reprocess: true });
+    await until(() => consumer === 'in-order' || runs === 3);
   }
 
   expect((await worker.app.get(JetStreamHealthIndicator).check()).jetstream.problems).toEqual([]);
