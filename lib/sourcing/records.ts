@@ -24,10 +24,7 @@ export async function readRecord(
 ): Promise<SourceRecord | undefined> {
   const entry = await unless([ApiCode.streamNotFound], control.sources.get(keyOf(link)));
   const record = entry?.value as SourceRecord | undefined;
-  if (!record) return undefined;
-  // A mirror's messages have their origin's times, and so say nothing about its own age.
-  const isOwn = link.isMirror ? record.copyCreated === copy.created : isSameStream(copy, record.copyCreated);
-  return isOwn ? record : undefined;
+  return record && isSameStream(copy, record.copyCreated) ? record : undefined;
 }
 
 export async function writeRecord(control: ControlStore, link: Link, record: SourceRecord): Promise<void> {

@@ -12,18 +12,23 @@ export function storedAtOf({ storedAt }: Pick<StoredMessage, 'storedAt'>): numbe
  * Returns true if the stream is known to be the one that was seen with that `created` time: the time is the same, or it
  * has moved forward past a message that the stream stored. Otherwise the stream may have been recreated.
  */
-export function isSameStream({ created, firstStoredAt, lastStoredAt }: StreamState, knownCreated: string): boolean {
-  if (created === knownCreated) return true;
-  const time = Date.parse(created);
-  return Date.parse(knownCreated) < time && (firstStoredAt ?? lastStoredAt ?? Infinity) < time;
+export function isSameStream(stream: StreamState, knownCreated: string): boolean {
+  if (stream.created === knownCreated) return true;
+  // A mirror's messages have their origin's times, and so say nothing about its own age.
+  return !stream.config.mirror && Date.parse(knownCreated) < Date.parse(stream.created) && predatesCreation(stream);
 }
 
 /**
- * Returns true if a stream that fails `isSameStream` proves to be a new one, given a sequence that it had reached before
- * its `created` time: it has not got that far, or it has a later message in such a place.
+ * Returns true if the stream proves to be a new one, given a sequence that it had reached before its `created` time: it
+ * has not got that far, or it has a later message in such a place.
  */
-export function reusesSequences({ messages, firstSequence, lastSequence }: StreamState, reached: number): boolean {
-  return lastSequence < reached || (messages > 0 && firstSequence <= reached);
+export function reusesSequences(stream: StreamState, reached: number): boolean {
+  const { messages, firstSequence, lastSequence } = stream;
+  return lastSequence < reached || (messages > 0 && firstSequence <= reached && !predatesCreation(stream));
+}
+
+function predatesCreation({ created, firstStoredAt, lastStoredAt }: StreamState): boolean {
+  return (firstStoredAt ?? lastStoredAt ?? Infinity) < Date.parse(created);
 }
 
 /** Returns the sequence from which all messages were stored at that time, in milliseconds, or later. */

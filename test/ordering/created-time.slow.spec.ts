@@ -127,3 +127,25 @@ async function moveCreatedTime(nats: Nats, ...streams: string[]) {
     expect(await health(app)).toEqual([expect.stringContaining('JOBS was deleted and made again')]);
   });
 });
+
+it('a mirror that is recreated with older messages than itself is read from its start', async () => {
+  const nats = await startNats();
+  const runs: string[] = [];
+  const jobs = { name: 'JOBS', subjects: ['jobs.>'] };
+  await startApp(nats, {
+    streams: [jobs, { name: 'MIRROR', mirror: { name: 'JOBS' } }],
+    controllers: [handler('jobs.>', { stream: 'MIRROR', durable: 'run' }, (job) => runs.push(job))],
+  });
+  await publishJobs(nats, 'a1', 'a2');
+  await until(() => runs.length === 2);
+  await allSettled(nats, 'MIRROR');
+  await restart(nats);
+  await until(async () => (await nats.jsm.consumers.info('MIRROR', 'run')).num_waiting > 0);
+  await nats.jsm.streams.delete('JOBS');
+  await nats.jsm.streams.add(jobs);
+  await publishJobs(nats, 'b1');
+
+  await nats.jsm.streams.delete('MIRROR');
+
+  await until(() => runs.includes('b1'));
+});

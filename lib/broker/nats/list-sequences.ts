@@ -3,7 +3,8 @@ import type { JetStreamManager } from '@nats-io/jetstream';
 import { toNanos } from '../../util/duration.js';
 import { BrokerError, type SequenceRange } from '../broker.js';
 
-const BATCH = 5000;
+/** Each can have 64 KB of headers, and the server cuts a connection off at 64 MB. */
+const BATCH = 500;
 /** The shortest that the client allows. */
 const PULL_EXPIRY = 1000;
 /** The server deletes the consumer after this long unused, as a worker may not be permitted to. */

@@ -54,9 +54,7 @@ export async function surveyCopy(services: Services, copy: StreamState): Promise
   const position = Math.max(copied, source.consumer ? await passedBy(broker, origin, source.consumer) : 0);
   const waiting =
     origin.lastSequence > position ? await broker.read(name, { next_by_subj: filter, seq: position + 1 }) : undefined;
-  const uncopied = waiting
-    ? Math.max(1, countFrom(waiting, origin, filter) ?? source.consumer?.lag ?? copy.sourceLag)
-    : 0;
+  const uncopied = waiting ? countFrom(waiting, copy, origin, source.consumer) : 0;
   return { ...reading, copy, origin, records, recreation, waiting, uncopied, source };
 }
 
@@ -77,11 +75,18 @@ async function passedBy(broker: Broker, origin: StreamState, consumer: ConsumerS
   return (typeof place === 'number' ? place : await sequenceAt(broker, origin, place.getTime())) - 1;
 }
 
-/** The server counts a filter's messages only for a consumer, so this returns nothing unless the filter takes all. */
-function countFrom({ sequence }: StoredMessage, origin: StreamState, filter: string): number | undefined {
+/** The server counts a filter's messages only for a consumer, and a partition stream's own figure can be out of date. */
+function countFrom(
+  { sequence }: StoredMessage,
+  copy: StreamState,
+  origin: StreamState,
+  consumer: ConsumerState | undefined,
+): number {
   const { config, messages, lastSequence } = origin;
+  const { filter } = layoutOf(copy.config);
   const takesAll = config.subjects?.every((subject) => covers(filter, subject)) && !config.sources?.length;
-  return takesAll ? Math.min(lastSequence - sequence + 1, messages) : undefined;
+  const counted = consumer ? consumer.lag + consumer.unsettled : takesAll ? messages : copy.sourceLag;
+  return Math.max(1, Math.min(counted, lastSequence - sequence + 1));
 }
 
 /** Another `created` time is no proof, so the sequences that were copied before that time must be in use again. */
