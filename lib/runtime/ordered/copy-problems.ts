@@ -18,7 +18,7 @@ export function problemsOfCopy(copy: StreamState, found: CopySurvey | undefined,
   const { record, recreation, source } = found;
   if (source.problems.length > 0) return [source.problems.join(' ')];
   const loss = recreation?.loss ?? record.loss;
-  const stall = recreation?.loss && !recreation.restart ? undefined : stallProblem(found, stallAfter);
+  const stall = recreation && !recreation.restart ? notFollowedProblem(found) : stallProblem(found, stallAfter);
   const refusal = copy.sourceError && `The stream ${origin} cannot be copied: ${copy.sourceError}.`;
   return [loss && lossProblem(found, loss), stall ?? refusal].filter((problem) => typeof problem === 'string');
 }
@@ -38,8 +38,21 @@ function stalledFor({ copy, waiting, source }: CopySurvey): number {
   return copy.now - Math.max(storedAtOf(waiting), copy.lastStoredAt ?? 0, Date.parse(copy.created));
 }
 
+/** For a recreated origin of which nothing is copied yet. A server that skips its messages has a loss to report instead. */
+function notFollowedProblem({ copy, origin, waiting, recreation }: CopySurvey): string | undefined {
+  if (!waiting || recreation?.loss) return undefined;
+  return (
+    `The stream ${origin.config.name} was made again, and its messages are not reaching the partition stream. The server ` +
+    `should go over to it within two minutes. If it does not: ${startAfresh(copy)}`
+  );
+}
+
+function startAfresh({ config }: StreamState): string {
+  return `Once nothing is unsettled, stop the service, run \`nats stream rm ${config.name}\`, and start it with \`startAt: 'first'\`.`;
+}
+
 function stallProblem(found: CopySurvey, stallAfter: number): string | undefined {
-  const { copy, origin, waiting, recreation } = found;
+  const { copy, origin, waiting } = found;
   if (!waiting) return undefined;
   const limit = isTooLarge(found, waiting) ? Math.min(stallAfter, SHORT_STALL) : stallAfter;
   if (stalledFor(found) < limit) return undefined;
@@ -53,8 +66,6 @@ function stallProblem(found: CopySurvey, stallAfter: number): string | undefined
     const cause = `Its ${headerBytes(headers)} bytes of headers leave no room for the one that the server adds.`;
     return `${what} ${cause} To go on, ${removal}, and publish it again with smaller headers. ${instead}`;
   }
-  if (recreation && !recreation.restart)
-    return `${what} The stream was made again, and the server goes over to the new one within about two minutes.`;
   const cause = copy.sourceError ? `The server says: ${copy.sourceError}.` : "The server's log may say why.";
   return (
     `${what} ${cause} After an election or a restart it resumes within two minutes. If it lasts, check the limits of ` +
@@ -81,8 +92,8 @@ function lossProblem({ copy, origin, records, recreation }: CopySurvey, { from, 
   }
   const hasGoneOn = !recreation || recreation.restart;
   return (
-    `The stream ${name} was made again, and its messages at ${range} are not reaching the partition stream. Once nothing ` +
-    `is unsettled, stop the service, run \`nats stream rm ${copy.config.name}\`, and start it with \`startAt: 'first'\`.` +
+    `The stream ${name} was made again, and its messages at ${range} are not reaching the partition stream. ` +
+    startAfresh(copy) +
     (hasGoneOn ? ` Later messages were copied, and would run again; to avoid that, ${clear} instead.` : '')
   );
 }

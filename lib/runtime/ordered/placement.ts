@@ -21,11 +21,8 @@ export function placeOf(
       version: versioned && versionOf(message.headers, versioned.first),
     };
   } catch (thrown) {
-    return {
-      kind: 'terminate',
-      reason: thrown instanceof DecodeError ? 'undecodable' : 'invalid',
-      error: toError(thrown),
-    };
+    const error = toError(thrown);
+    return { kind: 'terminate', reason: error instanceof DecodeError ? 'undecodable' : 'invalid', error };
   }
 }
 

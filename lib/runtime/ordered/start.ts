@@ -41,5 +41,6 @@ async function runAside(worker: OrderedWorker, route: OrderedRoute, held: HeldMe
   const outcome = await worker.jobsOf(partition)?.aside(place.key, job);
   if (!outcome) return TO_ANOTHER_WORKER;
   [held.attempt, held.onConfirmed] = [job.run!.attempt, job.run!.onConfirmed];
+  held.context = job.run!.context;
   return outcome;
 }
