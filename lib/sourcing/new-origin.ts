@@ -19,6 +19,7 @@ interface Ends {
 /** Returns nothing if the origin is the stream that the record was written for, or if the difference skips no message. */
 export async function originChange(broker: Broker, ends: Ends): Promise<OriginChange> {
   const { link, copy, record, origin, consumer } = ends;
+  if (origin && record?.isOriginNew) return 'recreated';
   if (!copy || !record || !origin || isSameStream(origin, record.originCreated)) return undefined;
   const created = Date.parse(origin.created);
   // A consumer goes with its stream.

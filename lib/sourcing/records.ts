@@ -11,6 +11,8 @@ export interface SourceRecord {
   readonly v: 1;
   readonly copyCreated: string;
   readonly originCreated: string;
+  /** Set once the origin has proved to be a new stream, which its messages may not show later. */
+  readonly isOriginNew?: boolean;
   /** For a named consumer: its settings, for a process without declarations, and a sequence that it has passed. */
   readonly consumer?: NewConsumer & ConsumerConfig;
   readonly settledUpTo?: number;

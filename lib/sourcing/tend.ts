@@ -1,7 +1,7 @@
 import type { ConsumerState, StreamState } from '../broker/broker.js';
 import type { Services } from '../runtime/services.js';
 import { copiedUpTo, createConsumer, startingAfter, updateConsumer } from './consumer.js';
-import { mistakesOf, wasMadeAgain } from './problems.js';
+import { canFollow, mistakesOf, wasMadeAgain } from './problems.js';
 import { type SourceRecord, writeRecord } from './records.js';
 import type { Survey } from './survey.js';
 
@@ -11,7 +11,12 @@ import type { Survey } from './survey.js';
  */
 export async function tend(services: Services, found: Survey, applyChanges: boolean): Promise<Survey> {
   const { link, origin, copy, record } = found;
-  if (!origin || mistakesOf(found).length > 0 || wasMadeAgain(found)) return found;
+  if (!origin || mistakesOf(found).length > 0) return found;
+  if (wasMadeAgain(found)) {
+    const isNews = found.originChange === 'recreated' && !record!.isOriginNew && !canFollow(found);
+    if (isNews) await writeRecord(services.control, link, { ...record!, isOriginNew: true });
+    return found;
+  }
   let { consumer } = found;
   if (link.wanted && !consumer) {
     consumer = record ? await restore(services, found, origin) : await createConsumer(link, origin, link.wanted);

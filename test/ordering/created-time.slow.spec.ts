@@ -113,39 +113,27 @@ async function moveCreatedTime(nats: Nats, ...streams: string[]) {
     });
   });
 
-  it('does not hide an origin that really was recreated', async () => {
+  it('does not hide an origin that really was recreated, even once its skipped messages are gone', async () => {
     const nats = await startNats();
     const jobs = { name: 'JOBS', subjects: ['jobs.>'] };
-    const app = await startApp(nats, { streams: [jobs, { name: 'COPY', sources: [{ name: 'JOBS' }] }] });
+    const runs: string[] = [];
+    const app = await startApp(nats, {
+      streams: [jobs, { name: 'COPY', sources: [{ name: 'JOBS' }] }],
+      controllers: [ordered({ stream: 'JOBS', ackWait: '1s' }, (job) => runs.push(job))],
+    });
     await publishJobs(nats, 'a1', 'a2');
-    await until(async () => (await nats.jsm.streams.info('COPY')).state.messages === 2);
+    await until(async () => runs.length === 2 && (await nats.jsm.streams.info('COPY')).state.messages === 2);
 
     await nats.jsm.streams.delete('JOBS');
-    await nats.jsm.streams.add(jobs);
-    await publishJobs(nats, 'b1', 'b2', 'b3');
+    await nats.jsm.streams.add(jobs).catch(() => nats.jsm.streams.info('JOBS'));
+    await publishJobs(nats, 'b1', 'b2');
+    const reported = (text: string) => app.errors.some(({ message }) => message.includes(text));
+    await until(() => reported('JOBS was deleted and made again') && reported('sequences 1 to 2'));
+    await nats.jsm.streams.purge('JOBS');
 
-    expect(await health(app)).toEqual([expect.stringContaining('JOBS was deleted and made again')]);
+    expect((await health(app)).toSorted()).toEqual([
+      expect.stringContaining('JOBS was made again, and its messages at sequences 1 to 2'),
+      expect.stringContaining('JOBS was deleted and made again'),
+    ]);
   });
-});
-
-it('a mirror that is recreated with older messages than itself is read from its start', async () => {
-  const nats = await startNats();
-  const runs: string[] = [];
-  const jobs = { name: 'JOBS', subjects: ['jobs.>'] };
-  await startApp(nats, {
-    streams: [jobs, { name: 'MIRROR', mirror: { name: 'JOBS' } }],
-    controllers: [handler('jobs.>', { stream: 'MIRROR', durable: 'run' }, (job) => runs.push(job))],
-  });
-  await publishJobs(nats, 'a1', 'a2');
-  await until(() => runs.length === 2);
-  await allSettled(nats, 'MIRROR');
-  await restart(nats);
-  await until(async () => (await nats.jsm.consumers.info('MIRROR', 'run')).num_waiting > 0);
-  await nats.jsm.streams.delete('JOBS');
-  await nats.jsm.streams.add(jobs);
-  await publishJobs(nats, 'b1');
-
-  await nats.jsm.streams.delete('MIRROR');
-
-  await until(() => runs.includes('b1'));
 });

@@ -5,7 +5,7 @@ import { isBookkeeping } from '../server-messages.js';
 import type { Services } from '../services.js';
 import { type Checkpoint, checkpointAt, type CopyRecord, type Loss } from './copy-record.js';
 import { maySkip } from './copy-risks.js';
-import type { CopySurvey } from './copy-survey.js';
+import { type CopySurvey, lossOf, widened } from './copy-survey.js';
 
 /** So many of the partition stream's messages are compared at a time. */
 const STRETCH = 50_000;
@@ -19,14 +19,14 @@ const MAX_LETTERS = 1000;
 export async function auditCopy(services: Services, found: CopySurvey): Promise<void> {
   const { broker, shutdown } = services;
   const { copy, origin, records, recreation } = found;
-  if (recreation && !recreation.restart) return;
+  if (recreation && !recreation.restart) return recordSkip(found);
   const { copySequence, originSequence, copiedAt } = recreation?.restart ?? found.record;
   let record: CopyRecord = {
     ...found.record,
     ...{ copySequence, originSequence, copiedAt },
     copyCreated: copy.created,
     originCreated: origin.created,
-    loss: recreation?.loss ?? found.record.loss,
+    loss: lossOf(found),
   };
   let revision: number | undefined = found.revision;
   // Stored before the comparison, which may fail, as the purge that follows removes the evidence.
@@ -43,6 +43,13 @@ export async function auditCopy(services: Services, found: CopySurvey): Promise<
     record = { ...record, ...end, loss: widened(record.loss, loss) };
     revision = await records.replace(record, revision);
   }
+}
+
+/** The skipped messages are the only evidence, and the origin's limits may remove them before anything is copied again. */
+async function recordSkip(found: CopySurvey): Promise<void> {
+  const { record, records, revision } = found;
+  const loss = lossOf(found);
+  if (JSON.stringify(loss) !== JSON.stringify(record.loss)) await records.replace({ ...record, loss }, revision);
 }
 
 async function compare(
@@ -91,8 +98,4 @@ async function findMissing(
   const rest = due.filter((sequence) => !isEarly(sequence));
   const late = early && (await findMissing(broker, copy, middle, end, rest));
   return late && [...early, ...late];
-}
-
-function widened(known: Loss | undefined, found: Loss | undefined): Loss | undefined {
-  return known && found ? { ...known, to: Math.max(known.to, found.to) } : (known ?? found);
 }

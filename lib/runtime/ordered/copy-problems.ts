@@ -5,7 +5,7 @@ import { storedAtOf } from '../../topology/stream-time.js';
 import { formatDuration } from '../../util/duration.js';
 import { show } from '../../util/text.js';
 import type { Loss } from './copy-record.js';
-import type { CopySurvey } from './copy-survey.js';
+import { type CopySurvey, lossOf } from './copy-survey.js';
 
 /** Three of the heartbeats that a copy gets from its origin. */
 const SHORT_STALL = 3000;
@@ -15,9 +15,9 @@ const MAX_HEADER_BYTES = 65_535;
 export function problemsOfCopy(copy: StreamState, found: CopySurvey | undefined, stallAfter: number): string[] {
   const { origin } = layoutOf(copy.config);
   if (!found) return [`The stream ${origin} is gone.`];
-  const { record, recreation, source } = found;
+  const { recreation, source } = found;
   if (source.problems.length > 0) return [source.problems.join(' ')];
-  const loss = recreation?.loss ?? record.loss;
+  const loss = lossOf(found);
   const stall = recreation && !recreation.restart ? notFollowedProblem(found) : stallProblem(found, stallAfter);
   const refusal = copy.sourceError && `The stream ${origin} cannot be copied: ${copy.sourceError}.`;
   return [loss && lossProblem(found, loss), stall ?? refusal].filter((problem) => typeof problem === 'string');

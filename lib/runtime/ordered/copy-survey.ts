@@ -58,6 +58,20 @@ export async function surveyCopy(services: Services, copy: StreamState): Promise
   return { ...reading, copy, origin, records, recreation, waiting, uncopied, source };
 }
 
+/** Returns the recorded loss together with what a recreated origin shows now. */
+export function lossOf({ record, recreation }: CopySurvey): Loss | undefined {
+  const { loss } = record;
+  // A skip is recorded while it happens, and the server may have gone over to the new stream in time after all.
+  const wasAverted = loss?.cause === 'recreated' && (recreation?.restart?.originSequence || Infinity) <= loss.from;
+  return widened(wasAverted ? undefined : loss, recreation?.loss);
+}
+
+export function widened(known: Loss | undefined, found: Loss | undefined): Loss | undefined {
+  if (!known || !found) return known ?? found;
+  const cause = known.cause === 'recreated' ? known.cause : found.cause;
+  return { from: Math.min(known.from, found.from), to: Math.max(known.to, found.to), cause };
+}
+
 /** Returns the origin's last sequence that the partition stream has taken or passed. */
 async function copiedUpTo(broker: Broker, copy: StreamState, origin: StreamState, record: Checkpoint): Promise<number> {
   if (record.copySequence >= copy.lastSequence) return record.originSequence;
