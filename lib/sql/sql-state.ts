@@ -1,5 +1,5 @@
-import { isObject } from '../util/check.js';
 import { toError } from '../util/error-text.js';
+import { fieldOf } from '../util/thrown-value.js';
 
 /** The SQLSTATEs that the transport acts on. */
 export const SqlState = {
@@ -17,10 +17,12 @@ const MAX_CAUSES = 5;
 const CONFLICTS: unknown[] = [SqlState.serializationFailure, SqlState.deadlock, 'P2034'];
 
 /** Clients wrap the driver's error, and some put the statement's parameters, and so payloads, into their own message. */
-function innermost(thrown: unknown): Error & { code?: unknown } {
+function innermost(thrown: unknown): { name: string; message: string; code: unknown } {
   let error = toError(thrown);
-  for (let depth = 0; depth < MAX_CAUSES && error.cause && !('code' in error); depth++) error = toError(error.cause);
-  return error;
+  for (let depth = 0; depth < MAX_CAUSES && fieldOf(error, 'cause') && !('code' in error); depth++) {
+    error = toError(fieldOf(error, 'cause'));
+  }
+  return { name: error.name, message: error.message, code: fieldOf(error, 'code') };
 }
 
 export function reasonOf(thrown: unknown): string {
@@ -40,8 +42,8 @@ export function hasState(thrown: unknown, state: string): boolean {
  * Messages are not searched, as a handler's own error may be about "order 40001".
  */
 export function isConflict(thrown: unknown): boolean {
-  for (let error = thrown, depth = 0; isObject(error) && depth <= MAX_CAUSES; error = error.cause, depth++) {
-    if (CONFLICTS.includes(error.code)) return true;
+  for (let error = thrown, depth = 0; error && depth <= MAX_CAUSES; error = fieldOf(error, 'cause'), depth++) {
+    if (CONFLICTS.includes(fieldOf(error, 'code'))) return true;
   }
   return false;
 }

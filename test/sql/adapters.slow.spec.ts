@@ -253,6 +253,24 @@ describeOnPostgres("TypeORM's `isolationLevel`", () => {
   });
 });
 
+describeOnPostgres("pg's query with a callback", () => {
+  it('is answered, commits nothing after a timeout, and is refused after the end', async () => {
+    const library = await onPostgres.pg!({ query_timeout: 700 });
+    const send = (tx: any, sql: string) => new Promise<Error | null>((resolve) => tx.query(sql, resolve));
+    let leaked: unknown;
+    const app = await start(library, true, async ({ tx, ctx }) => {
+      await send((leaked = tx), `insert into effects (n) values (${ctx.attempt})`);
+      if (ctx.attempt === 1) await send(tx, 'select pg_sleep(1)');
+    });
+
+    await publishAll(app.nats, 'jobs.run', [1]);
+    await allSettled(app.nats);
+
+    expect((await send(leaked, 'insert into effects (n) values (9)'))?.message).toContain('has ended');
+    expect(await app.committed()).toEqual([2]);
+  });
+});
+
 describeOnPostgres('a custom adapter', () => {
   it('gets no ack for a transaction whose failure it swallows', async () => {
     const library = await onPostgres.pg!();

@@ -98,6 +98,22 @@ describeOnPostgres('a serialization failure or a deadlock', () => {
     },
   );
 
+  it('is not rerun once the `timeout` has passed', async () => {
+    const { nats, db } = await startBoth();
+    let runs = 0;
+    const controller = txHandler('jobs.run', { ...ONCE, timeout: 50 }, async ({ tx, ctx }) => {
+      runs++;
+      await until(() => ctx.signal.aborted);
+      await tx.query(CONFLICT);
+    });
+    const app = await startSqlApp(nats, db, { controllers: [controller] });
+
+    await publishAll(nats, 'jobs.run', [1]);
+    await deadLetters(app, 1);
+
+    expect(runs).toBe(1);
+  });
+
   it("is known by Prisma's code for it too", async () => {
     const { nats, db } = await startBoth();
     let runs = 0;

@@ -2,6 +2,13 @@ import { isObject } from '../../util/check.js';
 import { SqlState } from '../sql-state.js';
 import type { PgClientLike } from './pg.js';
 
+/** What a pooled client also has, though not in every version of pg's types. */
+interface Connection {
+  end(): unknown;
+  on(event: 'notice', listener: (notice: { code?: string }) => void): unknown;
+  off(event: 'notice', listener: (notice: { code?: string }) => void): unknown;
+}
+
 /**
  * @internal Watches a pooled node-postgres connection during one transaction, and decides whether the pool may lend it again.
  * Only a connection that is known to be idle and able to write may.
@@ -11,8 +18,11 @@ export class BorrowedConnection {
   doubt: Error | undefined;
   private isIdle = true;
   private isReadOnly = false;
+  private readonly client: Connection;
 
-  constructor(private readonly client: PgClientLike) {}
+  constructor(client: PgClientLike) {
+    this.client = client as unknown as Connection;
+  }
 
   get isReusable(): boolean {
     return this.isIdle && !this.isReadOnly && !this.doubt;

@@ -8,12 +8,10 @@ export interface PgClientLike {
   query(sql: string, params?: string[]): Promise<{ rows: unknown[] }>;
   /** Gives the client back, or destroys it. */
   release(destroy?: boolean): void;
-  /** Closes the connection. */
-  end(): unknown;
   /** Adds a listener. */
-  on(event: 'error' | 'notice' | 'notification', listener: (event: never) => void): unknown;
+  on(event: 'error' | 'notification', listener: (event: never) => void): unknown;
   /** Removes a listener. */
-  off(event: 'error' | 'notice', listener: (event: never) => void): unknown;
+  off(event: 'error', listener: (error: Error) => void): unknown;
 }
 
 /** What is used of pg's `Pool`. */
