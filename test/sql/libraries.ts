@@ -136,7 +136,8 @@ export const onPglite: Record<string, () => Promise<Library>> = {
   },
   async 'Drizzle 1 on PGlite'() {
     const { pglite, ...db } = await emptyPglite();
-    const orm = (await import('drizzle-orm-1/pglite')).drizzle({ client: pglite });
+    // The compiler takes PGlite as CommonJS here and as an ES module there.
+    const orm = (await import('drizzle-orm-1/pglite')).drizzle({ client: pglite as never });
     return { ...db, ...inDrizzle(await loadDrizzle1(), orm, drizzleDatabase(orm)) };
   },
 };
