@@ -1,5 +1,5 @@
 import type { MessageHeaders } from '../broker/headers.js';
-import { messageOf } from '../util/error-text.js';
+import { messageOf, toError } from '../util/error-text.js';
 import { show } from '../util/text.js';
 import { DecodeError } from './json.js';
 
@@ -49,6 +49,7 @@ export function identifyWith(codec: Codec, { data, subject, headers }: Received)
 }
 
 function toDecodeError(cause: unknown): DecodeError {
-  if (cause instanceof DecodeError) return cause;
+  const error = toError(cause);
+  if (error instanceof DecodeError) return error;
   return new DecodeError(`The payload cannot be decoded: ${messageOf(cause)}`, { cause });
 }
