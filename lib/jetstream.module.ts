@@ -32,7 +32,7 @@ import { type Clock, systemClock } from './util/clock.js';
 const providers: Provider[] = [
   { provide: SETTINGS, inject: [OPTIONS], useFactory: toSettings },
   { provide: CLOCK, useValue: systemClock },
-  { provide: NEW_BROKER, useValue: ({ connection }: Settings) => new NatsBroker(connection) },
+  { provide: NEW_BROKER, useValue: ({ connectionOptions }: Settings) => new NatsBroker(connectionOptions()) },
   {
     provide: BROKER,
     inject: [NEW_BROKER, SETTINGS],

@@ -9,7 +9,7 @@ import type { IdempotencyStore } from './storage/idempotency-store.js';
 import type { Duration } from './util/duration.js';
 
 /** An object, or the class of a singleton provider of the application. */
-type InstanceOrProvider<T> = T | (abstract new (...args: never[]) => T);
+export type InstanceOrProvider<T> = T | (abstract new (...args: never[]) => T);
 
 /** When and how often a failed message is tried again. */
 export interface RetryOptions {
@@ -51,8 +51,8 @@ export interface OrderedOptions {
   onExhausted?: 'park' | 'skip';
 }
 
-/** Taken from a method, whose parameters are compared loosely, so that the payload can be annotated with any type. */
-type KeyFunction = NonNullable<IdempotencyOptions['key']>;
+/** Returns a message's key. It is taken from a method, whose parameters are compared loosely, so that the payload can be annotated with any type. */
+export type KeyFunction = NonNullable<IdempotencyOptions['key']>;
 
 /** How versions are followed. */
 export interface VersionedOptions {
@@ -110,7 +110,7 @@ export interface JetStreamHandlerOptions {
 }
 
 /** The fields of a stream that hold a duration. */
-type DurationField = 'max_age' | 'duplicate_window' | 'subject_delete_marker_ttl';
+export type DurationField = 'max_age' | 'duplicate_window' | 'subject_delete_marker_ttl';
 
 /** The durable consumer that the module creates on an origin, with the source's filters and start position. */
 export interface SourceConsumerOptions {

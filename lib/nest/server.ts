@@ -49,7 +49,8 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
   override transportId: symbol = TRANSPORT;
   /** @internal */
   readonly connections: Connections;
-  private readonly handlers: Handlers;
+  /** A function, so that logging the server does not print Nest's container, which holds the NATS password. */
+  private readonly nest: () => { modules: ModulesContainer; moduleRef: ModuleRef; handlers: Handlers };
   private readonly warned = new Set<string>();
   private readonly requestHandlers = new Map<string, MessageHandler>();
   private readonly toSubject = (pattern: unknown): string => this.normalizePattern(pattern as string);
@@ -61,8 +62,8 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
   /** @internal */
   constructor(
     private readonly engine: Engine,
-    private readonly modules: ModulesContainer,
-    private readonly moduleRef: ModuleRef,
+    modules: ModulesContainer,
+    moduleRef: ModuleRef,
     application: ApplicationConfig,
     telemetry: TelemetrySetUp,
   ) {
@@ -70,10 +71,11 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
     this.connections = new Connections({ name: undefined, engine, telemetry });
     this.defaultStartHook = this.onProcessingStartHook;
     engine.onStatus = (status) => this._status$.next(status);
-    this.handlers = new Handlers(modules, application);
+    const handlers = new Handlers(modules, application);
+    this.nest = () => ({ modules, moduleRef, handlers });
     if (engine.services.settings.eventPatterns) {
       const { methods, release } = adoptEventPatterns(modules, this.toSubject);
-      this.handlers.add(methods);
+      handlers.add(methods);
       engine.finishBeforeClose(() => Promise.resolve(release()));
     }
   }
@@ -90,14 +92,14 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
       return void this.requestHandlers.set(this.toSubject(pattern), pipeline);
     }
     if (!declared) return void this.foreignPatterns.push(pattern);
-    this.handlers.bind(declared, pipeline);
+    this.nest().handlers.bind(declared, pipeline);
   }
 
   /** Called by Nest. Handlers start once the application has also finished its bootstrap hooks. */
   async listen(callback: (error?: unknown) => void): Promise<void> {
     try {
       await this.prepare();
-      if (this.engine.services.settings.consume) refuseIfAny(this.handlers.unbound());
+      if (this.engine.services.settings.consume) refuseIfAny(this.nest().handlers.unbound());
       await this.engine.prepareRequests(() => this.responder());
       this.listening = true;
       await this.startIfReady();
@@ -138,11 +140,11 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
   async applicationBootstrapped(): Promise<void> {
     const { clock, notifier, settings, shutdown } = this.engine.services;
     for (const { engine, telemetry, routes = [] } of this.connections.all) telemetry.start(engine, routes);
-    this.handlers.captureErrors();
-    if (settings.consume) for (const warning of this.handlers.idle()) this.warnOnce(warning);
+    this.nest().handlers.captureErrors();
+    if (settings.consume) for (const warning of this.nest().handlers.idle()) this.warnOnce(warning);
     this.bootstrapped = true;
     await this.startIfReady();
-    const hasHandlers = this.handlers.methods.length + this.requestHandlers.size > 0;
+    const hasHandlers = this.nest().handlers.methods.length + this.requestHandlers.size > 0;
     if (this.listening || !settings.consume || !hasHandlers || shutdown.draining.aborted) return;
     const cancel = clock.after(LISTEN_REMINDER, () => {
       if (!this.listening)
@@ -175,8 +177,8 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
 
   private transports(): unknown[] {
     const attached: unknown[] = [];
-    this.modules
-      .getRpcTargetRegistry()
+    this.nest()
+      .modules.getRpcTargetRegistry()
       .subscribe((transport) => attached.push(transport))
       .unsubscribe();
     return attached;
@@ -190,7 +192,7 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
   private findRoutes({ name, engine: { services } }: Connection): Route[] {
     const { settings, database } = services;
     const names = this.connections.all.map((each) => each.name);
-    const { handlers, problems } = checkHandlers(this.handlers.finalise(), settings, name, names);
+    const { handlers, problems } = checkHandlers(this.nest().handlers.finalise(), settings, name, names);
     if (settings.consume && handlers.length > 0 && !this.transports().includes(this)) {
       problems.push(
         `${handlers[0]!.label}: no transport is attached, so no handler would run. Start with ` +
@@ -200,21 +202,22 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
       );
     }
     if (settings.consume) problems.push(...handlers.flatMap((each) => transactionProblems(each, settings, database)));
-    refuseIfAny([...providerProblems(this.modules), ...problems]);
+    refuseIfAny([...providerProblems(this.nest().modules), ...problems]);
     return (settings.consume ? handlers : []).map((handler) =>
-      toRoute(handler, services, this.moduleRef, this.callsOf(handler, services)),
+      toRoute(handler, services, this.nest().moduleRef, this.callsOf(handler, services)),
     );
   }
 
   private callsOf({ declared, declaration }: Handler, { settings }: Services): Pick<Route, 'handle' | 'handleBatch'> {
     const { batch, timeout, transactional } = mergeOptions(settings.defaults, declaration.options);
+    const { handlers } = this.nest();
     const observer: CallObserver = {
       needsContextEarly: Boolean(batch || timeout || transactional),
       onLateError: this.engine.services.notifier.reporter('hook'),
       onHint: (hint) => this.warnOnce(hint),
     };
     const call = (payload: unknown, context: HandlerContext, messages: readonly HeldMessage[]): Promise<Outcome> => {
-      const handler = this.handlers.pipelineOf(declared);
+      const handler = handlers.pipelineOf(declared);
       if (!this.isInstrumented) return callHandler(handler, payload, context, messages, observer);
       const report = (error: unknown): void => observer.onLateError(toError(error), messages[0]!);
       return this.betweenHooks(context, () => callHandler(handler, payload, context, messages, observer), report);
@@ -244,7 +247,7 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
       return undefined;
     }
     const report = (error: unknown): void => services.notifier.report(toError(error), { source: 'hook' });
-    const { routes, problems } = checkMessagePatterns(plainMethods(this.modules, 'MESSAGE'), requests, {
+    const { routes, problems } = checkMessagePatterns(plainMethods(this.nest().modules, 'MESSAGE'), requests, {
       toSubject: this.toSubject,
       pipelineOf: (subject) => this.requestHandlers.get(subject)!,
       instrument: (context, work) => (this.isInstrumented ? this.betweenHooks(context, work, report) : work()),

@@ -22,11 +22,12 @@ export function unpack(value: unknown, defaultHeaders?: object): Unpacked {
 function mergeHeaders(defaults: object | undefined, own: unknown): MessageHeaders | undefined {
   if (own === undefined && !defaults) return undefined;
   if (own !== undefined && !isObject(own)) throw new TypeError("a NatsRecord's headers must be an object.");
-  const entries = [defaults ?? {}, own ?? {}].flatMap((given): [string, unknown][] =>
-    Symbol.iterator in given ? [...(given as Iterable<[string, unknown]>)] : Object.entries(given),
-  );
-  const headers = headersFrom(
-    entries.filter(([, value]) => value !== undefined).map(([name, value]) => [name, checkedHeader(name, value)]),
-  );
+  const entries = [defaults ?? {}, own ?? {}].flatMap((given) => {
+    const pairs = Symbol.iterator in given ? [...(given as Iterable<[string, unknown]>)] : Object.entries(given);
+    return pairs
+      .filter(([, value]) => value !== undefined)
+      .map(([name, value]): [string, string[]] => [name, checkedHeader(name, value, given)]);
+  });
+  const headers = headersFrom(entries);
   return own && wasReceived(own) ? markReceived(headers) : headers;
 }

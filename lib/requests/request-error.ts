@@ -1,3 +1,5 @@
+import { brand } from '../util/brand.js';
+
 /**
  * Why `send` got no reply. An error that a Nest handler replied with arrives as it was sent, and not as one of these.
  *
@@ -36,3 +38,4 @@ export class RequestError extends Error {
     super(`The request to ${subject} failed: ${reason.replace(/\.$/, '')}.`, cause ? { cause } : undefined);
   }
 }
+brand(RequestError, 'RequestError');

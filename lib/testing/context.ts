@@ -1,4 +1,4 @@
-import { headersFrom } from '../broker/headers.js';
+import { headersFrom, markReceived } from '../broker/headers.js';
 import { messageId } from '../delivery/held-message.js';
 import { JetStreamContext } from '../nest/context.js';
 
@@ -41,7 +41,7 @@ export function createJetStreamContext(fields: JetStreamContextFields = {}): Jet
     consumer,
     sequence,
     attempt,
-    headers,
+    headers: markReceived(headers),
     storedAt,
     id: fields.id ?? messageId({ headers, stream, sequence, storedAt }),
     deliveryCount: fields.deliveryCount ?? attempt,
