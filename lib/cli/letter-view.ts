@@ -33,6 +33,7 @@ export function letterLines(letter: DeadLetter): string[] {
     `Reason:    ${reason}`,
     `Attempts:  ${attempts}`,
     `Error:     ${error.name}: ${error.message}`,
+    ...(error.code === undefined ? [] : [`Code:      ${error.code}`]),
     ...block('Stack', error.stack ? error.stack.split('\n') : []),
     ...block('Headers', headers),
     ...block(`Payload (${counted(letter.data.length, 'byte')}, ${encoding})`, data.split('\n')),
