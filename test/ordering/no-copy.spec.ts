@@ -118,7 +118,7 @@ describe('an ordered handler without a copy', () => {
     const second = await start(nats);
     await publishJobs(nats, 'a2', 'b1');
     await allSettled(nats);
-    const [{ owner }] = (await partitions()) as [{ owner: string | null }];
+    const { owner } = (await partitions())[0]!;
     const health = await second.app.get(JetStreamHealthIndicator).check();
 
     await first.app.close();
