@@ -47,13 +47,16 @@ export { jetStreamToken } from './nest/named-connection.js';
 export { JetStreamServer, jetStreamTransport } from './nest/server.js';
 export type {
   DeadLetterLimits,
+  DurationField,
   IdempotencyOptions,
+  InstanceOrProvider,
   JetStreamErrorInfo,
   JetStreamFailureInfo,
   JetStreamHandlerOptions,
   JetStreamModuleOptions,
   JetStreamSourceOptions,
   JetStreamStreamOptions,
+  KeyFunction,
   LoggingOptions,
   OrderedOptions,
   RetryOptions,

@@ -12,7 +12,6 @@ import { checkStreams, toStreamConfig } from './stream-options.js';
 /** The module's options, checked and with their defaults. */
 export interface Settings extends PatternSettings {
   readonly service: string;
-  readonly connection: NodeConnectionOptions;
   /** A function, so that the credentials are not printed with an object that holds the settings. */
   readonly connectionOptions: () => NodeConnectionOptions;
   readonly streams: readonly NewStream[];
@@ -95,7 +94,6 @@ export function toSettings(options: JetStreamModuleOptions): Settings {
   refuseIfAny(problems.map((problem) => `JetStreamModule: ${problem}`));
   return {
     service: options.service,
-    connection: options.connection ?? {},
     connectionOptions: () => options.connection ?? {},
     streams: (options.streams ?? []).map(toStreamConfig),
     defaults: { ...options.defaults, codec: options.defaults?.codec ?? options.codec },
