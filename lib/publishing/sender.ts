@@ -24,6 +24,7 @@ export class Sender {
   private readonly lostStreams: LostStreams;
   /** The pause after each number of tries, drawn anew once nothing is pending. */
   private readonly pauses = new Map<number, number>();
+  private lastAnswer: Promise<string | undefined> = Promise.resolve(undefined);
   private pending = 0;
   private pendingBytes = 0;
   private calls = 0;
@@ -139,12 +140,14 @@ export class Sender {
     // The lost connection explains it, and the answers to the question below would shuffle the retries.
     if (!this.engine.isConnected) return;
     const { clock } = this.engine.services;
-    const missing = this.whyNoStream(message.subject);
+    // The server answers in any order, so each answer waits for those before it, which keeps the retries in order.
+    const answer = this.whyNoStream(message.subject);
+    const missing = (this.lastAnswer = this.lastAnswer.then(() => answer));
     const why = (await finishesWithin(clock, Math.max(0, deadline - clock.now()), missing)) && (await missing);
     if (why) throw failure('no-stream', message, why, error);
   }
 
-  /** Recreates a declared stream that is gone. Returns nothing if another try may succeed. */
+  /** Recreates a declared stream that is gone. Returns nothing if another try may succeed, and never rejects. */
   private async whyNoStream(subject: string): Promise<string | undefined> {
     // A stream that is electing a leader is as silent as one that does not exist. If asking fails, so will the next try.
     const streams = await this.engine.services.broker.streamsFor(subject).catch(() => undefined);

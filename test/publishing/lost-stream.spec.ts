@@ -40,6 +40,14 @@ describe('a declared stream that a service with no handlers loses', () => {
     expect(creations()).toBe(1);
   });
 
+  it('gets the messages of a batch in their order', async () => {
+    const { publisher } = await watched();
+
+    const results = await publisher.publishMany(range(200).map((data) => ({ subject: `jobs.${data % 7}`, data })));
+
+    expect(results.map(({ sequence }) => sequence - 1)).toEqual(range(200));
+  });
+
   it('is recreated for the client proxy', async () => {
     const { app } = await watched();
 
