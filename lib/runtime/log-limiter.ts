@@ -4,8 +4,10 @@ import type { Clock } from '../util/clock.js';
 const ALIKE = { burst: 40, interval: 30_000 };
 /** All lines of one topic, which also bounds lines whose ids are not recognised. */
 const ALL = { burst: 120, interval: 15_000 };
-/** The end of a topic's burst is kept for the first line of a kind, so that an outage hides no other failure. */
-const RESERVED_FOR_NEW = 40;
+/** The end of a topic's burst is kept for a new kind, and its very end for a new scope, so that a flood hides neither. */
+const RESERVED = { forNewKind: 40, forNewScope: 20 };
+/** A kind or a scope is new again once it has had no line, logged or not, for this long. */
+const QUIET = 300_000;
 const ALIKE_WITH_STACK = { burst: 5, interval: 30_000 };
 const ALL_WITH_STACK = { burst: 15, interval: 15_000 };
 /** The very same line is logged at most once in this long. */
@@ -40,10 +42,28 @@ class Kind {
   last = { text: '', at: -Infinity };
 }
 
+/** The kinds or the scopes that have been logged, and whose lines have kept coming since. */
+class Ongoing {
+  private readonly seenAt = new Map<string, number>();
+
+  /** Returns true if the key is ongoing, which this line then prolongs. */
+  prolong(key: string, now: number): boolean {
+    const isOngoing = now - (this.seenAt.get(key) ?? -Infinity) < QUIET;
+    if (isOngoing) this.seenAt.set(key, now);
+    return isOngoing;
+  }
+
+  add(key: string, now: number): void {
+    remember(this.seenAt, key, now);
+  }
+}
+
 class Topic {
   readonly lines = new Budget(ALL);
   readonly stacks = new Budget(ALL_WITH_STACK);
   readonly kinds = new Map<string, Kind>();
+  readonly ongoingKinds = new Ongoing();
+  readonly ongoingScopes = new Ongoing();
   leftOut = 0;
   lastLeftOut = '';
   timer: NodeJS.Timeout | undefined;
@@ -64,17 +84,20 @@ export class LogLimiter<Name extends string> {
     const topic = this.topics.get(name) ?? new Topic();
     this.topics.set(name, topic);
     const key = `${scope} ${withoutIds(gist)}`;
-    const known = topic.kinds.get(key);
-    const kind = known ?? new Kind();
+    const kind = topic.kinds.get(key) ?? new Kind();
+    const isOldScope = topic.ongoingScopes.prolong(scope, now);
+    const isOldKind = topic.ongoingKinds.prolong(key, now);
+    const reserved = isOldKind ? RESERVED.forNewKind : isOldScope ? RESERVED.forNewScope : 0;
     const isRepeat = kind.last.text === text && now - kind.last.at < REPEAT_INTERVAL;
-    if (isRepeat || !kind.lines.has(1, now) || !topic.lines.has(known ? RESERVED_FOR_NEW + 1 : 1, now)) {
+    if (isRepeat || !kind.lines.has(1, now) || !topic.lines.has(reserved + 1, now)) {
       topic.leftOut++;
       topic.lastLeftOut = text;
       if (!topic.timer) this.summariseAfter(FIRST_SUMMARY, name, topic);
       return 'left out';
     }
-    if (!known && topic.kinds.size >= MAX_KINDS) topic.kinds.delete(topic.kinds.keys().next().value!);
-    topic.kinds.set(key, kind);
+    remember(topic.kinds, key, kind);
+    topic.ongoingKinds.add(key, now);
+    topic.ongoingScopes.add(scope, now);
     kind.last = { text, at: now };
     kind.lines.spend();
     topic.lines.spend();
@@ -105,6 +128,11 @@ export class LogLimiter<Name extends string> {
     if (leftOut > 0) this.summarise(name, leftOut, lastLeftOut);
     return leftOut > 0;
   }
+}
+
+function remember<T>(map: Map<string, T>, key: string, value: T): void {
+  if (!map.has(key) && map.size >= MAX_KINDS) map.delete(map.keys().next().value!);
+  map.set(key, value);
 }
 
 /** Replaces quoted text, and each word that has a digit or an `@` in it. */

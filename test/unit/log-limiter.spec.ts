@@ -29,6 +29,25 @@ describe('the limit on log lines', () => {
     expect(logs('the disk is full')).toBe(true);
   });
 
+  it('logs a rare failure during an outage, though it has been logged before', () => {
+    const { logs } = limiter();
+    logs('the disk is full', 'handler 0');
+    jest.advanceTimersByTime(3_600_000);
+
+    for (const n of range(5000)) logs(`order ${n} failed`, `handler ${n % 20}`);
+
+    expect(logs('the disk is full', 'handler 0')).toBe(true);
+  });
+
+  it("logs another handler's failure during a flood whose ids are plain words", () => {
+    const { logs } = limiter();
+    const word = (n: number) => [...String(n)].map((digit) => 'abcdefghij'[Number(digit)]).join('');
+
+    for (const n of range(5000)) logs(`no customer ${word(n)}`, 'mailer');
+
+    expect(logs('the disk is full', 'archiver')).toBe(true);
+  });
+
   it('leaves nothing out of a trickle', () => {
     const { counts, logs } = limiter();
 
