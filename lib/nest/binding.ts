@@ -3,6 +3,7 @@
 // function, for singletons and for each message in request scope. It has no hook, so it is wrapped here. It is not
 // documented: tests guard it on both majors of Nest. Methods of other transports pass through unchanged.
 import type { ArgumentsHost } from '@nestjs/common';
+import type { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-consumer.js';
 import { PATTERN_EXTRAS_METADATA } from '@nestjs/microservices/constants.js';
 import type { ExceptionFiltersContext } from '@nestjs/microservices/context/exception-filters-context.js';
 import { RpcContextCreator } from '@nestjs/microservices/context/rpc-context-creator.js';
@@ -15,6 +16,8 @@ import { currentInvocation, identityOf, type Method } from './invocation.js';
 /** The handlers by prototype and name, as a wrapper that comes later may drop their metadata. */
 const known = new WeakMap<object, Map<string, Declared | undefined>>();
 const outerWatchers = new WeakMap<Method, Method>();
+/** Guards and interceptors get the application's own function from `getHandler()`, as it may be a key of theirs. */
+const watchedBy = new WeakMap<object, Method>();
 const creators = new WeakMap<RpcContextCreator, RpcContextCreator>();
 let isInstalled = false;
 
@@ -48,6 +51,7 @@ function watched(callback: Method, declared: Declared): Method {
   if (!watcher || identityOf(watcher) !== declared) {
     watcher = wrapMethod(callback, declared);
     outerWatchers.set(callback, watcher);
+    watchedBy.set(watcher, callback);
   }
   addCaptureFilter(watcher);
   return watcher;
@@ -69,7 +73,12 @@ function forHandlers(creator: RpcContextCreator): RpcContextCreator {
   };
   const createGuardsFn: RpcContextCreator['createGuardsFn'] = (guards, instance, callback, ...rest) => {
     noteGuards(identityOf(callback)!, guards as object[]);
-    return creator.createGuardsFn(guards, instance, callback, ...rest);
+    return creator.createGuardsFn(guards, instance, watchedBy.get(callback) ?? callback, ...rest);
+  };
+  const consumer = Reflect.get(creator, 'interceptorsConsumer') as InterceptorsConsumer;
+  const interceptorsConsumer: Pick<InterceptorsConsumer, 'intercept'> = {
+    intercept: (interceptors, args, instance, callback, ...rest) =>
+      consumer.intercept(interceptors, args, instance, watchedBy.get(callback) ?? callback, ...rest),
   };
   const createPipesFn: RpcContextCreator['createPipesFn'] = (pipes, parameters) => {
     const applyPipes = creator.createPipesFn(pipes, parameters);
@@ -81,7 +90,7 @@ function forHandlers(creator: RpcContextCreator): RpcContextCreator {
       return applyPipes(...args);
     };
   };
-  const changes = { exceptionFiltersContext, createGuardsFn, createPipesFn };
+  const changes = { exceptionFiltersContext, interceptorsConsumer, createGuardsFn, createPipesFn };
   const derived = Object.assign(Object.create(creator) as RpcContextCreator, changes);
   creators.set(creator, derived);
   return derived;

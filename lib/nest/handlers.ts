@@ -1,6 +1,7 @@
 import type { Type } from '@nestjs/common';
 import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import type { MessageHandler } from '@nestjs/microservices';
+import { PATTERN_METADATA } from '@nestjs/microservices/constants.js';
 import { markHandler, watchOutermostFunctions } from './binding.js';
 import type { NestHandler } from './call-handler.js';
 import { controllerMethods, type HandlerMethod } from './discovery.js';
@@ -41,15 +42,18 @@ export class Handlers {
     return this.pipelines.get(declared)!;
   }
 
-  /** Returns the final list. A handler that is decorated later does not run. */
+  /** Returns the handlers that get a consumer. One that is found later does not run. */
   finalise(): readonly HandlerMethod[] {
-    if (this.running) return this.methods;
-    this.discover();
-    this.running = new Map();
-    for (const { owner, declared } of this.methods) {
-      this.running.set(owner, new Set([...(this.running.get(owner) ?? []), ...declared.declarations]));
+    if (!this.running) {
+      this.running = new Map();
+      for (const { owner, declared } of this.methods) {
+        this.running.set(owner, new Set([...(this.running.get(owner) ?? []), ...declared.declarations]));
+      }
     }
-    return this.methods;
+    // Nest may register handlers after this, but never one whose metadata is gone. Its messages wait, and do not fail.
+    return this.methods.filter(
+      (method) => this.pipelines.has(method.declared) || Reflect.hasMetadata(PATTERN_METADATA, currentOf(method)),
+    );
   }
 
   /** When a request-scoped provider fails, Nest reads the filters of whichever function is on the prototype by then. */
@@ -57,14 +61,14 @@ export class Handlers {
     for (const method of this.methods) addCaptureFilter(currentOf(method));
   }
 
-  /** Returns a sentence for each handler that Nest has no pipeline for, all of whose messages would fail. */
+  /** Returns a sentence for each handler that Nest has no pipeline for. */
   unbound(): string[] {
     return this.methods
       .filter(({ declared }) => !this.pipelines.has(declared))
       .map(
         ({ owner, name }) =>
-          `${owner.name}.${name}: Nest did not register this handler, as it was decorated too late, or replaced by a function ` +
-          'without its metadata. Decorate it before the transport is attached, and copy the metadata to any wrapper.',
+          `${owner.name}.${name}: this handler does not run, as its method was replaced by a function without its metadata. ` +
+          'Copy the metadata to the wrapper.',
       );
   }
 
@@ -74,7 +78,8 @@ export class Handlers {
     return idleHandlers(this.modules, (owner) => this.running?.get(owner) ?? new Set(), visible);
   }
 
-  private discover(): void {
+  /** Finds the handlers that were decorated by hand since the last time. */
+  discover(): void {
     if (this.running) return;
     const isKnown = ({ owner, name }: HandlerMethod): boolean =>
       this.methods.some((known) => known.owner === owner && known.name === name);

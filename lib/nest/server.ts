@@ -99,7 +99,7 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
   async listen(callback: (error?: unknown) => void): Promise<void> {
     try {
       await this.prepare();
-      if (this.engine.services.settings.consume) refuseIfAny(this.nest().handlers.unbound());
+      if (this.engine.services.settings.consume) for (const text of this.nest().handlers.unbound()) this.warnOnce(text);
       await this.engine.prepareRequests(() => this.responder());
       this.listening = true;
       await this.startIfReady();
@@ -133,7 +133,7 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
 
   /** @internal Checks the handlers and sets up all that they need on the server. */
   prepare(): Promise<void> {
-    return this.connections.prepare((connection) => this.routes(connection));
+    return this.connections.prepare((connection) => (connection.routes ??= this.findRoutes(connection)));
   }
 
   /** @internal */
@@ -184,8 +184,9 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
     return attached;
   }
 
-  /** @internal The handlers, checked. */
+  /** @internal The handlers, checked, for a caller that needs them before Nest has registered them. */
   routes(connection: Connection): Route[] {
+    this.nest().handlers.discover();
     return (connection.routes ??= this.findRoutes(connection));
   }
 

@@ -12,7 +12,7 @@ import {
 } from '@nestjs/common';
 import { APP_FILTER, NestFactory } from '@nestjs/core';
 import { EventPattern, Payload } from '@nestjs/microservices';
-import { JetStreamAdmin, JetStreamHandler, jetStreamTransport } from 'nest-jetstream';
+import { JetStreamAdmin, JetStreamHandler, JetStreamServer, jetStreamTransport } from 'nest-jetstream';
 import { catchError, of } from 'rxjs';
 import { allSettled, appModule, type AppOptions, deadLetters, publishAll, startApp } from '../support/app';
 import { onCleanup } from '../support/cleanup';
@@ -199,6 +199,26 @@ it('shows a guard the name and the metadata of a wrapped method', async () => {
   expect(seen).toEqual(['handle', 'admin']);
 });
 
+it.each([
+  ['a singleton', Scope.DEFAULT],
+  ['request scope', Scope.REQUEST],
+])("gives guards and interceptors the controller's own function as the handler, in %s", async (_, scope) => {
+  const seen: unknown[] = [];
+  const guard = { canActivate: (context: ExecutionContext) => seen.push(context.getHandler()) > 0 };
+  @Controller({ scope })
+  @UseGuards(guard)
+  @UseInterceptors({ intercept: (context, next) => (seen.push(context.getHandler()), next.handle()) })
+  class Jobs {
+    @asDecorator((inner) => withMetadataOf(inner, passOn(inner)))
+    @JetStreamHandler('jobs.run')
+    run() {}
+  }
+
+  await deliverOne({ controllers: [Jobs] });
+
+  expect(seen.map((each) => each === Jobs.prototype.run)).toEqual([true, true]);
+});
+
 describe('the decorator, called by hand', () => {
   function plainController() {
     const payloads: unknown[] = [];
@@ -293,15 +313,44 @@ describe('start-up names a handler that Nest cannot see', () => {
     ]);
   });
 
-  it('and refuses to start if it already has a consumer, whose messages would all fail', async () => {
+  it.each([
+    ['a handler', JetStreamHandler('jobs.lost')],
+    ['an @EventPattern', EventPattern('jobs.lost') as MethodDecorator],
+  ])('when %s is hidden after the application was made, and leaves its messages alone', async (_, decorator) => {
     @Controller()
     class Jobs {
+      @decorator
+      lost() {}
+
       @JetStreamHandler('jobs.run')
       run() {}
     }
-    const { app } = await createApp({ controllers: [Jobs] });
-    Jobs.prototype.run = passOn(Jobs.prototype.run);
+    const { app, logs } = await createApp({ controllers: [Jobs], eventPatterns: true });
+    Jobs.prototype.lost = passOn(Jobs.prototype.lost);
 
-    await expect(app.listen()).rejects.toThrow('Jobs.run: Nest did not register this handler');
+    await app.listen();
+
+    expect(logs.filter((line) => line.includes('Jobs.lost'))).toEqual([expect.stringContaining('does not run')]);
+    expect((await app.get(JetStreamAdmin).status()).consumers).toMatchObject([
+      { consumer: expect.stringContaining('jobs_run') },
+    ]);
+  });
+
+  it('when it is decorated after connectMicroservice()', async () => {
+    @Controller()
+    class Jobs {
+      run() {}
+    }
+    const { AppModule, nestOptions, logs } = appModule(await startNats(), { controllers: [Jobs] });
+    const app = await NestFactory.create(AppModule, nestOptions);
+    onCleanup(() => app.close());
+    app.connectMicroservice({ strategy: app.get(JetStreamServer) });
+    byHand(JetStreamHandler('jobs.run'), Jobs);
+
+    await app.startAllMicroservices();
+    await app.init();
+
+    expect(logs).toContainEqual(expect.stringMatching(/^Jobs\.run: .*does not run.*called after/));
+    expect((await app.get(JetStreamAdmin).status()).consumers).toEqual([]);
   });
 });
