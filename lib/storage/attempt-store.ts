@@ -37,6 +37,7 @@ export interface AttemptRecord {
 
 export const STORED_ERROR = shape.object({ name: shape.text, message: shape.text, stack: shape.text });
 
+/** Its shape has no `verdict`, which is whatever reason a user's interceptor returned. */
 export const ATTEMPT_RECORD: RecordKind = {
   name: 'attempt record',
   shape: shape.object({
@@ -45,7 +46,6 @@ export const ATTEMPT_RECORD: RecordKind = {
     crashes: shape.count,
     error: shape.optional(STORED_ERROR),
     retry: shape.optional(shape.object({ at: shape.number, delay: shape.number })),
-    verdict: shape.optional(shape.text),
     givenUp: shape.optional(shape.object({ id: shape.text, at: shape.date })),
   }),
   advice: () => 'It is replaced, and the attempts of its message are counted from the start. There is nothing to do.',

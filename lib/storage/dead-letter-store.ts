@@ -26,7 +26,8 @@ export interface Failure {
   failedAt: string;
 }
 
-export const FAILURE_FIELDS = { reason: shape.text, error: STORED_ERROR, attempts: shape.count, failedAt: shape.date };
+/** Without `reason`, which is whatever a user's interceptor returned. */
+export const FAILURE_FIELDS = { error: STORED_ERROR, attempts: shape.count, failedAt: shape.date };
 
 const DEAD_LETTER: LetterKind = {
   name: 'dead letter',

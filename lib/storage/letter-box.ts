@@ -77,7 +77,8 @@ export class LetterBox<H extends Head> {
     const split = { ...head, parts: { count: Math.ceil(original.length / size), size, checksum: checksum(original) } };
     for (const [index, subject] of this.partSubjects(split).entries()) {
       const part = original.subarray(index * size, (index + 1) * size);
-      await this.writeOnce(subject, part, ({ data }) => part.equals(data));
+      // A handler may have changed the headers since an earlier letter was stored, whose checksum covers its own parts.
+      await this.writeOnce(subject, part, ({ data }) => part.equals(data) || this.hasIntactLetter(address));
     }
     return write(split, joinLine(split), ids.split);
   }
@@ -146,6 +147,11 @@ export class LetterBox<H extends Head> {
         await this.broker.remove(this.stream.name, part.sequence);
       }
     }
+  }
+
+  private async hasIntactLetter(address: string): Promise<boolean> {
+    const letter = await this.after(address, 0);
+    return letter !== undefined && !((await this.open(letter)) instanceof CorruptRecord);
   }
 
   private read(query: MessageQuery): Promise<StoredMessage | undefined> {

@@ -1,4 +1,4 @@
-import { JetStreamAdminError, NonRetryableError } from 'nest-jetstream';
+import { type DeliveryInterceptor, JetStreamAdminError, NonRetryableError } from 'nest-jetstream';
 import { allSettled, deadLetters, handler, publishAll, startApp } from '../support/app';
 import { cliFor } from '../support/cli';
 import { startNats } from '../support/nats-server';
@@ -129,5 +129,52 @@ describe('a corrupt redriven letter', () => {
     const [, keptAt] = /kept at sequence (\d+)/.exec(await named(second, REDRIVE, junk[0]!))!;
     expect((await nats.jsm.streams.getMessage(DEAD, { seq: Number(keptAt) }))!.string()).toBe(JUNK[0]);
     expect(await second.admin.discard({ consumer, all: true })).toMatchObject({ discarded: JUNK.length + 1 });
+  });
+});
+
+describe('an intact dead letter', () => {
+  it.each([404, { kind: 'fraud' }])(
+    'is listed and redriven when an interceptor gave it the reason %j',
+    async (reason) => {
+      const nats = await startNats();
+      let isRefused = true;
+      const done: unknown[] = [];
+      const refuser: DeliveryInterceptor = {
+        intercept: async (_, next) =>
+          isRefused ? { kind: 'terminate', reason: reason as never, error: new Error('no') } : next(),
+      };
+      const controller = handler('jobs.>', { durable: consumer, interceptors: [refuser] }, (n) => done.push(n));
+      const { admin, errors } = await startApp(nats, { controllers: [controller] });
+      await publishAll(nats, 'jobs.a', [1]);
+      await allSettled(nats);
+
+      expect(await admin.listDeadLetters()).toMatchObject([{ reason }]);
+      isRefused = false;
+      await admin.redrive({ consumer });
+      await until(() => done.length === 1);
+      expect(errors).toEqual([]);
+    },
+  );
+
+  it('keeps its parts when its message fails again with other headers', async () => {
+    const nats = await startNats(SMALL);
+    let runs = 0;
+    const controller = handler('jobs.>', { durable: consumer }, (_, { headers }) => {
+      headers.set('Run', String(++runs));
+      throw new NonRetryableError('broken');
+    });
+    const first = await startApp(nats, { controllers: [controller] });
+    await publishAll(nats, 'jobs.a', [large(1)]);
+    const letters = await deadLetters(first, 1);
+    await allSettled(nats);
+    await first.app.close();
+    await nats.jsm.consumers.delete('JOBS', consumer);
+    await nats.jsm.streams.purge('KV_njs1-attempts-shop');
+
+    const second = await startApp(nats, { controllers: [controller] });
+    await allSettled(nats);
+
+    expect(runs).toBe(2);
+    expect(await second.admin.listDeadLetters()).toEqual(letters);
   });
 });
