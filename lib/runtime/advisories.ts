@@ -1,4 +1,5 @@
 import type { ConsumerState, NewStream } from '../broker/broker.js';
+import { CorruptRecord } from '../broker/corrupt-record.js';
 import { ACK, type Delivery, type Outcome } from '../delivery/delivery.js';
 import { raiseReplicas } from '../storage/replicas.js';
 import { applyConsumer, type ConsumerPlan } from '../topology/consumers.js';
@@ -6,6 +7,7 @@ import { advisoryName, advisorySubject, FORMAT, FORMAT_METADATA } from '../topol
 import { createStreamIfMissing } from '../topology/streams.js';
 import { NANOS_PER_MILLI } from '../util/duration.js';
 import { reviveError, toError } from '../util/error-text.js';
+import * as shape from '../util/shape.js';
 import { SubjectPattern } from '../util/subject.js';
 import { storeDeadLetter } from './outcomes.js';
 import type { Services } from './services.js';
@@ -22,6 +24,14 @@ interface Advisory {
   deliveries: number;
   timestamp: string;
 }
+
+const ADVISORY = shape.object({
+  stream: shape.text,
+  consumer: shape.text,
+  stream_seq: (sequence) => shape.count(sequence) && sequence !== 0,
+  deliveries: shape.count,
+  timestamp: shape.date,
+});
 
 const RETRY_DELAY = 2000;
 
@@ -52,12 +62,19 @@ export async function provisionAdvisories(
 }
 
 export function advisoryWork(services: Services): Work {
+  const report = services.notifier.reporter('dead-letter');
   const handle = async (delivery: Delivery): Promise<Outcome> => {
+    const advisory = shape.parse<Advisory>(new TextDecoder().decode(delivery.data), ADVISORY);
+    if (!advisory || advisorySubject(advisory.stream, advisory.consumer) !== delivery.subject) {
+      const advice = 'It is skipped. If the server sent it, a message ran out of deliveries and has no dead letter.';
+      report(new CorruptRecord('max-deliveries advisory', delivery.stream, delivery.sequence, advice), delivery);
+      return ACK;
+    }
     try {
-      await deadLetterFrom(services, delivery.payload as Advisory);
+      await deadLetterFrom(services, advisory);
       return ACK;
     } catch (error) {
-      services.notifier.reporter('dead-letter')(toError(error), delivery);
+      report(toError(error), delivery);
       return { kind: 'retry', delay: RETRY_DELAY };
     }
   };
