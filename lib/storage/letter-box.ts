@@ -176,7 +176,10 @@ export class LetterBox<H extends Head> {
   ): Promise<number | undefined> {
     const written = await this.writeAfter(0, subject, body, id);
     if (written !== 'taken') return written;
-    const stored = await this.read({ last_by_subj: subject });
+    const stored = await this.read({ last_by_subj: subject }).catch((error: unknown) => {
+      // An operator needs no permission to read the redrive stream, and then has to trust what it holds.
+      if (!failedWith(error, 'denied')) throw error;
+    });
     if (!stored || (await isIntact(stored))) return undefined;
     // Taking a corrupt message for this one would lose this one. No id, as some servers remember that of a refused write.
     const rewritten = await this.writeAfter(stored.sequence, subject, body);

@@ -2,7 +2,7 @@ import { type DeliveryInterceptor, JetStreamAdminError, NonRetryableError } from
 import { allSettled, deadLetters, handler, publishAll, startApp } from '../support/app';
 import { cliFor } from '../support/cli';
 import { startNats } from '../support/nats-server';
-import { sorted, until } from '../support/wait';
+import { range, sorted, until } from '../support/wait';
 import { corrupt, idToDiscard, JUNK, named, stored } from './support';
 
 const consumer = 'run';
@@ -177,4 +177,24 @@ describe('an intact dead letter', () => {
     expect(runs).toBe(2);
     expect(await second.admin.listDeadLetters()).toEqual(letters);
   });
+});
+
+it('a redrive that was cut off is repeated by an operator who may not read the redrive stream', async () => {
+  const deny = `{ publish: { deny: ["$JS.API.STREAM.MSG.GET.${REDRIVE}"] } }`;
+  const users = `[{ user: app, password: x }, { user: operator, password: x, permissions: ${deny} }]`;
+  const nats = await startNats(`${SMALL}\nauthorization { users: ${users} }\nno_auth_user: app`);
+  const controller = handler('jobs.>', { durable: consumer }, () => Promise.reject(new NonRetryableError('broken')));
+  const worker = await startApp(nats, { controllers: [controller] });
+  await publishAll(nats, 'jobs.a', [large(1)]);
+  await deadLetters(worker, 1);
+  await worker.app.close();
+  const { messages } = (await nats.jsm.streams.info(DEAD)).state;
+  const letter = await Promise.all(range(messages).map((n) => stored(nats, DEAD, '>', n)));
+  const { admin } = await startApp(nats, { connection: { user: 'operator', pass: 'x' } });
+  await admin.redrive({ consumer });
+  for (const { subject, data } of letter) await nats.js.publish(subject, data);
+
+  expect(await admin.redrive({ consumer })).toEqual({ redriven: 0, missing: [] });
+  expect(await admin.listDeadLetters()).toEqual([]);
+  expect((await nats.jsm.streams.info(REDRIVE)).state.messages).toBe(messages);
 });
