@@ -33,8 +33,11 @@ export interface SqlDatabase<Transaction = unknown> {
   listen?(channel: string, listener: SqlListener): Promise<() => unknown>;
   /** How many connections the client may open. Default 10. */
   readonly poolSize?: number;
-  /** @internal Its `transaction` rejects if the transaction had been aborted or ended, where a bare COMMIT is silent. */
-  readonly verifiesCommit?: boolean;
+  /**
+   * @internal The same function as `transaction`, if that rejects for a transaction that was aborted or ended, where a bare
+   * COMMIT is silent. A flag would stay true in `{ ...pgDatabase(pool), transaction }`.
+   */
+  readonly verifyingTransaction?: unknown;
   /** @internal Tells of errors that belong to no statement. */
   onError?(report: (error: Error) => void): void;
 }

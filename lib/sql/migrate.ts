@@ -62,7 +62,12 @@ async function checkTransactions(sql: Sql): Promise<void> {
         'the adapter runs a query at the start of each transaction, so the relay cannot switch to READ COMMITTED and ' +
           'may publish a row twice. Make READ COMMITTED the isolation level of the adapter, or leave that query out.',
       );
-    } else throw error;
+    } else {
+      warn(
+        `the adapter's transactions could not be checked: ${reasonOf(error)}. Unless they use READ COMMITTED, the ` +
+          'relay may publish a row twice.',
+      );
+    }
   }
 }
 

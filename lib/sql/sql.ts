@@ -95,9 +95,10 @@ export class Sql {
    * @param work Returns the id that the transaction had before users' code ran, if that did run.
    */
   handlerTransaction(work: (tx: unknown) => Promise<string | undefined>): Promise<void> {
+    const { database } = this.settings;
     return this.committed(async (tx) => {
       const id = await work(tx);
-      if (id === undefined || this.settings.database.verifiesCommit) return;
+      if (id === undefined || database.transaction === database.verifyingTransaction) return;
       // This fails in an aborted transaction, whose COMMIT would silently roll back.
       const [first] = await this.query<{ status: string }>('select txid_status($1::text::bigint) as status', [id], tx);
       if (first?.status === 'aborted') throw notATransaction();

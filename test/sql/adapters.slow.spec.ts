@@ -197,6 +197,16 @@ describeOnPostgres.each(['TypeORM 0.3', 'TypeORM 1'])('with %s', (name) => {
     expect(await app.committed()).toEqual([]);
   });
 
+  it("no statement commits alone after a rollback of the handler's own", async () => {
+    const library = await open();
+    const app = await start(library, true, ({ tx }) => library.raw(tx, 'rollback;').then(() => library.add(tx, 1)));
+
+    await publishAll(app.nats, 'jobs.run', [1]);
+    await deadLetters(app, 1);
+
+    expect(await app.committed()).toEqual([]);
+  });
+
   it('a message is not acked when a subscriber catches an SQL error just before the commit', async () => {
     const library = await open();
     const app = await start(library, true, ({ tx }) => library.add(Object.assign(tx, { isHandlers: true }), 1));
@@ -284,6 +294,59 @@ describeOnPostgres('a custom adapter', () => {
     await library.query('alter table njs_inbox drop constraint refuse');
 
     expect(await until(async () => (await app.committed())[0])).toBe(1);
+  });
+
+  it("gets no ack for an aborted transaction when it replaces only `transaction` of pgDatabase's", async () => {
+    const library = await onPostgres.pg!();
+    const transaction: SqlDatabase['transaction'] = async (work) => {
+      const client = await library.pool.connect();
+      try {
+        await client.query('begin isolation level repeatable read');
+        const result = await work(client);
+        await client.query('commit');
+        return result;
+      } catch (error) {
+        await client.query('rollback');
+        throw error;
+      } finally {
+        client.release();
+      }
+    };
+    const app = await start(
+      { ...library, database: { ...library.database, transaction } },
+      true,
+      async ({ tx, ctx }) => {
+        await library.add(tx, ctx.attempt);
+        if (ctx.attempt === 1) await library.raw(tx, 'select 1 / 0').catch(() => {});
+      },
+    );
+
+    await publishAll(app.nats, 'jobs.run', [1]);
+    await allSettled(app.nats);
+
+    expect(await app.committed()).toEqual([2]);
+  });
+
+  it('starts, with a warning, if the check of its transactions fails with an error that has no SQLSTATE', async () => {
+    const library = await onPostgres.pg!();
+    const { transaction, query } = library.database;
+    const database: SqlDatabase = {
+      query: (...args) => query(...args).catch(({ message }: Error) => Promise.reject(new Error(message))),
+      transaction: (work) =>
+        transaction(async (tx) => {
+          await library.raw(
+            tx,
+            "set transaction isolation level serializable; select set_config('my.role', 'a', true)",
+          );
+          return work(tx);
+        }),
+    };
+    const app = await start({ ...library, database }, true, ({ tx, outbox }) => outbox.publish(tx, 'out.a', 1));
+
+    await publishAll(app.nats, 'jobs.run', [1]);
+
+    expect(await until(async () => (await payloads(app.nats))[0])).toBe(1);
+    expect(app.logs).toContainEqual(expect.stringContaining('must be called before any query'));
   });
 
   it('draws a warning if it runs statements outside `tx`', async () => {

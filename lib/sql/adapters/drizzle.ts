@@ -32,9 +32,13 @@ export function drizzleDatabase(db: DrizzleDbLike): SqlDatabase {
       'drizzleDatabase takes what drizzle() gives for a node-postgres Pool or for PGlite. For another driver, write a SqlDatabase.',
     );
   }
+  const transaction: SqlDatabase<DrizzleDbLike>['transaction'] = (work) =>
+    isPool(client) ? onPool(client, session, work) : session.transaction(work);
   const database: SqlDatabase<DrizzleDbLike> = {
-    ...(isPool(client) ? pgDatabase(client) : pgliteDatabase(client as PgliteLike)),
-    transaction: (work) => (isPool(client) ? onPool(client, session, work) : session.transaction(work)),
+    ...(isPool(client)
+      ? { ...pgDatabase(client), verifyingTransaction: transaction }
+      : pgliteDatabase(client as PgliteLike)),
+    transaction,
     query: async (sql, params, tx) => {
       if (tx === db || (tx && !tx._?.session)) throw notATransaction();
       try {

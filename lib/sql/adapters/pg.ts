@@ -40,10 +40,11 @@ export function pgDatabase(pool: PgPoolLike): SqlDatabase {
     throw new ConfigurationError('pgDatabase takes a Pool of the `pg` package. A single Client cannot be shared.');
   }
   const poolSize = pool.options.max ?? 10;
+  const transaction: SqlDatabase<PgClientLike>['transaction'] = (work) => inTransaction(pool, work);
   const database: SqlDatabase<PgClientLike> = {
     poolSize,
-    verifiesCommit: true,
-    transaction: (work) => inTransaction(pool, work),
+    transaction,
+    verifyingTransaction: transaction,
     query: async (sql, params, tx) => (await targetOf(pool, tx).query(sql, params)).rows,
     // With no listener, an idle connection that the server drops would end the process.
     onError: (report) => pool.on('error', report),

@@ -3,6 +3,8 @@ import { BorrowedConnection } from './borrowed-connection.js';
 import type { PgClientLike } from './pg.js';
 import type { TypeOrmManagerLike } from './typeorm.js';
 
+const WHOLE_ROLLBACK = /^\s*rollback[\s;]*$/i;
+
 /** @internal What is used of TypeORM's `QueryRunner`. */
 export interface QueryRunner {
   readonly manager: { transaction<T>(work: (manager: TypeOrmManagerLike) => Promise<T>): Promise<T> };
@@ -35,8 +37,8 @@ export function inTransaction<T>(runner: QueryRunner, work: (manager: TypeOrmMan
     runner.query = (sql, ...rest) => {
       if (state === 'starting' && sql === 'START TRANSACTION') return connection.begin(() => query(sql));
       if (state === 'rolled back') return Promise.reject(notATransaction());
-      // A nested transaction that could not start rolls back the whole one.
-      if (state === 'open' && sql === 'ROLLBACK') state = 'rolled back';
+      // The handler may send it, and so does TypeORM if a nested transaction could not start.
+      if (state === 'open' && WHOLE_ROLLBACK.test(sql)) state = 'rolled back';
       if (state !== 'committing' && state !== 'ended') return query(sql, ...rest);
       // With a nested transaction left open, TypeORM would end only that.
       if (sql.startsWith('ROLLBACK')) return end('ROLLBACK');
