@@ -1,6 +1,6 @@
 import { drizzle as drizzleOnPg } from 'drizzle-orm/node-postgres';
 import { drizzleDatabase, pgDatabase, pgliteDatabase, type SqlDatabase, typeOrmDatabase } from 'nest-jetstream/sql';
-import { Client } from 'pg';
+import { Client, type PoolConfig, types } from 'pg';
 import { allSettled, deadLetters, publishAll } from '../support/app';
 import { describeOnPostgres } from '../support/postgres';
 import { until } from '../support/wait';
@@ -231,6 +231,33 @@ describeOnPostgres.each(['TypeORM 0.3', 'TypeORM 1'])('with %s', (name) => {
   });
 });
 
+describeOnPostgres.each(['pg', 'TypeORM 0.3', 'TypeORM 1'])(
+  'with %s, a value that the client cannot convert',
+  (name) => {
+    it.each([
+      ['a parameter', 'select $1::jsonb', [{ n: 1n }]],
+      ['a column', 'select current_user::regrole', []],
+    ])('leaves the rest to commit after a rollback to a savepoint, if it is %s', async (_, sql, params) => {
+      const library = await onPostgres[name]!({
+        types: {
+          getTypeParser: (id: number) => (id === types.builtins.REGROLE ? JSON.parse : types.getTypeParser(id)),
+        },
+      } as PoolConfig);
+      const app = await start(library, true, async ({ tx }) => {
+        await library.raw(tx, 'savepoint mine');
+        await library.add(tx, 1);
+        await tx.query(sql, params).catch(() => library.raw(tx, 'rollback to savepoint mine'));
+        await library.add(tx, 2);
+      });
+
+      await publishAll(app.nats, 'jobs.run', [1]);
+      await allSettled(app.nats);
+
+      expect(await app.committed()).toEqual([2]);
+    });
+  },
+);
+
 describeOnPostgres("TypeORM's `isolationLevel`", () => {
   it("is the level of handlers' transactions, while the relay reads what is committed", async () => {
     const library = await onPostgres['TypeORM 1']!({}, { isolationLevel: 'REPEATABLE READ' });
@@ -278,6 +305,30 @@ describeOnPostgres("pg's query with a callback", () => {
 
     expect((await send(leaked, 'insert into effects (n) values (9)'))?.message).toContain('has ended');
     expect(await app.committed()).toEqual([2]);
+  });
+});
+
+describe('a mock of a pool, with only what PgPoolLike names', () => {
+  function mockDatabase(answer: () => Promise<unknown>) {
+    const query = jest.fn((sql: string): Promise<any> => (sql === 'mine' ? answer() : Promise.resolve({ rows: [] })));
+    const client = { query, release: jest.fn(), on() {}, off() {} };
+    const pool = { query, connect: async () => client, on() {}, options: {}, totalCount: 0 };
+    return { client, run: () => pgDatabase(pool).transaction((tx: any) => tx.query('mine')) };
+  }
+
+  it("rejects with the statement's own error, and has its client destroyed", async () => {
+    const { client, run } = mockDatabase(() => Promise.reject(new Error('mocked failure')));
+
+    await expect(run()).rejects.toThrow('mocked failure');
+    expect(client.release.mock.calls).toEqual([[true]]);
+  });
+
+  it('commits after a statement that resolves to nothing', async () => {
+    const { client, run } = mockDatabase(() => Promise.resolve());
+
+    await run();
+
+    expect(client.query).toHaveBeenLastCalledWith(expect.stringContaining('commit'));
   });
 });
 

@@ -2,9 +2,13 @@ import { isObject } from '../../util/check.js';
 import { SqlState } from '../sql-state.js';
 import type { PgClientLike } from './pg.js';
 
+/** pg fails with these if it cannot convert a parameter or a column, and the connection is then as sound as before. */
+const CONVERSION_ERRORS: unknown[] = ['TypeError', 'SyntaxError', 'RangeError'];
+
 /** What a pooled client also has, though not in every version of pg's types. */
 interface Connection {
-  end(): unknown;
+  /** `PgClientLike` does not ask for it, so a wrapper of a client may lack it. */
+  end?(): unknown;
   on(event: 'notice', listener: (notice: { code?: string }) => void): unknown;
   off(event: 'notice', listener: (notice: { code?: string }) => void): unknown;
 }
@@ -58,13 +62,14 @@ export class BorrowedConnection {
    * may still be running or may never have been sent, and the same can happen to a ROLLBACK.
    */
   failed(error: unknown): void {
-    if (!isObject(error) || !('severity' in error)) this.close(error as Error);
+    const isKnown = isObject(error) && ('severity' in error || CONVERSION_ERRORS.includes(error.name));
+    if (!isKnown) this.close(error as Error);
     else if (error.code === SqlState.readOnly) this.isReadOnly = true;
   }
 
   /** The server rolls back, statements that are still queued fail, and the pool drops the connection when it gets it back. */
   close(reason: Error): Error {
-    if (!this.doubt) void this.client.end();
+    if (!this.doubt) void this.client.end?.();
     return (this.doubt ??= reason);
   }
 }

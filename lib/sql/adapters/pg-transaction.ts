@@ -99,8 +99,8 @@ export class PgTransaction {
   }
 
   private answered(statement: unknown, result: unknown): unknown {
-    for (const { command } of (Array.isArray(result) ? result : [result]) as { command?: string }[]) {
-      if (command === 'ROLLBACK' && !ROLLBACK_TO_SAVEPOINT.test(textOf(statement))) this.isRolledBack = true;
+    for (const each of (Array.isArray(result) ? result : [result]) as ({ command?: string } | undefined)[]) {
+      if (each?.command === 'ROLLBACK' && !ROLLBACK_TO_SAVEPOINT.test(textOf(statement))) this.isRolledBack = true;
     }
     return result;
   }
