@@ -29,6 +29,8 @@ export interface Declared {
   readonly overwritesPattern: boolean;
 }
 
+const descriptors = new WeakMap<Declaration, PropertyDescriptor>();
+
 /**
  * Handles a subject's messages with a controller's method, through a durable consumer of its own.
  * Return to ack and throw to retry. Stack the decorator to handle several subjects with one method.
@@ -52,6 +54,15 @@ export function JetStreamHandler(subject: string, options: JetStreamHandlerOptio
       Reflect.defineProperty(target, key, { value: watched, configurable: true, writable: true });
     }
     const declaration = { subject, options };
+    // Each application of a process may repeat a call by hand, which unlike a stacked decorator has a new descriptor.
+    const repeated = declared.declarations.find(
+      (each) => descriptors.get(each) !== descriptor && sharesConsumer(each, declaration),
+    );
+    if (repeated) {
+      Object.assign(repeated, declaration);
+      return descriptor;
+    }
+    descriptors.set(declaration, descriptor);
     declared.declarations.unshift(declaration);
     const onTarget = declarationsOn(target);
     Reflect.defineMetadata(DECLARATIONS, onTarget.set(key, [...(onTarget.get(key) ?? []), declaration]), target);
@@ -59,6 +70,14 @@ export function JetStreamHandler(subject: string, options: JetStreamHandlerOptio
     EventPattern(subjects, TRANSPORT, { [DECLARED]: declared })(target, key, descriptor);
     return descriptor;
   };
+}
+
+function sharesConsumer(a: Declaration, b: Declaration): boolean {
+  return (
+    a.subject === b.subject &&
+    a.options?.durable === b.options?.durable &&
+    a.options?.connection === b.options?.connection
+  );
 }
 
 /** @internal Every use of the decorator on the object's own methods, whatever has become of those since. */

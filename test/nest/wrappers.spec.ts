@@ -249,6 +249,22 @@ describe('the decorator, called by hand', () => {
     expect(await deliver()).toMatchObject(FAILED.letters);
   });
 
+  it('works in the constructor of a controller that a second application makes again', async () => {
+    @Controller()
+    class Jobs {
+      constructor() {
+        byHand(JetStreamHandler('jobs.run'), Jobs);
+      }
+
+      run() {
+        decline();
+      }
+    }
+
+    expect(await deliverOne({ controllers: [Jobs] })).toMatchObject(FAILED);
+    expect(await deliverOne({ controllers: [Jobs] })).toMatchObject(FAILED);
+  });
+
   it('is named when it comes too late', async () => {
     const { Jobs } = plainController();
     const late = { provide: 'late', useValue: { onModuleInit: () => byHand(JetStreamHandler('jobs.run'), Jobs) } };
