@@ -8,7 +8,7 @@ const MAX_STACK = 6000;
 const MAX_FRAMES = 12;
 const MAX_FRAMES_OF_CAUSE = 5;
 
-/** @internal An error with no field but these, as the others can hold credentials. */
+/** An error with no field but these, as the others can hold credentials. */
 export interface LoggedError {
   readonly name: string;
   readonly message: string;
@@ -17,7 +17,7 @@ export interface LoggedError {
   readonly stack: string;
 }
 
-/** @internal What a line has besides its text. */
+/** What a line has besides its text. */
 export interface LogDetails {
   readonly fields: Readonly<Record<string, string | number | undefined>>;
   readonly error?: LoggedError | undefined;
@@ -25,7 +25,7 @@ export interface LogDetails {
   readonly showsStack?: boolean;
 }
 
-/** @internal Where lines go. A logger may ignore the details. */
+/** Where lines go. A logger may ignore the details. */
 export type Log = Record<'log' | 'warn' | 'error', (text: string, details?: LogDetails) => unknown>;
 
 /** Returns the text as one line of a bounded length, without the passwords of its URLs. */

@@ -16,7 +16,7 @@ export interface StoredError {
   causes?: { name: string; message: string; code?: string | number }[];
 }
 
-/** @internal One error, without its causes. */
+/** One error, without its causes. */
 export type Described = Omit<StoredError, 'causes'>;
 
 const MAX_CAUSES = 10;
