@@ -57,6 +57,11 @@ export class Supervisor {
     return this.provisioned.plan.broadcastOf ?? this.state.name;
   }
 
+  /** What another supervisor needs to go on from what this one has seen. */
+  get latest(): Provisioned {
+    return { ...this.provisioned, state: this.state, streamCreated: this.streamCreated };
+  }
+
   /** The shortest time that the server may wait for an ack, in milliseconds. */
   get ackWait(): number {
     const { ack_wait: ackWait, backoff = [] } = this.state.config;

@@ -131,6 +131,29 @@ describe('an ordered handler without a copy', () => {
     expect((await partitions())[0]!.owner).not.toBe(owner);
   });
 
+  it('goes on near its place if the consumer is deleted before a standby takes over', async () => {
+    const nats = await startNats();
+    const owner = await startProxy(nats.server);
+    const first = await start(owner, { ackWait: '1s' }, { shutdownTimeout: '1s' });
+    await publishJobs(nats, 'a1');
+    await allSettled(nats);
+    const second = await start(nats, { ackWait: '1s' }, { connection: { inboxPrefix: 'standby' } });
+    await publishJobs(nats, 'a2', 'a3');
+    await allSettled(nats);
+    let hasLooked = false;
+    nats.nc.subscribe('standby.>', {
+      callback: (_, reply) => void (hasLooked ||= reply.string().includes('"ack_floor":{"consumer_seq":3')),
+    });
+    await until(() => hasLooked);
+
+    owner.deaf = true;
+    await nats.jsm.consumers.delete('JOBS', 'run');
+    await publishJobs(nats, 'a4');
+
+    await until(() => second.runs.includes('a4'));
+    expect([first.runs, second.runs]).toEqual([['a1', 'a2', 'a3'], ['a4']]);
+  });
+
   it('has its lag and unsettled messages in the metrics', async () => {
     const meter = startMetrics();
     const nats = await startNats();

@@ -13,6 +13,7 @@ import { messageOf } from '../../util/error-text.js';
 import { DEFAULT_CONCURRENCY, type OrderedRoute, routeSteps } from '../route.js';
 import type { Runner } from '../runner.js';
 import type { Services } from '../services.js';
+import { Supervisor } from '../supervisor.js';
 import { keepHouse } from './housekeeping.js';
 import type { JobRunner } from './job-runner.js';
 import { LeaseRecord } from './lease-record.js';
@@ -40,6 +41,8 @@ export class OrderedWorker implements Runner {
   private readonly restarts = new Map<number, number>();
   private readonly coordinator: Coordinator;
   private readonly reading: Reading;
+  /** Without a copy, it follows the consumer's place, or a standby would recreate a deleted one where it stood at start. */
+  private readonly observer: Supervisor | undefined;
   private readonly meter: LoadMeter;
   private readonly scheduler: Scheduler;
   private readonly steps: readonly Step[];
@@ -67,6 +70,7 @@ export class OrderedWorker implements Runner {
     const { layout } = partitioned;
     const { copy, versioned } = route.ordering;
     this.reading = copy ? new CopyReading(services, layout) : new DirectReading(services, layout, !!versioned);
+    this.observer = copy ? undefined : new Supervisor(services, partitioned.partitions[0]!);
     this.revive = reviver(broker);
     this.meter = new LoadMeter(clock.now());
 
@@ -93,7 +97,7 @@ export class OrderedWorker implements Runner {
       () => timing.beat * BEATS_PER_HOUSEKEEPING,
       () => this.keepHouse(),
     );
-    if (copy) this.housekeeping.start();
+    this.housekeeping.start();
     this.closers = [close, broker.listen(nudges, () => this.coordinator.look())];
     this.left = this.coordinator.run();
   }
@@ -160,7 +164,7 @@ export class OrderedWorker implements Runner {
       partition: index,
       grant: slot,
       lease: this.coordinator,
-      provisioned: partitioned.partitions[index]!,
+      provisioned: this.observer?.latest ?? partitioned.partitions[index]!,
       finished: this.finished[index]!,
       reading: this.reading,
       share: () => ({
@@ -198,15 +202,21 @@ export class OrderedWorker implements Runner {
     this.report('The leases could not be renewed in time, so nothing is started until they are.');
   }
 
-  /** One worker is enough, and the owner of the first partition is one. */
   private keepHouse(): boolean {
-    if (this.isKeepingHouse || !this.partitions.get(0)?.tenure.isSafe) return true;
+    if (this.isKeepingHouse) return true;
     this.isKeepingHouse = true;
-    void keepHouse(this.services, this.partitioned.layout, this.revive)
+    void this.doChores()
       .catch((error: unknown) => [messageOf(error)])
       .then((problems) => this.draining || problems.forEach((problem) => this.report(problem)))
       .finally(() => (this.isKeepingHouse = false));
     return true;
+  }
+
+  /** Returns what is wrong. For a copy one worker is enough, and the owner of the first partition is one. */
+  private async doChores(): Promise<string[]> {
+    await this.observer?.reread();
+    if (this.observer || !this.partitions.get(0)?.tenure.isSafe) return [];
+    return keepHouse(this.services, this.partitioned.layout, this.revive);
   }
 
   private each(act: (partition: Partition) => unknown): void {
