@@ -153,6 +153,55 @@ describe('a message that the server drops while it copies', () => {
   });
 });
 
+describe('the cost of checking a copy', () => {
+  /** Collects the bodies of the requests that anyone sends on that subject. */
+  function requestsOn({ nc }: Nats, subject: string) {
+    const requests: any[] = [];
+    nc.subscribe(subject, { callback: (_, message) => void requests.push(message.json()) });
+    return requests;
+  }
+
+  it('does not grow with the other messages since the last of a quiet handler, whose stall is still named', async () => {
+    const nats = await startNats();
+    const app = await start(nats);
+    await publishJobs(nats, 'a1');
+    for (const n of range(12_000)) nats.nc.publish('jobs.other', String(n));
+    await until(async () => (await messagesIn(nats, 'JOBS')) === 12_001);
+    const reads = requestsOn(nats, '$JS.API.STREAM.MSG.GET.JOBS');
+
+    await until(async () => {
+      await nats.js.publish('jobs.other', '0');
+      reads.length = 0;
+      await health(app);
+      await nats.nc.flush();
+      return reads.length > 0 && reads.every(({ seq }) => seq > 10_000);
+    });
+
+    const { seq } = await nats.js.publish('jobs.big.run', '"big"', { headers: bigHeaders() });
+    await until(async () => String(await health(app)).includes(`at sequence ${seq}.`));
+  });
+
+  it('is bounded after millions were purged unchecked, as under the first release', async () => {
+    const nats = await startNats();
+    const streams = [{ name: 'JOBS', subjects: ['jobs.>'], first_seq: 5_000_000 }];
+    const runs: string[] = [];
+    const controllers = [ordered({ ackWait: '1s' }, (job) => runs.push(job))];
+    const { logs } = await startApp(nats, { streams, controllers });
+    const copy = (await nats.jsm.streams.names('_NJS1.partitions.>').next())[0]!;
+    if (minor >= 14) await nats.jsm.streams.update(copy, { duplicate_window: 100e6 });
+    const checkpoints = { subjects_filter: '$KV.njs1-order-shop.copy.*' };
+    await until(async () => (await nats.jsm.streams.info('KV_njs1-order-shop', checkpoints)).state.subjects);
+    const listings = requestsOn(nats, '$JS.API.CONSUMER.CREATE.JOBS.>');
+
+    await nats.jsm.streams.purge(copy, { seq: 2_000_000 });
+    await publishJobs(nats, 'a1', 'a2');
+    await until(async () => runs.length === 2 && (await messagesIn(nats, copy)) === 1);
+
+    expect(listings.filter(({ config }) => config.headers_only)).toEqual([]);
+    expect(logs).toContainEqual(expect.stringMatching(/run.*not compared with JOBS/));
+  });
+});
+
 describe("a user's stream that is recreated and grows past its old sequences", () => {
   it('has all of its messages run, or keeps health down through a purge and a restart', async () => {
     const nats = await startNats();

@@ -9,6 +9,8 @@ import { type CopySurvey, lossOf, widened } from './copy-survey.js';
 
 /** So many of the partition stream's messages are compared at a time. */
 const STRETCH = 50_000;
+/** A stretch that was purged cannot be divided. Listing a longer one would hold up the purge, and fill the memory. */
+const MAX_PURGED_STRETCH = 1_000_000;
 /** More than this in one stretch are recorded as a loss, as they would flood the dead letters. */
 const MAX_LETTERS = 1000;
 
@@ -26,6 +28,7 @@ export async function auditCopy(services: Services, found: CopySurvey): Promise<
     ...{ copySequence, originSequence, copiedAt },
     copyCreated: copy.created,
     originCreated: origin.created,
+    searchedUpTo: found.searchedUpTo,
     loss: lossOf(found),
   };
   let revision: number | undefined = found.revision;
@@ -63,6 +66,11 @@ async function compare(
   const copied = end.copySequence - start.copySequence;
   // With no hole in the origin's sequences there is nothing to ask, as when the handler takes all of its stream.
   if (end.originSequence - start.originSequence <= copied) return undefined;
+  if (copied > MAX_PURGED_STRETCH) {
+    const what = `The copy of ${consumer} was not compared with ${origin} up to sequence ${end.originSequence}`;
+    services.notifier.log('warn', `${what}, as ${copied} of its messages were purged first.`);
+    return undefined;
+  }
   const due = await broker.sequences(origin, { filter, after: start.originSequence, upTo: end.originSequence });
   const missing = due.length - copied > MAX_LETTERS ? undefined : await findMissing(broker, copy, start, end, due);
   if (!missing) return { from: due[0]!, to: due.at(-1)!, cause: 'dropped' };

@@ -29,6 +29,8 @@ export interface CopyRecord extends Checkpoint {
   readonly copyId?: string | undefined;
   readonly copyCreated: string;
   readonly originCreated: string;
+  /** The origin has nothing more to copy up to this sequence, so the next search of it can begin there. */
+  readonly searchedUpTo?: number | undefined;
   readonly loss?: Loss | undefined;
 }
 
@@ -46,6 +48,7 @@ const COPY_RECORD: RecordKind = {
     copySequence: shape.count,
     originSequence: shape.count,
     copiedAt: shape.number,
+    searchedUpTo: shape.optional(shape.count),
     loss: shape.optional(shape.object({ from: shape.count, to: shape.count, cause: shape.text })),
   }),
   advice: () => 'A worker replaces it. A loss of messages that it recorded is no longer reported.',

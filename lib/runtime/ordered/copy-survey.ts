@@ -17,6 +17,9 @@ import {
   type RecordReading,
 } from './copy-record.js';
 
+/** The server searches this many messages in a few milliseconds, which is not worth a write. */
+const LONG_SEARCH = 10_000;
+
 /** How a partition stream stands against the user's stream, its origin. */
 export interface CopySurvey extends RecordReading {
   readonly copy: StreamState;
@@ -28,6 +31,8 @@ export interface CopySurvey extends RecordReading {
   readonly waiting: StoredMessage | undefined;
   /** How many are, as far as can be known. */
   readonly uncopied: number;
+  /** What the record should keep of the search for it. */
+  readonly searchedUpTo: number | undefined;
   /** The sourcing consumer of a work-queue or interest origin, and what is wrong with it. */
   readonly source: { consumer: ConsumerState | undefined; problems: string[] };
 }
@@ -51,11 +56,15 @@ export async function surveyCopy(services: Services, copy: StreamState): Promise
   const source = await surveyOrderedSource(services, copy);
   const recreation = await findRecreation(broker, copy, origin, record);
   const copied = recreation && !recreation.restart ? 0 : await copiedUpTo(broker, copy, origin, record);
-  const position = Math.max(copied, source.consumer ? await passedBy(broker, origin, source.consumer) : 0);
+  const passed = source.consumer ? await passedBy(broker, origin, source.consumer) : 0;
+  const searched = record.originCreated === origin.created ? record.searchedUpTo : undefined;
+  const position = Math.max(copied, passed, searched ?? 0);
   const waiting =
     origin.lastSequence > position ? await broker.read(name, { next_by_subj: filter, seq: position + 1 }) : undefined;
   const uncopied = waiting ? countFrom(waiting, copy, origin, source.consumer) : 0;
-  return { ...reading, copy, origin, records, recreation, waiting, uncopied, source };
+  const reached = waiting ? waiting.sequence - 1 : origin.lastSequence;
+  const searchedUpTo = reached - position >= LONG_SEARCH ? reached : searched;
+  return { ...reading, copy, origin, records, recreation, waiting, uncopied, searchedUpTo, source };
 }
 
 /** Returns the recorded loss together with what a recreated origin shows now. */
