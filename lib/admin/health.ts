@@ -91,12 +91,14 @@ export class JetStreamHealthIndicator {
   }
 
   private async inspectHandler(located: Located, found: Findings, stallAfter: number): Promise<void> {
-    const { consumer, states } = located;
+    const { consumer, instance, states } = located;
     if (states.length === 0) return void found.problems.push(`Consumer ${consumer} is gone.`);
     if (states.some(({ paused }) => paused)) found.warnings.push(`Consumer ${consumer} is paused.`);
     found.warnings.push(...states.flatMap((state) => fullWindowProblem(state) ?? []));
+    const { broker, redrives } = this.engine.services;
+    const redriving = instance ? undefined : await broker.consumer(redrives.box.stream.name, consumer);
     const [stalls, ofCopy] = await Promise.all([
-      this.stalls.find(located, stallAfter),
+      this.stalls.find(located, stallAfter, redriving ? [redriving] : []),
       copyProblems(this.engine.services, located, stallAfter),
     ]);
     found.problems.push(...stalls, ...ofCopy.map((problem) => `Consumer ${consumer} is stalled. ${problem}`));

@@ -1,4 +1,5 @@
 import type { ConsumerState } from '../broker/broker.js';
+import { TABLE } from '../runtime/progress/effort.js';
 import { NOTE_DELAY, RELAY, sourceOf } from '../runtime/progress/tracker.js';
 import type { Services } from '../runtime/services.js';
 import { NOTE_LIFETIME, type ProgressNote } from '../storage/progress-store.js';
@@ -39,16 +40,15 @@ export class Stalls {
     const stallAfter = own ? wanted : Math.max(wanted, NOTE_DELAY);
     // Each instance of a broadcast has all messages to itself, and a killed one's consumer lingers.
     const shared = instance ? [] : (await progress.store.read(consumer)).notes;
-    const notes = [
-      ...(own ?? []),
-      ...shared.filter(({ worker, at }) => worker !== progress.worker && now - at < NOTE_LIFETIME),
-    ];
+    const others = shared.filter(({ worker, at }) => worker !== progress.worker && now - at < NOTE_LIFETIME);
+    // No server says whether a table's rows are settled. Each worker tries the table itself, and goes by that.
+    const notes = own ? [...own, ...others.filter(({ source, stuck }) => source !== TABLE || !stuck)] : others;
     const all = [...states, ...redriving];
     const isQuiet = (state: ConsumerState): boolean => !state.isPulled && quietFor(state) >= stallAfter;
     const look = { notes, stallAfter, isAbandoned: !own && notes.length === 0 && all.every(isQuiet) };
     let finding = stuckWorker(notes, all, stallAfter);
     for (const state of kind === 'broadcast' && !instance ? [] : all) {
-      finding ??= await this.notDelivered(state, kind === 'ordered' && states.includes(state), look);
+      finding ??= await this.notDelivered(state, states.includes(state) ? kind : 'redrive', look);
     }
     if (!own && kind !== 'broadcast') finding ??= await this.silentWorkers(consumer, all, stallAfter);
     if (!finding) return [];
@@ -58,23 +58,31 @@ export class Stalls {
 
   private async notDelivered(
     state: ConsumerState,
-    isPartition: boolean,
+    kind: Located['kind'] | 'redrive',
     { notes, stallAfter, isAbandoned }: { notes: readonly ProgressNote[]; stallAfter: number; isAbandoned: boolean },
   ): Promise<string | undefined> {
     const { lag, unsettled, now } = state;
     const source = sourceOf(state);
+    const isPartition = kind === 'ordered';
     // A partition is pulled whatever the others run, but not while its owner works through what it holds.
-    const isBusy = isPartition ? unsettled > 0 : notes.some((note) => note.isResting || note.runningSince);
+    // Any other consumer may hold messages that wait for a job from the handler's other consumer.
+    const isHolding = unsettled > 0 && (isPartition || notes.some((note) => note.runningSince));
+    const isBusy = isHolding || notes.some((note) => note.isResting);
     // With a worker there, an unsettled message that does not come back is running or waiting out a backoff.
     const isWaiting = isAbandoned ? lag + unsettled > 0 : lag > 0 && !isBusy && !isWindowFull(state);
-    if (!isWaiting || state.paused) return void this.seenWaitingSince.delete(source);
-    if (!this.seenWaitingSince.has(source)) this.seenWaitingSince.set(source, now);
+    // A retry that is due is not lag. One look cannot tell its worker's failure to pull from the gap between two pulls.
+    const isNotPulled = unsettled > 0 && !isBusy && !state.isPulled;
+    if (!(isWaiting || isNotPulled) || state.paused) return void this.seenWaitingSince.delete(source);
+    // What an earlier look saw may have been delivered since.
+    if ((this.seenWaitingSince.get(source) ?? -1) < state.lastDeliveryAt) this.seenWaitingSince.set(source, now);
     if (quietFor(state) < stallAfter) return;
-    const storedAt = await this.messages?.firstAfter(state, isAbandoned ? state.settledUpTo : state.deliveredUpTo);
+    const passed = isAbandoned ? state.settledUpTo : state.deliveredUpTo;
+    const storedAt = isWaiting ? await this.messages?.firstAfter(state, passed) : undefined;
     if (now - (storedAt ?? this.seenWaitingSince.get(source)!) < stallAfter) return;
     const where = isPartition && !isAbandoned ? ` in ${state.name}` : '';
     const cause = isAbandoned ? ', as no worker asks for them' : '';
-    const count = isPartition && isAbandoned ? 'messages' : `${lag + unsettled} message(s)`;
+    const what = kind === 'redrive' ? 'redriven letter(s)' : 'message(s)';
+    const count = isPartition && isAbandoned ? 'messages' : `${lag + unsettled} ${what}`;
     return `${count} wait${where}, and none was delivered for ${formatDuration(stallAfter)}${cause}`;
   }
 
@@ -110,10 +118,14 @@ function stuckWorker(
   const now = states[0]!.now;
   // A duplicate of a long job is handed back until that job ends, and with no error.
   const hasLongJob = notes.some(({ runningSince = now }) => now - runningSince >= stallAfter);
-  const isStalled = notes.some(({ source, stuck, error }) => {
+  const isStalled = notes.some(({ source, stuck, error, isOfAcks }) => {
     const state = states.find((each) => sourceOf(each) === source);
     if (!stuck || state?.paused || (hasLongJob && !error)) return false;
-    return stuck[1] - Math.max(stuck[0], state?.lastSettledAt ?? 0) >= stallAfter;
+    const { unsettled = 0, lastSettledAt = 0, lastDeliveryAt = 0 } = state ?? {};
+    if (isOfAcks && unsettled === 0) return false;
+    // A lost ack holds its message up until the server delivers that again.
+    const until = isOfAcks && Math.max(lastSettledAt, lastDeliveryAt) < stuck[1] ? now : stuck[1];
+    return until - Math.max(stuck[0], lastSettledAt) >= stallAfter;
   });
   return isStalled ? `its workers have work, and none of it was settled for ${formatDuration(stallAfter)}` : undefined;
 }

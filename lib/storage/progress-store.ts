@@ -25,6 +25,8 @@ export interface ProgressNote {
   readonly stuck?: readonly [since: number, until: number] | undefined;
   /** The last error, if errors are what it is stuck on. */
   readonly error?: string | undefined;
+  /** It is stuck on acks that the server does not confirm. */
+  readonly isOfAcks?: boolean | undefined;
 }
 
 /** A handler's notes, and when any worker last wrote them. */

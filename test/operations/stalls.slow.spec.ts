@@ -1,7 +1,7 @@
 import { JetStreamHealthIndicator, type JetStreamHandlerOptions } from 'nest-jetstream';
 import { pgDatabase } from 'nest-jetstream/sql';
 import { addEffect, MODES, startBoth, startSqlApp, txHandler } from '../sql/support';
-import { type App, allSettled, handler, publishAll, startApp } from '../support/app';
+import { type App, allSettled, deadLetters, handler, publishAll, startApp } from '../support/app';
 import { onCleanup } from '../support/cleanup';
 import { cliFor } from '../support/cli';
 import { serverMinorVersion, startNats } from '../support/nats-server';
@@ -166,6 +166,57 @@ it('is stalled for other processes too when the server takes no notes', async ()
   await allSay(/^Consumer run is stalled/);
 });
 
+it('is stalled between the deliveries of one message whose acks are denied', async () => {
+  // Only for the second message, as start-up checks the permission.
+  const deny = '["$JS.ACK.JOBS.run.*.2.>", "$JS.ACK.*.*.JOBS.run.*.2.>"]';
+  const nats = await startNats(`
+    authorization { users: [{ user: app, password: app, permissions: { publish: { deny: ${deny} } } }] }
+    no_auth_user: app`);
+  const controllers = [handler('jobs.a', { durable: 'run', ackWait: '2m' }, () => {})];
+  const { allSay } = await observe(nats, await startApp(nats, { controllers, shutdownTimeout: 200 }), 12_000);
+  await publishAll(nats, 'jobs.a', [1]);
+  await allSettled(nats);
+
+  await publishAll(nats, 'jobs.a', [2]);
+
+  await allSay(/is stalled: .* The last error: 1 ack\(s\) not confirmed/);
+});
+
+it('is stalled when a retry is due and its worker cannot pull', async () => {
+  const nats = await startNats();
+  const proxy = await startProxy(nats.server);
+  const controllers = [handler('jobs.a', { durable: 'run', ackWait: '1s' }, () => {})];
+  await (await startApp(nats, { controllers })).app.close();
+  await publishAll(nats, 'jobs.a', [1]);
+  (await (await nats.js.consumers.get('JOBS', 'run')).next())!.nak();
+  proxy.drops = ({ subject, body }) => subject.includes('MSG.NEXT') && body.includes('idle_heartbeat');
+
+  const { allSay, allClear } = await observe(nats, await startApp(proxy, { controllers }));
+
+  await allSay(/is stalled: 1 message\(s\) wait/);
+  proxy.drops = () => false;
+  await allClear();
+});
+
+it('is stalled when redriven letters are not delivered, whatever else runs', async () => {
+  const nats = await startNats();
+  const proxy = await startProxy(nats.server);
+  const options = { durable: 'run', retry: { attempts: 1 } };
+  const release = gate();
+  const controllers = [handler('jobs.a', options, (n) => (n === 1 ? Promise.reject(new Error('no')) : release.opened))];
+  const worker = await startApp(proxy, { controllers, shutdownTimeout: 200 });
+  const { allSay } = await observe(nats, worker);
+  await publishAll(nats, 'jobs.a', [1]);
+  await deadLetters(worker, 1);
+  onCleanup(release.open);
+  await publishAll(nats, 'jobs.a', [2]);
+  proxy.drops = ({ subject }) => subject.includes('MSG.NEXT.njs1-redrive');
+
+  await worker.admin.redrive({ consumer: 'run' });
+
+  await allSay(/is stalled: 1 redriven letter\(s\) wait/);
+});
+
 it('writes no notes while messages are settled', async () => {
   const nats = await startNats();
   const proxy = await startProxy(nats.server);
@@ -200,6 +251,52 @@ describeWithOwnPostgres('with a database that has become read-only', () => {
     await setReadOnly('off');
     await until(async () => (await db.count('effects')) === 20);
     await allClear();
+  });
+});
+
+describeOnPostgres('a staged handler', () => {
+  const controllers = () => [txHandler('jobs.a', { durable: 'run', transactional: 'staged', ackWait: '2s' }, () => {})];
+
+  it('is not stalled by an ack that had to be sent again', async () => {
+    const { nats, db } = await startBoth();
+    const proxy = await startProxy(nats.server);
+    const worker = await startSqlApp(proxy, db, { controllers: controllers() });
+    const { noneSays } = await observe(nats, worker, 4000);
+    proxy.drops = ({ subject, body }) => subject.startsWith('$JS.ACK.') && body === '+ACK';
+    const traffic = setInterval(() => nats.nc.publish('jobs.a'), 20);
+    onCleanup(() => clearInterval(traffic));
+    await until(() => worker.errors.some(({ source }) => source === 'ack'));
+
+    proxy.drops = () => false;
+
+    await noneSays();
+  });
+
+  it('is well in one worker while another cannot reach the table', async () => {
+    const { nats, db } = await startBoth();
+    const real = pgDatabase(db.pool());
+    let isBroken = false;
+    const orFail =
+      (call: any) =>
+      (...args: unknown[]) =>
+        isBroken ? Promise.reject(new Error('no route')) : call(...args);
+    const database = {
+      ...real,
+      query: orFail(real.query.bind(real)),
+      transaction: orFail(real.transaction.bind(real)),
+    };
+    const well = await startSqlApp(nats, db, { controllers: controllers() });
+    const broken = await startSqlApp(nats, db, { controllers: controllers(), sql: { database, pollInterval: 100 } });
+    const outside = await startApp(nats, { streams: [] });
+
+    isBroken = true;
+
+    await until(async () => (await outside.admin.status({ stallAfter })).consumers[0]!.problems.length > 0, 30_000);
+    const healthOf = async ({ app }: Pick<App, 'app'>) =>
+      (await app.get(JetStreamHealthIndicator).check('it', { stallAfter })).it;
+    expect((await healthOf(well)).problems).toEqual([]);
+    expect((await healthOf(broken)).problems).toContainEqual(expect.stringMatching(/run is stalled: .*no route/));
+    isBroken = false;
   });
 });
 

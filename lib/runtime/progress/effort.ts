@@ -22,6 +22,15 @@ export interface Holdings {
 
 const NOTHING: Holdings = { messages: [], hasWork: false };
 
+/** A time in which work came to nothing. */
+export interface Trouble {
+  readonly since: number;
+  readonly until: number;
+  readonly error?: string | undefined;
+  /** Acks or naks failed, so only the server knows whether anything was settled. */
+  readonly isOfAcks?: boolean;
+}
+
 /**
  * Follows whether this process's work on one consumer comes to anything. A result is a settled message or a spent
  * attempt. A setback is a hand-back, an error while work waits, or work that waits while no handler runs.
@@ -32,11 +41,14 @@ export class Effort {
   /** Whether a message came, and whether one was settled, since the tracker last cleared these. */
   hasReceived = false;
   hasSettled = false;
-  private setbacks: { since: number; until: number; error: string | undefined; areAcks: boolean } | undefined;
+  private setbacks: { since: number; until: number } | undefined;
+  private lastError: { message: string; at: number } | undefined;
+  private failedAcks: (Trouble & { expiresAt: number }) | undefined;
 
   constructor(
     /** As in `ProgressNote`. */
     readonly source: string,
+    private readonly ackWait: number,
     private readonly clock: Clock,
     private readonly onActive: () => void,
   ) {}
@@ -45,10 +57,11 @@ export class Effort {
     return this.holdings?.() ?? NOTHING;
   }
 
-  /** The present run of setbacks, if there is one. */
-  get stuck(): Readonly<{ since: number; until: number; error: string | undefined }> | undefined {
-    if (this.setbacks && this.clock.now() - this.setbacks.until > SETBACK_LIFETIME) this.setbacks = undefined;
-    return this.setbacks;
+  /** The present runs of setbacks and of failed acks. */
+  get troubles(): Trouble[] {
+    this.expire();
+    const { setbacks, lastError, failedAcks } = this;
+    return [setbacks && { ...setbacks, error: lastError?.message }, failedAcks].filter((run) => run !== undefined);
   }
 
   received(): void {
@@ -57,28 +70,42 @@ export class Effort {
   }
 
   ended(outcome: Outcome): void {
+    const { failedAcks } = this;
+    // Another word goes to the server, and if no failure follows, they arrive again.
+    if (failedAcks) failedAcks.expiresAt = Math.min(failedAcks.expiresAt, this.clock.now() + SETBACK_LIFETIME);
     if (outcome.kind !== 'retry') {
-      // While acks fail, only the server knows whether anything is settled.
-      if (this.setbacks?.areAcks && this.stuck) return;
-      this.setbacks = undefined;
+      this.setbacks = this.lastError = undefined;
       this.hasSettled = true;
     } else if (!outcome.error && outcome.delay <= LONGEST_HAND_BACK) this.setBack();
     // One message that spends attempts must not hide an error that holds up the others.
-    else if (!this.setbacks?.error) this.setbacks = undefined;
+    else if (!this.lastError) this.setbacks = undefined;
   }
 
-  /** Whether a table has rows is not known while it cannot be reached, so its errors always count. */
-  failed(error: string, isOfAck: boolean): void {
-    if (!isOfAck && this.source !== TABLE && !this.held.hasWork) return;
+  failed(error: string): void {
     this.setBack();
-    this.setbacks!.error = error;
-    this.setbacks!.areAcks ||= isOfAck;
+    this.lastError = { message: error, at: this.clock.now() };
+  }
+
+  /** The message comes back only after the ack wait, so the next failure of the same run can be that far off. */
+  ackFailed(error: string): void {
+    const now = this.expire();
+    const expiresAt = now + this.ackWait + SETBACK_LIFETIME;
+    this.failedAcks = { since: this.failedAcks?.since ?? now, until: now, error, isOfAcks: true, expiresAt };
+    this.onActive();
   }
 
   setBack(): void {
-    const now = this.clock.now();
-    if (this.stuck) this.setbacks!.until = now;
-    else this.setbacks = { since: now, until: now, error: undefined, areAcks: false };
+    const now = this.expire();
+    this.setbacks = { since: this.setbacks?.since ?? now, until: now };
     this.onActive();
+  }
+
+  /** Returns the time. */
+  private expire(): number {
+    const now = this.clock.now();
+    if (this.setbacks && now - this.setbacks.until > SETBACK_LIFETIME) this.setbacks = undefined;
+    if (this.lastError && now - this.lastError.at > SETBACK_LIFETIME) this.lastError = undefined;
+    if (this.failedAcks && now > this.failedAcks.expiresAt) this.failedAcks = undefined;
+    return now;
   }
 }

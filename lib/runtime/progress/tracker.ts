@@ -4,6 +4,7 @@ import type { JetStreamErrorInfo } from '../../options.js';
 import { type ProgressNote, ProgressStore } from '../../storage/progress-store.js';
 import { ServerClock } from '../../storage/server-clock.js';
 import { type Clock, Ticker } from '../../util/clock.js';
+import { NANOS_PER_MILLI } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
 import { Loop } from '../../util/loop.js';
 import type { Database } from '../database.js';
@@ -63,14 +64,16 @@ export class ProgressTracker {
   }
 
   /** The same object each time, so that a partition that restarts over and over is seen to get nowhere. */
-  effortOf(handler: string, consumer: Pick<ConsumerState, 'stream' | 'name'> | undefined): Effort {
+  effortOf(handler: string, consumer: ConsumerState | undefined): Effort {
     const tracked = this.handlers.get(handler) ?? { efforts: new Map(), hasNotes: false, isWriting: false };
     this.handlers.set(handler, tracked);
     this.byAnyName.set(handler, tracked).set(consumer?.name ?? handler, tracked);
     const source = sourceOf(consumer);
-    if (!tracked.efforts.has(source)) tracked.efforts.set(source, new Effort(source, this.parts.clock, this.start));
+    const ackWait = (consumer?.config.ack_wait ?? 0) / NANOS_PER_MILLI;
+    const effort = tracked.efforts.get(source) ?? new Effort(source, ackWait, this.parts.clock, this.start);
+    tracked.efforts.set(source, effort);
     this.start();
-    return tracked.efforts.get(source) as Effort;
+    return effort;
   }
 
   /** This process's notes on the handler as of `now` on the server's clock, or nothing if it does not run the handler. */
@@ -121,7 +124,12 @@ export class ProgressTracker {
     if (!tracked || source === 'hook' || 'isWait' in error) return;
     const message = messageOf(error).slice(0, MAX_ERROR_LENGTH);
     tracked.lastError = { message, at: this.parts.clock.now() };
-    for (const effort of tracked.efforts.values()) effort.failed(message, source === 'ack');
+    for (const effort of tracked.efforts.values()) {
+      if (source !== 'ack') {
+        // Whether a table has rows is not known while it cannot be reached.
+        if (effort.held.hasWork || (effort.source === TABLE && source === 'inbox')) effort.failed(message);
+      } else if (effort.held.hasWork && effort.source.endsWith(`.${consumer}`)) effort.ackFailed(message);
+    }
   }
 
   private takeNotes({ efforts }: Tracked, now: number): ProgressNote[] {
@@ -136,10 +144,14 @@ export class ProgressTracker {
     const isRunning = samples.some(({ runningSince }) => runningSince !== undefined);
     return samples.flatMap(({ effort, hasWork, isResting, runningSince }) => {
       if (hasWork && !isRunning) effort.setBack();
-      const { source, stuck } = effort;
-      if (!stuck && !isResting && runningSince === undefined) return [];
-      const span = stuck && ([onServer(stuck.since), onServer(stuck.until)] as const);
-      return { source, worker: this.worker, at: now, runningSince, isResting, stuck: span, error: stuck?.error };
+      const note = { source: effort.source, worker: this.worker, at: now };
+      const notes = effort.troubles.map(({ since, until, error, isOfAcks }): ProgressNote => ({
+        ...note,
+        stuck: [onServer(since), onServer(until)],
+        error,
+        isOfAcks,
+      }));
+      return isResting || runningSince !== undefined ? [...notes, { ...note, runningSince, isResting }] : notes;
     });
   }
 
