@@ -2,6 +2,7 @@ import type { ConsumerState } from '../broker/broker.js';
 import { TABLE } from '../runtime/progress/effort.js';
 import { NOTE_DELAY, RELAY, sourceOf } from '../runtime/progress/tracker.js';
 import type { Services } from '../runtime/services.js';
+import { tableKey } from '../storage/order-store.js';
 import { NOTE_LIFETIME, type ProgressNote } from '../storage/progress-store.js';
 import { sleep } from '../util/clock.js';
 import { formatDuration } from '../util/duration.js';
@@ -50,7 +51,7 @@ export class Stalls {
     for (const state of kind === 'broadcast' && !instance ? [] : all) {
       finding ??= await this.notDelivered(state, states.includes(state) ? kind : 'redrive', look);
     }
-    if (!own && kind !== 'broadcast') finding ??= await this.silentWorkers(consumer, all, stallAfter);
+    if (!own && kind !== 'broadcast') finding ??= await this.silentWorkers(located, all, stallAfter);
     if (!finding) return [];
     const error = notes.find((note) => note.error)?.error ?? progress.lastErrorOf(consumer);
     return [`Consumer ${consumer} is stalled: ${finding}.${error ? ` The last error: ${error}` : ''}`];
@@ -88,11 +89,11 @@ export class Stalls {
 
   /** A full server takes no notes. So a delivery that leads neither to a settlement nor to a note is a stall too. */
   private async silentWorkers(
-    handler: string,
+    { consumer: handler, kind }: Located,
     states: readonly ConsumerState[],
     stallAfter: number,
   ): Promise<string | undefined> {
-    const { broker, clock, progress } = this.services;
+    const { broker, clock, order, progress } = this.services;
     const settledAt = Math.max(...states.map(({ lastSettledAt }) => lastSettledAt));
     const latest = states.reduce((a, b) => (b.lastDeliveryAt > a.lastDeliveryAt ? b : a));
     const { lastDeliveryAt, now } = latest;
@@ -100,6 +101,10 @@ export class Stalls {
     if (latest.paused || latest.unsettled === 0 || now - lastDeliveryAt > stallAfter) return;
     if (now - settledAt < stallAfter || (await isExplained())) return;
     if (now - ((await this.messages?.oldest([latest])) ?? now) < stallAfter) return;
+    // An ordered handler extends the messages that wait out a backoff, which the server counts as deliveries.
+    // Its heartbeats show that the server would take a note.
+    const leases = kind === 'ordered' ? await order.tables.get(tableKey(handler)) : undefined;
+    if (leases && now - leases.writtenAt < NOTE_DELAY) return;
     await sleep(clock, Math.max(0, lastDeliveryAt + NOTE_DELAY - now));
     const after = await broker.consumer(latest.stream, latest.name);
     if (!after || after.lastSettledAt > settledAt || (await isExplained())) return;

@@ -120,6 +120,16 @@ describe.each(KINDS)('a %s handler', (_, kind) => {
     await noneSays();
   });
 
+  it('is not stalled by a backoff that outlasts the ack wait', async () => {
+    const nats = await startNats();
+    const options = { ackWait: '3s', retry: { backoff: ['50s'] } };
+    const { noneSays } = await observe(nats, await start(nats, options, () => Promise.reject(new Error('no'))));
+
+    await publishAll(nats, 'jobs.a', [1]);
+
+    await noneSays();
+  });
+
   it('is not stalled by backoffs, long or short, also after a restart', async () => {
     const nats = await startNats();
     const failed = new Set<string>();
@@ -162,6 +172,22 @@ it('is stalled for other processes too when the server takes no notes', async ()
   await nats.jsm.streams.update('KV_njs1-control-shop', { max_msg_size: 1 });
 
   await publishAll(nats, 'jobs.a', range(3));
+
+  await allSay(/^Consumer run is stalled/);
+});
+
+it('is stalled for other processes too when the server takes no heartbeats of an ordered handler', async () => {
+  const nats = await startNats();
+  const options = { durable: 'run', ackWait: '3s', ordered: { key: 'id', partitions: 1 } };
+  const controllers = [
+    handler('jobs.{id}', { ...options, retry: { backoff: ['1s'] } }, () => Promise.reject(new Error('no'))),
+  ];
+  const worker = await startApp(nats, { controllers, shutdownTimeout: 200 });
+  const { allSay } = await observe(nats, worker);
+  await publishAll(nats, 'jobs.a', range(3));
+  await until(async () => (await worker.admin.status()).consumers[0]!.unsettled === 3);
+
+  for (const name of ['order', 'control']) await nats.jsm.streams.update(`KV_njs1-${name}-shop`, { max_msg_size: 1 });
 
   await allSay(/^Consumer run is stalled/);
 });

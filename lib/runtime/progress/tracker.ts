@@ -65,7 +65,11 @@ export class ProgressTracker {
 
   /** The same object each time, so that a partition that restarts over and over is seen to get nowhere. */
   effortOf(handler: string, consumer: ConsumerState | undefined): Effort {
-    const tracked = this.handlers.get(handler) ?? { efforts: new Map(), hasNotes: false, isWriting: false };
+    const tracked: Tracked = this.handlers.get(handler) ?? {
+      efforts: new Map<string, Effort>(),
+      hasNotes: false,
+      isWriting: false,
+    };
     this.handlers.set(handler, tracked);
     this.byAnyName.set(handler, tracked).set(consumer?.name ?? handler, tracked);
     const source = sourceOf(consumer);
