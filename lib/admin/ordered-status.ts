@@ -1,6 +1,6 @@
 import type { ConsumerState, StreamState } from '../broker/broker.js';
 import type { DeadLetterReason } from '../delivery/delivery.js';
-import { layoutOf, partitionConsumer } from '../ordering/layout.js';
+import { corruptLayoutProblem, findLayout, partitionConsumer } from '../ordering/layout.js';
 import type { KeyLoad, Load } from '../ordering/load-meter.js';
 import { cutOffProblem, problemsOfCopy } from '../runtime/ordered/copy-problems.js';
 import { surveyCopy } from '../runtime/ordered/copy-survey.js';
@@ -29,6 +29,7 @@ const MAX_PARKED_KEYS_SHOWN = 1000;
 /** @internal Returns what keeps an ordered handler's messages from its partition stream, each with its fix. */
 export async function copyProblems(services: Services, located: Located, stallAfter: number): Promise<string[]> {
   const copy = located.kind === 'ordered' ? await copyOf(services, located.consumer, located.states) : undefined;
+  if (copy && !findLayout(copy.config)) return [corruptLayoutProblem(copy.config)];
   return copy ? problemsOfCopy(copy, await surveyCopy(services, copy), stallAfter) : [];
 }
 
@@ -56,7 +57,8 @@ export async function readOrdered(
     copyOf(services, consumer, states),
     services.order.tables.get(tableKey(consumer)),
   ]);
-  const count = copy ? layoutOf(copy.config).partitions : 1;
+  const layout = copy && findLayout(copy.config);
+  const count = layout?.partitions ?? states.length;
   const table = entry?.value?.partitions.length === count ? entry.value : undefined;
   const partitions = Array.from({ length: count }, (_, partition) => {
     const { owner = null, rate = 0, busy = 0 } = table?.partitions[partition] ?? {};
@@ -68,9 +70,10 @@ export async function readOrdered(
     .flatMap((worker) => worker.hotKeys)
     .sort((a, b) => b.busy - a.busy);
   const { parkedKeys, waitingKeys } = await readBlockedKeys(services, consumer);
-  const found = copy && (await surveyCopy(services, copy));
-  const ofCopy = copy ? problemsOfCopy(copy, found, stallAfter) : [];
+  const found = copy && layout && (await surveyCopy(services, copy));
+  const ofCopy = copy && layout ? problemsOfCopy(copy, found, stallAfter) : [];
   const problems = [
+    copy && !layout && corruptLayoutProblem(copy.config),
     ...ofCopy,
     found && ofCopy.length === 0 && cutOffProblem(found),
     parkedKeys.length === MAX_PARKED_KEYS_SHOWN &&

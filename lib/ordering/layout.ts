@@ -12,6 +12,7 @@ import {
   SERVICE_METADATA,
 } from '../topology/names.js';
 import { isAtLeast } from '../topology/server-version.js';
+import * as shape from '../util/shape.js';
 
 /** How an ordered handler's messages are split. Changing any of it would put one key's messages in two places. */
 export interface Layout {
@@ -26,14 +27,38 @@ export interface Layout {
   readonly copy?: boolean;
 }
 
+const LAYOUT = shape.object({
+  consumer: shape.text,
+  origin: shape.text,
+  filter: shape.text,
+  keyTokens: shape.listOf(shape.count),
+  partitions: shape.count,
+});
+
+/** Returns nothing if the layout is missing or corrupt. */
+export function findLayout({ metadata }: Pick<StreamConfig, 'metadata'>): Layout | undefined {
+  return shape.parse<Layout>(metadata?.[LAYOUT_METADATA] ?? '', LAYOUT);
+}
+
+/** @throws if the partition stream's layout is corrupt. */
 export function layoutOf(config: StreamConfig): Layout {
-  return JSON.parse(config.metadata![LAYOUT_METADATA]!) as Layout;
+  const layout = findLayout(config);
+  if (!layout) throw new Error(corruptLayoutProblem(config));
+  return layout;
+}
+
+export function corruptLayoutProblem({ name }: StreamConfig): string {
+  return `The metadata ${LAYOUT_METADATA} of the stream ${name} is corrupt. Its handler restores it when it next starts.`;
 }
 
 /** Returns the layout of a consumer that an ordered handler with `copy: false` made, and nothing for any other. */
-export function directLayoutOf({ config }: ConsumerState): Layout | undefined {
-  const json = config.metadata?.[LAYOUT_METADATA];
-  return json ? (JSON.parse(json) as Layout) : undefined;
+export function directLayoutOf({ name, config }: ConsumerState): Layout | undefined {
+  if (!config.metadata?.[LAYOUT_METADATA]) return undefined;
+  const layout = findLayout(config);
+  if (layout) return layout;
+  throw new Error(
+    `The metadata ${LAYOUT_METADATA} of the consumer ${name} is corrupt. Remove the consumer, and set \`startAt\`.`,
+  );
 }
 
 /** Says how the layout that a handler had differs from the one that it wants, if it does. */

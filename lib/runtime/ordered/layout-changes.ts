@@ -1,17 +1,37 @@
-import type { ConsumerState, StreamState } from '../../broker/broker.js';
+import { isDeepStrictEqual } from 'node:util';
+import type { ConsumerState, NewStream, StreamState } from '../../broker/broker.js';
 import { ConfigurationError } from '../../errors.js';
-import { directLayoutOf, type Layout, layoutOf, schemeOf } from '../../ordering/layout.js';
+import { corruptLayoutProblem, directLayoutOf, findLayout, type Layout, schemeOf } from '../../ordering/layout.js';
 import { markFilter } from '../../storage/order-store.js';
-import { orderStream, orderStreamSubject } from '../../topology/names.js';
+import { LAYOUT_METADATA, orderStream, orderStreamSubject } from '../../topology/names.js';
 import { show } from '../../util/text.js';
 import type { OrderedRoute, Route } from '../route.js';
 import type { Services } from '../services.js';
 
 /** The layouts of all of the service's partition streams, of present and former handlers. */
-export async function serviceLayouts({ broker, settings }: Services): Promise<Layout[]> {
+export async function serviceLayouts({ broker, notifier, settings }: Services): Promise<Layout[]> {
   const names = await broker.streamsFor(orderStreamSubject(settings.service));
   const streams = await Promise.all(names.map((name) => broker.stream(name)));
-  return streams.flatMap((stream) => (stream ? layoutOf(stream.config) : []));
+  return streams.flatMap((stream) => {
+    const layout = stream && findLayout(stream.config);
+    if (stream && !layout) notifier.log('warn', corruptLayoutProblem(stream.config));
+    return layout ?? [];
+  });
+}
+
+/** Rewrites a corrupt layout, if the stream's source shows that it splits the messages as the handler wants. */
+export async function restoreLayout(
+  services: Services,
+  route: Route,
+  copy: StreamState,
+  wanted: NewStream,
+): Promise<void> {
+  const splitOf = ({ sources }: NewStream): unknown => [sources?.[0]?.name, sources?.[0]?.subject_transforms];
+  if (!isDeepStrictEqual(splitOf(copy.config), splitOf(wanted))) {
+    throw await changedCopy(services, route, 'its stream, subject, `ordered.key` or partitions were others', copy);
+  }
+  const metadata = { ...copy.config.metadata, [LAYOUT_METADATA]: wanted.metadata![LAYOUT_METADATA]! };
+  await services.broker.updateStream({ name: wanted.name, metadata });
 }
 
 /** For a handler that is not ordered. */

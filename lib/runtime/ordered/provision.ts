@@ -2,6 +2,7 @@ import type { ConsumerState, StreamState } from '../../broker/broker.js';
 import { ConfigurationError } from '../../errors.js';
 import {
   directLayoutOf,
+  findLayout,
   type Layout,
   layoutChange,
   layoutOf,
@@ -21,7 +22,7 @@ import type { OrderedRoute, Route } from '../route.js';
 import type { Services } from '../services.js';
 import type { Provisioned } from '../supervisor.js';
 import { reduceRisks } from './copy-risks.js';
-import { changedConsumer, changedCopy, guardSwitch, refuseOtherScheme } from './layout-changes.js';
+import { changedConsumer, changedCopy, guardSwitch, refuseOtherScheme, restoreLayout } from './layout-changes.js';
 import { provisionDirect, refuseOtherReading } from './provision-direct.js';
 
 export { refuseIfWasOrdered, serviceLayouts } from './layout-changes.js';
@@ -76,7 +77,8 @@ async function provisionCopy(
   const start = sourceStart(options.startAt, origin);
   const config = partitionStreamConfig(settings.service, layout, origin, start, broker.serverVersion);
   const present = await broker.stream(name);
-  if (present) await refuseOtherLayout(services, route, layout, present);
+  if (present && !findLayout(present.config)) await restoreLayout(services, route, present, config);
+  else if (present) await refuseOtherLayout(services, route, layout, present);
   else {
     if (options.startAt === undefined) {
       await refuseReplay();
