@@ -97,5 +97,3 @@ export class JetStreamAdminError extends Error {
   }
 }
 brand(JetStreamAdminError, 'JetStreamAdminError');
-
-export { JetStreamAdminError as AdminRefusal, JetStreamConfigurationError as ConfigurationError };

@@ -12,13 +12,7 @@ export type { CloudEventPayload, CloudEventsOptions } from './codecs/cloud-event
 export { Codecs } from './codecs/codecs.js';
 export type { PatternOptions, RequestOptions } from './config/pattern-options.js';
 export type { Codec, CodecMessage } from './delivery/codec.js';
-export type {
-  DeadLetterReason,
-  Delivery,
-  DeliveryInterceptor,
-  Outcome,
-  Placement as KeyPlacement,
-} from './delivery/delivery.js';
+export type { DeadLetterReason, Delivery, DeliveryInterceptor, Outcome, Placement } from './delivery/delivery.js';
 export {
   JetStreamAdminError,
   type JetStreamAdminErrorCode,
@@ -26,16 +20,10 @@ export {
   NonRetryableError,
   RetryAfter,
 } from './errors.js';
-export {
-  AckExtensionInterceptor,
-  type AckExtensionOptions as AckExtensionInterceptorOptions,
-} from './interceptors/ack-extension.js';
-export { BackoffInterceptor, type BackoffOptions as BackoffInterceptorOptions } from './interceptors/backoff.js';
+export { AckExtensionInterceptor, type AckExtensionOptions } from './interceptors/ack-extension.js';
+export { BackoffInterceptor, type BackoffOptions } from './interceptors/backoff.js';
 export type { Backoff, ExponentialBackoff } from './interceptors/backoff-policy.js';
-export {
-  DeadLetterInterceptor,
-  type DeadLetterOptions as DeadLetterInterceptorOptions,
-} from './interceptors/dead-letter.js';
+export { DeadLetterInterceptor, type DeadLetterOptions } from './interceptors/dead-letter.js';
 export { IdempotencyInterceptor, type IdempotencyInterceptorOptions } from './interceptors/idempotency.js';
 export { JetStreamModule } from './jetstream.module.js';
 export type { JetStreamModuleAsyncOptions, JetStreamOptionsFactory } from './nest/async-options.js';
@@ -63,12 +51,12 @@ export type {
   SourceConsumerOptions,
   VersionedOptions,
 } from './options.js';
-export type { KeyLoad, Load as HandlerLoad } from './ordering/load-meter.js';
+export type { KeyLoad, Load } from './ordering/load-meter.js';
 export type { PublishOptions } from './publishing/outgoing.js';
 export { PublishError, type PublishErrorCode, type PublishResult } from './publishing/publish-error.js';
 export { JetStreamPublisher, type PublishMessage } from './publishing/publisher.js';
 export { RequestError } from './requests/request-error.js';
-export type { Backlog as TableBacklog, DatabaseStatus } from './runtime/database.js';
+export type { Backlog, DatabaseStatus } from './runtime/database.js';
 export type { JetStreamStatus } from './runtime/engine.js';
 export type { JetStreamEvents } from './runtime/notifier.js';
 export type { SourceSelector } from './sourcing/pause.js';

@@ -12,7 +12,7 @@ import { JetStreamHealthIndicator } from './admin/health.js';
 import type { Broker } from './broker/broker.js';
 import { NatsBroker } from './broker/nats/nats-broker.js';
 import { type Settings, toSettings } from './config/module-options.js';
-import { ConfigurationError } from './errors.js';
+import { JetStreamConfigurationError } from './errors.js';
 import { type JetStreamModuleAsyncOptions, optionProviders } from './nest/async-options.js';
 import { ClientHost } from './nest/client-hosts.js';
 import { JetStreamClientProxy } from './nest/client-proxy.js';
@@ -93,7 +93,7 @@ export class JetStreamModule implements OnModuleInit, OnApplicationShutdown {
     @Inject(ModulesContainer) modules: ModulesContainer,
   ) {
     if ([...modules.values()].filter((module) => module.providers.has(ENGINE)).length > 1) {
-      throw new ConfigurationError(
+      throw new JetStreamConfigurationError(
         'JetStreamModule is registered more than once. It is global: keep one forRoot, in the root module, and give any further connection a `name`.',
       );
     }

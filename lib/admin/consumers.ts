@@ -4,7 +4,7 @@ import type { ConsumerRecord } from '../storage/control-store.js';
 import { BROADCAST_METADATA, orderStream } from '../topology/names.js';
 import { isAtLeast } from '../topology/server-version.js';
 import { show } from '../util/text.js';
-import { AdminRefusal } from '../errors.js';
+import { JetStreamAdminError } from '../errors.js';
 
 /** A handler as the server knows it. */
 export interface Located extends ConsumerRecord {
@@ -30,30 +30,36 @@ export async function locate({ broker, settings }: Services, record: ConsumerRec
   return { ...record, states: await consumersOn(broker, partitions) };
 }
 
-/** @throws AdminRefusal unless the service has, or had, a handler with that consumer. */
+/** @throws JetStreamAdminError unless the service has, or had, a handler with that consumer. */
 export async function recordOf({ control, settings }: Services, consumer: string): Promise<ConsumerRecord> {
   const record = await control.consumer(consumer);
   if (record) return record;
   const names = (await control.allConsumers()).map((each) => each.consumer).sort();
   const known = names.length > 0 ? `It has ${names.join(', ')}.` : 'It has never started with a handler.';
-  throw new AdminRefusal('not-found', `The service ${settings.service} has no consumer ${show(consumer)}. ${known}`);
+  throw new JetStreamAdminError(
+    'not-found',
+    `The service ${settings.service} has no consumer ${show(consumer)}. ${known}`,
+  );
 }
 
-/** @throws AdminRefusal unless the consumer exists, and is one that an operator can act on. */
+/** @throws JetStreamAdminError unless the consumer exists, and is one that an operator can act on. */
 export async function findConsumer(services: Services, consumer: string): Promise<Located> {
   const located = await locate(services, await recordOf(services, consumer));
   if (located.kind === 'broadcast') {
     const message = `${consumer} is a \`broadcast\`, whose consumers come and go with its instances. It cannot be redriven, reset or paused.`;
-    throw new AdminRefusal('unsupported', message);
+    throw new JetStreamAdminError('unsupported', message);
   }
   if (located.states.length > 0) return located;
-  throw new AdminRefusal('not-found', `The consumer ${consumer} has been deleted. Start its handler to make it again.`);
+  throw new JetStreamAdminError(
+    'not-found',
+    `The consumer ${consumer} has been deleted. Start its handler to make it again.`,
+  );
 }
 
 export function needServer({ broker }: Services, version: string, operation: string): void {
   if (isAtLeast(broker.serverVersion, version)) return;
   const message = `${operation} needs nats-server ${version} or later, but this one is ${broker.serverVersion}.`;
-  throw new AdminRefusal('unsupported', message);
+  throw new JetStreamAdminError('unsupported', message);
 }
 
 export async function pauseConsumer(services: Services, consumer: string, paused: boolean): Promise<void> {

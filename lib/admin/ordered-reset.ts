@@ -1,6 +1,6 @@
 import type { ConsumerState, StreamState } from '../broker/broker.js';
 import { headersFrom } from '../broker/headers.js';
-import { AdminRefusal } from '../errors.js';
+import { JetStreamAdminError } from '../errors.js';
 import { Coordinator } from '../ordering/coordinator.js';
 import { directLayoutOf } from '../ordering/layout.js';
 import type { LeaseTable } from '../ordering/lease-table.js';
@@ -21,7 +21,7 @@ const MARGIN = 5000;
 /** A backlog would run before the replay of the messages that came before it. */
 export async function refuseBlockedKeys({ order }: Services, consumer: string): Promise<void> {
   for await (const { key } of order.allMarks(consumer)) {
-    throw new AdminRefusal(
+    throw new JetStreamAdminError(
       'unsupported',
       `${consumer} has parked or waiting keys, such as ${show(key)}, whose messages would run out of order with the ` +
         'replay. Redrive or discard them, and reset it when status() shows none.',
@@ -38,7 +38,7 @@ export async function refusePartialVersions(
 ): Promise<void> {
   const isWhole = sequence <= firstSequence && firstSequence <= Math.max(config.first_seq ?? 0, 1);
   if (isWhole || !(await services.order.positions.after(positionFilter(consumer), 0))) return;
-  throw new AdminRefusal(
+  throw new JetStreamAdminError(
     'needs-force',
     `${consumer} is \`versioned\`, and \`reprocess\` makes each key expect its first version again. This replay does not ` +
       'begin with the first message that the stream ever had, so keys may begin with a gap. Use `force` to accept that.',
@@ -103,7 +103,7 @@ export async function holdingLease<T>(
     const patience = (2 * state.config.ack_wait!) / NANOS_PER_MILLI + MARGIN;
     if (!(await finishesWithin(clock, patience, owned))) {
       const what = `${state.name} was not reset, as its worker did not finish its running handlers within`;
-      throw new AdminRefusal(
+      throw new JetStreamAdminError(
         'unsupported',
         `${what} ${formatDuration(patience)}. Try again, or stop the worker first.`,
       );

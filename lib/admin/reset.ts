@@ -6,7 +6,7 @@ import { sequenceAt } from '../topology/stream-time.js';
 import { sleep } from '../util/clock.js';
 import { findConsumer, needServer } from './consumers.js';
 import { forgetPositions, holdingLease, refuseBlockedKeys, refusePartialVersions } from './ordered-reset.js';
-import { AdminRefusal } from '../errors.js';
+import { JetStreamAdminError } from '../errors.js';
 
 /** Where `JetStreamAdmin.reset` moves a consumer. With neither `sequence` nor `time`, to its oldest unsettled message. */
 export interface ResetOptions {
@@ -37,7 +37,7 @@ export async function reset(services: Services, consumer: string, options: Reset
   const { kind, copy, states } = await findConsumer(services, consumer);
   const isOrdered = kind === 'ordered';
   if (isOrdered && copy !== false) {
-    throw new AdminRefusal(
+    throw new JetStreamAdminError(
       'unsupported',
       `${consumer} is \`ordered\`, and cannot be reset, as its partitions keep only what is unsettled. To replay in ` +
         'order, deploy the handler with a new `durable` and with `startAt`. One with `ordered.copy: false` can be reset.',
@@ -110,7 +110,7 @@ async function refuseBeforeStart(
   const limit = isMovable
     ? `was made to start at sequence ${start}, and the server does not move it before that`
     : `has the deliver policy '${policy}', which the server resets only to the ack floor`;
-  throw new AdminRefusal(
+  throw new JetStreamAdminError(
     'unsupported',
     `${name} ${limit}. Deploy the handler with a new \`durable\` and with \`startAt\`.`,
   );
@@ -118,7 +118,7 @@ async function refuseBeforeStart(
 
 async function refuseSkip(broker: Broker, stream: StreamState, state: ConsumerState, sequence: number): Promise<void> {
   const refuse = (harm: string): never => {
-    throw new AdminRefusal(
+    throw new JetStreamAdminError(
       'needs-force',
       `Resetting ${state.name} to ${sequence} would ${harm}. Use \`force\` to do so.`,
     );

@@ -1,4 +1,4 @@
-import { AdminRefusal, type JetStreamAdminErrorCode } from '../errors.js';
+import { JetStreamAdminError, type JetStreamAdminErrorCode } from '../errors.js';
 import { failedWith } from '../broker/broker.js';
 import { messageOf } from '../util/error-text.js';
 
@@ -43,7 +43,7 @@ export function usage(message: string): never {
 export function toCliError(error: unknown): CliError {
   if (error instanceof CliError) return error;
   const message = messageOf(error);
-  if (error instanceof AdminRefusal) {
+  if (error instanceof JetStreamAdminError) {
     return new CliError(ADMIN_EXITS[error.code], message.replace('`force`', '--force'));
   }
   if (failedWith(error, 'no-responders')) {

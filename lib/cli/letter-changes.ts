@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import type { DeadLetterFilter, DeadLetterSelection } from '../admin/selection.js';
-import { AdminRefusal } from '../errors.js';
+import { JetStreamAdminError } from '../errors.js';
 import { CliError, Exit, type ExitCode, toCliError, usage } from './exit.js';
 import { addFilterFlags, filterOf } from './letter-filter.js';
 import { noSuchLetters } from './letter-reading.js';
@@ -80,7 +80,7 @@ async function apply(session: Session, verb: Verb, selection: DeadLetterSelectio
   const consumers = ids || consumer ? [consumer] : (await services.control.allConsumers()).map((each) => each.consumer);
   const tally: Tally = { count: 0, missing: [] };
   const work = async (signal?: AbortSignal): Promise<void> => {
-    const refusals: AdminRefusal[] = [];
+    const refusals: JetStreamAdminError[] = [];
     for (const consumer of consumers) {
       const before = tally.count;
       const onProgress = (count: number): void => {
@@ -93,11 +93,11 @@ async function apply(session: Session, verb: Verb, selection: DeadLetterSelectio
         tally.missing.push(...missing);
       } catch (error) {
         // One consumer whose letters cannot be redriven must not hold up the others'.
-        if (!(error instanceof AdminRefusal)) throw error;
+        if (!(error instanceof JetStreamAdminError)) throw error;
         refusals.push(error);
       }
     }
-    if (refusals[0]) throw new AdminRefusal(refusals[0].code, refusals.map(({ message }) => message).join(' '));
+    if (refusals[0]) throw new JetStreamAdminError(refusals[0].code, refusals.map(({ message }) => message).join(' '));
   };
   const { doing, done } = WORDS[verb];
   try {

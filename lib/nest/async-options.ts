@@ -1,5 +1,5 @@
 import type { FactoryProvider, ModuleMetadata, Provider, Type } from '@nestjs/common';
-import { ConfigurationError } from '../errors.js';
+import { JetStreamConfigurationError } from '../errors.js';
 import type { JetStreamModuleOptions } from '../options.js';
 
 /** A provider that makes the module's options, for `useClass` and `useExisting`. */
@@ -39,7 +39,7 @@ export function optionProviders<Method extends string>(
   { useFactory, inject = [], useClass, useExisting }: AsyncOptions<Record<Method, () => unknown>>,
 ): Provider[] {
   if ([useFactory, useClass, useExisting].filter(Boolean).length !== 1) {
-    throw new ConfigurationError(
+    throw new JetStreamConfigurationError(
       `${module}.forRootAsync needs exactly one of \`useFactory\`, \`useClass\` and \`useExisting\`.`,
     );
   }

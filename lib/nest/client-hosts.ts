@@ -1,7 +1,7 @@
 // `ClientsModule` makes a client with `new`, so nothing can be injected into it. Instead, at its first use it looks for
 // the running application that has it as a provider.
 import type { ModulesContainer } from '@nestjs/core';
-import { ConfigurationError } from '../errors.js';
+import { JetStreamConfigurationError } from '../errors.js';
 import type { JetStreamPublisher } from '../publishing/publisher.js';
 import { Requester } from '../requests/requester.js';
 import type { Engine } from '../runtime/engine.js';
@@ -62,7 +62,7 @@ export class HostLink {
       await sleep(systemClock, PAUSE);
       if (this.current) return this.current;
     }
-    throw new ConfigurationError(
+    throw new JetStreamConfigurationError(
       'This JetStreamClientProxy belongs to no application with a JetStreamModule, whose connection it would use. ' +
         'Import JetStreamModule.forRoot(), and inject the client or register it with ClientsModule.',
     );

@@ -1,4 +1,4 @@
-import { ConfigurationError } from '../errors.js';
+import { JetStreamConfigurationError } from '../errors.js';
 import type { Engine } from '../runtime/engine.js';
 import type { Route } from '../runtime/route.js';
 import type { TelemetrySetUp } from '../telemetry/set-up.js';
@@ -24,7 +24,7 @@ export class Connections {
 
   add(connection: Connection): Engine {
     if (this.all.some(({ name }) => name === connection.name)) {
-      throw new ConfigurationError(
+      throw new JetStreamConfigurationError(
         `JetStreamModule is registered more than once with the name ${show(connection.name)}.`,
       );
     }

@@ -2,7 +2,7 @@ import { type DynamicModule, Module, type Provider } from '@nestjs/common';
 import { JetStreamAdmin } from '../admin/admin.js';
 import { JetStreamHealthIndicator } from '../admin/health.js';
 import { toSettings } from '../config/module-options.js';
-import { ConfigurationError, refuseIfAny } from '../errors.js';
+import { JetStreamConfigurationError, refuseIfAny } from '../errors.js';
 import type { JetStreamModuleOptions } from '../options.js';
 import { JetStreamPublisher } from '../publishing/publisher.js';
 import { Engine } from '../runtime/engine.js';
@@ -28,7 +28,9 @@ export function jetStreamToken(
   connection: string,
 ): symbol {
   if (!PROVIDED.some(({ name }) => name === provider?.name)) {
-    throw new ConfigurationError(`jetStreamToken takes one of ${PROVIDED.map(({ name }) => name).join(', ')}.`);
+    throw new JetStreamConfigurationError(
+      `jetStreamToken takes one of ${PROVIDED.map(({ name }) => name).join(', ')}.`,
+    );
   }
   return tokenOf(provider.name, connection);
 }
@@ -50,7 +52,7 @@ export function namedConnection(name: string, options: JetStreamModuleAsyncOptio
     inject: [optionsToken, ...ofDefault],
     useFactory: (given: JetStreamModuleOptions, server?: JetStreamServer, newBroker?: NewBroker, clock?: Clock) => {
       if (!server) {
-        throw new ConfigurationError(
+        throw new JetStreamConfigurationError(
           `JetStreamModule: the connection ${name} needs a default one. Register one with no \`name\`.`,
         );
       }

@@ -2,7 +2,7 @@ import type { ModuleRef } from '@nestjs/core';
 import { mergeOptions } from '../config/handler-options.js';
 import { toOrdering } from '../config/ordered-options.js';
 import type { Delivery } from '../delivery/delivery.js';
-import { ConfigurationError } from '../errors.js';
+import { JetStreamConfigurationError } from '../errors.js';
 import type { OrderedOptions } from '../options.js';
 import type { Route } from '../runtime/route.js';
 import type { Services } from '../runtime/services.js';
@@ -39,12 +39,13 @@ export function toRoute(
     try {
       instance = moduleRef.get(given, { strict: false });
     } catch (cause) {
-      throw new ConfigurationError(
+      throw new JetStreamConfigurationError(
         `${problem} is not a singleton provider. Add it to a module's \`providers\`, or pass an instance.`,
         { cause },
       );
     }
-    if (typeof instance[method] !== 'function') throw new ConfigurationError(`${problem} has no method ${method}().`);
+    if (typeof instance[method] !== 'function')
+      throw new JetStreamConfigurationError(`${problem} has no method ${method}().`);
     return instance;
   };
 

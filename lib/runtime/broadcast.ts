@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import type { StreamState } from '../broker/broker.js';
-import { ConfigurationError } from '../errors.js';
+import { JetStreamConfigurationError } from '../errors.js';
 import type { AttemptRecords } from '../interceptors/attempt-history.js';
 import type { AttemptRecord } from '../storage/attempt-store.js';
 import { type ConsumerPlan, createConsumer } from '../topology/consumers.js';
@@ -23,7 +23,7 @@ export async function provisionBroadcast(
   const { label, consumer, options, pattern } = route;
   const stream = config.name;
   if (config.retention === 'workqueue') {
-    throw new ConfigurationError(
+    throw new JetStreamConfigurationError(
       `${label}: \`broadcast\` cannot read stream ${stream}, a work queue, which gives each message to one consumer only. ` +
         'Use a stream with limits retention.',
     );

@@ -1,4 +1,4 @@
-import { ConfigurationError } from '../errors.js';
+import { JetStreamConfigurationError } from '../errors.js';
 import type { Services } from './services.js';
 
 export function readSubject(stream: string): string {
@@ -10,7 +10,7 @@ export async function checkPermissions({ broker }: Services, label: string, subj
   const allowed = await Promise.all(subjects.map((subject) => broker.mayPublish(subject)));
   const denied = subjects.filter((_, index) => !allowed[index]).map((subject) => subject.replace(/(\.0)+$/, '.>'));
   if (denied.length === 0) return;
-  throw new ConfigurationError(
+  throw new JetStreamConfigurationError(
     `${label}: the NATS user lacks the permission to publish to ${denied.join(' and ')}. ` +
       'Grant it; docs/options.md lists the permissions needed.',
   );

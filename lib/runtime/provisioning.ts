@@ -1,5 +1,5 @@
 import type { ConsumerState, StreamState } from '../broker/broker.js';
-import { ConfigurationError, refuseIfAny } from '../errors.js';
+import { JetStreamConfigurationError, refuseIfAny } from '../errors.js';
 import { DEFAULT_IDEMPOTENCY_TTL } from '../interceptors/idempotency.js';
 import { provisionCopies, refuseCopiedWorkQueue } from '../sourcing/provision.js';
 import type { ConsumerRecord } from '../storage/control-store.js';
@@ -116,7 +116,7 @@ async function introduce(services: Services, route: Route, stream: StreamState, 
 function refuseTakingCarriers({ label, pattern }: Route, { config }: StreamState): void {
   const carriers = carrierFilter(config.name);
   if (config.retention !== 'workqueue' || !config.allow_msg_schedules || !overlaps(pattern.filter, carriers)) return;
-  throw new ConfigurationError(
+  throw new JetStreamConfigurationError(
     `${label}: its subject ${pattern.template} also matches ${carriers}, so it would remove delayed messages from the work ` +
       `queue ${config.name} before they are due. Begin the subject with a token that is no wildcard.`,
   );
@@ -161,7 +161,7 @@ async function provisionShared(
   if (state.config.max_deliver! > 0) {
     const waiting = (['batch', 'rateLimit'] as const).find((option) => options[option]);
     if (waiting) {
-      throw new ConfigurationError(
+      throw new JetStreamConfigurationError(
         `${label}: \`${waiting}\` hands waiting messages back at shutdown, which the bound consumer's \`max_deliver\` ` +
           'would count against them. Remove one of the two.',
       );

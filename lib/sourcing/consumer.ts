@@ -1,5 +1,5 @@
 import { type Broker, type ConsumerState, failedWith, type NewConsumer, type StreamState } from '../broker/broker.js';
-import { ConfigurationError } from '../errors.js';
+import { JetStreamConfigurationError } from '../errors.js';
 import { filtersOf } from '../topology/consumers.js';
 import { SERVICE_METADATA } from '../topology/names.js';
 import { sourcesOf } from '../topology/sources.js';
@@ -19,7 +19,7 @@ export async function createConsumer(link: Link, origin: StreamState, config: Ne
       throw refusal(link, error);
     });
   if (created.config.ack_policy === 'flow_control') return created;
-  throw new ConfigurationError(
+  throw new JetStreamConfigurationError(
     `The consumer ${created.name} on ${link.originLabel} came back with the ack policy '${created.config.ack_policy}', ` +
       "and not 'flow_control'. Remove it, and upgrade all of the origin's servers to 2.14 or later.",
   );
@@ -83,7 +83,7 @@ function maxAckPending(config: NewConsumer, origin: StreamState): number {
 
 function refusal({ source, originLabel }: Link, error: unknown): unknown {
   if (!failedWith(error, 'refused')) return error;
-  return new ConfigurationError(
+  return new JetStreamConfigurationError(
     `The server refuses the consumer ${source.consumer?.name} on ${originLabel}: ${error.message}. Correct the source.`,
   );
 }

@@ -1,4 +1,4 @@
-import { AdminRefusal } from '../errors.js';
+import { JetStreamAdminError } from '../errors.js';
 import type { Services } from '../runtime/services.js';
 import { sleep } from '../util/clock.js';
 import { copiedUpTo, createConsumer, startingAfter } from './consumer.js';
@@ -31,14 +31,14 @@ export async function pauseSource(
   const { broker, settings } = services;
   const { stream, origin, domain } = selector;
   const copy = await broker.stream(stream);
-  if (!copy) throw new AdminRefusal('not-found', `There is no stream ${stream}.`);
+  if (!copy) throw new JetStreamAdminError('not-found', `There is no stream ${stream}.`);
   const all = linksOf(broker, settings.service, copy.config);
   const links = all.filter(
     (each) => (origin ?? each.source.name) === each.source.name && (domain ?? each.domain) === each.domain,
   );
   if (links.length === 0) {
     const origins = all.map(({ originLabel }) => originLabel).join(', ');
-    throw new AdminRefusal(
+    throw new JetStreamAdminError(
       'not-found',
       `Stream ${stream} has no such source or mirror. It copies ${origins || 'nothing'}.`,
     );
@@ -46,7 +46,7 @@ export async function pauseSource(
   const surveys = await mapBounded(links, (link) => survey(services, link, LONG_WAIT));
   const obstacles = surveys.flatMap((found) => obstaclesTo(found, paused));
   if (obstacles.length > 0) {
-    throw new AdminRefusal(
+    throw new JetStreamAdminError(
       'unsupported',
       `Cannot ${paused ? 'pause' : 'resume'} the copying into ${stream}. ${obstacles.join(' ')}`,
     );

@@ -1,5 +1,5 @@
 import { failedWith, type NewStream, type StreamState } from '../broker/broker.js';
-import { ConfigurationError, refuseIfAny } from '../errors.js';
+import { JetStreamConfigurationError, refuseIfAny } from '../errors.js';
 import type { Route } from '../runtime/route.js';
 import type { Services } from '../runtime/services.js';
 import { raiseReplicas } from '../storage/replicas.js';
@@ -86,7 +86,7 @@ export function refuseCopiedWorkQueue(
     ),
   );
   if (!rival) return;
-  throw new ConfigurationError(
+  throw new JetStreamConfigurationError(
     `${label}: stream ${config.name} is a work queue, and ${rival.name} takes ${pattern.filter} from it. ` +
       `Set \`stream: '${rival.name}'\` to read the copy, or give ${config.name} interest retention.`,
   );
@@ -97,7 +97,8 @@ async function tendAtStart(services: Services, label: string, found: Survey): Pr
   try {
     return await tend(services, found, true);
   } catch (error) {
-    if (error instanceof ConfigurationError) throw new ConfigurationError(`${label}: ${error.message}`);
+    if (error instanceof JetStreamConfigurationError)
+      throw new JetStreamConfigurationError(`${label}: ${error.message}`);
     if (!found.link.source.external || !failedWith(error, 'unavailable', 'no-responders')) throw error;
     return { ...found, origin: undefined, consumer: undefined, failure: error };
   }

@@ -1,4 +1,4 @@
-import { ConfigurationError } from '../errors.js';
+import { JetStreamConfigurationError } from '../errors.js';
 import { ASSERT_TRANSACTION } from './database.js';
 import { migrationStatements, SCHEMA_VERSION } from './schema.js';
 import { lockKey, READ_COMMITTED, type Sql } from './sql.js';
@@ -18,7 +18,7 @@ export async function prepareDatabase(sql: Sql): Promise<void> {
   const byHand = `the SQL of migrationSql({ schema: '${schema}', from: ${version} })`;
   if (!migrate) {
     const state = version === 0 ? 'has no tables' : `has tables of version ${version}, and ${SCHEMA_VERSION} is needed`;
-    throw new ConfigurationError(
+    throw new JetStreamConfigurationError(
       `JetStreamSqlModule: the schema ${schema} ${state}. Run ${byHand}, or leave out \`migrate: false\`.`,
     );
   }
@@ -99,6 +99,6 @@ async function explained<T>(what: string, work: () => Promise<T>, fix = ''): Pro
   try {
     return await work();
   } catch (cause) {
-    throw new ConfigurationError(`JetStreamSqlModule: ${what}: ${reasonOf(cause)}.${fix}`, { cause });
+    throw new JetStreamConfigurationError(`JetStreamSqlModule: ${what}: ${reasonOf(cause)}.${fix}`, { cause });
   }
 }

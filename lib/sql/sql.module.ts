@@ -1,5 +1,5 @@
 import { type DynamicModule, type FactoryProvider, Module, type ModuleMetadata, type Type } from '@nestjs/common';
-import { ConfigurationError } from '../errors.js';
+import { JetStreamConfigurationError } from '../errors.js';
 import { optionProviders } from '../nest/async-options.js';
 import { ENGINE, SQL_OPTIONS } from '../nest/tokens.js';
 import type { Engine } from '../runtime/engine.js';
@@ -57,9 +57,9 @@ export class JetStreamSqlModule {
 
 function attach(options: JetStreamSqlOptions, engine: Engine | undefined): Outbox {
   if (!engine)
-    throw new ConfigurationError('JetStreamSqlModule needs JetStreamModule. Import both in the root module.');
+    throw new JetStreamConfigurationError('JetStreamSqlModule needs JetStreamModule. Import both in the root module.');
   if (engine.services.database) {
-    throw new ConfigurationError(
+    throw new JetStreamConfigurationError(
       'JetStreamSqlModule is registered more than once. It is global: keep one forRoot, in the root module.',
     );
   }

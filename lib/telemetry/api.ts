@@ -1,5 +1,5 @@
 import type * as OpenTelemetryApi from '@opentelemetry/api';
-import { ConfigurationError } from '../errors.js';
+import { JetStreamConfigurationError } from '../errors.js';
 import { messageOf } from '../util/error-text.js';
 
 /** @internal */
@@ -13,7 +13,7 @@ export async function loadApi(): Promise<Api | undefined> {
     return typeof require === 'function' ? (require('@opentelemetry/api') as Api) : await import('@opentelemetry/api');
   } catch (cause) {
     if (isAbsent(cause)) return undefined;
-    throw new ConfigurationError(
+    throw new JetStreamConfigurationError(
       `@opentelemetry/api is installed, but could not be loaded. Install it again, or set \`telemetry: false\` in JetStreamModule. ${messageOf(cause)}`,
       { cause },
     );

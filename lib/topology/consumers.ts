@@ -5,7 +5,7 @@ import {
   failedWith,
   type NewConsumer,
 } from '../broker/broker.js';
-import { ConfigurationError } from '../errors.js';
+import { JetStreamConfigurationError } from '../errors.js';
 import type { JetStreamHandlerOptions } from '../options.js';
 import { toMillis, toNanos } from '../util/duration.js';
 import { overlaps, widen } from '../util/subject.js';
@@ -61,7 +61,7 @@ export async function applyConsumer(
     return await update(broker, plan, existing);
   } catch (error) {
     if (!failedWith(error, 'refused')) throw error;
-    throw new ConfigurationError(
+    throw new JetStreamConfigurationError(
       `${label}: the server refuses the consumer ${name} on stream ${stream}: ${error.message}. A consumer is never ` +
         "deleted to apply a change. Correct the handler's subject or options, or give it another `durable`.",
     );
@@ -119,7 +119,7 @@ async function update(broker: Broker, plan: ConsumerPlan, existing: ConsumerStat
   const { config } = checkUsable(plan, existing);
   const owner = config.metadata?.[SERVICE_METADATA];
   if (owner !== undefined && owner !== plan.service) {
-    throw new ConfigurationError(
+    throw new JetStreamConfigurationError(
       `${plan.label}: the consumer ${plan.name} belongs to the service ${owner}, and each would get only some of the ` +
         'messages. Choose another `durable`, or set `bind: true` if they are meant to share the work.',
     );
@@ -158,13 +158,13 @@ function nextFilters(config: ConsumerConfig, filter: string): { filters: string[
 function checkBound(plan: ConsumerPlan, existing: ConsumerState | undefined): ConsumerState {
   const { label, name, stream, filter } = plan;
   if (!existing) {
-    throw new ConfigurationError(
+    throw new JetStreamConfigurationError(
       `${label}: \`bind\` is set, but stream ${stream} has no consumer ${name}. Create it, or remove \`bind\`.`,
     );
   }
   const filters = filtersOf(existing.config);
   if (!filters.some((other) => overlaps(other, filter))) {
-    throw new ConfigurationError(
+    throw new JetStreamConfigurationError(
       `${label}: the bound consumer ${name} delivers ${filters.join(', ')}, and so never ${filter}. Correct the subject or \`durable\`.`,
     );
   }
@@ -184,7 +184,7 @@ function checkUsable({ label, name }: ConsumerPlan, existing: ConsumerState): Co
     (headersOnly && 'delivers headers only') ||
     (groups?.length && 'has priority groups');
   if (!flaw) return existing;
-  throw new ConfigurationError(
+  throw new JetStreamConfigurationError(
     `${label}: the consumer ${name} ${flaw}, but a plain pull consumer with explicit acks is needed. ` +
       'Give the handler a new `durable`, with `startAt` set to where the old one stands.',
   );

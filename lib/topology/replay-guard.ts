@@ -1,5 +1,5 @@
 import type { Broker, ConsumerState } from '../broker/broker.js';
-import { ConfigurationError } from '../errors.js';
+import { JetStreamConfigurationError } from '../errors.js';
 import { overlaps } from '../util/subject.js';
 import { filtersOf } from './consumers.js';
 import { BROADCAST_METADATA, orderStream, SERVICE_METADATA } from './names.js';
@@ -35,7 +35,7 @@ export class ReplayGuard {
     const fix = ordered.includes(former)
       ? `Let it finish, run \`nats stream rm ${orderStream(this.service, former.name)}\`, and set \`startAt\`.`
       : `If you edited the subject, set \`durable: '${former.name}'\` to keep its place. Otherwise set \`startAt\` to 'new' or 'first'.`;
-    throw new ConfigurationError(
+    throw new JetStreamConfigurationError(
       `${label}: a new consumer for ${filter} would replay messages that this service's consumer ${former.name} ` +
         `(${former.filters.join(', ')}) has handled, and no handler declares that one any more. ${fix}`,
     );

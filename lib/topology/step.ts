@@ -1,5 +1,5 @@
 import { BrokerError, failedWith } from '../broker/broker.js';
-import { ConfigurationError } from '../errors.js';
+import { JetStreamConfigurationError } from '../errors.js';
 import { type Clock, pauseAfter, sleep } from '../util/clock.js';
 
 /** A cluster that is electing a leader gets this long before start-up fails. */
@@ -17,7 +17,7 @@ export async function setUp<T>(clock: Clock, what: string, step: () => Promise<T
     } catch (error) {
       if (!(error instanceof BrokerError)) throw error;
       if (!failedWith(error, 'unavailable') || clock.now() > deadline) {
-        throw new ConfigurationError(`${what}: ${error.message}.${fixFor(error)}`, { cause: error });
+        throw new JetStreamConfigurationError(`${what}: ${error.message}.${fixFor(error)}`, { cause: error });
       }
       await sleep(clock, pauseAfter(failures));
     }

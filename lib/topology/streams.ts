@@ -1,5 +1,5 @@
 import { type Broker, BrokerError, failedWith, type NewStream, type StreamConfig } from '../broker/broker.js';
-import { ConfigurationError } from '../errors.js';
+import { JetStreamConfigurationError } from '../errors.js';
 import { isObject } from '../util/check.js';
 import { overlaps, widen } from '../util/subject.js';
 import { show } from '../util/text.js';
@@ -42,7 +42,7 @@ export async function applyStream(broker: Broker, declared: NewStream): Promise<
       throw new BrokerError('unavailable', 'another instance was changing it');
     }
     const changes = changed.map((key) => `\`${key}\` from ${show(existing[key])} to ${show(wanted[key])}`).join(', ');
-    throw new ConfigurationError(
+    throw new JetStreamConfigurationError(
       `Stream ${declared.name}: the server refuses to change ${changes}: ${error.message}. A stream is never deleted ` +
         'to apply a change. Declare the present value, or move the messages to a new stream.',
     );
@@ -86,13 +86,13 @@ export async function findStream(broker: Broker, label: string, filter: string, 
   if (named) {
     const config = (await broker.stream(named))?.config;
     if (!config) {
-      throw new ConfigurationError(
+      throw new JetStreamConfigurationError(
         `${label}: \`stream\` is ${named}, which does not exist. Declare it in \`streams\`, or correct the name.`,
       );
     }
     const hasOtherSubjects = config.mirror ?? config.sources?.length ?? config.subject_transform;
     if (!hasOtherSubjects && !config.subjects.some((subject) => overlaps(subject, filter))) {
-      throw new ConfigurationError(
+      throw new JetStreamConfigurationError(
         `${label}: stream ${named} holds ${config.subjects.join(', ')}, and so never ${filter}. Correct the subject or \`stream\`.`,
       );
     }
@@ -100,7 +100,7 @@ export async function findStream(broker: Broker, label: string, filter: string, 
   }
   const names = await broker.streamsFor(filter);
   if (names.length === 1) return names[0]!;
-  throw new ConfigurationError(
+  throw new JetStreamConfigurationError(
     names.length === 0
       ? `${label}: no stream holds the subject ${filter}. Declare one in JetStreamModule's \`streams\`, ` +
           `such as { name: 'MY_STREAM', subjects: ['${filter}'] }, or create it on the server first.`

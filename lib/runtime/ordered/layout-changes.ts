@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { ConsumerState, NewStream, StreamState } from '../../broker/broker.js';
-import { ConfigurationError } from '../../errors.js';
+import { JetStreamConfigurationError } from '../../errors.js';
 import { corruptLayoutProblem, directLayoutOf, findLayout, type Layout, schemeOf } from '../../ordering/layout.js';
 import { markFilter } from '../../storage/order-store.js';
 import { LAYOUT_METADATA, orderStream, orderStreamSubject } from '../../topology/names.js';
@@ -61,7 +61,7 @@ export async function guardSwitch(services: Services, route: Route, origin: Stre
   if (former?.stream !== name || before === now) return;
   const what = `${label}: its \`ordered\` has changed, and without \`startAt\` it handles all that ${name} holds again.`;
   if (before !== false && now !== false) return services.notifier.log('warn', what);
-  throw new ConfigurationError(
+  throw new JetStreamConfigurationError(
     `${what} Set \`startAt\` to the sequence after the last that it handled, or to 'first'.`,
   );
 }
@@ -72,7 +72,7 @@ export async function refuseOtherScheme(
 ): Promise<void> {
   const mark = (await order.marks.after(markFilter(consumer), 0))?.value;
   if (!mark?.scheme || mark.scheme === schemeOf(ordering)) return;
-  throw new ConfigurationError(
+  throw new JetStreamConfigurationError(
     `${label}: keys such as ${show(mark.key)} are parked or waiting under another \`partitions\`, \`key\` or \`versioned\`, ` +
       'and their messages would be stranded. The same holds for `copy`. Run the old version until status() shows no parked or waiting keys.',
   );
@@ -84,7 +84,7 @@ export async function changedCopy(
   route: Route,
   change: string,
   { config }: StreamState,
-): Promise<ConfigurationError> {
+): Promise<JetStreamConfigurationError> {
   const { name, consumer } = config.sources![0]!;
   const removals = [
     `nats stream rm ${config.name}`,
@@ -99,11 +99,16 @@ export function changedConsumer(
   change: string,
   { stream, name }: ConsumerState,
   origin: StreamState,
-): ConfigurationError {
+): JetStreamConfigurationError {
   return unsafeChange(route, change, [`nats consumer rm ${stream} ${name}`], origin);
 }
 
-function unsafeChange({ label }: Route, change: string, removals: string[], origin?: StreamState): ConfigurationError {
+function unsafeChange(
+  { label }: Route,
+  change: string,
+  removals: string[],
+  origin?: StreamState,
+): JetStreamConfigurationError {
   const retention = origin?.config.retention ?? 'limits';
   const removal = `(3) run ${removals.map((command) => `\`${command}\``).join(' and ')}`;
   // Other streams do not keep what is published meanwhile: it would go with the partition stream, or find no interest.
@@ -113,7 +118,7 @@ function unsafeChange({ label }: Route, change: string, removals: string[], orig
         `${removal}; (4) start this version with \`startAt\` set to that sequence plus one.`
       : `(2) stop the old version; ${removal}; (4) start this version with ` +
         `\`startAt: '${retention === 'workqueue' ? 'first' : 'new'}'\`, and only then resume the publishers.`;
-  return new ConfigurationError(
+  return new JetStreamConfigurationError(
     `${label}: ${change}, and that cannot change in place without replaying or reordering messages. Undo the change, or: ` +
       `(1) pause the publishers until the old version has no lag, nothing unsettled, and no parked or waiting keys; ${steps}`,
   );

@@ -1,5 +1,5 @@
 import type { ConsumerState, StreamState } from '../../broker/broker.js';
-import { ConfigurationError } from '../../errors.js';
+import { JetStreamConfigurationError } from '../../errors.js';
 import { directLayoutOf, type Layout, layoutChange } from '../../ordering/layout.js';
 import { tableKey } from '../../storage/order-store.js';
 import { applyConsumer, type ConsumerPlan } from '../../topology/consumers.js';
@@ -70,7 +70,7 @@ async function refuseLostConsumer(
   const table = config.retention === 'workqueue' ? undefined : await order.tables.get(tableKey(consumer));
   // Read second, as an instance that starts at the same time makes the consumer before the table.
   if (!table || table.writtenAt < firstStoredAt || (await broker.consumer(config.name, consumer))) return;
-  throw new ConfigurationError(
+  throw new JetStreamConfigurationError(
     `${label}: its consumer ${consumer} is gone, and a new one would replay ${config.name}. Set \`startAt\`.`,
   );
 }

@@ -1,5 +1,5 @@
 import type { ConsumerState, StreamState } from '../../broker/broker.js';
-import { ConfigurationError } from '../../errors.js';
+import { JetStreamConfigurationError } from '../../errors.js';
 import {
   directLayoutOf,
   findLayout,
@@ -85,7 +85,7 @@ async function provisionCopy(
       await guardSwitch(services, route, origin);
       // Read second, as an instance that starts at the same time makes the stream before the table.
       if ((await order.tables.get(tableKey(consumer))) && !(await broker.stream(name))) {
-        throw new ConfigurationError(
+        throw new JetStreamConfigurationError(
           `${route.label}: its partition stream ${name} is gone, and a new one would replay ${layout.origin}. Set \`startAt\`.`,
         );
       }
@@ -140,7 +140,7 @@ function sourceStart(startAt: StartAt = 'first', origin: StreamState): Parameter
 
 function refuseLateStart({ label, options }: Route, { config }: StreamState): void {
   if (config.retention === 'workqueue' && (options.startAt ?? 'first') !== 'first') {
-    throw new ConfigurationError(
+    throw new JetStreamConfigurationError(
       `${label}: stream ${config.name} is a work queue, which is always read from its start. Remove \`startAt\`, or set it to 'first'.`,
     );
   }
@@ -149,7 +149,7 @@ function refuseLateStart({ label, options }: Route, { config }: StreamState): vo
 function refuseUnsafeOrigin(route: Route, origin: StreamState, version: string): void {
   const [{ label }, { config }] = [route, origin];
   if (config.retention !== 'limits' && !isAtLeast(version, '2.14')) {
-    throw new ConfigurationError(
+    throw new JetStreamConfigurationError(
       `${label}: \`ordered\` cannot read stream ${config.name}, which has ${config.retention} retention: that needs nats-server ` +
         `2.14 or later, and this one, ${version}, can drop a message before it is copied. Upgrade it, or use limits retention.${WITHOUT_COPY}`,
     );
@@ -161,7 +161,7 @@ function refuseUnsafeOrigin(route: Route, origin: StreamState, version: string):
       `allows roll-ups${config.allow_msg_schedules ? ' (as `allow_msg_schedules` implies)' : ''}, whose header the partition stream cannot take before nats-server 2.14`) ||
     (config.allow_msg_counter && 'holds counters, which the server changes when it copies them');
   if (!flaw) return;
-  throw new ConfigurationError(
+  throw new JetStreamConfigurationError(
     `${label}: \`ordered\` cannot read stream ${config.name}, which ${flaw}. ` +
       (config.allow_msg_counter ? 'Use a plain stream.' : 'Upgrade the server, or use a plain stream.') +
       WITHOUT_COPY,

@@ -1,4 +1,4 @@
-import { ConfigurationError } from '../../errors.js';
+import { JetStreamConfigurationError } from '../../errors.js';
 import { notATransaction, type SqlDatabase } from '../database.js';
 import { inTransaction, isPool, type PgClientLike, pgDatabase, type PgPoolLike } from './pg.js';
 import { type PgliteLike, pgliteDatabase } from './pglite.js';
@@ -28,7 +28,7 @@ export function drizzleDatabase(db: DrizzleDbLike): SqlDatabase {
   const [client, session] = [db?.$client, db?._?.session as Session | undefined];
   const isPglite = typeof (client as PgliteLike | undefined)?.listen === 'function' && 'exec' in (client as object);
   if (!session || session.client !== client || !(isPglite || isPool(client))) {
-    throw new ConfigurationError(
+    throw new JetStreamConfigurationError(
       'drizzleDatabase takes what drizzle() gives for a node-postgres Pool or for PGlite. For another driver, write a SqlDatabase.',
     );
   }

@@ -1,4 +1,4 @@
-import { ConfigurationError } from '../../errors.js';
+import { JetStreamConfigurationError } from '../../errors.js';
 import { type SqlDatabase, type SqlListener, targetOf } from '../database.js';
 import { PgTransaction } from './pg-transaction.js';
 
@@ -37,7 +37,9 @@ export const MIN_POOL_TO_LISTEN = 4;
  */
 export function pgDatabase(pool: PgPoolLike): SqlDatabase {
   if (!isPool(pool)) {
-    throw new ConfigurationError('pgDatabase takes a Pool of the `pg` package. A single Client cannot be shared.');
+    throw new JetStreamConfigurationError(
+      'pgDatabase takes a Pool of the `pg` package. A single Client cannot be shared.',
+    );
   }
   const poolSize = pool.options.max ?? 10;
   const transaction: SqlDatabase<PgClientLike>['transaction'] = (work) => inTransaction(pool, work);

@@ -1,4 +1,4 @@
-import { ConfigurationError } from '../../errors.js';
+import { JetStreamConfigurationError } from '../../errors.js';
 import { type SqlDatabase, targetOf } from '../database.js';
 
 /** What is used of PGlite's `Transaction`. */
@@ -20,7 +20,7 @@ export interface PgliteLike extends PgliteTransactionLike {
  * that awaits a query outside `tx` waits for ever.
  */
 export function pgliteDatabase(pglite: PgliteLike): SqlDatabase {
-  if (typeof pglite?.listen !== 'function') throw new ConfigurationError('pgliteDatabase takes a PGlite.');
+  if (typeof pglite?.listen !== 'function') throw new JetStreamConfigurationError('pgliteDatabase takes a PGlite.');
   const database: SqlDatabase<PgliteTransactionLike> = {
     poolSize: 1,
     transaction: (work) => pglite.transaction(work),

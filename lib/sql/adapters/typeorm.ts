@@ -1,4 +1,4 @@
-import { ConfigurationError } from '../../errors.js';
+import { JetStreamConfigurationError } from '../../errors.js';
 import { type SqlDatabase, targetOf } from '../database.js';
 import { listenOn, MIN_POOL_TO_LISTEN, type PgPoolLike } from './pg.js';
 import { inTransaction, queryAlone, type QueryRunner } from './typeorm-transaction.js';
@@ -30,7 +30,7 @@ export interface TypeOrmDataSourceLike extends TypeOrmManagerLike {
  */
 export function typeOrmDatabase(dataSource: TypeOrmDataSourceLike): SqlDatabase {
   if (dataSource?.options?.type !== 'postgres') {
-    throw new ConfigurationError("typeOrmDatabase takes a DataSource with `type: 'postgres'`.");
+    throw new JetStreamConfigurationError("typeOrmDatabase takes a DataSource with `type: 'postgres'`.");
   }
   const poolSize = dataSource.options.extra?.max ?? dataSource.options.poolSize ?? 10;
   const newRunner = (): QueryRunner => dataSource.createQueryRunner() as QueryRunner;
