@@ -220,6 +220,26 @@ describeOnPostgres.each(['TypeORM 0.3', 'TypeORM 1'])('with %s', (name) => {
     expect((await deadLetters(app, 1))[0]!.error.message).toContain('A statement failed');
   });
 
+  it('a replacement of `transaction` applies, and its connection is not reused after a timeout', async () => {
+    const library = await open({ query_timeout: 700 });
+    const source = library.client as any;
+    const original = source.transaction.bind(source);
+    source.transaction = (work: any) =>
+      original(async (manager: any) => {
+        await manager.query("set local my.tenant = '10'");
+        return work(manager);
+      });
+    const app = await start(library, true, async ({ tx, ctx }) => {
+      await library.raw(tx, `insert into effects (n) values (current_setting('my.tenant')::int + ${ctx.attempt})`);
+      if (ctx.attempt === 1) await library.raw(tx, 'select pg_sleep(2)');
+    });
+
+    await publishAll(app.nats, 'jobs.run', [1]);
+    await allSettled(app.nats);
+
+    expect(await app.committed()).toEqual([12]);
+  });
+
   it('a handler cannot return its connection to the pool', async () => {
     const library = await open();
     const app = await start(library, true, ({ tx }) => library.add(tx, 1).then(() => tx.queryRunner.release()));

@@ -52,6 +52,11 @@ export class BorrowedConnection {
     throw this.close(new Error('The pool lent a connection on which other code had left a transaction open'));
   }
 
+  /** Other code has sent the BEGIN. */
+  began(): void {
+    this.isIdle = false;
+  }
+
   /** The server has confirmed a COMMIT or a ROLLBACK. */
   ended(): void {
     this.isIdle = true;

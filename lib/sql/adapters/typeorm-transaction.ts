@@ -19,53 +19,74 @@ export function queryAlone(runner: QueryRunner, sql: string, params: string[]): 
   return borrow(runner, () => runner.query(sql, params));
 }
 
-/**
- * @internal Runs TypeORM's own transaction, so that its subscribers and its isolation level apply. TypeORM takes statements
- * until it has the answer to its COMMIT or ROLLBACK, so one from a branch of the handler that is still running would be
- * queued behind that, and commit on its own.
- */
-export function inTransaction<T>(runner: QueryRunner, work: (manager: TypeOrmManagerLike) => Promise<T>): Promise<T> {
-  return borrow(runner, (connection) => {
-    const query = runner.query.bind(runner);
-    // While it is `starting` or `committing`, subscribers may write too.
-    let state: 'starting' | 'open' | 'rolled back' | 'committing' | 'ended' = 'starting';
-    const end = async (sql: string): Promise<void> => {
-      state = 'ended';
-      await query(sql);
-      connection.ended();
-    };
-    runner.query = (sql, ...rest) => {
-      if (state === 'starting' && sql === 'START TRANSACTION') return connection.begin(() => query(sql));
-      if (state === 'rolled back') return Promise.reject(notATransaction());
-      // The handler may send it, and so does TypeORM if a nested transaction could not start.
-      if (state === 'open' && WHOLE_ROLLBACK.test(sql)) state = 'rolled back';
-      if (state !== 'committing' && state !== 'ended') return query(sql, ...rest);
-      // With a nested transaction left open, TypeORM would end only that.
-      if (sql.startsWith('ROLLBACK')) return end('ROLLBACK');
-      if (state === 'ended' || sql.startsWith('RELEASE')) return Promise.reject(transactionEnded());
-      // A subscriber may have caught an SQL error, after which a bare COMMIT would silently roll back.
-      return sql === 'COMMIT' ? end(`${ASSERT_TRANSACTION}; COMMIT`) : query(sql, ...rest);
-    };
-    return runner.manager.transaction(async (manager) => {
-      state = 'open';
-      try {
-        const result = await work(manager);
-        state = 'committing';
-        return result;
-      } catch (error) {
-        state = 'ended';
-        throw error;
-      }
-    });
-  });
+type Work<T> = (manager: TypeOrmManagerLike) => Promise<T>;
+
+/** @internal Runs TypeORM's own transaction, so that its subscribers and its isolation level apply. */
+export function inTransaction<T>(runner: QueryRunner, work: Work<T>): Promise<T> {
+  return borrow(runner, (connection) => runner.manager.transaction(guard(runner, connection, work)));
 }
 
-/** TypeORM returns a connection to the pool whatever has failed on it, even its ROLLBACK. */
+/** @internal For a transaction that the application's own code starts and ends. Its connection is watched from here on. */
+export async function inStartedTransaction<T>(manager: TypeOrmManagerLike, work: Work<T>): Promise<T> {
+  const runner = (manager as TypeOrmManagerLike & { queryRunner: QueryRunner }).queryRunner;
+  const { connection, release } = await watch(runner);
+  connection.began();
+  runner.release = release;
+  return guard(runner, connection, work)(manager);
+}
+
+/**
+ * TypeORM takes statements until it has the answer to its COMMIT or ROLLBACK, so one from a branch of the handler that is
+ * still running would be queued behind that, and commit on its own.
+ */
+function guard<T>(runner: QueryRunner, connection: BorrowedConnection, work: Work<T>): Work<T> {
+  const query = runner.query.bind(runner);
+  // While it is `starting` or `committing`, subscribers may write too.
+  let state: 'starting' | 'open' | 'rolled back' | 'committing' | 'ended' = 'starting';
+  const end = async (sql: string): Promise<void> => {
+    state = 'ended';
+    await query(sql);
+    connection.ended();
+  };
+  runner.query = (sql, ...rest) => {
+    if (state === 'starting' && sql === 'START TRANSACTION') return connection.begin(() => query(sql));
+    if (state === 'rolled back') return Promise.reject(notATransaction());
+    // The handler may send it, and so does TypeORM if a nested transaction could not start.
+    if (state === 'open' && WHOLE_ROLLBACK.test(sql)) state = 'rolled back';
+    if (state !== 'committing' && state !== 'ended') return query(sql, ...rest);
+    // With a nested transaction left open, TypeORM would end only that.
+    if (sql.startsWith('ROLLBACK')) return end('ROLLBACK');
+    if (state === 'ended' || sql.startsWith('RELEASE')) return Promise.reject(transactionEnded());
+    // A subscriber may have caught an SQL error, after which a bare COMMIT would silently roll back.
+    return sql === 'COMMIT' ? end(`${ASSERT_TRANSACTION}; COMMIT`) : query(sql, ...rest);
+  };
+  return async (manager) => {
+    state = 'open';
+    try {
+      const result = await work(manager);
+      state = 'committing';
+      return result;
+    } catch (error) {
+      state = 'ended';
+      throw error;
+    }
+  };
+}
+
 async function borrow<T>(runner: QueryRunner, use: (connection: BorrowedConnection) => Promise<T>): Promise<T> {
-  const client = await runner.connect();
-  const connection = new BorrowedConnection(client);
-  const [query, release] = [runner.query.bind(runner), runner.release.bind(runner)];
+  const { connection, release } = await watch(runner);
   runner.release = () => Promise.reject(releaseRefused());
+  try {
+    return await use(connection);
+  } finally {
+    await release();
+  }
+}
+
+/** TypeORM returns a connection to the pool whatever has failed on it, even its ROLLBACK. This `release` does not. */
+async function watch(runner: QueryRunner): Promise<{ connection: BorrowedConnection; release: () => Promise<void> }> {
+  const connection = new BorrowedConnection(await runner.connect());
+  const [query, returnToPool] = [runner.query.bind(runner), runner.release.bind(runner)];
   runner.query = async (...args) => {
     if (connection.doubt) throw connection.doubt;
     try {
@@ -76,12 +97,11 @@ async function borrow<T>(runner: QueryRunner, use: (connection: BorrowedConnecti
       throw error;
     }
   };
-  try {
-    return await use(connection);
-  } finally {
+  const release = (): Promise<void> => {
     // The pool drops a connection that is closed. TypeORM has released one that reported an error.
     if (!connection.isReusable && !runner.isReleased) connection.close(transactionEnded());
-    runner.release = release;
-    await release();
-  }
+    runner.release = returnToPool;
+    return returnToPool();
+  };
+  return { connection, release };
 }

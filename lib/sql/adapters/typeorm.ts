@@ -1,7 +1,7 @@
 import { JetStreamConfigurationError } from '../../errors.js';
 import { type SqlDatabase, targetOf } from '../database.js';
 import { listenOn, MIN_POOL_TO_LISTEN, type PgPoolLike } from './pg.js';
-import { inTransaction, queryAlone, type QueryRunner } from './typeorm-transaction.js';
+import { inStartedTransaction, inTransaction, queryAlone, type QueryRunner } from './typeorm-transaction.js';
 
 /** What is used of TypeORM's `EntityManager`. */
 export interface TypeOrmManagerLike {
@@ -11,8 +11,10 @@ export interface TypeOrmManagerLike {
 
 /** What is used of TypeORM's `DataSource`. */
 export interface TypeOrmDataSourceLike extends TypeOrmManagerLike {
+  /** Runs work in a transaction. */
+  transaction<T>(work: (manager: TypeOrmManagerLike) => Promise<T>): Promise<T>;
   /** Makes a `QueryRunner`, which holds one connection. */
-  createQueryRunner(): object;
+  createQueryRunner?(): object;
   /** Its settings. */
   readonly options: { type: string; poolSize?: number | undefined; extra?: { max?: number } };
   /** Its driver, which holds the pool. */
@@ -33,12 +35,18 @@ export function typeOrmDatabase(dataSource: TypeOrmDataSourceLike): SqlDatabase 
     throw new JetStreamConfigurationError("typeOrmDatabase takes a DataSource with `type: 'postgres'`.");
   }
   const poolSize = dataSource.options.extra?.max ?? dataSource.options.poolSize ?? 10;
-  const newRunner = (): QueryRunner => dataSource.createQueryRunner() as QueryRunner;
+  const newRunner = (): QueryRunner => dataSource.createQueryRunner!() as QueryRunner;
   const database: SqlDatabase<TypeOrmManagerLike> = {
     poolSize,
-    transaction: (work) => inTransaction(newRunner(), work),
+    transaction: (work) =>
+      hasOwnTransaction(dataSource)
+        ? dataSource.transaction((manager) => inStartedTransaction(manager, work))
+        : inTransaction(newRunner(), work),
     query: async (sql, params, tx) => {
-      const answer = tx ? targetOf(dataSource, tx).query(sql, params) : queryAlone(newRunner(), sql, params);
+      const answer =
+        tx || !dataSource.createQueryRunner
+          ? targetOf(dataSource, tx).query(sql, params)
+          : queryAlone(newRunner(), sql, params);
       const result = ((await answer) ?? []) as unknown[];
       // For UPDATE and DELETE it is [rows, count].
       return Array.isArray(result[0]) ? (result[0] as unknown[]) : result;
@@ -48,4 +56,13 @@ export function typeOrmDatabase(dataSource: TypeOrmDataSourceLike): SqlDatabase 
     }),
   };
   return database;
+}
+
+/** Returns true if the application has replaced `transaction`, as it may to choose a role or a tenant. */
+function hasOwnTransaction(dataSource: TypeOrmDataSourceLike): boolean {
+  let definitions = 0;
+  for (let each: object | null = dataSource; each; each = Reflect.getPrototypeOf(each)) {
+    if (Object.hasOwn(each, 'transaction')) definitions++;
+  }
+  return definitions > 1 || !dataSource.createQueryRunner;
 }
