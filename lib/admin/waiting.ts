@@ -1,7 +1,7 @@
 import type { Broker, ConsumerState } from '../broker/broker.js';
 import { readSubject } from '../runtime/permissions.js';
 import { filtersOf } from '../topology/consumers.js';
-import { NANOS_PER_MILLI } from '../util/duration.js';
+import { storedAtOf } from '../topology/stream-time.js';
 
 /** Finds out since when a consumer's messages have waited, by reading the first of them. */
 export class WaitingMessages {
@@ -27,7 +27,7 @@ export class WaitingMessages {
     let first = Infinity;
     for (const filter of filtersOf(config)) {
       const message = await this.broker.read(stream, { next_by_subj: filter, seq: sequence + 1 });
-      if (message) first = Math.min(first, Number(message.storedAt) / NANOS_PER_MILLI);
+      if (message) first = Math.min(first, storedAtOf(message));
     }
     return first < Infinity ? first : undefined;
   }
