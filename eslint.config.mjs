@@ -2,7 +2,6 @@ import js from '@eslint/js';
 import { defineConfig, globalIgnores } from 'eslint/config';
 import globals from 'globals';
 import tseslint from 'typescript-eslint';
-import { importDirection } from './scripts/checks/layers.mjs';
 
 const unusedVariables = {
   '@typescript-eslint/no-unused-vars': [
@@ -42,5 +41,4 @@ export default defineConfig(
     files: ['lib/**/*.ts'],
     rules: { '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }] },
   },
-  importDirection,
 );

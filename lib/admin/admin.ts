@@ -1,10 +1,10 @@
 import { CorruptRecord } from '../broker/corrupt-record.js';
-import { JetStreamAdminError } from '../errors.js';
-import type { Engine } from '../runtime/engine.js';
-import { pauseSource, type SourceSelector } from '../sourcing/pause.js';
+import { JetStreamAdminError } from '../core/errors.js';
+import type { Engine } from '../core/runtime/engine.js';
+import { pauseSource, type SourceSelector } from '../features/sourcing/pause.js';
 import * as check from '../util/check.js';
 import { needServer, pauseConsumer, recordOf } from './consumers.js';
-import type { DeadLetter } from './dead-letter.js';
+import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
 import { type Found, type FoundCorrupt, Letters } from './letters.js';
 import { Redriver } from './redriver.js';
 import { reset, type ResetOptions, type ResetResult } from './reset.js';

@@ -1,10 +1,10 @@
 import type { Broker, ConsumerState } from '../broker/broker.js';
-import type { Services } from '../runtime/services.js';
-import type { ConsumerRecord } from '../storage/control-store.js';
-import { BROADCAST_METADATA, orderStream } from '../topology/names.js';
-import { isAtLeast } from '../topology/server-version.js';
+import type { Services } from '../core/runtime/services.js';
+import type { ConsumerRecord } from '../core/storage/control-store.js';
+import { BROADCAST_METADATA, orderStream } from '../core/topology/names.js';
+import { isAtLeast } from '../core/topology/server-version.js';
 import { show } from '../util/text.js';
-import { JetStreamAdminError } from '../errors.js';
+import { JetStreamAdminError } from '../core/errors.js';
 
 /** A handler as the server knows it. */
 export interface Located extends ConsumerRecord {

@@ -1,12 +1,12 @@
-import type { Engine } from '../runtime/engine.js';
-import { readSources } from '../sourcing/status.js';
+import type { Engine } from '../core/runtime/engine.js';
+import { readSources } from '../features/sourcing/status.js';
 import * as check from '../util/check.js';
 import { finishesWithin } from '../util/clock.js';
 import { type Duration, formatDuration, toMillis } from '../util/duration.js';
 import { messageOf } from '../util/error-text.js';
 import { locate, type Located } from './consumers.js';
-import { copyProblems } from './ordered-status.js';
-import { DEFAULT_STALL_AFTER, relayStall, Stalls } from './stalls.js';
+import { copyProblems } from '../features/ordering/status.js';
+import { DEFAULT_STALL_AFTER, relayStall, Stalls } from '../core/progress/stalls.js';
 import { fullLetterProblems, fullWindowProblem } from './status.js';
 
 /** When `JetStreamHealthIndicator` takes something for stuck. */

@@ -1,28 +1,34 @@
 import { CorruptRecord } from '../broker/corrupt-record.js';
 import type { Entry } from '../broker/key-value.js';
-import type { Services } from '../runtime/services.js';
-import type { Failure } from '../storage/dead-letter-store.js';
-import { type CorruptLetter, type Head, type Letter, letterId, parkedLetterId } from '../storage/letter-format.js';
+import type { Services } from '../core/runtime/services.js';
+import type { Failure } from '../features/dead-letters/store.js';
+import {
+  type CorruptLetter,
+  type Head,
+  type Letter,
+  letterId,
+  parkedLetterId,
+} from '../features/dead-letters/letter-format.js';
 import {
   backlogAddress,
   type BacklogHead,
   type KeyAddress,
   markKey,
-  type MarkRecord,
+  type BlockedKeyRecord,
   orderAt,
-} from '../storage/order-store.js';
-import { nudgeSubject } from '../topology/names.js';
+} from '../features/ordering/keys/order-store.js';
+import { nudgeSubject } from '../core/topology/names.js';
 import { pauseAfter, sleep } from '../util/clock.js';
 import { NANOS_PER_MILLI } from '../util/duration.js';
 import { covers } from '../util/subject.js';
 import { show } from '../util/text.js';
-import type { DeadLetter } from './dead-letter.js';
+import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
 import { type DeadLetterQuery as Query, LETTER_ID } from './selection.js';
 
 /** An ordinary dead letter, or a backlog entry of a parked key. */
 export type Found =
   | { readonly id: string; readonly letter: Letter<Head & Failure>; readonly mark?: undefined }
-  | { readonly id: string; readonly letter: Letter<BacklogHead>; readonly mark: Entry<MarkRecord> };
+  | { readonly id: string; readonly letter: Letter<BacklogHead>; readonly mark: Entry<BlockedKeyRecord> };
 
 /** A message among the letters whose head cannot be read. It can only be discarded. */
 export interface FoundCorrupt {
@@ -66,7 +72,7 @@ export class Letters {
     }
     const filter = key === undefined ? `${consumer}.*.*` : backlogAddress({ consumer, key }, '*');
     // A key's letters mostly lie together, so the last mark is worth keeping.
-    let last: { key: string; mark: Entry<MarkRecord> | undefined } | undefined;
+    let last: { key: string; mark: Entry<BlockedKeyRecord> | undefined } | undefined;
     for await (const letter of order.backlogs.allWithCorrupt(filter, isParked ? Number(entry) : 0)) {
       const id = parkedLetterId(letter);
       if (!letter.head) {
@@ -192,7 +198,7 @@ export class Letters {
   }
 
   /** Says whether the key was still parked. */
-  private async change(key: KeyAddress, change: (mark: MarkRecord) => MarkRecord): Promise<boolean> {
+  private async change(key: KeyAddress, change: (mark: BlockedKeyRecord) => BlockedKeyRecord): Promise<boolean> {
     const { marks } = this.services.order;
     for (let conflicts = 1; ; conflicts++) {
       const entry = await marks.get(markKey(key));

@@ -1,7 +1,7 @@
-import type { Services } from '../runtime/services.js';
-import { markKey } from '../storage/order-store.js';
-import { applyConsumer } from '../topology/consumers.js';
-import { redriveNudgeSubject } from '../topology/names.js';
+import type { Services } from '../core/runtime/services.js';
+import { markKey } from '../features/ordering/keys/order-store.js';
+import { applyConsumer } from '../core/topology/consumers.js';
+import { redriveNudgeSubject } from '../core/topology/names.js';
 import { findConsumer } from './consumers.js';
 import type { Found, Letters } from './letters.js';
 

@@ -1,12 +1,12 @@
 import type { Broker, ConsumerState, StreamState } from '../broker/broker.js';
-import { EPOCH_LIFETIME } from '../runtime/epoch.js';
-import type { Services } from '../runtime/services.js';
-import { filtersOf } from '../topology/consumers.js';
-import { sequenceAt } from '../topology/stream-time.js';
+import { EPOCH_LIFETIME } from '../core/runtime/epoch.js';
+import type { Services } from '../core/runtime/services.js';
+import { filtersOf } from '../core/topology/consumers.js';
+import { sequenceAt } from '../core/topology/stream-time.js';
 import { sleep } from '../util/clock.js';
 import { findConsumer, needServer } from './consumers.js';
-import { forgetPositions, holdingLease, refuseBlockedKeys, refusePartialVersions } from './ordered-reset.js';
-import { JetStreamAdminError } from '../errors.js';
+import { forgetPositions, holdingLease, refuseBlockedKeys, refusePartialVersions } from '../features/ordering/reset.js';
+import { JetStreamAdminError } from '../core/errors.js';
 
 /** Where `JetStreamAdmin.reset` moves a consumer. With neither `sequence` nor `time`, to its oldest unsettled message. */
 export interface ResetOptions {

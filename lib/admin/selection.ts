@@ -1,5 +1,5 @@
 import { types } from 'node:util';
-import { DEAD_LETTER_REASONS, type DeadLetterReason } from '../delivery/delivery.js';
+import { DEAD_LETTER_REASONS, type DeadLetterReason } from '../core/delivery/delivery.js';
 import * as check from '../util/check.js';
 import { filterProblem } from '../util/subject.js';
 

@@ -1,13 +1,13 @@
 import type { ConsumerState, StreamState } from '../broker/broker.js';
-import type { DatabaseStatus } from '../runtime/database.js';
-import type { Services } from '../runtime/services.js';
-import { readSources, type SourceStatus } from '../sourcing/status.js';
-import type { ConsumerRecord } from '../storage/control-store.js';
+import type { DatabaseStatus } from '../features/sql/database-status.js';
+import type { Services } from '../core/runtime/services.js';
+import { readSources, type SourceStatus } from '../features/sourcing/status.js';
+import type { ConsumerRecord } from '../core/storage/control-store.js';
 import { type Duration, toMillis } from '../util/duration.js';
 import { consumersOn, locate, type Located } from './consumers.js';
-import { type OrderedStatus, readOrdered } from './ordered-status.js';
-import { DEFAULT_STALL_AFTER, isWindowFull, relayStall, Stalls } from './stalls.js';
-import { WaitingMessages } from './waiting.js';
+import { type OrderedStatus, readOrdered } from '../features/ordering/status.js';
+import { DEFAULT_STALL_AFTER, isWindowFull, relayStall, Stalls } from '../core/progress/stalls.js';
+import { WaitingMessages } from '../core/progress/waiting.js';
 
 /** What `JetStreamAdmin.status()` gives. It has `inbox` and `outbox` where `JetStreamSqlModule` is registered. */
 export interface ServiceStatus extends Partial<DatabaseStatus> {

@@ -1,4 +1,4 @@
-import { JetStreamAdminError, type JetStreamAdminErrorCode } from '../errors.js';
+import { JetStreamAdminError, type JetStreamAdminErrorCode } from '../core/errors.js';
 import { failedWith } from '../broker/broker.js';
 import { messageOf } from '../util/error-text.js';
 

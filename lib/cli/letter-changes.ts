@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import type { DeadLetterFilter, DeadLetterSelection } from '../admin/selection.js';
-import { JetStreamAdminError } from '../errors.js';
+import { JetStreamAdminError } from '../core/errors.js';
 import { CliError, Exit, type ExitCode, toCliError, usage } from './exit.js';
 import { addFilterFlags, filterOf } from './letter-filter.js';
 import { noSuchLetters } from './letter-reading.js';

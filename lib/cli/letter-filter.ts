@@ -1,6 +1,6 @@
 import { type Command, Option } from 'commander';
 import type { DeadLetterFilter } from '../admin/selection.js';
-import { DEAD_LETTER_REASONS } from '../delivery/delivery.js';
+import { DEAD_LETTER_REASONS } from '../core/delivery/delivery.js';
 import { usage } from './exit.js';
 import { toName, toSubject, toTime } from './values.js';
 

@@ -1,5 +1,5 @@
 import { isUtf8 } from 'node:buffer';
-import type { DeadLetter } from '../admin/dead-letter.js';
+import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
 import { counted } from './output.js';
 import { shortened, table, timestamp } from './table.js';
 

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { findConsumer, needServer } from '../admin/consumers.js';
-import { pauseSource, type SourceSelector } from '../sourcing/pause.js';
+import { pauseSource, type SourceSelector } from '../features/sourcing/pause.js';
 import { show } from '../util/text.js';
 import { CliError, Exit, type ExitCode, usage } from './exit.js';
 import type { Perform, Session } from './session.js';

@@ -1,5 +1,5 @@
 import type { ServiceStatus, ConsumerStatus } from '../admin/status.js';
-import type { SourceStatus } from '../sourcing/status.js';
+import type { SourceStatus } from '../features/sourcing/status.js';
 import { DAY, formatDuration } from '../util/duration.js';
 import { shortened, table, timestamp } from './table.js';
 

@@ -1,5 +1,5 @@
 import { BaseRpcContext } from '@nestjs/microservices';
-import type { Batch } from '../delivery/batcher.js';
+import type { Batch } from '../features/batches/batcher.js';
 import { show } from '../util/text.js';
 import { JetStreamContext } from './context.js';
 

@@ -1,9 +1,9 @@
 import { HttpException, HttpStatus } from '@nestjs/common';
 import { type BaseRpcContext, type MessageHandler, RpcException } from '@nestjs/microservices';
 import { isObservable, lastValueFrom } from 'rxjs';
-import { ACK, type DeadLetterReason, type Outcome } from '../delivery/delivery.js';
-import type { HeldMessage } from '../delivery/held-message.js';
-import { isNonRetryable, isRetryAfter } from '../errors.js';
+import { ACK, type DeadLetterReason, type Outcome } from '../core/delivery/delivery.js';
+import type { HeldMessage } from '../core/delivery/held-message.js';
+import { isNonRetryable, isRetryAfter } from '../core/errors.js';
 import { type AsyncContext, currentContext, runInContext } from '../util/async-context.js';
 import { messageOf, toError } from '../util/error-text.js';
 import { bodyOf, fieldOf, tryTo, validationLines } from '../util/thrown-value.js';

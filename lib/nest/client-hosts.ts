@@ -1,10 +1,10 @@
 // `ClientsModule` makes a client with `new`, so nothing can be injected into it. Instead, at its first use it looks for
 // the running application that has it as a provider.
 import type { ModulesContainer } from '@nestjs/core';
-import { JetStreamConfigurationError } from '../errors.js';
-import type { JetStreamPublisher } from '../publishing/publisher.js';
-import { Requester } from '../requests/requester.js';
-import type { Engine } from '../runtime/engine.js';
+import { JetStreamConfigurationError } from '../core/errors.js';
+import type { JetStreamPublisher } from '../features/publishing/publisher.js';
+import { Requester } from '../features/requests/requester.js';
+import type { Engine } from '../core/runtime/engine.js';
 import { sleep, systemClock } from '../util/clock.js';
 import type { JetStreamServer } from './server.js';
 

@@ -1,7 +1,7 @@
-import { JetStreamConfigurationError } from '../errors.js';
-import type { Engine } from '../runtime/engine.js';
-import type { Route } from '../runtime/route.js';
-import type { TelemetrySetUp } from '../telemetry/set-up.js';
+import { JetStreamConfigurationError } from '../core/errors.js';
+import type { Engine } from '../core/runtime/engine.js';
+import type { Route } from '../core/runtime/route.js';
+import type { TelemetrySetUp } from '../features/telemetry/feature.js';
 import { show } from '../util/text.js';
 
 /** @internal One registration of `JetStreamModule`. */

@@ -1,8 +1,8 @@
 import { inspect } from 'node:util';
 import { BaseRpcContext } from '@nestjs/microservices';
 import { markReceived, type MessageHeaders } from '../broker/headers.js';
-import type { Delivery } from '../delivery/delivery.js';
-import { printedFields } from '../delivery/printed-fields.js';
+import type { Delivery } from '../core/delivery/delivery.js';
+import { printedFields } from '../core/delivery/printed-fields.js';
 
 type ContextSource = Omit<Delivery, 'data' | 'payload' | 'abort' | 'extend'>;
 

@@ -1,9 +1,9 @@
 import type { Type } from '@nestjs/common';
 import { MetadataScanner, type ModulesContainer } from '@nestjs/core';
 import { TRANSPORT_METADATA } from '@nestjs/microservices/constants.js';
-import { handlerProblems } from '../config/handler-options.js';
-import type { Settings } from '../config/module-options.js';
-import { derivedConsumerName } from '../topology/names.js';
+import { handlerProblems } from '../options/handler-options.js';
+import type { Settings } from '../options/module-options.js';
+import { derivedConsumerName } from '../core/topology/names.js';
 import { messageOf } from '../util/error-text.js';
 import { covers, filterProblem, SubjectPattern } from '../util/subject.js';
 import { digest, show } from '../util/text.js';

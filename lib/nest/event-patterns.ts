@@ -3,7 +3,7 @@
 import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import { PATTERN_EXTRAS_METADATA, TRANSPORT_METADATA } from '@nestjs/microservices/constants.js';
-import type { ToSubject } from '../requests/wire.js';
+import type { ToSubject } from '../features/requests/wire.js';
 import { markHandler } from './binding.js';
 import type { HandlerMethod } from './discovery.js';
 import { type Declared, DECLARED, TRANSPORT, wrapMethod } from './handler.decorator.js';

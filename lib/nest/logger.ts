@@ -1,5 +1,5 @@
 import { ConsoleLogger, Logger, type LoggerService } from '@nestjs/common';
-import type { Log, LogDetails } from '../runtime/log-entry.js';
+import type { Log, LogDetails } from '../core/logging/log-entry.js';
 
 /** Writes to the application's logger. Nest has no common way to pass fields, so each kind gets the form that it takes. */
 export function nestLog(context: string): Log {

@@ -1,9 +1,9 @@
 import { type MessageHandler, NatsContext } from '@nestjs/microservices';
 import { markReceived } from '../broker/headers.js';
-import { methodFields, type PatternSettings } from '../config/pattern-options.js';
-import type { Exchange } from '../requests/exchange.js';
-import type { RequestRoute } from '../requests/routing.js';
-import type { ToSubject } from '../requests/wire.js';
+import { methodFields, type PatternSettings } from '../features/requests/options.js';
+import type { Exchange } from '../features/requests/exchange.js';
+import type { RequestRoute } from '../features/requests/routing.js';
+import type { ToSubject } from '../features/requests/wire.js';
 import { type Duration, toMillis } from '../util/duration.js';
 import { filterProblem } from '../util/subject.js';
 import { show } from '../util/text.js';

@@ -1,11 +1,11 @@
 import type { ModuleRef } from '@nestjs/core';
-import { mergeOptions } from '../config/handler-options.js';
-import { toOrdering } from '../config/ordered-options.js';
-import type { Delivery } from '../delivery/delivery.js';
-import { JetStreamConfigurationError } from '../errors.js';
-import type { OrderedOptions } from '../options.js';
-import type { Route } from '../runtime/route.js';
-import type { Services } from '../runtime/services.js';
+import { mergeOptions } from '../options/handler-options.js';
+import { toOrdering } from '../features/ordering/options.js';
+import type { Delivery } from '../core/delivery/delivery.js';
+import { JetStreamConfigurationError } from '../core/errors.js';
+import type { OrderedOptions } from '../options/types.js';
+import type { Route } from '../core/runtime/route.js';
+import type { Services } from '../core/runtime/services.js';
 import { runInCleanContext } from '../util/async-context.js';
 import { JetStreamContext } from './context.js';
 import type { Handler } from './discovery.js';

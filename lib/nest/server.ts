@@ -8,16 +8,16 @@ import {
   Server,
   Transport,
 } from '@nestjs/microservices';
-import { mergeOptions } from '../config/handler-options.js';
-import type { Outcome } from '../delivery/delivery.js';
-import type { HeldMessage } from '../delivery/held-message.js';
-import { refuseIfAny } from '../errors.js';
-import { Responder } from '../requests/responder.js';
-import type { Engine, JetStreamStatus } from '../runtime/engine.js';
-import type { JetStreamEvents } from '../runtime/notifier.js';
-import type { Route } from '../runtime/route.js';
-import type { Services } from '../runtime/services.js';
-import type { TelemetrySetUp } from '../telemetry/set-up.js';
+import { mergeOptions } from '../options/handler-options.js';
+import type { Outcome } from '../core/delivery/delivery.js';
+import type { HeldMessage } from '../core/delivery/held-message.js';
+import { refuseIfAny } from '../core/errors.js';
+import { Responder } from '../features/requests/responder.js';
+import type { Engine, JetStreamStatus } from '../core/runtime/engine.js';
+import type { JetStreamEvents } from '../core/logging/notifier.js';
+import type { Route } from '../core/runtime/route.js';
+import type { Services } from '../core/runtime/services.js';
+import type { TelemetrySetUp } from '../features/telemetry/feature.js';
 import { toError } from '../util/error-text.js';
 import { show } from '../util/text.js';
 import { JetStreamBatchContext } from './batch-context.js';

@@ -1,5 +1,5 @@
 import type { Broker } from '../broker/broker.js';
-import type { Settings } from '../config/module-options.js';
+import type { Settings } from '../options/module-options.js';
 
 export type NewBroker = (settings: Settings) => Broker;
 

@@ -1,6 +1,6 @@
-import { mergeOptions } from '../config/handler-options.js';
-import type { Settings } from '../config/module-options.js';
-import type { Database } from '../runtime/database.js';
+import { mergeOptions } from '../options/handler-options.js';
+import type { Settings } from '../options/module-options.js';
+import type { Database } from '../features/sql/database-status.js';
 import { formatDuration, toMillis } from '../util/duration.js';
 import type { Handler } from './discovery.js';
 import { TAKES_TRANSACTION } from './handler.decorator.js';

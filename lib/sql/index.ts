@@ -1,10 +1,14 @@
-export { drizzleDatabase, type DrizzleDbLike } from './adapters/drizzle.js';
-export { type PgClientLike, pgDatabase, type PgPoolLike } from './adapters/pg.js';
-export { pgliteDatabase, type PgliteLike, type PgliteTransactionLike } from './adapters/pglite.js';
-export { typeOrmDatabase, type TypeOrmDataSourceLike, type TypeOrmManagerLike } from './adapters/typeorm.js';
-export type { SqlDatabase, SqlListener } from './database.js';
-export type { JetStreamSqlOptions } from './options.js';
-export { Outbox, type OutboxOptions } from './outbox.js';
-export { migrationSql } from './schema.js';
+export { drizzleDatabase, type DrizzleDbLike } from '../features/sql/adapters/drizzle.js';
+export { type PgClientLike, pgDatabase, type PgPoolLike } from '../features/sql/adapters/pg.js';
+export { pgliteDatabase, type PgliteLike, type PgliteTransactionLike } from '../features/sql/adapters/pglite.js';
+export {
+  typeOrmDatabase,
+  type TypeOrmDataSourceLike,
+  type TypeOrmManagerLike,
+} from '../features/sql/adapters/typeorm.js';
+export type { SqlDatabase, SqlListener } from '../features/sql/database.js';
+export type { JetStreamSqlOptions } from '../features/sql/options.js';
+export { Outbox, type OutboxOptions } from '../features/sql/outbox.js';
+export { migrationSql } from '../features/sql/schema.js';
 export { JetStreamSqlModule, type JetStreamSqlAsyncOptions, type JetStreamSqlOptionsFactory } from './sql.module.js';
 export { Tx } from './tx.decorator.js';

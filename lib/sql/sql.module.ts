@@ -1,11 +1,11 @@
 import { type DynamicModule, type FactoryProvider, Module, type ModuleMetadata, type Type } from '@nestjs/common';
-import { JetStreamConfigurationError } from '../errors.js';
+import { JetStreamConfigurationError } from '../core/errors.js';
 import { optionProviders } from '../nest/async-options.js';
 import { ENGINE, SQL_OPTIONS } from '../nest/tokens.js';
-import type { Engine } from '../runtime/engine.js';
-import { type JetStreamSqlOptions, toSqlSettings } from './options.js';
-import { Outbox } from './outbox.js';
-import { SqlRuntime } from './runtime.js';
+import type { Engine } from '../core/runtime/engine.js';
+import { type JetStreamSqlOptions, toSqlSettings } from '../features/sql/options.js';
+import { Outbox } from '../features/sql/outbox.js';
+import { SqlRuntime } from '../features/sql/feature.js';
 
 /** A provider that makes the SQL module's options, for `useClass` and `useExisting`. */
 export interface JetStreamSqlOptionsFactory {

@@ -1,6 +1,6 @@
-import type { HeldMessage } from '../delivery/held-message.js';
-import type { Engine } from '../runtime/engine.js';
-import type { Route } from '../runtime/route.js';
+import type { HeldMessage } from '../core/delivery/held-message.js';
+import type { Engine } from '../core/runtime/engine.js';
+import type { Route } from '../core/runtime/route.js';
 import { formatDuration } from '../util/duration.js';
 import type { HarnessBroker } from './harness-broker.js';
 import { type Handling, toHandling } from './handling.js';

@@ -1,5 +1,5 @@
 import { headersFrom, markReceived } from '../broker/headers.js';
-import { messageId } from '../delivery/held-message.js';
+import { messageId } from '../core/delivery/held-message.js';
 import { JetStreamContext } from '../nest/context.js';
 
 /** The fields of a context made by {@link createJetStreamContext}. Each has a plausible default. */

@@ -1,4 +1,4 @@
-import type { DeadLetterReason, Delivery, Outcome } from '../delivery/delivery.js';
+import type { DeadLetterReason, Delivery, Outcome } from '../core/delivery/delivery.js';
 
 /** What happened to one message in one handler. */
 export interface Handling {

@@ -1,11 +1,11 @@
 import { BrokerError, type Message, type PublishAck } from '../broker/broker.js';
 import type { MessageHeaders } from '../broker/headers.js';
-import { layoutOf, originalSubject } from '../ordering/layout.js';
-import { originSequence } from '../ordering/sourced-message.js';
-import type { Outgoing } from '../publishing/outgoing.js';
-import type { Route } from '../runtime/route.js';
+import { layoutOf, originalSubject } from '../features/ordering/layout.js';
+import { originSequence } from '../features/ordering/copy/sourced-message.js';
+import type { Outgoing } from '../features/publishing/outgoing.js';
+import type { Route } from '../core/runtime/route.js';
 import { SCHEDULE_TARGET } from '../broker/timing-headers.js';
-import { BROADCAST_METADATA, carrierFilter, isCarrier, isOwnSubject, LAYOUT_METADATA } from '../topology/names.js';
+import { BROADCAST_METADATA, carrierFilter, isCarrier, isOwnSubject, LAYOUT_METADATA } from '../core/topology/names.js';
 import { covers } from '../util/subject.js';
 import { MemoryBroker } from './memory/memory-broker.js';
 import type { MemoryConsumer } from './memory/memory-consumer.js';

@@ -1,12 +1,12 @@
 import type { INestMicroservice, Type } from '@nestjs/common';
 import type { TestingModuleBuilder } from '@nestjs/testing';
-import type { DeadLetter } from '../admin/dead-letter.js';
+import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
 import type { PublishAck } from '../broker/broker.js';
-import { Codecs } from '../codecs/codecs.js';
-import { refuseIfAny } from '../errors.js';
-import { type Outgoing, type PublishOptions, toOutgoing } from '../publishing/outgoing.js';
-import { refusalOf } from '../publishing/schedules.js';
-import { failure } from '../publishing/sender.js';
+import { Codecs } from '../features/codecs/codecs.js';
+import { refuseIfAny } from '../core/errors.js';
+import { type Outgoing, type PublishOptions, toOutgoing } from '../features/publishing/outgoing.js';
+import { refusalOf } from '../features/scheduling/schedules.js';
+import { failure } from '../features/publishing/sender.js';
 import * as check from '../util/check.js';
 import { type Duration, toMillis } from '../util/duration.js';
 import { messageOf } from '../util/error-text.js';
@@ -16,7 +16,7 @@ import type { Handling } from './handling.js';
 import { type PublishedMessage, toPublished } from './published.js';
 import { nextTurn } from './real-time.js';
 import { request } from './request.js';
-import { Rig, type Rigged } from './rig.js';
+import { TestApp, type TestConnection } from './test-app.js';
 
 /** Options of `JetStreamTestHarness.create`. */
 export interface JetStreamTestHarnessOptions {
@@ -46,11 +46,11 @@ const checkOptions = check.object({
  */
 export class JetStreamTestHarness {
   // Nest's container holds the module's options, whose credentials logging the harness must not print.
-  readonly #rig: Rig;
-  readonly #own: Rigged;
+  readonly #rig: TestApp;
+  readonly #own: TestConnection;
 
   /** @internal */
-  private constructor(rig: Rig, own: Rigged) {
+  private constructor(rig: TestApp, own: TestConnection) {
     this.#rig = rig;
     this.#own = own;
   }
@@ -75,7 +75,7 @@ export class JetStreamTestHarness {
       stallTimeout: toMillis(options.stallTimeout ?? '2s'),
       maxDeliveries: options.maxDeliveries ?? 10_000,
     };
-    const rig = await Rig.start(builder, limits, options.configure);
+    const rig = await TestApp.start(builder, limits, options.configure);
     return new JetStreamTestHarness(rig, rig.connections[0]!);
   }
 

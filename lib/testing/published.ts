@@ -1,7 +1,7 @@
 import type { StoredMessage } from '../broker/broker.js';
 import type { MessageHeaders } from '../broker/headers.js';
-import type { Codec } from '../delivery/codec.js';
-import { messageId } from '../delivery/held-message.js';
+import type { Codec } from '../core/delivery/codec.js';
+import { messageId } from '../core/delivery/held-message.js';
 
 /** A message that the application or the test published. */
 export interface PublishedMessage<Data = unknown> {

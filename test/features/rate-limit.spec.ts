@@ -1,5 +1,5 @@
 import fc from 'fast-check';
-import { type Starts, takeStarts } from '../../lib/storage/rate-window';
+import { type Starts, takeStarts } from '../../lib/features/rate-limit/rate-window';
 import { startHarness } from '../harness/start';
 import { refusal } from '../startup/refusal';
 import { allSettled, handler, publishAll, startApp } from '../support/app';

@@ -1,7 +1,7 @@
 import { jest } from '@jest/globals';
 import type { JetStreamHandlerOptions } from 'nest-jetstream';
-import { AttemptHistory } from '../../lib/interceptors/attempt-history';
-import { KeyStore } from '../../lib/runtime/ordered/key-store';
+import { AttemptHistory } from '../../lib/core/retries/attempt-history';
+import { KeyStore } from '../../lib/features/ordering/keys/key-store';
 import { handler } from '../support/app';
 import { startHarness } from './start';
 

@@ -1,5 +1,5 @@
-import { ACK, HAND_BACK } from '../../lib/delivery/delivery';
-import { Effort } from '../../lib/runtime/progress/effort';
+import { ACK, HAND_BACK } from '../../lib/core/delivery/delivery';
+import { Effort } from '../../lib/core/progress/effort';
 
 function start() {
   let now = 0;

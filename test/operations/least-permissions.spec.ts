@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { JetStreamHealthIndicator } from 'nest-jetstream';
-import { orderStream } from '../../lib/topology/names';
+import { orderStream } from '../../lib/core/topology/names';
 import { deadLetters, handler, startApp } from '../support/app';
 import { serverMinorVersion, startNats } from '../support/nats-server';
 import { until } from '../support/wait';

@@ -1,5 +1,5 @@
 import { JetStreamHealthIndicator } from 'nest-jetstream';
-import { risksOf } from '../../lib/runtime/ordered/copy-risks';
+import { risksOf } from '../../lib/features/ordering/copy/risks';
 import { restart } from '../sourcing/support';
 import { idle } from '../startup/refusal';
 import { type App, deadLetters, startApp } from '../support/app';

@@ -1,5 +1,5 @@
 import { createInbox } from '@nats-io/transport-node';
-import { purgeSettled } from '../../lib/runtime/ordered/purge';
+import { purgeSettled } from '../../lib/features/ordering/copy/purge';
 import { startApp } from '../support/app';
 import { range, until } from '../support/wait';
 import { ordered, startOrdering } from './support';

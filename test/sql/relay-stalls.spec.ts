@@ -1,7 +1,7 @@
 import { JetStreamHealthIndicator } from 'nest-jetstream';
 import { pgDatabase } from 'nest-jetstream/sql';
 import type { Pool } from 'pg';
-import { lockKey } from '../../lib/sql/sql';
+import { lockKey } from '../../lib/features/sql/sql';
 import { type Database, describeOnPostgres } from '../support/postgres';
 import { range, until } from '../support/wait';
 import { allSent, payloads, type SqlAppOptions, startBoth, startSqlApp } from './support';

@@ -1,4 +1,4 @@
-import { orderStream } from '../../lib/topology/names';
+import { orderStream } from '../../lib/core/topology/names';
 import { deadLetters, handler, startApp } from '../support/app';
 import { startNats } from '../support/nats-server';
 import { until } from '../support/wait';

@@ -1,4 +1,4 @@
-import { assign, type Assignment, type Rebalance } from '../../lib/ordering/assignment';
+import { assign, type Assignment, type Rebalance } from '../../lib/features/ordering/leases/assignment';
 import { range } from '../support/wait';
 import { fc } from './property';
 

@@ -1,4 +1,4 @@
-import { delayAfter } from '../../lib/interceptors/backoff-policy';
+import { delayAfter } from '../../lib/core/retries/backoff-policy';
 import { range } from '../support/wait';
 import { fc } from './property';
 

@@ -1,5 +1,5 @@
 import { BackoffInterceptor, NonRetryableError, RetryAfter } from 'nest-jetstream';
-import type { BackoffOptions } from '../../lib/interceptors/backoff';
+import type { BackoffOptions } from '../../lib/core/retries/backoff';
 import { ACK, deferred, fakeDelivery, useFakeTimers } from './fakes';
 
 useFakeTimers();

@@ -1,4 +1,4 @@
-import { Barrier } from '../../lib/ordering/barrier';
+import { Barrier } from '../../lib/features/ordering/barrier';
 import { range } from '../support/wait';
 import { fc } from './property';
 import { Simulation } from './simulation';

@@ -1,5 +1,5 @@
 import { type Delivery, IdempotencyInterceptor, type IdempotencyStore, NonRetryableError } from 'nest-jetstream';
-import type { IdempotencyInterceptorOptions } from '../../lib/interceptors/idempotency';
+import type { IdempotencyInterceptorOptions } from '../../lib/features/idempotency/interceptor';
 import { ACK, deferred, fakeDelivery, useFakeTimers } from './fakes';
 
 useFakeTimers();

@@ -1,11 +1,11 @@
-import type { Outcome } from '../../lib/delivery/delivery';
-import type { Job, LanePolicy, LanePorts, Mark } from '../../lib/ordering/lane-ports';
-import { Lanes } from '../../lib/ordering/lanes';
+import type { Outcome } from '../../lib/core/delivery/delivery';
+import type { Job, KeyQueuePolicy, KeyQueuePorts, BlockedKey } from '../../lib/features/ordering/keys/key-queue-ports';
+import { KeyQueues } from '../../lib/features/ordering/keys/key-queues';
 import { Simulation } from './simulation';
 
 export interface Scenario {
   seed: number;
-  policy: LanePolicy;
+  policy: KeyQueuePolicy;
   /** Each comes `pause` milliseconds after the one before. */
   messages: { key: string; version?: number; pause: number }[];
   retryPercent: number;
@@ -27,7 +27,7 @@ interface TestJob extends Job {
 }
 
 interface Owner {
-  readonly lanes: Lanes<TestJob>;
+  readonly lanes: KeyQueues<TestJob>;
   /** The deliveries that it has not settled, by sequence. */
   readonly held: Map<number, string>;
   /** The key of each port call that is under way. */
@@ -43,7 +43,7 @@ export class LaneWorld extends Simulation {
   readonly history: Happening[] = [];
   readonly problems = new Set<string>();
   readonly unacked = new Map<number, TestJob>();
-  readonly marks = new Map<string, Mark>();
+  readonly marks = new Map<string, BlockedKey>();
   backlog: TestJob[] = [];
   owner!: Owner;
   private readonly positions = new Map<string, number>();
@@ -74,7 +74,7 @@ export class LaneWorld extends Simulation {
   }
 
   private takeOver() {
-    const lanes = new Lanes(
+    const lanes = new KeyQueues(
       this.ports(() => owner),
       (error) => this.problems.add(String(error)),
     );
@@ -117,7 +117,7 @@ export class LaneWorld extends Simulation {
     await this.sleep(this.below(300));
     const parked = this.marks.get(key);
     if (parked?.state !== 'parked') return;
-    const freed: Mark = { ...parked, revision: ++this.revision, state: 'waiting', acceptsGap: reason === 'gap' };
+    const freed: BlockedKey = { ...parked, revision: ++this.revision, state: 'waiting', acceptsGap: reason === 'gap' };
     this.marks.set(key, freed);
     this.note('redriven', key);
     // Its owner looks for changed marks at every beat, but only while it knows of a parked key.
@@ -151,7 +151,7 @@ export class LaneWorld extends Simulation {
     return this.chance(exhaustPercent) ? { kind: 'terminate', reason: 'exhausted', error } : { kind: 'ack' };
   }
 
-  private ports(owner: () => Owner): LanePorts<TestJob> {
+  private ports(owner: () => Owner): KeyQueuePorts<TestJob> {
     const ending = this.scenario.endings[this.owners++];
     let steps = 0;
     const hasCrashed = () => ending?.how === 'crash' && owner().isOver;
@@ -214,7 +214,7 @@ export class LaneWorld extends Simulation {
         writePosition: (key, next) => call(key, () => void this.positions.set(key, next)),
         mark: (key, parking) =>
           call(key, () => {
-            const mark: Mark = {
+            const mark: BlockedKey = {
               revision: ++this.revision,
               state: parking ? 'parked' : 'waiting',
               next: parking?.next,

@@ -1,4 +1,4 @@
-import type { LanePolicy } from '../../lib/ordering/lane-ports';
+import type { KeyQueuePolicy } from '../../lib/features/ordering/keys/key-queue-ports';
 import { range, sorted } from '../support/wait';
 import { type Happening, LaneWorld, type Scenario } from './lane-world';
 import { fc } from './property';
@@ -27,7 +27,7 @@ function versionedMessages(gaps: boolean) {
 
 function scenarios(
   messages: fc.Arbitrary<Scenario['messages']>,
-  policy: Omit<LanePolicy, 'maxHeld' | 'maxHeldByAll'>,
+  policy: Omit<KeyQueuePolicy, 'maxHeld' | 'maxHeldByAll'>,
 ): fc.Arbitrary<Scenario> {
   const ending = fc.record({ after: fc.nat(60), how: fc.constantFrom('crash', 'crash', 'stop') });
   return fc.record({

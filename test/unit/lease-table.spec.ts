@@ -1,4 +1,4 @@
-import { arrangement, emptyTable, takeTurn, type Turn } from '../../lib/ordering/lease-table';
+import { arrangement, emptyTable, takeTurn, type Turn } from '../../lib/features/ordering/leases/lease-table';
 import { range } from '../support/wait';
 import { fc } from './property';
 

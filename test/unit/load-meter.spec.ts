@@ -1,5 +1,5 @@
 import { serialize } from 'node:v8';
-import { LoadMeter } from '../../lib/ordering/load-meter';
+import { LoadMeter } from '../../lib/features/ordering/leases/load-meter';
 import { range } from '../support/wait';
 import { fc } from './property';
 

@@ -1,4 +1,4 @@
-import { LogLimiter } from '../../lib/runtime/log-limiter';
+import { LogLimiter } from '../../lib/core/logging/log-limiter';
 import { range } from '../support/wait';
 import { useFakeTimers } from './fakes';
 

@@ -1,4 +1,4 @@
-import { derivedConsumerName } from '../../lib/topology/names';
+import { derivedConsumerName } from '../../lib/core/topology/names';
 import { fc } from './property';
 
 const service = fc.stringMatching(/^[\w-]{1,64}$/);

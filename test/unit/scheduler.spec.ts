@@ -1,5 +1,5 @@
-import type { HeldMessage } from '../../lib/delivery/held-message';
-import { Scheduler } from '../../lib/delivery/scheduler';
+import type { HeldMessage } from '../../lib/core/delivery/held-message';
+import { Scheduler } from '../../lib/core/delivery/scheduler';
 import { range } from '../support/wait';
 import { ACK, deferred } from './fakes';
 import { fc } from './property';

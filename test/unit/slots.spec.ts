@@ -1,4 +1,4 @@
-import { Slots } from '../../lib/publishing/slots';
+import { Slots } from '../../lib/features/publishing/slots';
 import { range } from '../support/wait';
 import { fc } from './property';
 

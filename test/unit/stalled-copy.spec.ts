@@ -1,5 +1,5 @@
 import type { StreamState } from '../../lib/broker/broker';
-import { reviver } from '../../lib/runtime/ordered/stalled-copy';
+import { reviver } from '../../lib/features/ordering/copy/restart';
 
 const stalledAt = (now: number) => ({ now, config: { name: 'COPY', num_replicas: 3 } }) as StreamState;
 

@@ -1,5 +1,5 @@
 import type { StreamState } from '../../lib/broker/broker';
-import { isSameStream } from '../../lib/topology/stream-time';
+import { isSameStream } from '../../lib/core/topology/stream-time';
 
 const at = (millis: number) => new Date(millis).toISOString();
 

@@ -1,7 +1,7 @@
 import { type Broker, BrokerError } from '../../lib/broker/broker';
-import { raiseReplicas } from '../../lib/storage/replicas';
-import { setUp } from '../../lib/topology/step';
-import { applyStream } from '../../lib/topology/streams';
+import { raiseReplicas } from '../../lib/core/storage/replicas';
+import { setUp } from '../../lib/core/topology/step';
+import { applyStream } from '../../lib/core/topology/streams';
 import { systemClock } from '../../lib/util/clock';
 
 describe('a change to a declared stream', () => {

@@ -1,4 +1,4 @@
-import { Window } from '../../lib/delivery/window';
+import { Window } from '../../lib/core/delivery/window';
 import { fc } from './property';
 
 function setUp(concurrency: number, maxPrefetch: number) {

@@ -11,7 +11,7 @@ const text = new TextDecoder();
 const MAX_TRIES = 12;
 const MAX_CONFIRM_WAIT = 5000;
 
-interface LastWord {
+interface PendingAck {
   readonly sequence: number;
   readonly subject: Uint8Array;
   readonly body: Uint8Array;
@@ -19,7 +19,7 @@ interface LastWord {
 }
 
 interface Batch {
-  readonly words: readonly LastWord[];
+  readonly words: readonly PendingAck[];
   tries: number;
   /** Rises with each send, so that the failure of an overtaken send is ignored. */
   sends: number;
@@ -35,7 +35,7 @@ interface Batch {
 export class Settlements {
   /** For a replicated consumer. One leader may confirm the first ack and the next the last, with the rest lost. */
   confirmsEach = false;
-  private queued: LastWord[] = [];
+  private queued: PendingAck[] = [];
   private readonly batches = new Set<Batch>();
   private naksInFlight = 0;
   private onConfirmed: (() => void)[] = [];
@@ -70,7 +70,7 @@ export class Settlements {
   }
 
   /** Queues the word for the next `flush`. */
-  finish({ ackSubject: subject, sequence }: NatsMessage, how: 'ack' | 'terminate', done?: LastWord['done']): void {
+  finish({ ackSubject: subject, sequence }: NatsMessage, how: 'ack' | 'terminate', done?: PendingAck['done']): void {
     this.queued.push({ sequence, subject, body: how === 'ack' ? ACK : TERMINATE, done });
   }
 
@@ -128,7 +128,7 @@ export class Settlements {
 
   private write(nats: NatsConnection, { words, tries }: Batch): Promise<unknown> {
     const timeout = Math.min(this.firstConfirmWait * 2 ** tries, MAX_CONFIRM_WAIT);
-    const ask = ({ subject, body }: LastWord): Promise<unknown> =>
+    const ask = ({ subject, body }: PendingAck): Promise<unknown> =>
       this.connection.request(text.decode(subject), body, timeout);
     if (words.length === 1) return ask(words[0]!);
     // A leader answers only the last of a message's acks that it has under way.
@@ -158,6 +158,6 @@ export class Settlements {
   }
 }
 
-function bySequence(word: LastWord): [number, LastWord] {
+function bySequence(word: PendingAck): [number, PendingAck] {
   return [word.sequence, word];
 }

@@ -17,8 +17,8 @@ import {
   type StreamState,
 } from '../../broker/broker.js';
 import { headersFrom, type MessageHeaders } from '../../broker/headers.js';
-import { filtersOf } from '../../topology/consumers.js';
-import { sourcesOf } from '../../topology/sources.js';
+import { filtersOf } from '../../core/topology/consumers.js';
+import { sourcesOf } from '../../core/topology/sources.js';
 import type { Clock } from '../../util/clock.js';
 import { covers, overlaps } from '../../util/subject.js';
 import { clearImmediate, setImmediate } from '../real-time.js';

@@ -1,6 +1,6 @@
 import type { ConsumerConfig, ConsumerState, Message, NewConsumer } from '../../broker/broker.js';
 import { headersFrom } from '../../broker/headers.js';
-import { filtersOf } from '../../topology/consumers.js';
+import { filtersOf } from '../../core/topology/consumers.js';
 import type { Clock } from '../../util/clock.js';
 import { NANOS_PER_MILLI } from '../../util/duration.js';
 import { covers } from '../../util/subject.js';

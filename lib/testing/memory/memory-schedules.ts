@@ -1,5 +1,5 @@
 import { headersFrom, type MessageHeaders } from '../../broker/headers.js';
-import { delayOf } from '../../publishing/timing.js';
+import { delayOf } from '../../features/scheduling/timing.js';
 import { SCHEDULE_TARGET, SCHEDULE_TTL, TTL } from '../../broker/timing-headers.js';
 import type { Clock } from '../../util/clock.js';
 import type { MemoryMessage, MemoryStream } from './memory-stream.js';

@@ -1,6 +1,6 @@
 import { BrokerError, type OriginApi, type SourceState, type StreamSource } from '../../broker/broker.js';
 import { headersFrom } from '../../broker/headers.js';
-import { sourceFilters, sourcesOf } from '../../topology/sources.js';
+import { sourceFilters, sourcesOf } from '../../core/topology/sources.js';
 import type { Clock } from '../../util/clock.js';
 import { MemoryConsumer } from './memory-consumer.js';
 import type { MemoryMessage, MemoryStream } from './memory-stream.js';

@@ -1,0 +1,155 @@
+import type { Feed, FeedListener, Message } from '../../broker/broker.js';
+import { Bag } from '../../util/bag.js';
+import { toError } from '../../util/error-text.js';
+import type { SubjectPattern } from '../../util/subject.js';
+import type { Codec } from './codec.js';
+import type { Outcome } from './delivery.js';
+import type { Dispatch } from './dispatch.js';
+import { HeldMessage, type Origin } from './held-message.js';
+import type { Ending } from './pipeline.js';
+import type { RecentlyFinished } from './recently-finished.js';
+
+const DELAY_AFTER_FAULT = 5000;
+
+/** Decides how many messages a consumer takes. */
+export interface Intake {
+  demand(held: number, heldBytes: number, requested: number): number;
+  /** Told of every delivery, repeats included, with how many are held before it. */
+  arrived(message: Message, held: number): void;
+}
+
+export interface ConsumerParts {
+  readonly name: string;
+  readonly pattern: SubjectPattern;
+  readonly codec?: Codec | undefined;
+  /** Picks the messages that are acked unseen. */
+  readonly skips?: (message: Message) => boolean;
+  readonly intake: Intake;
+  readonly finished: RecentlyFinished;
+  /** Keeps each message's ack wait from running out, from its receipt to its settlement. */
+  readonly extension: { begin(held: HeldMessage): number; end(ticket: number): void };
+  readonly dispatch: Dispatch;
+  openFeed(listener: FeedListener): Feed;
+  /** The part of a feed's listener that is about the consumer and not about its messages. */
+  readonly supervisor: Omit<FeedListener, 'demand' | 'receive' | 'repair'> & {
+    /** Gives the highest sequence that the consumer has delivered, or 0 if that is not known. Never rejects. */
+    repair(): Promise<number>;
+    /** A message came. */
+    active(): void;
+    /** The pipeline itself failed, which no outcome covers. */
+    faulted(error: Error, held: HeldMessage): void;
+  };
+  /** Follows whether the messages get anywhere. */
+  readonly effort?: { received(): void; ended(outcome: Outcome): void };
+  /** Told of each outcome as it is sent. Must not throw. */
+  readonly settled?: ((held: HeldMessage, outcome: Outcome) => void) | undefined;
+}
+
+/** Takes one consumer's messages through the pipeline. It is the only place that settles a message. */
+export class Consumer {
+  readonly feed: Feed;
+  private readonly origin: Origin;
+  private readonly held = new Bag<HeldMessage>();
+  private readonly finished: RecentlyFinished;
+  private heldBytes = 0;
+  /** No held message has a higher sequence. */
+  private highestHeld = 0;
+  private onEmpty: (() => void) | undefined;
+
+  constructor(private readonly parts: ConsumerParts) {
+    const { intake, supervisor } = parts;
+    this.finished = parts.finished;
+    this.feed = parts.openFeed({
+      demand: (requested) => intake.demand(this.held.size, this.heldBytes, requested),
+      receive: (message) => this.receive(message),
+      interrupted: (error) => {
+        this.finished.doubtAcks();
+        supervisor.interrupted(error);
+      },
+      resumed: () => supervisor.resumed(),
+      settlementFailed: (error) => {
+        this.finished.doubtAcks();
+        supervisor.settlementFailed(error);
+      },
+      repair: async () => {
+        // Pulling may resume before the server has answered, so until then the worst is assumed.
+        this.finished.serverHasDelivered(0);
+        this.finished.serverHasDelivered(await supervisor.repair());
+      },
+    });
+    this.origin = { consumer: parts.name, pattern: parts.pattern, codec: parts.codec, feed: this.feed };
+  }
+
+  get unsettled(): readonly HeldMessage[] {
+    return this.held.toArray();
+  }
+
+  get heldCount(): number {
+    return this.held.size;
+  }
+
+  /** Stops pulling, and resolves when all that it holds is settled and confirmed. */
+  async drain(): Promise<void> {
+    await this.feed.stopPulling();
+    if (this.held.size > 0) await new Promise<void>((resolve) => (this.onEmpty = resolve));
+    await this.feed.confirmed();
+  }
+
+  close(): void {
+    this.feed.close();
+  }
+
+  private receive(message: Message): void {
+    this.parts.supervisor.active();
+    this.parts.effort?.received();
+    this.parts.intake.arrived(message, this.held.size);
+    if (message.sequence > this.highestHeld) this.highestHeld = message.sequence;
+    else if (this.isHeld(message)) return this.feed.wake();
+    if (this.finished.isRepeat(message, this.feed)) return this.feed.finish(message, 'ack');
+    if (this.parts.skips?.(message)) return this.feed.finish(message, 'ack');
+
+    const held = new HeldMessage(message, this.origin);
+    const ticket = this.held.add(held);
+    const extension = this.parts.extension.begin(held);
+    this.heldBytes += message.size;
+    this.parts.dispatch(held, (ending) => {
+      this.parts.extension.end(extension);
+      this.held.remove(ticket);
+      this.heldBytes -= message.size;
+      this.settle(held, this.outcomeOf(ending, held));
+    });
+  }
+
+  private outcomeOf(ending: Ending, held: HeldMessage): Outcome {
+    if (ending.kind !== 'fault') return ending;
+    this.parts.supervisor.faulted(toError(ending.error), held);
+    return { kind: 'retry', delay: DELAY_AFTER_FAULT };
+  }
+
+  /** If it is, the new delivery takes the place of the old. */
+  private isHeld(message: Message): boolean {
+    this.highestHeld = message.sequence;
+    let found = false;
+    for (const held of this.held.toArray()) {
+      this.highestHeld = Math.max(this.highestHeld, held.message.sequence);
+      if (held.message.sequence !== message.sequence) continue;
+      if (held.message.time === message.time) [held.message, found] = [message, true];
+      else held.isSuperseded = true;
+    }
+    return found;
+  }
+
+  private settle(held: HeldMessage, outcome: Outcome): void {
+    if (held.isSuperseded) {
+      held.onConfirmed?.(false);
+      this.feed.wake();
+    } else if (outcome.kind === 'retry') this.feed.retry(held.message, outcome.delay);
+    else {
+      this.finished.add(held.message);
+      this.feed.finish(held.message, outcome.kind, held.onConfirmed);
+    }
+    this.parts.effort?.ended(outcome);
+    this.parts.settled?.(held, outcome);
+    if (this.held.size === 0) this.onEmpty?.();
+  }
+}

@@ -1,0 +1,42 @@
+import { NonRetryableError } from '../errors.js';
+import { messageOf } from '../../util/error-text.js';
+
+/** No attempt will make these bytes readable. */
+export class DecodeError extends NonRetryableError {
+  override name = 'DecodeError';
+}
+
+// It also drops a byte-order mark.
+const utf8 = new TextDecoder('utf-8', { fatal: true });
+const EMPTY = new Uint8Array(0);
+
+export function decodeText(data: Uint8Array): string {
+  try {
+    return utf8.decode(data);
+  } catch {
+    const looksLikeUtf16 = data[0]! + data[1]! === 0xff + 0xfe;
+    throw new DecodeError(`The payload is not valid UTF-8${looksLikeUtf16 ? '; it starts like UTF-16' : ''}.`);
+  }
+}
+
+/** An empty or blank body is `undefined`. */
+export function decodeJson(data: Uint8Array): unknown {
+  const text = decodeText(data);
+  if (text === '') return undefined;
+  try {
+    return JSON.parse(text);
+  } catch (error) {
+    if (text.trim() === '') return undefined;
+    throw new DecodeError(`The payload is not JSON: ${messageOf(error)}`);
+  }
+}
+
+/** Bytes are taken to be encoded already, and `undefined` is an empty body. */
+export function encodeJson(value: unknown): Uint8Array {
+  if (value === undefined) return EMPTY;
+  // Copied, so that the caller may reuse its buffer while the publish is retried.
+  if (ArrayBuffer.isView(value)) return Buffer.from(new Uint8Array(value.buffer, value.byteOffset, value.byteLength));
+  const text = JSON.stringify(value) as string | undefined;
+  if (text === undefined) throw new TypeError(`a ${typeof value} has no JSON form`);
+  return Buffer.from(text);
+}

@@ -1,0 +1,55 @@
+import { type Clock, Ticker } from '../../util/clock.js';
+import type { Intake } from './consumer.js';
+import type { HeldMessage } from './held-message.js';
+import type { Scheduler } from './scheduler.js';
+import type { Window } from './window.js';
+
+/** Past this, only free slots are filled and nothing is prefetched. */
+export const MAX_HELD_BYTES = 16 * 1024 * 1024;
+/** How often the queue is checked for messages that wait far longer than the window expected. */
+const CONGESTION_CHECK = 1000;
+
+/** The intake of a consumer that workers share: it takes what it will soon start, and gives back what it will not. */
+export class Prefetcher implements Intake {
+  private readonly congestion: Ticker;
+  /** The newest message that was waiting at the last check. */
+  private lastWaiting: HeldMessage | undefined;
+
+  constructor(
+    private readonly concurrency: number,
+    private readonly window: Window,
+    private readonly scheduler: Scheduler,
+    private readonly consumer: () => { readonly heldCount: number; readonly feed: { withdraw(): void } },
+    clock: Clock,
+  ) {
+    this.congestion = new Ticker(
+      clock,
+      () => CONGESTION_CHECK,
+      () => this.relieveCongestion(),
+    );
+  }
+
+  demand(held: number, heldBytes: number, requested: number): number {
+    return heldBytes < MAX_HELD_BYTES ? this.window.demand(held, requested) : this.concurrency - held - requested;
+  }
+
+  arrived(_: unknown, held: number): void {
+    if (held >= this.concurrency) this.congestion.start();
+  }
+
+  close(): void {
+    this.congestion.stop();
+  }
+
+  /** The window was sized for fast messages and slow ones came: give them to workers that may be idle. */
+  private relieveCongestion(): boolean {
+    const { heldCount, feed } = this.consumer();
+    if (heldCount > this.concurrency && this.lastWaiting && this.scheduler.waiting.includes(this.lastWaiting)) {
+      this.window.collapse();
+      feed.withdraw();
+      this.scheduler.handBackWaiting();
+    }
+    this.lastWaiting = this.scheduler.waiting.at(-1);
+    return this.lastWaiting !== undefined;
+  }
+}

@@ -1,0 +1,66 @@
+import type { Delivery, DeliveryInterceptor, Outcome } from './delivery.js';
+import { DeliveryView } from './delivery-view.js';
+import type { HeldMessage } from './held-message.js';
+import type { Step } from './pipeline.js';
+import { currentContext } from '../../util/async-context.js';
+import { parseDuration } from '../../util/duration.js';
+import { toError } from '../../util/error-text.js';
+import { show } from '../../util/text.js';
+import { MAX_RETRY_DELAY } from '../retries/backoff.js';
+
+/** Keeps a user's interceptor from settling a message that still runs, or from undoing a success by throwing. */
+export class UserInterceptor implements Step {
+  constructor(
+    private readonly inner: DeliveryInterceptor,
+    private readonly decide: (delivery: Delivery, error: Error) => Outcome,
+    private readonly onError: (error: Error, delivery: Delivery) => void,
+  ) {}
+
+  async intercept(delivery: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
+    const runs: Promise<Outcome>[] = [];
+    let ended = false;
+    const guardedNext = (): Promise<Outcome> => {
+      if (ended) return Promise.reject(new Error('An interceptor called next() after it had returned'));
+      runs.push(next());
+      return runs.at(-1)!;
+    };
+    const lastRun = async (): Promise<Outcome | undefined> => {
+      ended = true;
+      return (await Promise.all(runs)).at(-1);
+    };
+
+    try {
+      const view = (delivery.view ??= new DeliveryView(delivery));
+      const chosen = toOutcome(await this.inner.intercept(view, guardedNext));
+      if (chosen.kind !== 'ack') delivery.context ??= currentContext();
+      const last = await lastRun();
+      if (chosen.kind !== 'retry' || !chosen.error || (last?.kind === 'retry' && last.error)) return chosen;
+      // It spends an attempt, so there has to be one left.
+      const verdict = this.decide(delivery, chosen.error);
+      return verdict.kind === 'terminate' ? verdict : chosen;
+    } catch (thrown) {
+      const last = await lastRun();
+      if (!last) return this.decide(delivery, toError(thrown));
+      this.onError(toError(thrown), delivery);
+      return last;
+    }
+  }
+}
+
+function toOutcome(value: Outcome | undefined): Outcome {
+  if (value?.kind === 'ack') return value;
+  if (value?.kind === 'terminate') {
+    return { kind: 'terminate', reason: value.reason ?? 'non-retryable', error: toError(value.error) };
+  }
+  if (value?.kind === 'retry') {
+    const delay = parseDuration(value.delay);
+    if (delay !== undefined) {
+      return {
+        kind: 'retry',
+        delay: Math.min(delay, MAX_RETRY_DELAY),
+        ...(value.error && { error: toError(value.error) }),
+      };
+    }
+  }
+  throw new TypeError(`An interceptor must return an outcome, such as that of next(), but it returned ${show(value)}`);
+}

@@ -1,0 +1,99 @@
+import { brand } from '../util/brand.js';
+import { type Duration, formatDuration, toMillis } from '../util/duration.js';
+
+/**
+ * Throw it from a handler, guard, pipe, interceptor or filter to make the message a dead letter now.
+ *
+ * @example
+ * if (order.total < 0) throw new NonRetryableError('The total is negative');
+ */
+export class NonRetryableError extends Error {
+  /** The name of the class. */
+  override name = 'NonRetryableError';
+}
+brand(NonRetryableError, 'NonRetryableError');
+
+/**
+ * Throw it to choose the delay before the next attempt. It spends an attempt like any other error.
+ *
+ * @example
+ * if (response.status === 429) throw new RetryAfter('2m');
+ */
+export class RetryAfter extends Error {
+  /** The name of the class. */
+  override name = 'RetryAfter';
+  /** The delay in milliseconds. */
+  readonly delay: number;
+
+  constructor(delay: Duration, options?: { message?: string; cause?: unknown }) {
+    const millis = toMillis(delay);
+    super(options?.message ?? `The handler asked to be retried after ${formatDuration(millis)}`, options);
+    this.delay = millis;
+  }
+}
+brand(RetryAfter, 'RetryAfter');
+
+/** @internal */
+export function isNonRetryable(error: unknown): error is NonRetryableError {
+  return error instanceof NonRetryableError;
+}
+
+/** @internal */
+export function isRetryAfter(error: unknown): error is RetryAfter {
+  return error instanceof RetryAfter;
+}
+
+/**
+ * The application cannot start as it is set up. The message names the place and the fix. If NATS refused a step, the
+ * `cause` is usually a `BrokerError`.
+ *
+ * @example
+ * if (error instanceof JetStreamConfigurationError) process.exit(78);
+ */
+export class JetStreamConfigurationError extends Error {
+  /** The name of the class. */
+  override name = 'JetStreamConfigurationError';
+  /** The same for every mistake. */
+  readonly code = 'invalid-configuration';
+}
+brand(JetStreamConfigurationError, 'JetStreamConfigurationError');
+
+/** @internal Throws one error that names every problem, so that a user fixes them in one go. */
+export function refuseIfAny(problems: readonly string[]): void {
+  if (problems.length === 1) throw new JetStreamConfigurationError(problems[0]);
+  if (problems.length > 1) {
+    throw new JetStreamConfigurationError(
+      `${problems.length} mistakes in the JetStream set-up:\n- ${problems.join('\n- ')}`,
+    );
+  }
+}
+
+/**
+ * Why the admin refused a request.
+ *
+ * - `not-found`: there is no such consumer, stream or source.
+ * - `needs-force`: it could lose messages, and needs `force: true`.
+ * - `unsupported`: this kind of handler, or this version of the server, cannot do it.
+ * - `corrupt`: the dead letter cannot be read. It can be discarded.
+ */
+export type JetStreamAdminErrorCode = 'not-found' | 'needs-force' | 'unsupported' | 'corrupt';
+
+/**
+ * `JetStreamAdmin` refused a request.
+ *
+ * @example
+ * if (error instanceof JetStreamAdminError && error.code === 'not-found') throw new NotFoundException(error.message);
+ */
+export class JetStreamAdminError extends Error {
+  /** The name of the class. */
+  override name = 'JetStreamAdminError';
+  /** Why it was refused. */
+  readonly code: JetStreamAdminErrorCode;
+
+  /** @internal */
+  constructor(code: JetStreamAdminErrorCode, message: string) {
+    super(message);
+    this.code = code;
+  }
+}
+brand(JetStreamAdminError, 'JetStreamAdminError');

@@ -1,0 +1,148 @@
+import type { DeadLetterReason, Delivery } from '../delivery/delivery.js';
+import type { JetStreamErrorInfo, JetStreamModuleOptions } from '../../options/types.js';
+import { currentContext, runInCleanContext } from '../../util/async-context.js';
+import type { Clock } from '../../util/clock.js';
+import { messageOf, toError } from '../../util/error-text.js';
+import { type Log, type LogDetails, logField, loggedError, logText, withCode } from './log-entry.js';
+import { LogLimiter } from './log-limiter.js';
+
+/** The events of `JetStreamServer.on`. A listener is never awaited, and what it throws goes to `onError`. */
+export type JetStreamEvents = {
+  /** The connection was lost. */
+  disconnect: () => unknown;
+  /** The connection is back. */
+  reconnect: () => unknown;
+  /** Trouble outside handlers: the same as `onError` gets. */
+  error: (error: Error, info: JetStreamErrorInfo) => unknown;
+  /** A consumer stopped delivering, and is being recovered. */
+  consumerInterrupted: (event: { consumer: string; error: Error }) => unknown;
+  /** It delivers again. */
+  consumerResumed: (event: { consumer: string }) => unknown;
+  /** This process stored a dead letter. */
+  deadLetter: (event: {
+    consumer: string;
+    subject: string;
+    sequence: number;
+    reason: DeadLetterReason;
+    error: Error;
+  }) => unknown;
+};
+
+export type { Log };
+
+type Topic = 'retry' | 'dead letter' | 'timeout' | `${JetStreamErrorInfo['source']} error`;
+
+/** @internal A line that can come in floods. */
+export interface LimitedLine {
+  readonly topic: Topic;
+  readonly level: 'warn' | 'error';
+  /** The error's message is added to it. */
+  readonly text: string;
+  readonly error?: Error;
+  readonly fields: LogDetails['fields'];
+}
+
+/** @internal The one way out to users' hooks, listeners and loggers. Nothing that they do comes back. */
+export class Notifier {
+  /** The label of each consumer's handler. */
+  readonly handlers = new Map<string, string>();
+  private readonly listeners = new Map<keyof JetStreamEvents, ((...args: never[]) => unknown)[]>();
+  private readonly limiter: LogLimiter<Topic>;
+
+  constructor(
+    private readonly logger: Log,
+    clock: Clock,
+    private readonly hooks: Pick<JetStreamModuleOptions, 'onError'>,
+  ) {
+    this.limiter = new LogLimiter(clock, (topic, leftOut, last) => {
+      const level = topic === 'retry' || topic === 'timeout' ? 'warn' : 'error';
+      const text = `${leftOut} more ${topic} line(s) were left out of the log. The last of them: ${last}`;
+      // The count is of many messages, so it must not carry the correlation id of one.
+      runInCleanContext(() => this.log(level, text, { fields: { topic, leftOut } }));
+    });
+  }
+
+  on<Event extends keyof JetStreamEvents>(event: Event, listener: JetStreamEvents[Event]): void {
+    this.listeners.set(event, [...(this.listeners.get(event) ?? []), listener]);
+  }
+
+  emit<Event extends keyof JetStreamEvents>(event: Event, ...args: Parameters<JetStreamEvents[Event]>): void {
+    for (const listener of this.listeners.get(event) ?? []) {
+      isolate(
+        () => listener(...(args as never[])),
+        (error) => {
+          if (event === 'error') {
+            this.logLimited({
+              topic: 'hook error',
+              level: 'error',
+              text: "A listener for 'error' failed",
+              error,
+              fields: {},
+            });
+          } else this.report(error, { source: 'hook' });
+        },
+      );
+    }
+  }
+
+  report(error: Error, info: JetStreamErrorInfo): void {
+    const text = `${info.source}${info.consumer ? ` (${info.consumer})` : ''}`;
+    const line: LimitedLine = { topic: `${info.source} error`, level: 'error', text, error, fields: { ...info } };
+    const { onError } = this.hooks;
+    if (onError) {
+      isolate(
+        () => onError(error, info),
+        (failure) => this.logLimited({ ...line, text: `onError failed (${logField(messageOf(failure))}) on ${text}` }),
+      );
+    } else this.logLimited(line);
+    this.emit('error', error, info);
+  }
+
+  /** Reports errors that concern one message. */
+  reporter(source: JetStreamErrorInfo['source']): (error: Error, delivery: Delivery) => void {
+    return (error, { consumer, subject, sequence }) => this.report(error, { source, consumer, subject, sequence });
+  }
+
+  log(level: keyof Log, message: string, details?: LogDetails): void {
+    const text = logText(message);
+    isolate(
+      () => (details ? this.logger[level](text, details) : this.logger[level](text)),
+      (error) => process.emitWarning(`The logger failed (${logField(messageOf(error))}) on: ${text}`),
+    );
+  }
+
+  /** Logs the line, unless so many like it came that it is only counted. */
+  logLimited({ topic, level, text, error: thrown, fields }: LimitedLine): void {
+    const error = thrown && loggedError(thrown);
+    const line = error ? `${text}: ${withCode(error)}` : text;
+    const scope = `${fields.consumer} ${fields.reason} ${error?.name} ${error?.code}`;
+    const verdict = this.limiter.admit(topic, scope, error?.message ?? '', line);
+    if (verdict === 'left out') return;
+    const bounded = Object.entries(fields).map(
+      ([name, value]) => [name, typeof value === 'string' ? logField(value) : value] as const,
+    );
+    this.log(level, line, { fields: Object.fromEntries(bounded), error, showsStack: verdict === 'with stack' });
+  }
+
+  /** Calls the user's hook in place of the line. If the hook fails, the line is logged after all. */
+  logUnlessHooked(line: LimitedLine, hook: (() => unknown) | undefined): void {
+    if (!hook) return this.logLimited(line);
+    isolate(hook, (failure) => {
+      this.logLimited(line);
+      this.report(failure, { source: 'hook' });
+    });
+  }
+
+  /** Logs the counts of the lines that were left out until now. */
+  flush(): void {
+    this.limiter.flush();
+  }
+}
+
+function isolate(call: () => unknown, failed: (error: Error) => void): void {
+  // The executor runs the call at once, and a throw and a rejection both end up in `catch`.
+  // The call gets a copy of the async context, so that its `enterWith` does not reach the transport.
+  new Promise((resolve) => resolve(currentContext().runInAsyncScope(call))).catch((error: unknown) =>
+    failed(toError(error)),
+  );
+}

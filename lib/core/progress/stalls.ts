@@ -1,0 +1,157 @@
+import type { ConsumerState } from '../../broker/broker.js';
+import { TABLE } from './effort.js';
+import { NOTE_DELAY, RELAY, sourceOf } from './tracker.js';
+import type { Services } from '../runtime/services.js';
+import { tableKey } from '../../features/ordering/keys/order-store.js';
+import { NOTE_LIFETIME, type ProgressNote } from './store.js';
+import { sleep } from '../../util/clock.js';
+import { formatDuration } from '../../util/duration.js';
+import type { Located } from '../../admin/consumers.js';
+import type { WaitingMessages } from './waiting.js';
+
+export const DEFAULT_STALL_AFTER = '30s';
+
+/** Returns true if the server delivers nothing new until a message is settled. */
+export function isWindowFull({ unsettled, config }: ConsumerState): boolean {
+  return config.max_ack_pending! > 0 && unsettled >= config.max_ack_pending!;
+}
+
+/**
+ * Judges a handler by its progress, whatever the cause. The server knows what waits, and when it last delivered and
+ * settled. The workers' notes add what it cannot see: a long job, a rate limit, hand-backs, and the last error.
+ */
+export class Stalls {
+  /** For each consumer, since when this process has seen messages wait undelivered, on the server's clock. */
+  private readonly seenWaitingSince = new Map<string, number>();
+
+  constructor(
+    private readonly services: Services,
+    /** With it, one look is enough. Without it, waiting is timed from the first look that saw it. */
+    private readonly messages?: WaitingMessages,
+  ) {}
+
+  /** A sentence on why the handler is stalled, if it is. `redriving` is its consumer on the redrive stream. */
+  async find(located: Located, wanted: number, redriving: readonly ConsumerState[] = []): Promise<string[]> {
+    const { progress } = this.services;
+    const { consumer, kind, instance, states } = located;
+    if (states.length === 0) return [];
+    const now = states[0]!.now;
+    const own = progress.notesOf(consumer, now);
+    // Any sooner, a worker's note of a long job might not be there yet.
+    const stallAfter = own ? wanted : Math.max(wanted, NOTE_DELAY);
+    // Each instance of a broadcast has all messages to itself, and a killed one's consumer lingers.
+    const shared = instance ? [] : (await progress.store.read(consumer)).notes;
+    const others = shared.filter(({ worker, at }) => worker !== progress.worker && now - at < NOTE_LIFETIME);
+    // No server says whether a table's rows are settled. Each worker tries the table itself, and goes by that.
+    const notes = own ? [...own, ...others.filter(({ source, stuck }) => source !== TABLE || !stuck)] : others;
+    const all = [...states, ...redriving];
+    const isQuiet = (state: ConsumerState): boolean => !state.isPulled && quietFor(state) >= stallAfter;
+    const look = { notes, stallAfter, isAbandoned: !own && notes.length === 0 && all.every(isQuiet) };
+    let finding = stuckWorker(notes, all, stallAfter);
+    for (const state of kind === 'broadcast' && !instance ? [] : all) {
+      finding ??= await this.notDelivered(state, states.includes(state) ? kind : 'redrive', look);
+    }
+    if (!own && kind !== 'broadcast') finding ??= await this.silentWorkers(located, all, stallAfter);
+    if (!finding) return [];
+    const error = notes.find((note) => note.error)?.error ?? progress.lastErrorOf(consumer);
+    return [`Consumer ${consumer} is stalled: ${finding}.${error ? ` The last error: ${error}` : ''}`];
+  }
+
+  private async notDelivered(
+    state: ConsumerState,
+    kind: Located['kind'] | 'redrive',
+    { notes, stallAfter, isAbandoned }: { notes: readonly ProgressNote[]; stallAfter: number; isAbandoned: boolean },
+  ): Promise<string | undefined> {
+    const { lag, unsettled, now } = state;
+    const source = sourceOf(state);
+    const isPartition = kind === 'ordered';
+    // A partition is pulled whatever the others run, but not while its owner works through what it holds.
+    // Any other consumer may hold messages that wait for a job from the handler's other consumer.
+    const isHolding = unsettled > 0 && (isPartition || notes.some((note) => note.runningSince));
+    const isBusy = isHolding || notes.some((note) => note.isResting);
+    // With a worker there, an unsettled message that does not come back is running or waiting out a backoff.
+    const isWaiting = isAbandoned ? lag + unsettled > 0 : lag > 0 && !isBusy && !isWindowFull(state);
+    // A retry that is due is not lag. One look cannot tell its worker's failure to pull from the gap between two pulls.
+    const isNotPulled = unsettled > 0 && !isBusy && !state.isPulled;
+    if (!(isWaiting || isNotPulled) || state.paused) return void this.seenWaitingSince.delete(source);
+    // What an earlier look saw may have been delivered since.
+    if ((this.seenWaitingSince.get(source) ?? -1) < state.lastDeliveryAt) this.seenWaitingSince.set(source, now);
+    if (quietFor(state) < stallAfter) return;
+    const passed = isAbandoned ? state.settledUpTo : state.deliveredUpTo;
+    const storedAt = isWaiting ? await this.messages?.firstAfter(state, passed) : undefined;
+    if (now - (storedAt ?? this.seenWaitingSince.get(source)!) < stallAfter) return;
+    const where = isPartition && !isAbandoned ? ` in ${state.name}` : '';
+    const cause = isAbandoned ? ', as no worker asks for them' : '';
+    const what = kind === 'redrive' ? 'redriven letter(s)' : 'message(s)';
+    const count = isPartition && isAbandoned ? 'messages' : `${lag + unsettled} ${what}`;
+    return `${count} wait${where}, and none was delivered for ${formatDuration(stallAfter)}${cause}`;
+  }
+
+  /** A full server takes no notes. So a delivery that leads neither to a settlement nor to a note is a stall too. */
+  private async silentWorkers(
+    { consumer: handler, kind }: Located,
+    states: readonly ConsumerState[],
+    stallAfter: number,
+  ): Promise<string | undefined> {
+    const { broker, clock, order, progress } = this.services;
+    const settledAt = Math.max(...states.map(({ lastSettledAt }) => lastSettledAt));
+    const latest = states.reduce((a, b) => (b.lastDeliveryAt > a.lastDeliveryAt ? b : a));
+    const { lastDeliveryAt, now } = latest;
+    const isExplained = async (): Promise<boolean> => (await progress.store.read(handler)).writtenAt >= lastDeliveryAt;
+    if (latest.paused || latest.unsettled === 0 || now - lastDeliveryAt > stallAfter) return;
+    if (now - settledAt < stallAfter || (await isExplained())) return;
+    if (now - ((await this.messages?.oldest([latest])) ?? now) < stallAfter) return;
+    // An ordered handler extends the messages that wait out a backoff, which the server counts as deliveries.
+    // Its heartbeats show that the server would take a note.
+    const leases = kind === 'ordered' ? await order.tables.get(tableKey(handler)) : undefined;
+    if (leases && now - leases.writtenAt < NOTE_DELAY) return;
+    await sleep(clock, Math.max(0, lastDeliveryAt + NOTE_DELAY - now));
+    const after = await broker.consumer(latest.stream, latest.name);
+    if (!after || after.lastSettledAt > settledAt || (await isExplained())) return;
+    return (
+      `messages are delivered, but none was settled for ${formatDuration(stallAfter)}, and no worker says why. ` +
+      "The server may be full; see the workers' logs"
+    );
+  }
+}
+
+function stuckWorker(
+  notes: readonly ProgressNote[],
+  states: readonly ConsumerState[],
+  stallAfter: number,
+): string | undefined {
+  const now = states[0]!.now;
+  // A duplicate of a long job is handed back until that job ends, and with no error.
+  const hasLongJob = notes.some(({ runningSince = now }) => now - runningSince >= stallAfter);
+  const isStalled = notes.some(({ source, stuck, error, isOfAcks }) => {
+    const state = states.find((each) => sourceOf(each) === source);
+    if (!stuck || state?.paused || (hasLongJob && !error)) return false;
+    const { unsettled = 0, lastSettledAt = 0, lastDeliveryAt = 0 } = state ?? {};
+    if (isOfAcks && unsettled === 0) return false;
+    // A lost ack holds its message up until the server delivers that again.
+    const until = isOfAcks && Math.max(lastSettledAt, lastDeliveryAt) < stuck[1] ? now : stuck[1];
+    return until - Math.max(stuck[0], lastSettledAt) >= stallAfter;
+  });
+  return isStalled ? `its workers have work, and none of it was settled for ${formatDuration(stallAfter)}` : undefined;
+}
+
+function quietFor({ now, created, lastDeliveryAt, lastSettledAt }: ConsumerState): number {
+  return now - Math.max(lastDeliveryAt, lastSettledAt, Date.parse(created));
+}
+
+/** Says why the outbox relay is stalled, if it is. */
+export async function relayStall(services: Services, stallAfter: number): Promise<string[]> {
+  const trouble = await (services.database ? services.database.relayTrouble() : notedRelayTrouble(services));
+  return trouble && trouble.millis >= stallAfter ? [`The outbox relay is stalled: ${trouble.reason}.`] : [];
+}
+
+async function notedRelayTrouble({
+  broker,
+  progress,
+  deadLetters,
+}: Services): Promise<{ millis: number; reason: string } | undefined> {
+  const { at = 0, stuck, error = '' } = (await progress.store.read(RELAY)).notes.at(-1) ?? {};
+  // For the server's clock, any stream will do that an operator may ask about.
+  const now = stuck && (await broker.stream(deadLetters.box.stream.name))?.now;
+  return stuck && now && now - at < NOTE_LIFETIME ? { millis: stuck[1] - stuck[0], reason: error } : undefined;
+}

@@ -1,0 +1,200 @@
+import { randomUUID } from 'node:crypto';
+import type { Broker, ConsumerState } from '../../broker/broker.js';
+import type { JetStreamErrorInfo } from '../../options/types.js';
+import { type ProgressNote, ProgressStore } from './store.js';
+import { ServerClock } from '../storage/server-clock.js';
+import { type Clock, Ticker } from '../../util/clock.js';
+import { NANOS_PER_MILLI } from '../../util/duration.js';
+import { messageOf } from '../../util/error-text.js';
+import { Loop } from '../../util/loop.js';
+import type { Database } from '../../features/sql/database-status.js';
+import type { Notifier } from '../logging/notifier.js';
+import { Effort, SETBACK_LIFETIME, TABLE } from './effort.js';
+
+const NOTE_INTERVAL = 2000;
+/** Within this long of any delivery, either a message is settled or its worker has written a note. */
+export const NOTE_DELAY = 2 * NOTE_INTERVAL + 1000;
+const MAX_ERROR_LENGTH = 500;
+const RELAY_CHECK = 2 * NOTE_INTERVAL;
+/** Stands for the outbox relay among the handlers, none of whose names has a dot. */
+export const RELAY = '.outbox';
+
+interface Parts {
+  readonly broker: Broker;
+  readonly clock: Clock;
+  readonly notifier: Notifier;
+  readonly settings: { readonly service: string };
+  readonly control: { readonly stream: { readonly name: string } };
+  readonly hasManualClock: boolean;
+}
+
+interface Tracked {
+  readonly efforts: Map<string, Effort>;
+  lastError?: { message: string; at: number };
+  hasNotes: boolean;
+  isWriting: boolean;
+}
+
+export function sourceOf(consumer: Pick<ConsumerState, 'stream' | 'name'> | undefined): string {
+  return consumer ? `${consumer.stream}.${consumer.name}` : TABLE;
+}
+
+/** Knows how this process's handlers are getting on, and tells other processes when one of them settles nothing. */
+export class ProgressTracker {
+  readonly store: ProgressStore;
+  readonly worker = randomUUID().slice(0, 13);
+  private readonly handlers = new Map<string, Tracked>();
+  /** Errors name a handler, or one of its consumers on the server. */
+  private readonly byAnyName = new Map<string, Tracked>();
+  private readonly serverClock: ServerClock;
+  private readonly ticker: Ticker;
+  private isClosed = false;
+  private cannotWrite = false;
+
+  constructor(private readonly parts: Parts) {
+    const { broker, clock, control, notifier, settings } = parts;
+    this.store = new ProgressStore(broker, settings.service, (error) => notifier.report(error, { source: 'consumer' }));
+    this.serverClock = new ServerClock(broker, clock, control.stream.name);
+    this.ticker = new Ticker(
+      clock,
+      () => NOTE_INTERVAL,
+      () => this.tick(),
+    );
+    notifier.on('error', (error, info) => this.failed(error, info));
+  }
+
+  /** The same object each time, so that a partition that restarts over and over is seen to get nowhere. */
+  effortOf(handler: string, consumer: ConsumerState | undefined): Effort {
+    const tracked: Tracked = this.handlers.get(handler) ?? {
+      efforts: new Map<string, Effort>(),
+      hasNotes: false,
+      isWriting: false,
+    };
+    this.handlers.set(handler, tracked);
+    this.byAnyName.set(handler, tracked).set(consumer?.name ?? handler, tracked);
+    const source = sourceOf(consumer);
+    const ackWait = (consumer?.config.ack_wait ?? 0) / NANOS_PER_MILLI;
+    const effort = tracked.efforts.get(source) ?? new Effort(source, ackWait, this.parts.clock, this.start);
+    tracked.efforts.set(source, effort);
+    this.start();
+    return effort;
+  }
+
+  /** This process's notes on the handler as of `now` on the server's clock, or nothing if it does not run the handler. */
+  notesOf(handler: string, now: number): ProgressNote[] | undefined {
+    const tracked = this.handlers.get(handler);
+    return tracked && this.takeNotes(tracked, now);
+  }
+
+  /** The handler's last error in this process, if that was a moment ago. */
+  lastErrorOf(handler: string): string | undefined {
+    const { message, at = -Infinity } = this.handlers.get(handler)?.lastError ?? {};
+    return this.parts.clock.now() - at <= SETBACK_LIFETIME ? message : undefined;
+  }
+
+  /** Passes the relay's trouble on to processes that cannot ask the database, such as the command line. */
+  watchRelay(database: Pick<Database, 'relayTrouble'>, until: AbortSignal): void {
+    const { clock, hasManualClock, notifier } = this.parts;
+    if (hasManualClock) return;
+    let hasNote = false;
+    const check = async (): Promise<number> => {
+      const { millis = 0, reason = '' } = (await database.relayTrouble()) ?? {};
+      const isStuck = millis >= NOTE_INTERVAL;
+      const note = { source: TABLE, worker: this.worker, error: reason.slice(0, MAX_ERROR_LENGTH) };
+      if (isStuck || hasNote) {
+        await this.write(RELAY, (now) => (isStuck ? [{ ...note, at: now, stuck: [now - millis, now] }] : []));
+      }
+      hasNote = isStuck;
+      return RELAY_CHECK;
+    };
+    const loop = new Loop(clock, check, (error) => notifier.report(error, { source: 'outbox' }));
+    until.addEventListener('abort', () => void loop.stop());
+    loop.wake();
+  }
+
+  close(): void {
+    this.isClosed = true;
+    this.ticker.stop();
+  }
+
+  // The test harness has no other process to tell.
+  private readonly start = (): void => {
+    if (!this.isClosed && !this.parts.hasManualClock) this.ticker.start();
+  };
+
+  private failed(error: Error, { source, consumer }: JetStreamErrorInfo): void {
+    const tracked = consumer === undefined ? undefined : this.byAnyName.get(consumer);
+    // A failed hook holds nothing up, and a wait for a duplicate's transaction ends with that transaction.
+    if (!tracked || source === 'hook' || 'isWait' in error) return;
+    const message = messageOf(error).slice(0, MAX_ERROR_LENGTH);
+    tracked.lastError = { message, at: this.parts.clock.now() };
+    for (const effort of tracked.efforts.values()) {
+      if (source !== 'ack') {
+        // Whether a table has rows is not known while it cannot be reached.
+        if (effort.held.hasWork || (effort.source === TABLE && source === 'inbox')) effort.failed(message);
+      } else if (effort.held.hasWork && effort.source.endsWith(`.${consumer}`)) effort.ackFailed(message);
+    }
+  }
+
+  private takeNotes({ efforts }: Tracked, now: number): ProgressNote[] {
+    const serverAhead = now - this.parts.clock.now();
+    const onServer = (time: number): number => Math.round(time + serverAhead);
+    const samples = Array.from(efforts.values(), (effort) => {
+      const { messages, hasWork, isResting } = effort.held;
+      const startedAt = messages.reduce((first, held) => Math.min(first, held.startedAt ?? Infinity), Infinity);
+      return { effort, hasWork, isResting, runningSince: startedAt < Infinity ? onServer(startedAt) : undefined };
+    });
+    // A handler's consumers share its concurrency, so one of them may be waiting for another's job.
+    const isRunning = samples.some(({ runningSince }) => runningSince !== undefined);
+    return samples.flatMap(({ effort, hasWork, isResting, runningSince }) => {
+      if (hasWork && !isRunning) effort.setBack();
+      const note = { source: effort.source, worker: this.worker, at: now };
+      const notes = effort.troubles.map(({ since, until, error, isOfAcks }): ProgressNote => ({
+        ...note,
+        stuck: [onServer(since), onServer(until)],
+        error,
+        isOfAcks,
+      }));
+      return isResting || runningSince !== undefined ? [...notes, { ...note, runningSince, isResting }] : notes;
+    });
+  }
+
+  /** Returns true while there is something to follow. */
+  private tick(): boolean {
+    let isActive = false;
+    for (const [handler, tracked] of this.handlers) {
+      const efforts = [...tracked.efforts.values()];
+      const hasReceived = efforts.some((effort) => effort.hasReceived);
+      const isFlowing = efforts.some((effort) => effort.hasSettled);
+      const notes = this.takeNotes(tracked, this.parts.clock.now());
+      // A handler that settles messages needs no excuse, and so costs no write, unless a part of it is stuck.
+      const isStuck = notes.some(({ stuck }) => stuck && stuck[1] - stuck[0] >= NOTE_INTERVAL);
+      const hasNews = isStuck || (!isFlowing && (hasReceived || notes.length > 0));
+      if (!tracked.isWriting && (hasNews || tracked.hasNotes)) void this.share(handler, tracked, hasNews);
+      for (const effort of efforts) effort.hasReceived = effort.hasSettled = false;
+      isActive ||= hasReceived || notes.length > 0 || tracked.hasNotes;
+    }
+    return isActive;
+  }
+
+  private async share(handler: string, tracked: Tracked, hasNews: boolean): Promise<void> {
+    tracked.isWriting = true;
+    tracked.hasNotes = hasNews;
+    await this.write(handler, (now) => (hasNews ? this.takeNotes(tracked, now) : []));
+    tracked.isWriting = false;
+  }
+
+  /** Never rejects. Of a run of failures, it reports the first. */
+  private async write(name: string, notesAt: (now: number) => ProgressNote[]): Promise<void> {
+    try {
+      const now = Math.round(await this.serverClock.now());
+      await this.store.write(name, this.worker, notesAt(now), now);
+      this.cannotWrite = false;
+    } catch (cause) {
+      if (this.isClosed || this.cannotWrite) return;
+      this.cannotWrite = true;
+      const message = `Progress notes cannot be stored, so other processes may misjudge a stall: ${messageOf(cause)}.`;
+      this.parts.notifier.report(new Error(message, { cause }), { source: 'consumer' });
+    }
+  }
+}

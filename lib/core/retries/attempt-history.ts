@@ -1,0 +1,148 @@
+import { randomUUID } from 'node:crypto';
+import { HAND_BACK, type Outcome } from '../delivery/delivery.js';
+import type { HeldMessage } from '../delivery/held-message.js';
+import type { Failure, Step } from '../delivery/pipeline.js';
+import type { Shutdown } from '../delivery/shutdown.js';
+import { type AttemptRecord, emptyRecord } from './attempt-store.js';
+import type { Clock } from '../../util/clock.js';
+import { reviveError, type StoredError, toError } from '../../util/error-text.js';
+import { retryUntilSuccess } from '../../util/retry.js';
+import type { CrashIsolation } from './crash-isolation.js';
+
+/** One unexplained redelivery is an ordinary accident. After this many, the message is a suspect. */
+const SUSPECT_AFTER = 2;
+const SUSPECT_DELAY = 1000;
+
+export interface AttemptRecords {
+  describe(error: Error): StoredError;
+  read(held: HeldMessage): Promise<{ record: AttemptRecord; revision: number } | undefined>;
+  /** Gives the record's revision. */
+  write(held: HeldMessage, record: AttemptRecord): Promise<number>;
+  remove(revision: number): Promise<void>;
+}
+
+export interface AttemptHistoryOptions {
+  store: AttemptRecords;
+  maxCrashes: number;
+  suspects: CrashIsolation;
+  /** True for a consumer with `max_deliver`, which a hand-back counts against. */
+  mustNotHandBack: () => boolean;
+  shutdown: Shutdown;
+  clock: Clock;
+  onError: (error: Error, held: HeldMessage) => void;
+}
+
+/**
+ * Counts a message's failures and crashes, which the server's delivery count lumps together with hand-backs.
+ * The record is read only on a redelivery and written only when a delivery does not end in an ack.
+ */
+export class AttemptHistory implements Step {
+  private readonly records = new WeakMap<HeldMessage, AttemptRecord>();
+
+  /** The step that belongs inside the scheduler, as it has to know when a suspect really starts. */
+  readonly crashWatch: Step = {
+    appliesTo: (held) => held.runsAlone,
+    intercept: (held, next) => this.runAlone(held, next),
+  };
+
+  constructor(private readonly options: AttemptHistoryOptions) {}
+
+  intercept(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
+    if (held.deliveryCount > 1 || held.inPlace?.hasHistory) return this.resume(held, next);
+    return next().then((outcome) => (outcome.kind === 'ack' ? outcome : this.afterFailure(held, outcome)));
+  }
+
+  afterFailure(held: HeldMessage, outcome: Failure): Promise<Outcome> {
+    return this.note(held, emptyRecord(), outcome);
+  }
+
+  private async resume(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
+    const read = await this.retryUntilSuccess(held, () => this.options.store.read(held));
+    if (!read) return HAND_BACK;
+    const record = read.value?.record ?? emptyRecord();
+    if (read.value) this.removeWhenSettled(held, read.value.revision);
+    held.attempt = record.failures + 1;
+    if (record.verdict && record.error) {
+      held.givenUp = record.givenUp;
+      return { kind: 'terminate', reason: record.verdict, error: reviveError(record.error) };
+    }
+
+    if (held.inPlace?.isFirstHere && record.retry) {
+      // Capped by the whole delay, in case the clocks of the two workers disagree.
+      const delay = Math.min(record.retry.at - this.options.clock.now(), record.retry.delay);
+      if (delay > 0) return { kind: 'retry', delay };
+    }
+
+    const unexplained = unexplainedDeliveries(held, record);
+    const suspectAfter = Math.max(1, Math.min(SUSPECT_AFTER, this.options.maxCrashes - 1));
+    if (record.crashes > 0 && suspectAfter + record.crashes >= this.options.maxCrashes) {
+      const error = new Error(
+        `Its worker was lost ${unexplained} times, the last ${record.crashes} while it ran alone`,
+      );
+      return this.note(held, record, { kind: 'terminate', reason: 'crashed', error });
+    }
+    held.runsAlone = unexplained >= suspectAfter;
+    this.records.set(held, record);
+    const outcome = await (held.runsAlone ? this.takeTurn(held, next) : next());
+    return outcome.kind === 'ack' ? outcome : this.note(held, record, outcome);
+  }
+
+  /** Waiting behind another handler's long job would use up this handler's window, so the suspect comes back later. */
+  private takeTurn(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
+    const { suspects, mustNotHandBack } = this.options;
+    if (mustNotHandBack() || !suspects.isBusyFor(held.consumer)) return suspects.run(held.consumer, next);
+    return Promise.resolve({ kind: 'retry', delay: SUSPECT_DELAY });
+  }
+
+  /** The crash is written down before it happens, and struck out if it does not. */
+  private async runAlone(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
+    const record = this.records.get(held)!;
+    if (!(await this.save(held, { ...record, crashes: record.crashes + 1 }))) return HAND_BACK;
+    const outcome = await next();
+    record.crashes = 0;
+    record.handBacks += unexplainedDeliveries(held, record);
+    await this.save(held, record);
+    return outcome;
+  }
+
+  private async note(held: HeldMessage, record: AttemptRecord, outcome: Failure): Promise<Outcome> {
+    if (held.inPlace && outcome.kind === 'retry') {
+      if (!outcome.error) return outcome;
+      record.retry = { at: Math.round(this.options.clock.now() + outcome.delay), delay: outcome.delay };
+    }
+    if (outcome.error) record.error = this.options.store.describe(outcome.error);
+    if (outcome.kind === 'terminate') {
+      record.verdict = outcome.reason;
+      record.givenUp = held.givenUp = { id: randomUUID(), at: new Date(this.options.clock.now()).toISOString() };
+    } else if (outcome.error) record.failures++;
+    else record.handBacks++;
+    await this.save(held, record);
+    return outcome;
+  }
+
+  private async save(held: HeldMessage, record: AttemptRecord): Promise<boolean> {
+    const written = await this.retryUntilSuccess(held, () => this.options.store.write(held, record));
+    if (written) this.removeWhenSettled(held, written.value);
+    return written !== undefined;
+  }
+
+  private removeWhenSettled(held: HeldMessage, revision: number): void {
+    held.onConfirmed = (confirmed) => {
+      if (!confirmed) return;
+      this.options.store.remove(revision).catch((error: unknown) => this.options.onError(toError(error), held));
+    };
+  }
+
+  /** Going on without the record could run a condemned message or retry one for ever, so the message stays held. */
+  private retryUntilSuccess<T>(held: HeldMessage, call: () => Promise<T>): Promise<{ value: T } | undefined> {
+    const { clock, shutdown, onError } = this.options;
+    return retryUntilSuccess(clock, shutdown.expired, (error) => onError(error, held), call);
+  }
+}
+
+/** Earlier deliveries that ended with no word from their worker. */
+function unexplainedDeliveries(held: HeldMessage, record: AttemptRecord): number {
+  const earlier = held.deliveryCount - 1;
+  const lost = held.inPlace ? Math.min(earlier, held.inPlace.lostOwners) : earlier - record.failures;
+  return Math.max(0, lost - record.handBacks);
+}

@@ -1,0 +1,104 @@
+import type { Broker } from '../../broker/broker.js';
+import type { ReportCorrupt } from '../../broker/corrupt-record.js';
+import { KeyValue, type RecordKind } from '../../broker/key-value.js';
+import type { DeadLetterReason, Delivery } from '../delivery/delivery.js';
+import type { GivenUp } from '../delivery/held-message.js';
+import { attemptsBucket } from '../topology/names.js';
+import { DAY } from '../../util/duration.js';
+import { type StoredError, storeError } from '../../util/error-text.js';
+import * as shape from '../../util/shape.js';
+import { digest } from '../../util/text.js';
+import { OwnStream } from '../storage/own-stream.js';
+
+/** Longer than the longest retry delay. Records of settled messages are removed at once; this is for the strays. */
+const RECORD_LIFETIME = 35 * DAY;
+const MAX_ERROR_BYTES = 16 * 1024;
+
+/** Names a message for one consumer, for good: a stream that is made again reuses sequences, but not times. */
+export type Position = Pick<Delivery, 'stream' | 'consumer' | 'sequence' | 'storedAt'> & {
+  /** How often it has been redriven. */
+  readonly generation?: number;
+};
+
+export interface AttemptRecord {
+  v: 1;
+  failures: number;
+  /** Deliveries that ended through no fault of the message. */
+  handBacks: number;
+  /** Times in a row that it was started alone and never ended. */
+  crashes: number;
+  error?: StoredError;
+  /** When a retry in place is due, for the next owner of its partition. */
+  retry?: { at: number; delay: number };
+  /** It is to become a dead letter, and must not run again. */
+  verdict?: DeadLetterReason;
+  givenUp?: GivenUp;
+}
+
+export const STORED_ERROR = shape.object({ name: shape.text, message: shape.text, stack: shape.text });
+
+/** Its shape has no `verdict`, which is whatever reason a user's interceptor returned. */
+export const ATTEMPT_RECORD: RecordKind = {
+  name: 'attempt record',
+  shape: shape.object({
+    failures: shape.count,
+    handBacks: shape.count,
+    crashes: shape.count,
+    error: shape.optional(STORED_ERROR),
+    retry: shape.optional(shape.object({ at: shape.number, delay: shape.number })),
+    givenUp: shape.optional(shape.object({ id: shape.text, at: shape.date })),
+  }),
+  advice: () => 'It is replaced, and the attempts of its message are counted from the start. There is nothing to do.',
+};
+
+export function emptyRecord(): AttemptRecord {
+  return { v: 1, failures: 0, handBacks: 0, crashes: 0 };
+}
+
+/** An error cut to a size that leaves room in one message. */
+export function describeWithin(maxPayload: number, error: Error): StoredError {
+  return storeError(error, Math.min(MAX_ERROR_BYTES, maxPayload / 4));
+}
+
+/** The service's attempt records. */
+export class AttemptStore {
+  readonly stream: OwnStream;
+  private readonly bucket: KeyValue<AttemptRecord>;
+
+  constructor(
+    private readonly broker: Broker,
+    service: string,
+    report: ReportCorrupt,
+  ) {
+    this.bucket = new KeyValue(broker, attemptsBucket(service), ATTEMPT_RECORD, report);
+    this.stream = new OwnStream(broker, this.bucket.streamConfig(RECORD_LIFETIME));
+  }
+
+  /** A subject like those that it writes to. */
+  get sampleSubject(): string {
+    return this.bucket.subject('0.0.0');
+  }
+
+  describe(error: Error): StoredError {
+    return describeWithin(this.broker.maxPayload, error);
+  }
+
+  async read(position: Position): Promise<{ record: AttemptRecord; revision: number } | undefined> {
+    const entry = await this.stream.use(() => this.bucket.get(keyOf(position)));
+    if (entry?.corrupt) return { record: emptyRecord(), revision: entry.revision };
+    return entry?.value && { record: entry.value, revision: entry.revision };
+  }
+
+  /** Gives the record's revision. */
+  write(position: Position, record: AttemptRecord): Promise<number> {
+    return this.stream.use(() => this.bucket.put(keyOf(position), record));
+  }
+
+  remove(revision: number): Promise<void> {
+    return this.bucket.remove(revision);
+  }
+}
+
+function keyOf({ stream, consumer, sequence, storedAt, generation }: Position): string {
+  return `${digest(16, stream, consumer)}.${sequence}.${storedAt}${generation ? `.${generation}` : ''}`;
+}

@@ -1,0 +1,44 @@
+import type { ConsumerState, StreamState } from '../../broker/broker.js';
+import { canStore } from '../topology/stored-subjects.js';
+import { formatDuration, NANOS_PER_MILLI } from '../../util/duration.js';
+import type { Route } from './route.js';
+
+/** Warnings about a set-up that starts, but on which the handler gets nothing or runs finished work again. */
+export function setUpWarnings(route: Route, { config }: StreamState, consumer: ConsumerState | undefined): string[] {
+  const { label, pattern } = route;
+  const warnings: string[] = [];
+  if (!canStore(config, pattern.filter)) {
+    const transform = config.subject_transform;
+    const why = transform
+      ? `its \`subject_transform\` stores ${transform.src || '>'} as ${transform.dest}`
+      : 'neither its subjects nor its sources include that subject';
+    warnings.push(
+      `${label} gets no new message: stream ${config.name} stores nothing under ${pattern.filter}, as ${why}. ` +
+        `Give the handler the subject that messages are stored under, with \`stream: '${config.name}'\`.`,
+    );
+  }
+  const inherited = config.consumer_limits?.inactive_threshold;
+  const threshold = consumer?.config.inactive_threshold;
+  if (threshold) {
+    const harm =
+      config.retention === 'interest' ? 'loses the messages that wait for it' : 'may run finished work again';
+    warnings.push(
+      `${label}: the server deletes the consumer ${consumer.name} once no worker has run for ` +
+        `${formatDuration(threshold / NANOS_PER_MILLI)}, and the handler then ${harm}. Remove \`inactive_threshold\` from ` +
+        `the consumer${inherited ? `, and \`consumer_limits.inactive_threshold\` from stream ${config.name}` : ''}.`,
+    );
+  }
+  return warnings;
+}
+
+/** Says how much history a new handler runs. An ordered handler with a copy has no `consumer` that could count it. */
+export function replayNotice(
+  { label, options }: Route,
+  { config, messages }: StreamState,
+  consumer: ConsumerState | undefined,
+): string | undefined {
+  const count = consumer ? consumer.lag + consumer.unsettled : messages;
+  if (count === 0 || options.startAt === 'new') return undefined;
+  const hint = options.startAt || config.retention === 'workqueue' ? '' : " `startAt: 'new'` would have skipped them.";
+  return `${label} is new, and starts with ${consumer ? '' : 'up to '}${count} message(s) that stream ${config.name} already holds.${hint}`;
+}

@@ -1,0 +1,214 @@
+import type { ConsumerState, Feed, FeedListener, NewStream, StreamConfig } from '../../broker/broker.js';
+import type { HeldMessage } from '../delivery/held-message.js';
+import { type ConsumerPlan, createConsumer, placeOf, type StartAt } from '../topology/consumers.js';
+import { isAtLeast } from '../topology/server-version.js';
+import { isSameStream, KEEPS_CREATED } from '../topology/stream-time.js';
+import { createStreamIfMissing } from '../topology/streams.js';
+import { Ticker } from '../../util/clock.js';
+import { NANOS_PER_MILLI, toNanos } from '../../util/duration.js';
+import { messageOf } from '../../util/error-text.js';
+import type { Services } from './services.js';
+
+/** While messages flow, the consumer's place and settings are read this often. */
+const REFRESH_INTERVAL = 2000;
+
+/** A consumer that exists, and what is needed to make it again. */
+export interface Provisioned {
+  readonly plan: ConsumerPlan;
+  readonly state: ConsumerState;
+  /** When its stream was made. */
+  readonly streamCreated: string;
+  /** Set if the stream is ours to make again. */
+  readonly streamConfig: NewStream | undefined;
+  readonly isResettable?: boolean;
+}
+
+/** Follows one consumer on the server, says what happens to it, and makes it again if it is deleted. */
+export class Supervisor {
+  state: ConsumerState;
+  private feed: Feed | undefined;
+  private isBusy = (): boolean => false;
+  private streamCreated: string;
+  private resumeAt: StartAt;
+  private sawMessages = false;
+  private wasInterrupted = false;
+  /** The operators' last reset before the present run of messages. */
+  private knownReset: Promise<number> | undefined;
+  private sawReset = false;
+  private repairing: Promise<number> | undefined;
+  private readonly refresher: Ticker;
+
+  constructor(
+    private readonly services: Services,
+    private readonly provisioned: Provisioned,
+  ) {
+    this.state = provisioned.state;
+    this.streamCreated = provisioned.streamCreated;
+    this.resumeAt = placeOf(provisioned.state);
+    this.refresher = new Ticker(
+      services.clock,
+      () => REFRESH_INTERVAL,
+      () => this.refresh(),
+    );
+  }
+
+  /** The name that its handler goes by. */
+  get name(): string {
+    return this.provisioned.plan.broadcastOf ?? this.state.name;
+  }
+
+  /** What another supervisor needs to go on from what this one has seen. */
+  get latest(): Provisioned {
+    return { ...this.provisioned, state: this.state, streamCreated: this.streamCreated };
+  }
+
+  /** The shortest time that the server may wait for an ack, in milliseconds. */
+  get ackWait(): number {
+    const { ack_wait: ackWait, backoff = [] } = this.state.config;
+    return Math.min(ackWait!, ...backoff) / NANOS_PER_MILLI;
+  }
+
+  get backoff(): number[] | undefined {
+    const { backoff } = this.state.config;
+    return backoff?.length ? backoff.map((nanos) => nanos / NANOS_PER_MILLI) : undefined;
+  }
+
+  get maxDeliver(): number {
+    const limit = this.state.config.max_deliver ?? -1;
+    return limit > 0 ? limit : Infinity;
+  }
+
+  open(listener: FeedListener, isBusy: () => boolean): Feed {
+    this.isBusy = isBusy;
+    return (this.feed = this.services.broker.consume(this.provisioned.state, listener));
+  }
+
+  close(): void {
+    this.feed = undefined;
+    this.refresher.stop();
+  }
+
+  active(): void {
+    if (this.sawReset || !this.knownReset) [this.knownReset, this.sawReset] = [this.lastReset(), false];
+    this.sawMessages = true;
+    this.refresher.start();
+  }
+
+  interrupted(error: Error): void {
+    const { notifier } = this.services;
+    notifier.report(error, { source: 'consumer', consumer: this.state.name });
+    if (!this.wasInterrupted) notifier.emit('consumerInterrupted', { consumer: this.state.name, error });
+    this.wasInterrupted = true;
+  }
+
+  resumed(): void {
+    this.wasInterrupted = false;
+    this.services.notifier.log('log', `Consumer ${this.state.name} resumed.`);
+    this.services.notifier.emit('consumerResumed', { consumer: this.state.name });
+  }
+
+  settlementFailed(error: Error): void {
+    this.services.notifier.report(error, { source: 'ack', consumer: this.state.name });
+  }
+
+  faulted(error: Error, held: HeldMessage): void {
+    this.services.notifier.reporter('consumer')(error, held);
+  }
+
+  repair(): Promise<number> {
+    return (this.repairing ??= this.restore()
+      .catch((error: unknown) => {
+        this.complain(`could not be restored: ${messageOf(error)}`);
+        return 0;
+      })
+      .finally(() => (this.repairing = undefined)));
+  }
+
+  /** Reads the consumer as it is now. Says whether it exists. */
+  async reread(): Promise<boolean> {
+    const state = await this.services.broker.consumer(this.state.stream, this.state.name);
+    if (!state) return false;
+    // Another worker may have made both again while this one had no pull open to be told.
+    if (state.created !== this.state.created) await this.rereadStream();
+    this.adopt(state);
+    return true;
+  }
+
+  /** The consumer as it is now. If it is gone this rejects, having tried to make it again. */
+  async current(): Promise<ConsumerState> {
+    if (await this.reread()) return this.state;
+    await this.repair();
+    throw new Error(`Consumer ${this.state.name} was gone.`);
+  }
+
+  private async restore(): Promise<number> {
+    const { broker, notifier, shutdown } = this.services;
+    const { plan, streamConfig } = this.provisioned;
+    const { created } = this.state;
+    if (await this.reread()) {
+      if (this.state.created === created) await this.followCreated();
+      // A consumer that was moved back looks just like one that has lost its last acks.
+      this.sawReset = this.knownReset !== undefined && (await this.lastReset()) > (await this.knownReset);
+      return this.sawReset ? Infinity : this.state.deliveredUpTo;
+    }
+    this.feed?.disown(Infinity);
+    if (shutdown.draining.aborted) return 0;
+    if (streamConfig) await createStreamIfMissing(broker, streamConfig);
+    const { retention } = await this.rereadStream();
+    if (plan.options.bind) throw new Error('it is gone, and a bound consumer is never created');
+    // A work queue holds only what is unsettled, and allows no other start.
+    this.adopt(await createConsumer(broker, plan, retention === 'workqueue' ? 'first' : this.resumeAt));
+    notifier.log('warn', `Consumer ${plan.name} was gone and has been made again.`);
+    return this.state.deliveredUpTo;
+  }
+
+  private async lastReset(): Promise<number> {
+    if (!this.provisioned.isResettable) return 0;
+    return this.services.control.lastReset(this.name).catch((error: unknown) => {
+      this.complain(`may have been reset, which could not be read: ${messageOf(error)}`);
+      return 0;
+    });
+  }
+
+  private async rereadStream(): Promise<StreamConfig> {
+    const stream = await this.services.broker.stream(this.state.stream);
+    if (!stream) throw new Error(`its stream ${this.state.stream} is gone, and is not declared here`);
+    if (!isSameStream(stream, this.streamCreated)) {
+      this.resumeAt = 'first';
+      this.feed?.disown(toNanos(Date.parse(stream.created)));
+    }
+    this.streamCreated = stream.created;
+    return stream.config;
+  }
+
+  /** A consumer that outlived a restart proves that its stream did, which the stream's messages may not show later. */
+  private async followCreated(): Promise<void> {
+    const { broker } = this.services;
+    if (isAtLeast(broker.serverVersion, KEEPS_CREATED) || this.state.isReplicated) return;
+    const { stream: name, now } = this.state;
+    const stream = await broker.stream(name);
+    if (stream && Date.parse(stream.created) < now) this.streamCreated = stream.created;
+  }
+
+  private refresh(): boolean {
+    this.reread().catch((error: unknown) => this.complain(`could not be read: ${messageOf(error)}`));
+    const again = this.sawMessages || this.isBusy();
+    this.sawMessages = false;
+    return again;
+  }
+
+  private adopt(state: ConsumerState): void {
+    this.state = state;
+    this.resumeAt = placeOf(state);
+    this.feed?.reconfigure(state);
+  }
+
+  private complain(trouble: string): void {
+    if (!this.feed) return;
+    const consumer = this.state.name;
+    this.services.notifier.report(new Error(`Consumer ${consumer} ${trouble}.`), {
+      source: 'consumer',
+      consumer,
+    });
+  }
+}

@@ -1,0 +1,129 @@
+import type { ConsumerState, Feed, FeedListener } from '../../broker/broker.js';
+import type { Codec } from '../delivery/codec.js';
+import { Consumer, type ConsumerParts, type Intake } from '../delivery/consumer.js';
+import { dispatchThrough } from '../delivery/dispatch.js';
+import type { HeldMessage } from '../delivery/held-message.js';
+import { compose, type Pipeline, type Step } from '../delivery/pipeline.js';
+import { Prefetcher } from '../delivery/prefetcher.js';
+import { RecentlyFinished } from '../delivery/recently-finished.js';
+import { Scheduler } from '../delivery/scheduler.js';
+import { Window } from '../delivery/window.js';
+import { AckExtensionInterceptor } from '../delivery/ack-extension.js';
+import type { SubjectPattern } from '../../util/subject.js';
+import type { Holdings } from '../progress/effort.js';
+import type { ConsumerLimits } from './route.js';
+import type { Runner } from './runner.js';
+import { isBookkeeping } from '../delivery/server-messages.js';
+import type { Services } from './services.js';
+
+/** Where a worker's messages come from: a consumer on the server, or the table of a staged handler. */
+export type Source = ConsumerLimits &
+  ConsumerParts['supervisor'] & {
+    readonly name: string;
+    /** A table has none. */
+    readonly state?: ConsumerState;
+    open(listener: FeedListener, isBusy: () => boolean): Feed;
+    close(): void;
+  };
+
+/** What a worker does with its messages. */
+export interface Work {
+  readonly pattern: SubjectPattern;
+  readonly codec: Codec | undefined;
+  readonly concurrency: number;
+  readonly prefetch: number;
+  /** Steps that take no concurrency slot. */
+  readonly outside: readonly Step[];
+  /** Steps inside a slot. */
+  readonly inside: readonly Step[];
+  readonly handle: Pipeline;
+  /** Caps how many more messages are asked for. It calls `wake` when that rises. */
+  readonly room?: { demand: Intake['demand']; onGrowth(wake: () => void): void };
+  /** Another worker's, whose concurrency this one shares. */
+  readonly scheduler?: Scheduler;
+  readonly settled?: ConsumerParts['settled'];
+  /** Runs at shutdown, once all is settled. Must not reject. */
+  readonly drained?: () => Promise<void>;
+  readonly close?: () => void;
+}
+
+/** This process's share of one consumer, from its first pull to its shutdown. */
+export class Worker implements Runner {
+  readonly consumerName: string;
+  readonly scheduler: Scheduler;
+  private readonly prefetcher: Prefetcher;
+  private readonly consumer: Consumer;
+  private readonly extension: AckExtensionInterceptor;
+  private readonly finished = new RecentlyFinished();
+
+  constructor(
+    { clock, progress, shutdown }: Services,
+    private readonly source: Source,
+    private readonly work: Work,
+  ) {
+    this.consumerName = source.name;
+    const { pattern, codec, concurrency, prefetch, outside, inside, handle, room, settled } = work;
+    // What is prefetched may have to be handed back, and `max_deliver` would count that.
+    const window = new Window(concurrency, source.maxDeliver < Infinity ? 0 : prefetch);
+    const isLastChance = (held: HeldMessage): boolean =>
+      held.deliveryCount >= source.maxDeliver && !shutdown.expired.aborted;
+    this.scheduler = work.scheduler ?? new Scheduler(concurrency, window, clock, isLastChance);
+    this.prefetcher = new Prefetcher(concurrency, window, this.scheduler, () => this.consumer, clock);
+    this.extension = new AckExtensionInterceptor({ ackWait: () => source.ackWait, clock });
+    const limited: Intake | undefined = room && {
+      demand: (...state) => Math.min(this.prefetcher.demand(...state), room.demand(...state)),
+      arrived: (message, held) => this.prefetcher.arrived(message, held),
+    };
+    const effort = progress.effortOf(source.name, source.state);
+    effort.holdings = (): Holdings => ({
+      messages: this.unsettled,
+      hasWork: this.consumer.heldCount + this.unconfirmed > 0,
+      isResting: room && room.demand(0, 0, 0) <= 0,
+    });
+    this.consumer = new Consumer({
+      effort,
+      name: source.name,
+      skips: isBookkeeping,
+      extension: this.extension,
+      dispatch: dispatchThrough(outside, this.scheduler, compose(inside, handle)),
+      openFeed: (listener) => source.open(listener, () => this.consumer.heldCount > 0),
+      intake: limited ?? this.prefetcher,
+      finished: this.finished,
+      supervisor: source,
+      pattern,
+      codec,
+      settled,
+    });
+    room?.onGrowth(() => this.consumer.feed.wake());
+  }
+
+  get unsettled(): readonly HeldMessage[] {
+    return this.consumer.unsettled;
+  }
+
+  get unconfirmed(): number {
+    return this.consumer.feed.unconfirmed;
+  }
+
+  reconnected(): void {
+    this.extension.extendAll();
+  }
+
+  forgetFinished(): void {
+    this.finished.clear();
+  }
+
+  drain(): Promise<void> {
+    const drained = this.consumer.drain();
+    this.scheduler.close();
+    return drained.then(this.work.drained);
+  }
+
+  close(): void {
+    this.consumer.close();
+    this.prefetcher.close();
+    this.source.close();
+    this.extension.close();
+    this.work.close?.();
+  }
+}

@@ -1,0 +1,22 @@
+import { type Broker, failedWith } from '../../broker/broker.js';
+
+interface Parts {
+  readonly broker: Broker;
+  readonly notifier: { log(level: 'warn', message: string): void };
+}
+
+/** For an own stream that a worker needs no permission to change, so that a refusal only warns. It may not exist. */
+export async function raiseReplicas({ broker, notifier }: Parts, name: string, replicas: number): Promise<void> {
+  const present = replicas > 1 && (await broker.stream(name))?.config.num_replicas;
+  if (!present || present >= replicas) return;
+  try {
+    await broker.updateStream({ name, num_replicas: replicas });
+  } catch (error) {
+    if (!failedWith(error, 'denied', 'refused')) throw error;
+    const fix = `Run \`nats stream edit ${name} --replicas ${replicas}\`.`;
+    notifier.log(
+      'warn',
+      `Stream ${name} has ${present} replica(s), and could not be given more: ${error.message}. ${fix}`,
+    );
+  }
+}

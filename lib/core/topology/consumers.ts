@@ -1,0 +1,191 @@
+import {
+  type Broker,
+  type ConsumerConfig,
+  type ConsumerState,
+  failedWith,
+  type NewConsumer,
+} from '../../broker/broker.js';
+import { JetStreamConfigurationError } from '../errors.js';
+import type { JetStreamHandlerOptions } from '../../options/types.js';
+import { toMillis, toNanos } from '../../util/duration.js';
+import { overlaps, widen } from '../../util/subject.js';
+import { BROADCAST_METADATA, FORMAT, FORMAT_METADATA, FORMER_FILTERS_METADATA, SERVICE_METADATA } from './names.js';
+
+/** The consumer that a handler asks for. */
+export interface ConsumerPlan {
+  /** Names the handler in errors. */
+  readonly label: string;
+  readonly service: string;
+  readonly stream: string;
+  readonly name: string;
+  readonly filter: string;
+  /** Set if it is one instance's own, to the name that its handler goes by. */
+  readonly broadcastOf?: string;
+  /** Stored with the consumer, besides the service's own. */
+  readonly metadata?: Readonly<Record<string, string>>;
+  readonly options: Pick<JetStreamHandlerOptions, 'durable' | 'bind' | 'startAt' | 'ackWait' | 'maxAckPending'>;
+}
+
+export type StartAt = NonNullable<JetStreamHandlerOptions['startAt']>;
+
+export const DEFAULT_MAX_ACK_PENDING = 20_000;
+const MAX_FORMER_FILTERS = 8;
+
+/** Where a consumer would have to start in order to stand in for this one. */
+export function placeOf({ settledUpTo, config, created }: ConsumerState): StartAt {
+  if (settledUpTo > 0) return settledUpTo + 1;
+  // Until the first ack, some servers say 0 even for a consumer that started later in the stream.
+  if (config.deliver_policy === 'new') return new Date(created);
+  return config.opt_start_seq || (config.opt_start_time ? new Date(config.opt_start_time) : 'first');
+}
+
+export function filtersOf(config: ConsumerConfig): string[] {
+  return config.filter_subjects ?? [config.filter_subject || '>'];
+}
+
+/**
+ * Finds, creates or updates the consumer. Any number of instances may do so at once.
+ * `refuseReplay` is asked before a consumer is created with no `startAt`.
+ */
+export async function applyConsumer(
+  broker: Broker,
+  plan: ConsumerPlan,
+  refuseReplay?: () => Promise<void>,
+): Promise<ConsumerState> {
+  const { label, stream, name, options } = plan;
+  let existing = await broker.consumer(stream, name);
+  if (options.bind) return checkBound(plan, existing);
+  try {
+    if (!existing && options.startAt === undefined) await refuseReplay?.();
+    existing ??= await createConsumer(broker, plan, options.startAt ?? 'first');
+    return await update(broker, plan, existing);
+  } catch (error) {
+    if (!failedWith(error, 'refused')) throw error;
+    throw new JetStreamConfigurationError(
+      `${label}: the server refuses the consumer ${name} on stream ${stream}: ${error.message}. A consumer is never ` +
+        "deleted to apply a change. Correct the handler's subject or options, or give it another `durable`.",
+    );
+  }
+}
+
+/** Gives the consumer of whoever was faster, if someone was. */
+export async function createConsumer(broker: Broker, plan: ConsumerPlan, startAt: StartAt): Promise<ConsumerState> {
+  const config = {
+    ...(await changeableConfig(broker, plan)),
+    ack_policy: 'explicit' as const,
+    // As a sequence, because the server does not let a consumer that starts at 'new' be reset to one.
+    ...startConfig(startAt === 'new' ? ((await broker.stream(plan.stream))?.lastSequence ?? 0) + 1 : startAt),
+  };
+  try {
+    return await broker.createConsumer(plan.stream, config);
+  } catch (error) {
+    const rival = failedWith(error, 'refused') && (await broker.consumer(plan.stream, plan.name));
+    if (rival) return rival;
+    throw error;
+  }
+}
+
+// No `max_deliver` and no `backoff`: the transport counts attempts and times retries, and both would interfere.
+async function changeableConfig(broker: Broker, plan: ConsumerPlan): Promise<NewConsumer> {
+  const streamCap = async (): Promise<number> => {
+    const cap = (await broker.stream(plan.stream))?.config.consumer_limits?.max_ack_pending ?? 0;
+    return cap > 0 ? cap : Infinity;
+  };
+  const ackWait = toNanos(toMillis(plan.options.ackWait ?? '30s'));
+  return {
+    durable_name: plan.name,
+    filter_subject: plan.filter,
+    ack_wait: ackWait,
+    max_ack_pending: plan.options.maxAckPending ?? Math.min(DEFAULT_MAX_ACK_PENDING, await streamCap()),
+    max_deliver: -1,
+    metadata: {
+      ...plan.metadata,
+      [SERVICE_METADATA]: plan.service,
+      [FORMAT_METADATA]: FORMAT,
+      ...(plan.broadcastOf && { [BROADCAST_METADATA]: plan.broadcastOf }),
+    },
+    // For an instance that is killed. One that was only cut off makes it again where it stood.
+    ...(plan.broadcastOf && { inactive_threshold: 2 * ackWait }),
+  };
+}
+
+function startConfig(startAt: Exclude<StartAt, 'new'>): Partial<ConsumerConfig> {
+  if (startAt === 'first') return { deliver_policy: 'all' };
+  if (typeof startAt === 'number') return { deliver_policy: 'by_start_sequence', opt_start_seq: startAt };
+  return { deliver_policy: 'by_start_time', opt_start_time: startAt.toISOString() };
+}
+
+async function update(broker: Broker, plan: ConsumerPlan, existing: ConsumerState): Promise<ConsumerState> {
+  const { config } = checkUsable(plan, existing);
+  const owner = config.metadata?.[SERVICE_METADATA];
+  if (owner !== undefined && owner !== plan.service) {
+    throw new JetStreamConfigurationError(
+      `${plan.label}: the consumer ${plan.name} belongs to the service ${owner}, and each would get only some of the ` +
+        'messages. Choose another `durable`, or set `bind: true` if they are meant to share the work.',
+    );
+  }
+  const wanted = await changeableConfig(broker, plan);
+  const { filters, former } = nextFilters(config, plan.filter);
+  const fields = ['ack_wait', 'max_ack_pending', 'max_deliver'] as const;
+  const same =
+    fields.every((field) => config[field] === wanted[field]) && String(filters) === String(filtersOf(config));
+  if (owner && same && !config.backoff?.length) return existing;
+  return broker.updateConsumer(plan.stream, {
+    ...wanted,
+    metadata: {
+      ...config.metadata,
+      ...wanted.metadata,
+      ...(former && { [FORMER_FILTERS_METADATA]: former }),
+    },
+    backoff: undefined,
+    filter_subject: filters.length === 1 ? filters[0] : undefined,
+    filter_subjects: filters.length > 1 ? filters : undefined,
+  });
+}
+
+/**
+ * A new filter replaces the old. One that the consumer has had before comes from an old instance that restarts during
+ * a deploy, so it is only added: taking the new one away would make the consumer skip its messages for good.
+ */
+function nextFilters(config: ConsumerConfig, filter: string): { filters: string[]; former?: string } {
+  const present = filtersOf(config);
+  const former = config.metadata?.[FORMER_FILTERS_METADATA]?.split(' ') ?? [];
+  if (former.includes(filter)) return { filters: widen(present, [filter]) };
+  const replaced = present.filter((old) => old !== filter && !former.includes(old));
+  return { filters: [filter], former: [...former, ...replaced].slice(-MAX_FORMER_FILTERS).join(' ') };
+}
+
+function checkBound(plan: ConsumerPlan, existing: ConsumerState | undefined): ConsumerState {
+  const { label, name, stream, filter } = plan;
+  if (!existing) {
+    throw new JetStreamConfigurationError(
+      `${label}: \`bind\` is set, but stream ${stream} has no consumer ${name}. Create it, or remove \`bind\`.`,
+    );
+  }
+  const filters = filtersOf(existing.config);
+  if (!filters.some((other) => overlaps(other, filter))) {
+    throw new JetStreamConfigurationError(
+      `${label}: the bound consumer ${name} delivers ${filters.join(', ')}, and so never ${filter}. Correct the subject or \`durable\`.`,
+    );
+  }
+  return checkUsable(plan, existing);
+}
+
+function checkUsable({ label, name }: ConsumerPlan, existing: ConsumerState): ConsumerState {
+  const {
+    deliver_subject: pushesTo,
+    ack_policy: acks,
+    headers_only: headersOnly,
+    priority_groups: groups,
+  } = existing.config;
+  const flaw =
+    (pushesTo && 'is a push consumer') ||
+    (acks !== 'explicit' && `has the ack policy '${acks}'`) ||
+    (headersOnly && 'delivers headers only') ||
+    (groups?.length && 'has priority groups');
+  if (!flaw) return existing;
+  throw new JetStreamConfigurationError(
+    `${label}: the consumer ${name} ${flaw}, but a plain pull consumer with explicit acks is needed. ` +
+      'Give the handler a new `durable`, with `startAt` set to where the old one stands.',
+  );
+}

@@ -1,0 +1,45 @@
+import type { Broker, StoredMessage, StreamState } from '../../broker/broker.js';
+import { NANOS_PER_MILLI } from '../../util/duration.js';
+
+/** Before this version, a restart after an update can move the `created` time of a stream or a consumer forward. */
+export const KEEPS_CREATED = '2.15';
+
+export function storedAtOf({ storedAt }: Pick<StoredMessage, 'storedAt'>): number {
+  return Number(BigInt(storedAt) / BigInt(NANOS_PER_MILLI));
+}
+
+/**
+ * Returns true if the stream is known to be the one that was seen with that `created` time: the time is the same, or it
+ * has moved forward past a message that the stream stored. Otherwise the stream may have been recreated.
+ */
+export function isSameStream(stream: StreamState, knownCreated: string): boolean {
+  if (stream.created === knownCreated) return true;
+  // A mirror's messages have their origin's times, and so say nothing about its own age.
+  return !stream.config.mirror && Date.parse(knownCreated) < Date.parse(stream.created) && predatesCreation(stream);
+}
+
+/**
+ * Returns true if the stream proves to be a new one, given a sequence that it had reached before its `created` time: it
+ * has not got that far, or it has a later message in such a place.
+ */
+export function reusesSequences(stream: StreamState, reached: number): boolean {
+  const { messages, firstSequence, lastSequence } = stream;
+  return lastSequence < reached || (messages > 0 && firstSequence <= reached && !predatesCreation(stream));
+}
+
+function predatesCreation({ created, firstStoredAt, lastStoredAt }: StreamState): boolean {
+  return (firstStoredAt ?? lastStoredAt ?? Infinity) < Date.parse(created);
+}
+
+/** Returns the sequence from which all messages were stored at that time, in milliseconds, or later. */
+export async function sequenceAt(broker: Broker, stream: StreamState, time: number): Promise<number> {
+  const { config, firstSequence, lastSequence } = stream;
+  let [low, high, found] = [Math.max(firstSequence, 1), lastSequence + 1, lastSequence + 1];
+  while (low < high) {
+    const middle = Math.floor((low + high) / 2);
+    const message = await broker.read(config.name, { next_by_subj: '>', seq: middle });
+    if (message && storedAtOf(message) < time) low = message.sequence + 1;
+    else [high, found] = [middle, message?.sequence ?? found];
+  }
+  return found;
+}

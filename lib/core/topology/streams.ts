@@ -1,0 +1,109 @@
+import { type Broker, BrokerError, failedWith, type NewStream, type StreamConfig } from '../../broker/broker.js';
+import { JetStreamConfigurationError } from '../errors.js';
+import { isObject } from '../../util/check.js';
+import { overlaps, widen } from '../../util/subject.js';
+import { show } from '../../util/text.js';
+import { withServerSources } from './sources.js';
+
+/** Unlike a stream's fields, one of these that is left out of a source is taken away. */
+const SOURCE_FIELDS = [
+  'external',
+  'consumer',
+  'filter_subject',
+  'subject_transforms',
+  'opt_start_seq',
+  'opt_start_time',
+];
+
+/**
+ * Creates the declared stream, or changes the fields that differ. Any number of instances may do so at once.
+ * Gives the subjects that it kept although they are not declared.
+ */
+export async function applyStream(broker: Broker, declared: NewStream): Promise<string[]> {
+  const existing = await createStreamIfMissing(broker, declared);
+  if (!existing) return [];
+  const wanted = withServerSources(declared, broker.domain);
+  // Subjects are never taken away, or an old instance that restarts in a deploy would cut off the new one's.
+  if (declared.subjects) wanted.subjects = widen(existing.subjects ?? [], declared.subjects);
+  if (declared.metadata) wanted.metadata = { ...existing.metadata, ...declared.metadata };
+  // The server shortens the default window to fit `max_age` when it creates a stream, but not when it updates one.
+  if (declared.max_age && existing.duplicate_window > declared.max_age) wanted.duplicate_window ??= declared.max_age;
+
+  const changed = (Object.keys(wanted) as (keyof NewStream)[]).filter((key) => !holds(key, existing[key], wanted[key]));
+  try {
+    if (changed.length > 0) await broker.updateStream(wanted);
+  } catch (error) {
+    if (!failedWith(error, 'refused')) throw error;
+    // A 2.10 cluster takes a stream that another instance has just changed for a second one with the same subjects.
+    const present = (await broker.stream(declared.name))?.config;
+    const hasMoved = (key: keyof NewStream): boolean =>
+      !holds(key, present![key], existing[key]) || holds(key, present![key], wanted[key]);
+    if (present && changed.some(hasMoved)) {
+      throw new BrokerError('unavailable', 'another instance was changing it');
+    }
+    const changes = changed.map((key) => `\`${key}\` from ${show(existing[key])} to ${show(wanted[key])}`).join(', ');
+    throw new JetStreamConfigurationError(
+      `Stream ${declared.name}: the server refuses to change ${changes}: ${error.message}. A stream is never deleted ` +
+        'to apply a change. Declare the present value, or move the messages to a new stream.',
+    );
+  }
+  return (wanted.subjects ?? []).filter((subject) => !declared.subjects?.includes(subject));
+}
+
+/** Gives the stream's configuration if it was there already. */
+export async function createStreamIfMissing(broker: Broker, config: NewStream): Promise<StreamConfig | undefined> {
+  const existing = await broker.stream(config.name);
+  if (existing) return existing.config;
+  try {
+    await broker.createStream(withServerSources(config, broker.domain));
+    return undefined;
+  } catch (error) {
+    // Another instance may have been faster, which servers report in more than one way.
+    const rival = failedWith(error, 'refused') && (await broker.stream(config.name));
+    if (rival) return rival.config;
+    throw error;
+  }
+}
+
+/** Whether the server's value says what the declared one does. The server leaves out defaults, and adds fields. */
+function holds(key: string, actual: unknown, declared: unknown): boolean {
+  if (Array.isArray(declared)) {
+    const list = Array.isArray(actual) ? actual : [];
+    return list.length === declared.length && declared.every((entry, index) => holds(key, list[index], entry));
+  }
+  if (isObject(declared)) {
+    const fields = [...Object.keys(declared), ...(key === 'sources' || key === 'mirror' ? SOURCE_FIELDS : [])];
+    return fields.every((field) => holds(field, isObject(actual) && actual[field], declared[field]));
+  }
+  if (key === 'opt_start_time' && actual && declared)
+    return Date.parse(actual as string) === Date.parse(declared as string);
+  const isDefault = (value: unknown): boolean => !value || value === -1 || value === 'none' || value === 'default';
+  return actual === declared || (isDefault(actual) && isDefault(declared));
+}
+
+/** The stream that a handler reads. */
+export async function findStream(broker: Broker, label: string, filter: string, named?: string): Promise<string> {
+  if (named) {
+    const config = (await broker.stream(named))?.config;
+    if (!config) {
+      throw new JetStreamConfigurationError(
+        `${label}: \`stream\` is ${named}, which does not exist. Declare it in \`streams\`, or correct the name.`,
+      );
+    }
+    const hasOtherSubjects = config.mirror ?? config.sources?.length ?? config.subject_transform;
+    if (!hasOtherSubjects && !config.subjects.some((subject) => overlaps(subject, filter))) {
+      throw new JetStreamConfigurationError(
+        `${label}: stream ${named} holds ${config.subjects.join(', ')}, and so never ${filter}. Correct the subject or \`stream\`.`,
+      );
+    }
+    return named;
+  }
+  const names = await broker.streamsFor(filter);
+  if (names.length === 1) return names[0]!;
+  throw new JetStreamConfigurationError(
+    names.length === 0
+      ? `${label}: no stream holds the subject ${filter}. Declare one in JetStreamModule's \`streams\`, ` +
+          `such as { name: 'MY_STREAM', subjects: ['${filter}'] }, or create it on the server first.`
+      : `${label}: the subject ${filter} lies in several streams (${names.join(', ')}). Choose one with \`stream\`.`,
+  );
+}

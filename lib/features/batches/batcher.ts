@@ -1,0 +1,131 @@
+import { isRetryAfter } from '../../core/errors.js';
+import { runInCleanContext } from '../../util/async-context.js';
+import type { Clock } from '../../util/clock.js';
+import { timeoutError, toError } from '../../util/error-text.js';
+import { Queue } from '../../util/queue.js';
+import { ACK, HAND_BACK, type Outcome } from '../../core/delivery/delivery.js';
+import type { HeldMessage } from '../../core/delivery/held-message.js';
+
+/** One call of a batch handler. */
+export interface Batch {
+  readonly messages: readonly HeldMessage[];
+  readonly signal: AbortSignal;
+  /** The handler's word on single messages, by their index. */
+  readonly verdicts: Map<number, 'ack' | { error: unknown }>;
+}
+
+export interface BatcherOptions {
+  readonly size: number;
+  readonly wait: number;
+  /** Calls of the handler at once. */
+  readonly concurrency: number;
+  readonly timeout: number | undefined;
+  readonly clock: Clock;
+  readonly draining: AbortSignal;
+  /** Rejects when the handler fails. */
+  handle(batch: Batch): Promise<Outcome>;
+  /** Told when a call runs past its `timeout`. Must not throw. */
+  onTimeout(messages: readonly HeldMessage[], timeout: number): void;
+}
+
+interface Item {
+  readonly held: HeldMessage;
+  readonly dueAt: number;
+  readonly resolve: (outcome: Outcome) => void;
+  readonly reject: (error: unknown) => void;
+}
+
+/**
+ * The last step of each message's own pipeline, at which it waits for others. So each is extended, retried and
+ * dead-lettered on its own, and only the call of the handler is shared.
+ */
+export class Batcher {
+  private readonly collected = new Queue<Item>();
+  private running = 0;
+  private cancelTimer: (() => void) | undefined;
+
+  constructor(private readonly options: BatcherOptions) {
+    options.draining.addEventListener('abort', () => this.proceed());
+  }
+
+  add(held: HeldMessage): Promise<Outcome> {
+    // What cannot be decoded fails here, alone.
+    void held.payload;
+    held.isWaiting = true;
+    return new Promise((resolve, reject) => {
+      const dueAt = this.options.clock.now() + (held.runsAlone ? 0 : this.options.wait);
+      this.collected.push({ held, dueAt, resolve, reject });
+      if (this.collected.size === 1 || this.collected.size >= this.options.size) this.proceed();
+    });
+  }
+
+  private proceed(): void {
+    const { size, concurrency, clock, draining } = this.options;
+    this.cancelTimer?.();
+    if (draining.aborted) for (const { resolve } of this.collected.takeAll()) resolve(HAND_BACK);
+    while (this.collected.size > 0 && this.running < concurrency) {
+      const wait = this.collected.peek()!.dueAt - clock.now();
+      if (this.collected.size < size && wait > 0)
+        return void (this.cancelTimer = clock.after(wait, () => this.proceed()));
+      const items = Array.from({ length: Math.min(size, this.collected.size) }, () => this.collected.shift()!);
+      this.running++;
+      void this.run(items).then(() => {
+        this.running--;
+        this.proceed();
+      });
+    }
+  }
+
+  /** A failure of the whole call blames no message until it has failed alone, so the halves are tried apart. */
+  private async run(given: readonly Item[]): Promise<void> {
+    // One whose lease was lost may be running elsewhere by now.
+    for (const { held, resolve } of given) if (held.isAborted) resolve(HAND_BACK);
+    const items = given.filter(({ held }) => !held.isAborted);
+    if (items.length === 0) return;
+    const verdicts: Batch['verdicts'] = new Map();
+    const ending = await this.call(items, verdicts);
+    for (const [index, verdict] of verdicts) {
+      if (verdict === 'ack') items[index]!.resolve(ACK);
+      else items[index]!.reject(verdict.error);
+    }
+    const rest = items.filter((_, index) => !verdicts.has(index));
+    const isForAll = 'outcome' in ending ? ending.outcome.kind !== 'terminate' : isRetryAfter(ending.error);
+    if (isForAll || items.length === 1) {
+      for (const { resolve, reject } of rest) {
+        if ('outcome' in ending) resolve(ending.outcome);
+        else reject(ending.error);
+      }
+      return;
+    }
+    const middle = Math.ceil(rest.length / 2);
+    for (const half of [rest.slice(0, middle), rest.slice(middle)]) {
+      if (this.options.draining.aborted) for (const { resolve } of half) resolve(HAND_BACK);
+      else await this.run(half);
+    }
+  }
+
+  private async call(
+    items: readonly Item[],
+    verdicts: Batch['verdicts'],
+  ): Promise<{ outcome: Outcome } | { error: unknown }> {
+    const { clock, timeout } = this.options;
+    const messages = items.map(({ held }) => held);
+    const controller = new AbortController();
+    const expire = (): void => {
+      this.options.onTimeout(messages, timeout!);
+      controller.abort(timeoutError(timeout!));
+    };
+    const cancel = timeout === undefined ? undefined : clock.after(timeout, expire);
+    for (const held of messages) held.join(controller, clock.now());
+    try {
+      // A call belongs to all of its messages, so it starts in the async context of none.
+      const batch = { messages, signal: controller.signal, verdicts };
+      return { outcome: await runInCleanContext(() => this.options.handle(batch)) };
+    } catch (error) {
+      return { error: toError(error) };
+    } finally {
+      cancel?.();
+      for (const held of messages) held.leave();
+    }
+  }
+}

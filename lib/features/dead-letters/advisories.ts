@@ -1,0 +1,110 @@
+import type { ConsumerState, NewStream } from '../../broker/broker.js';
+import { CorruptRecord } from '../../broker/corrupt-record.js';
+import { ACK, type Delivery, type Outcome } from '../../core/delivery/delivery.js';
+import { raiseReplicas } from '../../core/storage/replicas.js';
+import { applyConsumer, type ConsumerPlan } from '../../core/topology/consumers.js';
+import { advisoryName, advisorySubject, FORMAT, FORMAT_METADATA } from '../../core/topology/names.js';
+import { createStreamIfMissing } from '../../core/topology/streams.js';
+import { NANOS_PER_MILLI } from '../../util/duration.js';
+import { reviveError, toError } from '../../util/error-text.js';
+import * as shape from '../../util/shape.js';
+import { SubjectPattern } from '../../util/subject.js';
+import { storeDeadLetter } from '../../core/logging/outcomes.js';
+import type { Services } from '../../core/runtime/services.js';
+import type { Provisioned } from '../../core/runtime/supervisor.js';
+import type { Work } from '../../core/runtime/worker.js';
+
+// When a bound consumer's `max_deliver` runs out with no verdict, only the server's advisory tells of it. A stream
+// keeps the advisories while all workers are down, and a consumer gives each to one worker.
+
+interface Advisory {
+  stream: string;
+  consumer: string;
+  stream_seq: number;
+  deliveries: number;
+  timestamp: string;
+}
+
+const ADVISORY = shape.object({
+  stream: shape.text,
+  consumer: shape.text,
+  stream_seq: (sequence) => shape.count(sequence) && sequence !== 0,
+  deliveries: shape.count,
+  timestamp: shape.date,
+});
+
+const RETRY_DELAY = 2000;
+
+/** Uses an operator's stream if one captures the advisories already, as a subject can lie in one stream only. */
+export async function provisionAdvisories(
+  services: Services,
+  label: string,
+  bound: ConsumerState,
+  replicas: number,
+): Promise<Provisioned> {
+  const { broker } = services;
+  const name = advisoryName(bound.stream, bound.name);
+  const filter = advisorySubject(bound.stream, bound.name);
+  const [stream = name] = await broker.streamsFor(filter);
+  const metadata = { [FORMAT_METADATA]: FORMAT };
+  const streamConfig: NewStream | undefined =
+    stream === name
+      ? { name, subjects: [filter], retention: 'workqueue', num_replicas: replicas, metadata }
+      : undefined;
+  if (streamConfig && (await createStreamIfMissing(broker, streamConfig)))
+    await raiseReplicas(services, name, replicas);
+  // An operator's stream also holds advisories from before this service, which are not its business.
+  const options = { durable: name, startAt: streamConfig ? 'first' : 'new' } as const;
+  // Services that share the bound consumer share this one too, so it belongs to none of them.
+  const plan: ConsumerPlan = { label, service: name, stream, name, filter, options };
+  const state = await applyConsumer(broker, plan);
+  return { plan, state, streamConfig, streamCreated: (await broker.stream(stream))?.created ?? '' };
+}
+
+export function advisoryWork(services: Services): Work {
+  const report = services.notifier.reporter('dead-letter');
+  const handle = async (delivery: Delivery): Promise<Outcome> => {
+    const advisory = shape.parse<Advisory>(new TextDecoder().decode(delivery.data), ADVISORY);
+    if (!advisory || advisorySubject(advisory.stream, advisory.consumer) !== delivery.subject) {
+      const advice = 'It is skipped. If the server sent it, a message ran out of deliveries and has no dead letter.';
+      report(new CorruptRecord('max-deliveries advisory', delivery.stream, delivery.sequence, advice), delivery);
+      return ACK;
+    }
+    try {
+      await deadLetterFrom(services, advisory);
+      return ACK;
+    } catch (error) {
+      report(toError(error), delivery);
+      return { kind: 'retry', delay: RETRY_DELAY };
+    }
+  };
+  return {
+    pattern: new SubjectPattern('>'),
+    codec: undefined,
+    concurrency: 4,
+    prefetch: 0,
+    outside: [],
+    inside: [],
+    handle,
+  };
+}
+
+async function deadLetterFrom(services: Services, advisory: Advisory): Promise<void> {
+  const { stream, consumer, stream_seq: sequence, deliveries } = advisory;
+  const original = await services.broker.read(stream, { seq: sequence });
+  const ranOut = `The consumer's max_deliver ran out after ${deliveries} deliveries`;
+  // A message that is newer than the advisory belongs to a stream that was made again.
+  if (!original || Math.floor(Number(original.storedAt) / NANOS_PER_MILLI) > Date.parse(advisory.timestamp)) {
+    // A late ack or termination removes it from a work queue, so this need not be a loss; there is nothing to keep.
+    const error = new Error(`${ranOut}, but the message has left ${stream} since, so no dead letter is made of it.`);
+    return services.notifier.report(error, { source: 'dead-letter', consumer, sequence });
+  }
+  const failed = { ...original, consumer, attempt: deliveries };
+  const history = await services.attempts.read(failed);
+  const error = history?.record.error
+    ? reviveError(history.record.error)
+    : new Error(`${ranOut}, with no word from a worker`);
+  const { verdict = 'max-deliveries', givenUp } = history?.record ?? {};
+  await storeDeadLetter(services, { ...failed, givenUp }, verdict, error);
+  if (history) await services.attempts.remove(history.revision);
+}

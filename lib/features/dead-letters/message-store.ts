@@ -1,0 +1,205 @@
+import {
+  ApiCode,
+  type Broker,
+  failedWith,
+  type MessageQuery,
+  type NewStream,
+  type StoredMessage,
+  unless,
+} from '../../broker/broker.js';
+import { CorruptRecord } from '../../broker/corrupt-record.js';
+import { expectSubjectSequence, MESSAGE_ID } from '../../broker/headers.js';
+import type { Shape } from '../../util/shape.js';
+import {
+  checksum,
+  type CorruptLetter,
+  decodeOriginal,
+  encodeOriginal,
+  type Head,
+  joinLine,
+  keyOf,
+  type Letter,
+  letterId,
+  type Original,
+  splitLine,
+} from './letter-format.js';
+import { OwnStream } from '../../core/storage/own-stream.js';
+
+/** What one box holds. */
+export interface LetterKind {
+  /** What a report calls one. */
+  readonly name: string;
+  /** That of the head. */
+  readonly shape: Shape;
+  /** Says what a corrupt one leads to, and what to do. */
+  advice(id: string): string;
+}
+
+/** Room for the headers that make a write conditional. */
+const HEADER_BYTES = 192;
+
+/** A stream of whole messages with a line of JSON about each, of any size. docs/formats.md describes the layout. */
+export class MessageStore<H extends Head> {
+  readonly stream: OwnStream;
+
+  constructor(
+    private readonly broker: Broker,
+    name: string,
+    private readonly prefix: string,
+    private readonly kind: LetterKind,
+    config: Omit<NewStream, 'name'> = {},
+  ) {
+    this.stream = new OwnStream(broker, { name, subjects: [`${prefix}.>`], discard: 'new', ...config });
+  }
+
+  subject(address: string): string {
+    return `${this.prefix}.letter.${address}`;
+  }
+
+  /** Returns nothing if the address has a letter already, or if the stream has lately had one with that id. */
+  async add(
+    address: string,
+    head: H,
+    message: Original,
+    ids: { whole?: string | undefined; split?: string } = {},
+  ): Promise<Omit<Letter<H>, 'rest'> | undefined> {
+    const hasLetter = async (): Promise<boolean> => (await this.after(address, 0)) !== undefined;
+    const write = async (written: H, body: Uint8Array, id?: string): ReturnType<MessageStore<H>['add']> => {
+      const entry = await this.writeOnce(this.subject(address), body, hasLetter, id);
+      return entry === undefined ? undefined : { head: written, entry };
+    };
+    const original = encodeOriginal(message);
+    const whole = joinLine(head, original);
+    const size = this.broker.maxPayload - HEADER_BYTES;
+    if (whole.length <= size) return write(head, whole, ids.whole);
+
+    // The parts go first, so that a letter which can be seen is complete.
+    const split = { ...head, parts: { count: Math.ceil(original.length / size), size, checksum: checksum(original) } };
+    for (const [index, subject] of this.partSubjects(split).entries()) {
+      const part = original.subarray(index * size, (index + 1) * size);
+      // A handler may have changed the headers since an earlier letter was stored, whose checksum covers its own parts.
+      await this.writeOnce(subject, part, ({ data }) => part.equals(data) || this.hasIntactLetter(address));
+    }
+    return write(split, joinLine(split), ids.split);
+  }
+
+  parse(message: StoredMessage): Letter<H> | CorruptLetter {
+    const entry = message.sequence;
+    const lines = splitLine<H>(message.data, this.kind.shape);
+    if (lines) return { head: lines[0], rest: lines[1], entry };
+    return { entry, message, address: message.subject.slice(this.subject('').length) };
+  }
+
+  /** Returns the first letter after that entry whose address matches, even if it is corrupt. */
+  async next(filter: string, entry: number): Promise<Letter<H> | CorruptLetter | undefined> {
+    const message = await this.read({ next_by_subj: this.subject(filter), seq: entry + 1 });
+    return message && this.parse(message);
+  }
+
+  /** Like `next`, but skips corrupt letters. */
+  async after(filter: string, entry: number): Promise<Letter<H> | undefined> {
+    for await (const letter of this.all(filter, entry)) return letter;
+    return undefined;
+  }
+
+  async lastEntry(): Promise<number> {
+    return (await this.read({ last_by_subj: this.subject('>') }))?.sequence ?? 0;
+  }
+
+  async *allWithCorrupt(filter: string, after = 0): AsyncGenerator<Letter<H> | CorruptLetter> {
+    for (let letter = await this.next(filter, after); letter; letter = await this.next(filter, letter.entry)) {
+      yield letter;
+    }
+  }
+
+  async *all(filter: string, after = 0): AsyncGenerator<Letter<H>> {
+    for await (const letter of this.allWithCorrupt(filter, after)) if ('rest' in letter) yield letter;
+  }
+
+  /** Returns the original message, or the error that names the letter if it or one of its parts is corrupt. */
+  async open(letter: Letter<H>): Promise<Original | CorruptRecord> {
+    const pieces = [letter.rest];
+    for (const subject of this.partSubjects(letter.head)) {
+      const part = await this.broker.read(this.stream.name, { last_by_subj: subject });
+      if (!part) return this.corruption(letter, `It lacks ${subject}. `);
+      pieces.push(part.data);
+    }
+    return decodeOriginal(letter.head, Buffer.concat(pieces)) ?? this.corruption(letter);
+  }
+
+  corruption(letter: Letter<H> | CorruptLetter, detail = ''): CorruptRecord {
+    const { kind, stream } = this;
+    return new CorruptRecord(kind.name, stream.name, letter.entry, detail + kind.advice(letterId(letter)));
+  }
+
+  /** The letter goes before its parts, so that a letter which can be seen is complete. */
+  async remove({ head, entry }: { head?: H | undefined; entry: number }): Promise<void> {
+    await this.broker.remove(this.stream.name, entry);
+    if (head) await this.removeParts(head);
+  }
+
+  async removeParts(head: H): Promise<void> {
+    for (const subject of this.partSubjects(head)) {
+      const after = (sequence: number): Promise<StoredMessage | undefined> =>
+        this.read({ next_by_subj: subject, seq: sequence + 1 });
+      // A corrupt part and its replacement share a subject.
+      for (let part = await after(0); part; part = await after(part.sequence)) {
+        await this.broker.remove(this.stream.name, part.sequence);
+      }
+    }
+  }
+
+  private async hasIntactLetter(address: string): Promise<boolean> {
+    const letter = await this.after(address, 0);
+    return letter !== undefined && !((await this.open(letter)) instanceof CorruptRecord);
+  }
+
+  private read(query: MessageQuery): Promise<StoredMessage | undefined> {
+    // The stream is made only for a service that needs it.
+    return unless([ApiCode.streamNotFound], this.broker.read(this.stream.name, query));
+  }
+
+  private partSubjects(head: Head): string[] {
+    const { count = 0, size } = head.parts ?? {};
+    return Array.from({ length: count }, (_, index) => `${this.prefix}.part.${keyOf(head)}.${size}.${index}`);
+  }
+
+  /**
+   * Writes unless the subject has an intact message. A message id alone would not do: the duplicate window forgets, and
+   * would also swallow a letter that was discarded and is due again.
+   */
+  private async writeOnce(
+    subject: string,
+    body: Uint8Array,
+    isIntact: (last: StoredMessage) => boolean | Promise<boolean>,
+    id?: string,
+  ): Promise<number | undefined> {
+    const written = await this.writeAfter(0, subject, body, id);
+    if (written !== 'taken') return written;
+    const stored = await this.read({ last_by_subj: subject }).catch((error: unknown) => {
+      // An operator needs no permission to read the redrive stream, and then has to trust what it holds.
+      if (!failedWith(error, 'denied')) throw error;
+    });
+    if (!stored || (await isIntact(stored))) return undefined;
+    // Taking a corrupt message for this one would lose this one. No id, as some servers remember that of a refused write.
+    const rewritten = await this.writeAfter(stored.sequence, subject, body);
+    return rewritten === 'taken' ? undefined : rewritten;
+  }
+
+  private async writeAfter(
+    last: number,
+    subject: string,
+    body: Uint8Array,
+    id?: string,
+  ): Promise<number | 'taken' | undefined> {
+    const headers = expectSubjectSequence(last);
+    if (id) headers.set(MESSAGE_ID, id);
+    try {
+      const { sequence, duplicate } = await this.stream.use(() => this.broker.publish(subject, body, headers));
+      return duplicate ? undefined : sequence;
+    } catch (error) {
+      if (failedWith(error, ApiCode.wrongLastSequence)) return 'taken';
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,51 @@
+import type { Broker, ConsumerConfig } from '../../broker/broker.js';
+import type { ConsumerPlan } from '../../core/topology/consumers.js';
+import { redriveStream, redriveSubjectPrefix } from '../../core/topology/names.js';
+import { NANOS_PER_MILLI, toNanos } from '../../util/duration.js';
+import * as shape from '../../util/shape.js';
+import { MessageStore, type LetterKind } from './message-store.js';
+import { HEAD_FIELDS, type Head, headOf, keyOf, type Original } from './letter-format.js';
+
+/** How long after one operator's redrive of a letter another's, who read it before that, is still known for the same. */
+const DUPLICATE_WINDOW = 3_600_000;
+
+export interface RedriveHead extends Head {
+  /** When the dead letter that it was made of was written. */
+  failedAt: string;
+}
+
+const REDRIVEN_LETTER: LetterKind = {
+  name: 'redriven letter',
+  shape: shape.object({ ...HEAD_FIELDS, failedAt: shape.date }),
+  advice: () => 'Its message cannot run.',
+};
+
+/** Dead letters on their way back to their handlers, at the address `<consumer>.<key>`. It is a work queue. */
+export class RedriveStore {
+  readonly box: MessageStore<RedriveHead>;
+
+  constructor(
+    broker: Broker,
+    private readonly service: string,
+  ) {
+    this.box = new MessageStore(broker, redriveStream(service), redriveSubjectPrefix(service), REDRIVEN_LETTER, {
+      retention: 'workqueue',
+      duplicate_window: toNanos(DUPLICATE_WINDOW),
+    });
+  }
+
+  /** A handler's consumer on this stream has the name and the limits of its own. */
+  plan(consumer: string, like: ConsumerConfig): ConsumerPlan {
+    const [stream, filter] = [this.box.stream.name, this.box.subject(`${consumer}.*`)];
+    const options = { ackWait: like.ack_wait! / NANOS_PER_MILLI, maxAckPending: like.max_ack_pending };
+    return { label: consumer, service: this.service, stream, name: consumer, filter, options };
+  }
+
+  /** Says whether it was new, and not what another operator or an earlier try has added. */
+  async add(letter: RedriveHead, original: Original): Promise<boolean> {
+    const head = { ...headOf(letter), generation: letter.generation + 1, failedAt: letter.failedAt };
+    const key = keyOf(head);
+    const id = `${key}.${head.failedAt}`;
+    return (await this.box.add(`${head.consumer}.${key}`, head, original, { whole: id, split: id })) !== undefined;
+  }
+}

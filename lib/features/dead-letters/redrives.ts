@@ -1,0 +1,121 @@
+import type { ConsumerState } from '../../broker/broker.js';
+import { CorruptRecord } from '../../broker/corrupt-record.js';
+import { ACK, HAND_BACK } from '../../core/delivery/delivery.js';
+import type { HeldMessage } from '../../core/delivery/held-message.js';
+import type { Step } from '../../core/delivery/pipeline.js';
+import type { Original } from './letter-format.js';
+import type { RedriveHead } from './redrive-store.js';
+import { redriveNudgeSubject } from '../../core/topology/names.js';
+import { toError } from '../../util/error-text.js';
+import { retryUntilSuccess } from '../../util/retry.js';
+import { Loop } from '../../util/loop.js';
+import type { Runner } from '../../core/runtime/runner.js';
+import type { Services } from '../../core/runtime/services.js';
+import { Supervisor } from '../../core/runtime/supervisor.js';
+import { type Work, Worker } from '../../core/runtime/worker.js';
+
+/** In case a nudge was lost. */
+const POLL_INTERVAL = 30_000;
+
+/**
+ * Starts a second worker for a handler once an operator has redriven one of its letters. Until then the handler has no
+ * consumer on the redrive stream, and costs nothing there.
+ */
+export class RedriveWatch {
+  private readonly loop: Loop;
+  private readonly unlisten: () => void;
+
+  constructor(
+    private readonly services: Services,
+    /** The handlers that have no such worker yet, by consumer. */
+    private readonly waiting: Map<string, () => Work>,
+    private readonly host: { readonly isConnected: boolean; add(runner: Runner): void },
+  ) {
+    const { broker, clock, notifier, settings } = services;
+    const report = (cause: Error): void => {
+      // A lost connection is reported once, and not by each thing that it stops.
+      if (!host.isConnected) return;
+      notifier.report(new Error(`Redrives could not be looked for: ${cause.message}.`, { cause }), {
+        source: 'dead-letter',
+      });
+    };
+    this.loop = new Loop(clock, () => this.look(), report);
+    this.unlisten = broker.listen(redriveNudgeSubject(settings.service), () => this.wake());
+    this.wake();
+  }
+
+  wake(): void {
+    this.loop.wake();
+  }
+
+  stop(): void {
+    this.unlisten();
+    void this.loop.stop();
+  }
+
+  private async look(): Promise<number> {
+    const { broker, redrives, hasManualClock } = this.services;
+    const stream = await broker.stream(redrives.box.stream.name);
+    for (const state of stream ? await broker.consumers(stream.config.name) : []) this.start(state, stream!.created);
+    return hasManualClock || this.waiting.size === 0 ? Infinity : POLL_INTERVAL;
+  }
+
+  private start(state: ConsumerState, streamCreated: string): void {
+    const { services } = this;
+    const work = services.shutdown.draining.aborted ? undefined : this.waiting.get(state.name)?.();
+    if (!work) return;
+    this.waiting.delete(state.name);
+    const plan = services.redrives.plan(state.name, state.config);
+    const streamConfig = services.redrives.box.stream.wanted;
+    const supervisor = new Supervisor(services, { plan, state, streamCreated, streamConfig });
+    this.host.add(
+      new Worker(services, supervisor, { ...work, prefetch: 0, outside: [unwrapping(services), ...work.outside] }),
+    );
+  }
+}
+
+/** Makes the delivery look like the original message. */
+function unwrapping(services: Services): Step {
+  const { clock, notifier, redrives, shutdown } = services;
+  const report = notifier.reporter('dead-letter');
+  return {
+    async intercept(held, next) {
+      const opened = await retryUntilSuccess(
+        clock,
+        shutdown.draining,
+        (error) => report(error, held),
+        () => open(services, held),
+      );
+      if (!opened) return HAND_BACK;
+      if (opened.value instanceof CorruptRecord) {
+        report(opened.value, held);
+        return ACK;
+      }
+      const { head, original } = opened.value;
+      const { stream, sequence, storedAt, generation } = head;
+      held.original = { ...original, stream, sequence, storedAt, generation };
+      const outcome = await next();
+      const { onConfirmed } = held;
+      held.onConfirmed = (confirmed) => {
+        onConfirmed?.(confirmed);
+        if (confirmed) redrives.box.removeParts(head).catch((error: unknown) => report(toError(error), held));
+      };
+      return outcome;
+    },
+  };
+}
+
+/** A corrupt letter is moved among the dead letters, so that it neither blocks the others nor is lost. */
+async function open(
+  { deadLetters, redrives }: Services,
+  { consumer, message }: HeldMessage,
+): Promise<{ head: RedriveHead; original: Original } | CorruptRecord> {
+  const letter = redrives.box.parse(message);
+  if (!letter.head) return deadLetters.keepCorrupt(consumer, message);
+  const { head } = letter;
+  const original = await redrives.box.open(letter);
+  if (original instanceof CorruptRecord) return deadLetters.keepCorrupt(consumer, message);
+  // An operator who was cut off may have left the dead letter, which could then be redriven a second time.
+  await deadLetters.removeIfStill({ ...head, generation: head.generation - 1 }, head.failedAt);
+  return { head, original };
+}

@@ -1,0 +1,92 @@
+import type { Broker, StoredMessage } from '../../broker/broker.js';
+import { CorruptRecord } from '../../broker/corrupt-record.js';
+import type { DeadLetterReason, Delivery } from '../../core/delivery/delivery.js';
+import type { GivenUp } from '../../core/delivery/held-message.js';
+import type { DeadLetterLimits } from '../../options/types.js';
+import { deadLetterStream, deadLetterSubjectPrefix } from '../../core/topology/names.js';
+import { isAtLeast } from '../../core/topology/server-version.js';
+import type { Clock } from '../../util/clock.js';
+import { toMillis, toNanos } from '../../util/duration.js';
+import type { StoredError } from '../../util/error-text.js';
+import * as shape from '../../util/shape.js';
+import { digest } from '../../util/text.js';
+import { describeWithin, type Position, STORED_ERROR } from '../../core/retries/attempt-store.js';
+import { MessageStore, type LetterKind } from './message-store.js';
+import { HEAD_FIELDS, type Head, headOf, keyOf, letterId, type Original } from './letter-format.js';
+
+/** The server's default. For this long, a letter that was redriven or discarded is not written again. */
+const DUPLICATE_WINDOW = 120_000;
+
+export type Failed = Position & Original & Pick<Delivery, 'attempt'> & { givenUp?: GivenUp | undefined };
+
+export interface Failure {
+  reason: DeadLetterReason;
+  error: StoredError;
+  attempts: number;
+  failedAt: string;
+}
+
+/** Without `reason`, which is whatever a user's interceptor returned. */
+export const FAILURE_FIELDS = { error: STORED_ERROR, attempts: shape.count, failedAt: shape.date };
+
+const DEAD_LETTER: LetterKind = {
+  name: 'dead letter',
+  shape: shape.object({ ...HEAD_FIELDS, ...FAILURE_FIELDS }),
+  advice: (id) => `It cannot be listed or redriven. Remove it with \`nest-jetstream dlq discard ${id}\`.`,
+};
+
+/** The service's dead letters, at the address `<consumer>.<key>`. */
+export class DeadLetterStore {
+  readonly box: MessageStore<Head & Failure>;
+
+  constructor(
+    private readonly broker: Broker,
+    private readonly clock: Clock,
+    service: string,
+  ) {
+    this.box = new MessageStore(broker, deadLetterStream(service), deadLetterSubjectPrefix(service), DEAD_LETTER);
+  }
+
+  /** With limits given, the stream has those and no others. Without, it keeps whatever an operator has set. */
+  async ensure(replicas: number, limits: DeadLetterLimits | undefined): Promise<void> {
+    const { stream } = this.box;
+    await stream.ensure({ num_replicas: replicas });
+    if (!limits) return;
+    const { maxAge = 0, maxBytes = -1, maxMessages = -1 } = limits;
+    const max_age = toNanos(toMillis(maxAge));
+    // A stream's duplicate window may not be longer than its age.
+    const duplicate_window = Math.min(toNanos(DUPLICATE_WINDOW), max_age || Infinity);
+    await stream.limit({ max_age, max_bytes: maxBytes, max_msgs: maxMessages, duplicate_window });
+  }
+
+  describe(reason: DeadLetterReason, error: Error, attempts: number): Failure {
+    const failedAt = new Date(this.clock.now()).toISOString();
+    return { reason, error: describeWithin(this.broker.maxPayload, error), attempts, failedAt };
+  }
+
+  /** Stores the letter and returns its id, or `undefined` if it is stored already or was recently. */
+  async add(failed: Failed, reason: DeadLetterReason, error: Error): Promise<string | undefined> {
+    const head = { ...headOf(failed), ...this.describe(reason, error, failed.attempt) };
+    head.failedAt = failed.givenUp?.at ?? head.failedAt;
+    // An older cluster remembers the id of a letter that it refused, and so would not take it once it has room.
+    const id = isAtLeast(this.broker.serverVersion, '2.14') ? failed.givenUp?.id : undefined;
+    // A split letter gets none: were it dropped as a duplicate, nothing would ever remove its parts.
+    const letter = await this.box.add(`${head.consumer}.${keyOf(head)}`, head, failed, { whole: id });
+    return letter && letterId(letter);
+  }
+
+  /** Keeps the bytes of a corrupt message where operators see and remove it, and returns what to tell them. */
+  async keepCorrupt(consumer: string, message: StoredMessage): Promise<CorruptRecord> {
+    const address = `${consumer}.${digest(32, message.stream, message.storedAt)}`;
+    const { sequence } = await this.box.stream.use(() => this.broker.publish(this.box.subject(address), message.data));
+    const kept = `Its bytes are kept at sequence ${sequence} of ${this.box.stream.name}`;
+    const advice = `Its message cannot run. ${kept}: \`nest-jetstream dlq list\` says how to remove them.`;
+    return new CorruptRecord('redriven letter', message.stream, message.sequence, advice);
+  }
+
+  /** Removes the letter of that message and generation, if it is the one that was written at that time. */
+  async removeIfStill(head: Head, failedAt: string): Promise<void> {
+    const letter = await this.box.after(`${head.consumer}.${keyOf(head)}`, 0);
+    if (letter?.head.failedAt === failedAt) await this.box.remove(letter);
+  }
+}

@@ -1,0 +1,164 @@
+import { CorruptRecord } from '../../broker/corrupt-record.js';
+import {
+  type Delivery,
+  type DeliveryInterceptor,
+  DUPLICATE,
+  later,
+  type Outcome,
+} from '../../core/delivery/delivery.js';
+import { NonRetryableError } from '../../core/errors.js';
+import type { IdempotencyClaim, IdempotencyStore } from './store.js';
+import { Bag } from '../../util/bag.js';
+import { type Clock, pauseAfter, sleep, systemClock, Ticker } from '../../util/clock.js';
+import { DAY, type Duration, toMillis } from '../../util/duration.js';
+import { toError } from '../../util/error-text.js';
+import { digest, show } from '../../util/text.js';
+
+/** Options of {@link IdempotencyInterceptor}. */
+export interface IdempotencyInterceptorOptions {
+  /** Where the keys are kept. */
+  store: IdempotencyStore;
+  /** How long a dead worker's claim blocks the key. A living worker renews it. */
+  lease: Duration;
+  /** What makes two messages the same work. Default: the message id. */
+  key?: ((delivery: Delivery) => string) | undefined;
+  /** How long finished work is remembered. Default `'1d'`. */
+  ttl?: Duration | undefined;
+  /** Told when the store fails. Must not throw. */
+  onError: (error: Error, delivery: Delivery) => void;
+  /** @internal For a consumer with `max_deliver`, whose hand-backs would end in a dead letter. */
+  waitsInPlace?: () => boolean;
+  /** @internal Ends such a wait. */
+  draining?: AbortSignal;
+  /** @internal */
+  clock?: Clock;
+}
+
+/** @internal */
+export const DEFAULT_IDEMPOTENCY_TTL = DAY;
+const COMPLETE_TRIES = 10;
+
+interface Running {
+  readonly delivery: Delivery;
+  readonly claim: IdempotencyClaim;
+  renewal: Promise<void> | undefined;
+  isLost: boolean;
+}
+
+/** Runs the handler once for each key: a duplicate of finished work is acked, and one of running work waits. */
+export class IdempotencyInterceptor implements DeliveryInterceptor {
+  private readonly running = new Bag<Running>();
+  private readonly clock: Clock;
+  private readonly lease: number;
+  private readonly ttl: number;
+  private readonly renewals: Ticker;
+  private scope: { stream: string; consumer: string; digest: string } | undefined;
+
+  constructor(private readonly options: IdempotencyInterceptorOptions) {
+    this.clock = options.clock ?? systemClock;
+    this.lease = toMillis(options.lease);
+    this.ttl = toMillis(options.ttl ?? DEFAULT_IDEMPOTENCY_TTL);
+    this.renewals = new Ticker(
+      this.clock,
+      () => this.lease / 3,
+      () => this.renewAll(),
+    );
+  }
+
+  /** Without a claim `next` is not called, and no attempt is spent. */
+  async intercept(delivery: Delivery, next: () => Promise<Outcome>): Promise<Outcome> {
+    const claim = await this.claim(this.keyOf(delivery), delivery);
+    if (claim === 'completed') return DUPLICATE;
+    if (claim instanceof CorruptRecord) return { kind: 'terminate', reason: 'non-retryable', error: claim };
+    if (!claim) return later(delivery);
+    const running: Running = { delivery, claim, renewal: undefined, isLost: false };
+    const ticket = this.running.add(running);
+    this.renewals.start();
+    let succeeded = false;
+    try {
+      const outcome = await next();
+      succeeded = outcome.kind === 'ack';
+      return outcome;
+    } finally {
+      this.running.remove(ticket);
+      if (running.renewal) await running.renewal;
+      await (succeeded ? this.complete(running) : this.tryTo(delivery, () => claim.release()));
+    }
+  }
+
+  /** Stops the timer that renews leases. */
+  close(): void {
+    this.renewals.stop();
+  }
+
+  private keyOf(delivery: Delivery): string {
+    const key = this.options.key ? checkedKey(this.options.key(delivery)) : delivery.id;
+    return `${this.scopeOf(delivery)}.${delivery.epoch ?? 0}.${digest(32, key)}`;
+  }
+
+  private scopeOf({ stream, consumer }: Delivery): string {
+    if (this.scope?.stream !== stream || this.scope.consumer !== consumer) {
+      this.scope = { stream, consumer, digest: digest(16, stream, consumer) };
+    }
+    return this.scope.digest;
+  }
+
+  private async claim(
+    key: string,
+    delivery: Delivery,
+  ): Promise<IdempotencyClaim | 'completed' | CorruptRecord | undefined> {
+    const { store, waitsInPlace, draining } = this.options;
+    for (let tries = 1; ; tries++) {
+      try {
+        const claim = await store.claim(key, this.lease);
+        if (claim !== 'running') return claim;
+      } catch (error) {
+        if (error instanceof CorruptRecord) return error;
+        this.options.onError(toError(error), delivery);
+      }
+      if (!waitsInPlace?.() || draining?.aborted) return undefined;
+      await sleep(this.clock, pauseAfter(tries), draining);
+    }
+  }
+
+  /** The work is done, so the message is acked even if the store never hears of it. */
+  private async complete({ delivery, claim }: Running): Promise<void> {
+    for (let tries = 1; !(await this.tryTo(delivery, () => claim.complete(this.ttl))); tries++) {
+      if (tries === COMPLETE_TRIES) return;
+      await sleep(this.clock, pauseAfter(tries));
+    }
+  }
+
+  private renewAll(): boolean {
+    for (const running of this.running.toArray()) {
+      if (!running.isLost) running.renewal ??= this.renew(running).then(() => (running.renewal = undefined));
+    }
+    return this.running.size > 0;
+  }
+
+  private async renew(running: Running): Promise<void> {
+    const renewed = await this.tryTo(running.delivery, () => running.claim.renew());
+    if (renewed?.value !== false) return;
+    running.isLost = true;
+    const error = new Error('The idempotency lease ran out, and another worker may be doing the same work');
+    this.options.onError(error, running.delivery);
+    running.delivery.abort(error);
+  }
+
+  private async tryTo<T>(delivery: Delivery, call: () => Promise<T>): Promise<{ value: T } | undefined> {
+    try {
+      return { value: await call() };
+    } catch (error) {
+      this.options.onError(toError(error), delivery);
+      return undefined;
+    }
+  }
+}
+
+/** @internal Were a missing key turned into text, all messages without one would be taken for duplicates of the first. */
+export function checkedKey(key: unknown): string {
+  if ((typeof key === 'string' && key !== '') || Number.isSafeInteger(key)) return String(key);
+  throw new NonRetryableError(
+    `The idempotency key must be a non-empty string or a whole number, but it is ${show(key)}`,
+  );
+}

@@ -1,0 +1,109 @@
+import type { Broker, StreamState } from '../../../broker/broker.js';
+import { layoutOf } from '../layout.js';
+import { storeDeadLetter } from '../../../core/logging/outcomes.js';
+import { isBookkeeping } from '../../../core/delivery/server-messages.js';
+import type { Services } from '../../../core/runtime/services.js';
+import { type Checkpoint, checkpointAt, type CopyRecord, type Loss } from './record.js';
+import { maySkip } from './risks.js';
+import { type CopyInspection, lossOf, widened } from './inspect.js';
+
+/** So many of the partition stream's messages are compared at a time. */
+const STRETCH = 50_000;
+/** A stretch that was purged cannot be divided. Listing a longer one would hold up the purge, and fill the memory. */
+const MAX_PURGED_STRETCH = 1_000_000;
+/** More than this in one stretch are recorded as a loss, as they would flood the dead letters. */
+const MAX_LETTERS = 1000;
+
+/**
+ * Compares what was copied since the last checkpoint with the origin, whatever could have made the server skip a
+ * message. Each that is missing becomes a dead letter. If it cannot be named, the record keeps the loss permanently.
+ */
+export async function auditCopy(services: Services, found: CopyInspection): Promise<void> {
+  const { broker, shutdown } = services;
+  const { copy, origin, records, recreation } = found;
+  if (recreation && !recreation.restart) return recordSkip(found);
+  const { copySequence, originSequence, copiedAt } = recreation?.restart ?? found.record;
+  let record: CopyRecord = {
+    ...found.record,
+    ...{ copySequence, originSequence, copiedAt },
+    copyCreated: copy.created,
+    originCreated: origin.created,
+    searchedUpTo: found.searchedUpTo,
+    loss: lossOf(found),
+  };
+  let revision: number | undefined = found.revision;
+  // Stored before the comparison, which may fail, as the purge that follows removes the evidence.
+  if (!found.isStored || JSON.stringify(record) !== JSON.stringify(found.record)) {
+    revision = await records.replace(record, revision);
+  }
+  const isCompared =
+    origin.config.retention === 'limits' && (recreation !== undefined || maySkip(broker.serverVersion, copy, copiedAt));
+  while (revision !== undefined && record.copySequence < copy.lastSequence && !shutdown.draining.aborted) {
+    const last = isCompared ? Math.max(record.copySequence + STRETCH, copy.firstSequence) : Infinity;
+    const end = await checkpointAt(broker, copy, Math.min(last, copy.lastSequence));
+    if (!end) return;
+    const loss = isCompared ? await compare(services, copy, record, end) : undefined;
+    record = { ...record, ...end, loss: widened(record.loss, loss) };
+    revision = await records.replace(record, revision);
+  }
+}
+
+/** The skipped messages are the only evidence, and the origin's limits may remove them before anything is copied again. */
+async function recordSkip(found: CopyInspection): Promise<void> {
+  const { record, records, revision } = found;
+  const loss = lossOf(found);
+  if (JSON.stringify(loss) !== JSON.stringify(record.loss)) await records.replace({ ...record, loss }, revision);
+}
+
+async function compare(
+  services: Services,
+  copy: StreamState,
+  start: Checkpoint,
+  end: Checkpoint,
+): Promise<Loss | undefined> {
+  const { broker } = services;
+  const { consumer, origin, filter } = layoutOf(copy.config);
+  const copied = end.copySequence - start.copySequence;
+  // With no hole in the origin's sequences there is nothing to ask, as when the handler takes all of its stream.
+  if (end.originSequence - start.originSequence <= copied) return undefined;
+  if (copied > MAX_PURGED_STRETCH) {
+    const what = `The copy of ${consumer} was not compared with ${origin} up to sequence ${end.originSequence}`;
+    services.notifier.log('warn', `${what}, as ${copied} of its messages were purged first.`);
+    return undefined;
+  }
+  const due = await broker.sequences(origin, { filter, after: start.originSequence, upTo: end.originSequence });
+  const missing = due.length - copied > MAX_LETTERS ? undefined : await findMissing(broker, copy, start, end, due);
+  if (!missing) return { from: due[0]!, to: due.at(-1)!, cause: 'dropped' };
+  for (const sequence of missing) {
+    const message = await broker.read(origin, { seq: sequence });
+    if (!message || isBookkeeping(message)) continue;
+    const { subject, headers, data, storedAt } = message;
+    const failed = { stream: origin, consumer, sequence, storedAt, subject, headers, data, attempt: 0 };
+    const error = new Error(
+      'The server dropped it while copying it into the partition stream, so it did not run, and later messages of its ' +
+        'key may have. A redrive runs it late. `ordered.copy: false` needs no copy',
+    );
+    await storeDeadLetter(services, failed, 'invalid', error);
+  }
+  return undefined;
+}
+
+/** Halves each stretch in which the origin has more than the copy. Returns nothing if a part that it needs was purged. */
+async function findMissing(
+  broker: Broker,
+  copy: StreamState,
+  start: Checkpoint,
+  end: Checkpoint,
+  due: readonly number[],
+): Promise<number[] | undefined> {
+  const copied = end.copySequence - start.copySequence;
+  if (due.length <= copied) return [];
+  if (copied === 1) return due.filter((sequence) => sequence !== end.originSequence);
+  const middle = await checkpointAt(broker, copy, start.copySequence + Math.floor(copied / 2));
+  if (!middle) return undefined;
+  const isEarly = (sequence: number): boolean => sequence <= middle.originSequence;
+  const early = await findMissing(broker, copy, start, middle, due.filter(isEarly));
+  const rest = due.filter((sequence) => !isEarly(sequence));
+  const late = early && (await findMissing(broker, copy, middle, end, rest));
+  return late && [...early, ...late];
+}

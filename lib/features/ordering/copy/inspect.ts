@@ -1,0 +1,137 @@
+import type { Broker, ConsumerState, StoredMessage, StreamState } from '../../../broker/broker.js';
+import { layoutOf } from '../layout.js';
+import { inspectOrderedSource } from './source.js';
+import { FOLLOWS_NEW_ORIGIN } from '../../sourcing/problems.js';
+import { placeOf } from '../../../core/topology/consumers.js';
+import { isAtLeast } from '../../../core/topology/server-version.js';
+import { isSameStream, reusesSequences, sequenceAt } from '../../../core/topology/stream-time.js';
+import { covers } from '../../../util/subject.js';
+import type { Services } from '../../../core/runtime/services.js';
+import {
+  type Checkpoint,
+  checkpointAt,
+  type CopyRecord,
+  CopyRecords,
+  emptiedCheckpoint,
+  type Loss,
+  type RecordReading,
+} from './record.js';
+
+/** The server searches this many messages in a few milliseconds, which is not worth a write. */
+const LONG_SEARCH = 10_000;
+
+/** How a partition stream stands against the user's stream, its origin. */
+export interface CopyInspection extends RecordReading {
+  readonly copy: StreamState;
+  readonly origin: StreamState;
+  readonly records: CopyRecords;
+  /** Set if the origin is provably a new stream since the record was written. */
+  readonly recreation: Recreation | undefined;
+  /** The oldest message that is still to be copied. */
+  readonly waiting: StoredMessage | undefined;
+  /** How many are, as far as can be known. */
+  readonly uncopied: number;
+  /** What the record should keep of the search for it. */
+  readonly searchedUpTo: number | undefined;
+  /** The sourcing consumer of a work-queue or interest origin, and what is wrong with it. */
+  readonly source: { consumer: ConsumerState | undefined; problems: string[] };
+}
+
+export interface Recreation {
+  /** Where the comparison with the new stream begins. There is none until something of it is copied. */
+  readonly restart: Checkpoint | undefined;
+  /** What the server has skipped of the new stream, or is skipping. */
+  readonly loss: Loss | undefined;
+}
+
+/** Only reads. Returns nothing if the origin is gone. */
+export async function inspectCopy(services: Services, copy: StreamState): Promise<CopyInspection | undefined> {
+  const { broker } = services;
+  const { consumer, origin: name, filter } = layoutOf(copy.config);
+  const origin = await broker.stream(name);
+  if (!origin) return undefined;
+  const records = new CopyRecords(services, consumer);
+  const reading = await records.read(copy, origin);
+  const { record } = reading;
+  const source = await inspectOrderedSource(services, copy);
+  const recreation = await findRecreation(broker, copy, origin, record);
+  const copied = recreation && !recreation.restart ? 0 : await copiedUpTo(broker, copy, origin, record);
+  const passed = source.consumer ? await passedBy(broker, origin, source.consumer) : 0;
+  const searched = record.originCreated === origin.created ? record.searchedUpTo : undefined;
+  const position = Math.max(copied, passed, searched ?? 0);
+  const waiting =
+    origin.lastSequence > position ? await broker.read(name, { next_by_subj: filter, seq: position + 1 }) : undefined;
+  const uncopied = waiting ? countFrom(waiting, copy, origin, source.consumer) : 0;
+  const reached = waiting ? waiting.sequence - 1 : origin.lastSequence;
+  const searchedUpTo = reached - position >= LONG_SEARCH ? reached : searched;
+  return { ...reading, copy, origin, records, recreation, waiting, uncopied, searchedUpTo, source };
+}
+
+/** Returns the recorded loss together with what a recreated origin shows now. */
+export function lossOf({ record, recreation }: CopyInspection): Loss | undefined {
+  const { loss } = record;
+  // A skip is recorded while it happens, and the server may have gone over to the new stream in time after all.
+  const wasAverted = loss?.cause === 'recreated' && (recreation?.restart?.originSequence || Infinity) <= loss.from;
+  return widened(wasAverted ? undefined : loss, recreation?.loss);
+}
+
+export function widened(known: Loss | undefined, found: Loss | undefined): Loss | undefined {
+  if (!known || !found) return known ?? found;
+  const cause = known.cause === 'recreated' ? known.cause : found.cause;
+  return { from: Math.min(known.from, found.from), to: Math.max(known.to, found.to), cause };
+}
+
+/** Returns the origin's last sequence that the partition stream has taken or passed. */
+async function copiedUpTo(broker: Broker, copy: StreamState, origin: StreamState, record: Checkpoint): Promise<number> {
+  if (record.copySequence >= copy.lastSequence) return record.originSequence;
+  // A purge since the partition stream was read leaves a later message.
+  const newest =
+    (await checkpointAt(broker, copy, copy.lastSequence)) ??
+    (await checkpointAt(broker, copy, (await broker.stream(copy.config.name))?.lastSequence ?? 0));
+  return (newest ?? (await emptiedCheckpoint(broker, copy, origin))).originSequence;
+}
+
+/** A sourcing consumer holds the start position, which the partition stream then lacks. */
+async function passedBy(broker: Broker, origin: StreamState, consumer: ConsumerState): Promise<number> {
+  const place = placeOf(consumer);
+  if (typeof place === 'string') return 0;
+  return (typeof place === 'number' ? place : await sequenceAt(broker, origin, place.getTime())) - 1;
+}
+
+/** The server counts a filter's messages only for a consumer, and a partition stream's own figure can be out of date. */
+function countFrom(
+  { sequence }: StoredMessage,
+  copy: StreamState,
+  origin: StreamState,
+  consumer: ConsumerState | undefined,
+): number {
+  const { config, messages, lastSequence } = origin;
+  const { filter } = layoutOf(copy.config);
+  const takesAll = config.subjects?.every((subject) => covers(filter, subject)) && !config.sources?.length;
+  const counted = consumer ? consumer.lag + consumer.unsettled : takesAll ? messages : copy.sourceLag;
+  return Math.max(1, Math.min(counted, lastSequence - sequence + 1));
+}
+
+/** Another `created` time is no proof, so the sequences that were copied before that time must be in use again. */
+async function findRecreation(
+  broker: Broker,
+  copy: StreamState,
+  origin: StreamState,
+  record: CopyRecord,
+): Promise<Recreation | undefined> {
+  const created = Date.parse(origin.created);
+  if (isSameStream(origin, record.originCreated) || record.copiedAt > created) return undefined;
+  const boundary = Math.max(await sequenceAt(broker, copy, created), record.copySequence + 1);
+  const lastOld = boundary - 1 === record.copySequence ? record : await checkpointAt(broker, copy, boundary - 1);
+  const reached = (lastOld ?? record).originSequence;
+  if (!reusesSequences(origin, reached)) return undefined;
+  // Where the new stream began in the copy was purged, so all since the record is counted against it.
+  if (!lastOld) return { restart: { ...record, originSequence: 0 }, loss: undefined };
+
+  const firstNew = await checkpointAt(broker, copy, boundary);
+  const first = await broker.read(origin.config.name, { next_by_subj: layoutOf(copy.config).filter, seq: 1 });
+  const willSkip = isAtLeast(broker.serverVersion, FOLLOWS_NEW_ORIGIN) ? 0 : Math.min(reached, origin.lastSequence);
+  const to = firstNew ? firstNew.originSequence - 1 : willSkip;
+  const loss = first && first.sequence <= to ? { from: first.sequence, to, cause: 'recreated' as const } : undefined;
+  return { restart: firstNew, loss };
+}

@@ -1,0 +1,99 @@
+import type { StoredMessage, StreamState } from '../../../broker/broker.js';
+import { headerBytes } from '../../../broker/headers.js';
+import { layoutOf } from '../layout.js';
+import { storedAtOf } from '../../../core/topology/stream-time.js';
+import { formatDuration } from '../../../util/duration.js';
+import { show } from '../../../util/text.js';
+import type { Loss } from './record.js';
+import { type CopyInspection, lossOf } from './inspect.js';
+
+/** Three of the heartbeats that a copy gets from its origin. */
+const SHORT_STALL = 3000;
+const MAX_HEADER_BYTES = 65_535;
+
+/** Returns why messages of the user's stream do not reach the partition stream, each with its fix. */
+export function problemsOfCopy(copy: StreamState, found: CopyInspection | undefined, stallAfter: number): string[] {
+  const { origin } = layoutOf(copy.config);
+  if (!found) return [`The stream ${origin} is gone.`];
+  const { recreation, source } = found;
+  if (source.problems.length > 0) return [source.problems.join(' ')];
+  const loss = lossOf(found);
+  const stall = recreation && !recreation.restart ? notFollowedProblem(found) : stallProblem(found, stallAfter);
+  const refusal = copy.sourceError && `The stream ${origin} cannot be copied: ${copy.sourceError}.`;
+  return [loss && lossProblem(found, loss), stall ?? refusal].filter((problem) => typeof problem === 'string');
+}
+
+/** A partition stream that has lost touch with its origin reports neither lag nor an error. This notices it early. */
+export function cutOffProblem(found: CopyInspection): string | undefined {
+  const { copy, origin, waiting, source } = found;
+  // A sourcing consumer is watched in other ways.
+  if (!waiting || source.consumer || stalledFor(found) < SHORT_STALL || isTooLarge(found, waiting)) return undefined;
+  if (copy.origins.every(({ silence }) => silence < SHORT_STALL)) return undefined;
+  return `The stream ${origin.config.name} has messages that the server is not copying, as after an election. It resumes by itself.`;
+}
+
+/** Returns for how long a message has waited while nothing was copied. A copy that works through history is not stalled. */
+function stalledFor({ copy, waiting, source }: CopyInspection): number {
+  if (!waiting || source.consumer?.paused) return -Infinity;
+  return copy.now - Math.max(storedAtOf(waiting), copy.lastStoredAt ?? 0, Date.parse(copy.created));
+}
+
+/** For a recreated origin of which nothing is copied yet. A server that skips its messages has a loss to report instead. */
+function notFollowedProblem({ copy, origin, waiting, recreation }: CopyInspection): string | undefined {
+  if (!waiting || recreation?.loss) return undefined;
+  return (
+    `The stream ${origin.config.name} was made again, and its messages are not reaching the partition stream. The server ` +
+    `should go over to it within two minutes. If it does not: ${startAfresh(copy)}`
+  );
+}
+
+function startAfresh({ config }: StreamState): string {
+  return `Once nothing is unsettled, stop the service, run \`nats stream rm ${config.name}\`, and start it with \`startAt: 'first'\`.`;
+}
+
+function stallProblem(found: CopyInspection, stallAfter: number): string | undefined {
+  const { copy, origin, waiting } = found;
+  if (!waiting) return undefined;
+  const limit = isTooLarge(found, waiting) ? Math.min(stallAfter, SHORT_STALL) : stallAfter;
+  if (stalledFor(found) < limit) return undefined;
+  const [name, { sequence, subject, headers }] = [origin.config.name, waiting];
+  const what =
+    `The server is not copying the stream ${name}: nothing was copied for ${formatDuration(limit)}, and all keys wait ` +
+    `behind ${show(subject)} at sequence ${sequence}.`;
+  const removal = `save it with \`nats stream get ${name} ${sequence}\`, remove it with \`nats stream rmm ${name} ${sequence}\``;
+  const instead = '`ordered.copy: false` needs no copy.';
+  if (isTooLarge(found, waiting)) {
+    const cause = `Its ${headerBytes(headers)} bytes of headers leave no room for the one that the server adds.`;
+    return `${what} ${cause} To go on, ${removal}, and publish it again with smaller headers. ${instead}`;
+  }
+  const cause = copy.sourceError ? `The server says: ${copy.sourceError}.` : "The server's log may say why.";
+  return (
+    `${what} ${cause} After an election or a restart it resumes within two minutes. If it lasts, check the limits of ` +
+    `${copy.config.name} and the server's free storage. If the log shows that this message is refused, ${removal}. ${instead}`
+  );
+}
+
+/** The server adds `Nats-Stream-Source`: the origin's name and sequence, the transform and, in newer versions, the subject. */
+function isTooLarge({ copy }: CopyInspection, { stream, sequence, subject, headers }: StoredMessage): boolean {
+  const { src, dest } = copy.config.sources![0]!.subject_transforms![0]!;
+  const added = `Nats-Stream-Source: ${stream} ${sequence} ${src} ${dest} ${subject}\r\n`;
+  return headerBytes(headers) + Buffer.byteLength(added) > MAX_HEADER_BYTES;
+}
+
+function lossProblem({ copy, origin, records, recreation }: CopyInspection, { from, to, cause }: Loss): string {
+  const { name } = origin.config;
+  const [filter, range] = [layoutOf(copy.config).filter, `sequences ${from} to ${to}`];
+  const clear = `publish them again, and then clear this with \`${records.clearCommand}\``;
+  if (cause === 'dropped') {
+    return (
+      `The server dropped some of the messages on ${filter} at ${range} of the stream ${name} while it copied them. ` +
+      `Find those that were not handled, ${clear}. \`ordered.copy: false\` needs no copy.`
+    );
+  }
+  const hasGoneOn = !recreation || recreation.restart;
+  return (
+    `The stream ${name} was made again, and its messages at ${range} are not reaching the partition stream. ` +
+    startAfresh(copy) +
+    (hasGoneOn ? ` Later messages were copied, and would run again; to avoid that, ${clear} instead.` : '')
+  );
+}

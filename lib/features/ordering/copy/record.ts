@@ -1,0 +1,137 @@
+import type { Broker, StreamState } from '../../../broker/broker.js';
+import { KeyValue, type RecordKind } from '../../../broker/key-value.js';
+import { originSequence } from './sourced-message.js';
+import { COPY_ID_METADATA, ORIGIN_CREATED_METADATA, orderBucket } from '../../../core/topology/names.js';
+import { isSameStream, reusesSequences, sequenceAt, storedAtOf } from '../../../core/topology/stream-time.js';
+import * as shape from '../../../util/shape.js';
+import { digest } from '../../../util/text.js';
+import type { Services } from '../../../core/runtime/services.js';
+
+/** A message of the partition stream. All that the origin had up to it is accounted for. */
+export interface Checkpoint {
+  readonly copySequence: number;
+  readonly originSequence: number;
+  /** When it was copied, in milliseconds. */
+  readonly copiedAt: number;
+}
+
+/** Messages of the origin that the partition stream lacks, and that are no dead letters. */
+export interface Loss {
+  readonly from: number;
+  readonly to: number;
+  /** `recreated`: all of these were skipped. `dropped`: some of these were. */
+  readonly cause: 'recreated' | 'dropped';
+}
+
+/** How far a partition stream has been compared with its origin. */
+export interface CopyRecord extends Checkpoint {
+  readonly v: 1;
+  readonly copyId?: string | undefined;
+  readonly copyCreated: string;
+  readonly originCreated: string;
+  /** The origin has nothing more to copy up to this sequence, so the next search of it can begin there. */
+  readonly searchedUpTo?: number | undefined;
+  readonly loss?: Loss | undefined;
+}
+
+export interface RecordReading {
+  readonly record: CopyRecord;
+  readonly revision: number;
+  readonly isStored: boolean;
+}
+
+const COPY_RECORD: RecordKind = {
+  name: 'checkpoint of an ordered copy',
+  shape: shape.object({
+    copyCreated: shape.text,
+    originCreated: shape.text,
+    copySequence: shape.count,
+    originSequence: shape.count,
+    copiedAt: shape.number,
+    searchedUpTo: shape.optional(shape.count),
+    loss: shape.optional(shape.object({ from: shape.count, to: shape.count, cause: shape.text })),
+  }),
+  advice: () => 'A worker replaces it. A loss of messages that it recorded is no longer reported.',
+};
+
+/** The stored record of one ordered handler's partition stream. */
+export class CopyRecords {
+  /** What an operator runs once a loss has been dealt with. */
+  readonly clearCommand: string;
+  private readonly records: KeyValue<CopyRecord>;
+  private readonly key: string;
+
+  constructor(
+    private readonly services: Services,
+    consumer: string,
+  ) {
+    const { broker, notifier, settings } = services;
+    const bucket = orderBucket(settings.service);
+    this.key = `copy.${digest(16, consumer)}`;
+    this.clearCommand = `nats kv del ${bucket} ${this.key}`;
+    this.records = new KeyValue(broker, bucket, COPY_RECORD, (error) =>
+      notifier.report(error, { source: 'ordering', consumer }),
+    );
+  }
+
+  /** Returns the stored record, or else the earliest one that the partition stream still shows. */
+  async read(copy: StreamState, origin: StreamState): Promise<RecordReading> {
+    const { broker } = this.services;
+    const entry = await this.records.get(this.key);
+    const revision = entry?.revision ?? 0;
+    if (entry?.value && isRecordOf(copy, entry.value)) return { record: entry.value, revision, isStored: true };
+    const { metadata = {} } = copy.config;
+    const isCleared = entry && !entry.value && !entry.corrupt && entry.writtenAt > Date.parse(copy.created);
+    const record: CopyRecord = {
+      v: 1,
+      copyId: metadata[COPY_ID_METADATA],
+      copyCreated: copy.created,
+      originCreated: isCleared ? origin.created : metadata[ORIGIN_CREATED_METADATA]!,
+      ...((isCleared && (await checkpointAt(broker, copy, copy.lastSequence))) ||
+        (await firstCheckpoint(broker, copy, origin))),
+    };
+    return { record, revision, isStored: false };
+  }
+
+  /** Returns the new revision, or nothing if another worker or an operator wrote first. */
+  replace(record: CopyRecord, revision: number): Promise<number | undefined> {
+    return this.records.replace(this.key, record, revision);
+  }
+}
+
+/** Returns nothing if the partition stream no longer has that message. */
+export async function checkpointAt(
+  broker: Broker,
+  { config }: StreamState,
+  sequence: number,
+): Promise<Checkpoint | undefined> {
+  const message = sequence > 0 ? await broker.read(config.name, { seq: sequence }) : undefined;
+  if (!message) return undefined;
+  return { copySequence: sequence, originSequence: originSequence(message.headers), copiedAt: storedAtOf(message) };
+}
+
+function isRecordOf(copy: StreamState, { copyId, copyCreated, copySequence, copiedAt }: CopyRecord): boolean {
+  const id = copy.config.metadata?.[COPY_ID_METADATA];
+  if (id ?? copyId) return id === copyId;
+  // The first release made partition streams without an id.
+  return isSameStream(copy, copyCreated) || copiedAt > Date.parse(copy.created) || !reusesSequences(copy, copySequence);
+}
+
+async function firstCheckpoint(broker: Broker, copy: StreamState, origin: StreamState): Promise<Checkpoint> {
+  const first = Math.max(copy.config.first_seq ?? 0, 1);
+  const { opt_start_seq: start = 1, opt_start_time: startTime } = copy.config.sources![0]!;
+  if (copy.firstSequence <= first) {
+    const from = startTime ? await sequenceAt(broker, origin, Date.parse(startTime)) : start;
+    return { copySequence: first - 1, originSequence: Math.max(from - 1, 0), copiedAt: Date.parse(copy.created) };
+  }
+  const oldest = await broker.read(copy.config.name, { next_by_subj: '>', seq: copy.firstSequence });
+  const checkpoint = oldest && (await checkpointAt(broker, copy, oldest.sequence));
+  return checkpoint ?? emptiedCheckpoint(broker, copy, origin);
+}
+
+/** An operator has removed every message, so only the time of the last one tells how far the copy has got. */
+export async function emptiedCheckpoint(broker: Broker, copy: StreamState, origin: StreamState): Promise<Checkpoint> {
+  const copiedAt = copy.lastStoredAt ?? copy.now;
+  const next = await sequenceAt(broker, origin, copiedAt + 1);
+  return { copySequence: copy.lastSequence, originSequence: next - 1, copiedAt };
+}

@@ -1,0 +1,66 @@
+import { failedWith, type StreamState } from '../../../broker/broker.js';
+import { FOLLOWS_NEW_ORIGIN } from '../../sourcing/problems.js';
+import { WINDOW_CLOSED_METADATA } from '../../../core/topology/names.js';
+import { isAtLeast } from '../../../core/topology/server-version.js';
+import type { Services } from '../../../core/runtime/services.js';
+
+type Risk = readonly [since: string, fixedIn: string, what: string, applies?: (origin: StreamState) => unknown];
+
+/** What servers are known to do to a partition stream. */
+const RISKS: readonly Risk[] = [
+  ['2.10', '2.10.14', 'stops at a message with a `Nats-Expected-*` header'],
+  ['2.10', '2.14', 'can drop a message that it fails to store'],
+  ['2.12.8', '2.14', 'drops a message whose `Nats-Msg-Id` an earlier one had'],
+  ['2.12', '2.14', 'stops at a delayed message', ({ config }) => config.allow_msg_schedules],
+  ['2.10', FOLLOWS_NEW_ORIGIN, 'skips the first messages of a stream that is recreated'],
+];
+
+/** Covers the update that closes a duplicate window, which comes after the time that it stores. */
+const CLOSING_TIME = 60_000;
+
+/**
+ * Returns true if the server can have skipped a message since that time. From 2.14 it tries a message again until it is
+ * stored, unless the partition stream takes it for a duplicate.
+ */
+export function maySkip(version: string, { config }: StreamState, since: number): boolean {
+  const closedAt = Date.parse(config.metadata?.[WINDOW_CLOSED_METADATA] ?? '');
+  return !isAtLeast(version, '2.14') || config.duplicate_window > 0 || since < closedAt + CLOSING_TIME;
+}
+
+export function risksOf(version: string, origin: StreamState): string[] {
+  return RISKS.filter(
+    ([since, fixedIn, , applies = (): boolean => true]) =>
+      isAtLeast(version, since) && !isAtLeast(version, fixedIn) && applies(origin),
+  ).map(([, , what]) => what);
+}
+
+/** Removes the risk that can be removed, and warns of the others. It refuses nothing, as such a handler used to start. */
+export async function reduceRisks(
+  services: Services,
+  label: string,
+  copy: StreamState,
+  origin: StreamState,
+): Promise<void> {
+  const { broker, notifier } = services;
+  const risks = [...risksOf(broker.serverVersion, origin), ...(await closeDuplicateWindow(services, copy))];
+  if (risks.length === 0) return;
+  notifier.log(
+    'warn',
+    `${label}: \`ordered\` has the server copy the stream ${origin.config.name}, and nats-server ${broker.serverVersion} ` +
+      `${risks.join('; ')}. That shows in health or as a dead letter. \`ordered.copy: false\` has none of these risks; ` +
+      'see docs/ordering.md.',
+  );
+}
+
+/** A partition stream from before 2.14 has a duplicate window, within which newer servers skip an id. Returns what remains. */
+async function closeDuplicateWindow({ broker }: Services, { config, now }: StreamState): Promise<string[]> {
+  if (!config.duplicate_window || !isAtLeast(broker.serverVersion, '2.14')) return [];
+  try {
+    const metadata = { ...config.metadata, [WINDOW_CLOSED_METADATA]: new Date(now).toISOString() };
+    await broker.updateStream({ name: config.name, duplicate_window: 0, metadata });
+    return [];
+  } catch (error) {
+    if (!failedWith(error, 'denied', 'refused')) throw error;
+    return [`drops a reused \`Nats-Msg-Id\` until the duplicate window of ${config.name} is 0 (${error.message})`];
+  }
+}

@@ -1,0 +1,160 @@
+import type { Message, StoredMessage } from '../../../broker/broker.js';
+import { CorruptRecord } from '../../../broker/corrupt-record.js';
+import { headersFrom } from '../../../broker/headers.js';
+import type { HeldMessage } from '../../../core/delivery/held-message.js';
+import type { Job, KeyQueueStore, BlockedKey, Parking } from './key-queue-ports.js';
+import { schemeOf } from '../layout.js';
+import { type CorruptLetter, headOf, type Letter, parkedLetterId } from '../../dead-letters/letter-format.js';
+import { backlogAddress, type BacklogHead, markFilter, markKey, orderAt, positionKey } from './order-store.js';
+import type { OrderedRoute } from '../../../core/runtime/route.js';
+import type { Services } from '../../../core/runtime/services.js';
+
+/** A job with its message, as the handler is to see it. */
+export interface MessageJob extends Job {
+  readonly message: Message;
+  /** The head of its backlog entry, which is needed to remove that. */
+  head?: BacklogHead;
+  /** Set if its backlog entry cannot be read. It must not run, and parks its key. */
+  readonly corrupt?: Error;
+  /** Its latest attempt. */
+  run?: HeldMessage;
+}
+
+/** One partition's view of the positions, marks and backlogs of its keys. */
+export class KeyStore implements KeyQueueStore<MessageJob> {
+  private readonly consumer: string;
+  private readonly scheme: string;
+  /** The keys whose first job may be what took the lost owners down. */
+  private readonly inherited = new Set<string>();
+  private marksReadUpTo = 0;
+
+  constructor(
+    private readonly services: Services,
+    route: OrderedRoute,
+    private readonly partition: number,
+    private readonly lostOwners: number,
+    /** Makes the call until it succeeds, and only while the partition is safely ours. */
+    private readonly retryUntilSuccess: <T>(call: () => Promise<T>) => Promise<T>,
+  ) {
+    this.consumer = route.consumer;
+    this.scheme = schemeOf(route.ordering);
+  }
+
+  /** The marks that were written since the last call. */
+  async newMarks(): Promise<[key: string, mark: BlockedKey][]> {
+    const marks: [string, BlockedKey][] = [];
+    const isFirstRead = this.marksReadUpTo === 0;
+    for (;;) {
+      const filter = markFilter(this.consumer, this.partition);
+      const entry = await this.inBucket(() => this.services.order.marks.after(filter, this.marksReadUpTo));
+      if (!entry) return marks;
+      this.marksReadUpTo = entry.revision;
+      if (isFirstRead && entry.value?.state === 'waiting') this.inherited.add(entry.value.key);
+      if (entry.value) marks.push([entry.value.key, { ...entry.value, revision: entry.revision }]);
+    }
+  }
+
+  async readPosition(key: string): Promise<number | undefined> {
+    return (await this.inBucket(() => this.services.order.positions.get(positionKey(this.consumer, key))))?.value?.next;
+  }
+
+  async writePosition(key: string, next: number): Promise<void> {
+    await this.inBucket(() => this.services.order.positions.put(positionKey(this.consumer, key), { v: 1, next }));
+  }
+
+  async mark(key: string, parking?: Parking, failed?: MessageJob): Promise<BlockedKey> {
+    const { deadLetters, order } = this.services;
+    if (failed?.run && failed.head && failed.entry !== undefined) {
+      failed.run.backlogId = parkedLetterId({ head: failed.head, entry: failed.entry });
+    }
+    const record = {
+      v: 1 as const,
+      consumer: this.consumer,
+      partition: this.partition,
+      key,
+      state: parking ? ('parked' as const) : ('waiting' as const),
+      scheme: this.scheme,
+      next: parking?.next,
+      failure: parking && {
+        ...deadLetters.describe(parking.reason, parking.error, failed?.run?.attempt ?? 0),
+        order: parking.order,
+      },
+    };
+    return { ...record, revision: await this.inBucket(() => order.marks.put(markKey(record), record)) };
+  }
+
+  unmark({ revision }: BlockedKey): Promise<void> {
+    return this.inBucket(() => this.services.order.marks.remove(revision));
+  }
+
+  append(key: string, job: MessageJob): Promise<number> {
+    const { consumer, partition, services } = this;
+    const { backlogs } = services.order;
+    const { stream, sequence, storedAt } = job.message;
+    const addedAt = new Date(services.clock.now()).toISOString();
+    const head = {
+      ...headOf({ stream, consumer, sequence, storedAt }),
+      partition,
+      key,
+      order: job.order,
+      addedAt,
+    };
+    const address = backlogAddress(head, job.order);
+    return this.retryUntilSuccess(async () => {
+      const letter = (await backlogs.add(address, head, job.message)) ?? (await backlogs.after(address, 0));
+      if (!letter) throw new Error(`A message was discarded from the backlog of ${consumer} while it was added`);
+      job.head = letter.head;
+      if (job.run) job.run.backlogId = parkedLetterId(letter);
+      return letter.entry;
+    });
+  }
+
+  after(key: string, entry: number): Promise<MessageJob | undefined> {
+    return this.read(backlogAddress({ consumer: this.consumer, key }, '*'), entry);
+  }
+
+  find(key: string, order: number): Promise<MessageJob | undefined> {
+    return this.read(backlogAddress({ consumer: this.consumer, key }, order), 0);
+  }
+
+  remove({ head, entry }: MessageJob): Promise<void> {
+    if (head) this.inherited.delete(head.key);
+    return this.retryUntilSuccess(() => this.services.order.backlogs.remove({ head, entry: entry! }));
+  }
+
+  private read(address: string, after: number): Promise<MessageJob | undefined> {
+    return this.retryUntilSuccess(async () => {
+      const letter = await this.services.order.backlogs.next(address, after);
+      const job = letter && (letter.head ? await this.toJob(letter) : this.toCorruptJob(letter));
+      if (job?.corrupt) this.services.notifier.report(job.corrupt, { source: 'ordering', consumer: this.consumer });
+      return job;
+    });
+  }
+
+  private async toJob(letter: Letter<BacklogHead>): Promise<MessageJob> {
+    const { head, entry } = letter;
+    const { backlogs } = this.services.order;
+    const { stream, sequence, storedAt, order, key } = head;
+    const original = await backlogs.open(letter);
+    if (original instanceof CorruptRecord) {
+      const subject = backlogs.subject(backlogAddress(head, order));
+      const empty = { stream, sequence, storedAt, subject, headers: headersFrom([]), data: new Uint8Array(0) };
+      return { order, entry, head, message: delivered(empty, 1), corrupt: original };
+    }
+    const deliveryCount = 1 + (this.inherited.has(key) ? this.lostOwners : 0);
+    return { order, entry, head, message: delivered({ ...original, stream, sequence, storedAt }, deliveryCount) };
+  }
+
+  private toCorruptJob(letter: CorruptLetter): MessageJob {
+    const corrupt = this.services.order.backlogs.corruption(letter);
+    return { order: orderAt(letter.address), entry: letter.entry, message: delivered(letter.message, 1), corrupt };
+  }
+
+  private inBucket<T>(call: () => Promise<T>): Promise<T> {
+    return this.retryUntilSuccess(() => this.services.order.stream.use(call));
+  }
+}
+
+function delivered(message: StoredMessage, deliveryCount: number): Message {
+  return { ...message, deliveryCount, deliverySequence: 0, time: Number(message.storedAt), size: message.data.length };
+}

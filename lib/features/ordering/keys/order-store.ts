@@ -1,0 +1,117 @@
+import type { Broker } from '../../../broker/broker.js';
+import { CorruptRecord, type ReportCorrupt } from '../../../broker/corrupt-record.js';
+import { type Entry, KeyValue } from '../../../broker/key-value.js';
+import type { BlockedKey } from './key-queue-ports.js';
+import type { LeaseTable } from '../leases/lease-table.js';
+import { backlogStream, backlogSubjectPrefix, orderBucket } from '../../../core/topology/names.js';
+import { digest } from '../../../util/text.js';
+import type { Failure } from '../../dead-letters/store.js';
+import { MessageStore } from '../../dead-letters/message-store.js';
+import type { Head } from '../../dead-letters/letter-format.js';
+import { BACKLOG_ENTRY, KEY_IS_PARKED, LEASE_TABLE, MARK, POSITION } from './order-records.js';
+import { OwnStream } from '../../../core/storage/own-stream.js';
+
+/** Names one key of one ordered handler. */
+export interface KeyAddress {
+  readonly consumer: string;
+  readonly partition: number;
+  readonly key: string;
+}
+
+export interface BlockedKeyRecord extends KeyAddress, Omit<BlockedKey, 'revision'> {
+  readonly v: 1;
+  /** What the key's partition and its backlog's order were worked out by. Empty if that was lost with a corrupt mark. */
+  readonly scheme: string;
+  /** What parked the key, and the order of the message that it happened to. */
+  readonly failure?: (Failure & { order: number }) | undefined;
+}
+
+export interface BacklogHead extends Head, KeyAddress {
+  order: number;
+  addedAt: string;
+}
+
+/** What ordered handlers keep: lease tables, keys' positions and marks in a bucket, and keys' backlogs in a stream. */
+export class OrderStore {
+  readonly stream: OwnStream;
+  readonly tables: KeyValue<LeaseTable>;
+  readonly positions: KeyValue<{ v: 1; next: number }>;
+  readonly marks: KeyValue<BlockedKeyRecord>;
+  readonly backlogs: MessageStore<BacklogHead>;
+
+  constructor(broker: Broker, service: string, report: ReportCorrupt) {
+    const bucket = orderBucket(service);
+    this.tables = new KeyValue(broker, bucket, LEASE_TABLE, report);
+    this.positions = new KeyValue(broker, bucket, POSITION, report);
+    this.marks = new KeyValue(
+      broker,
+      bucket,
+      { ...MARK, recover: (key, entry) => this.parkedMark(key, entry) },
+      report,
+    );
+    this.stream = new OwnStream(broker, this.tables.streamConfig(0));
+    this.backlogs = new MessageStore(broker, backlogStream(service), backlogSubjectPrefix(service), BACKLOG_ENTRY);
+  }
+
+  async *allMarks(consumer: string): AsyncGenerator<BlockedKeyRecord> {
+    const filter = markFilter(consumer);
+    for (let entry = await this.marks.after(filter, 0); entry; entry = await this.marks.after(filter, entry.revision)) {
+      if (entry.value) yield entry.value;
+    }
+  }
+
+  /** Returns the mark of the key that has a backlog entry at that address. */
+  async markAt(address: string): Promise<BlockedKeyRecord | undefined> {
+    const [consumer, keyDigest] = address.split('.');
+    return (await this.marks.after(`mark.${digest(16, consumer!)}.*.${keyDigest}`, 0))?.value;
+  }
+
+  /** Stands in for a corrupt mark. Whether the key was parked is unknown, so one with a backlog waits for an operator. */
+  private async parkedMark(
+    name: string,
+    { revision, writtenAt }: Pick<Entry<unknown>, 'revision' | 'writtenAt'>,
+  ): Promise<BlockedKeyRecord | undefined> {
+    for await (const { head } of this.backlogs.all(`*.${name.split('.').at(-1)}.*`)) {
+      if (markKey(head) !== name) continue;
+      const { consumer, partition, key, order } = head;
+      const corrupt = new CorruptRecord(MARK.name, this.stream.name, revision, KEY_IS_PARKED);
+      const error = { name: corrupt.name, message: corrupt.message, stack: '' };
+      const failure = {
+        reason: 'parked' as const,
+        error,
+        attempts: 0,
+        failedAt: new Date(writtenAt).toISOString(),
+        order,
+      };
+      return { v: 1, consumer, partition, key, state: 'parked', scheme: '', failure };
+    }
+    return undefined;
+  }
+}
+
+export function tableKey(consumer: string): string {
+  return `table.${digest(16, consumer)}`;
+}
+
+/** Without the partition, so that positions outlast a change of the partition count. */
+export function positionKey(consumer: string, key: string): string {
+  return `position.${digest(16, consumer)}.${digest(32, key)}`;
+}
+
+export function markKey({ consumer, partition, key }: KeyAddress): string {
+  return `mark.${digest(16, consumer)}.${partition}.${digest(32, key)}`;
+}
+
+export function markFilter(consumer: string, partition?: number): string {
+  return `mark.${digest(16, consumer)}.${partition ?? '*'}.*`;
+}
+
+/** The address of one job of the key's backlog, or of all. */
+export function backlogAddress({ consumer, key }: Omit<KeyAddress, 'partition'>, order: number | '*'): string {
+  return `${consumer}.${digest(32, key)}.${order}`;
+}
+
+/** Returns the order in a backlog entry's address, or 0 if it has none. */
+export function orderAt(address: string): number {
+  return Number(/\.(\d{1,15})$/.exec(address)?.[1] ?? 0);
+}

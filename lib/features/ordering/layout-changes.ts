@@ -1,0 +1,125 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { ConsumerState, NewStream, StreamState } from '../../broker/broker.js';
+import { JetStreamConfigurationError } from '../../core/errors.js';
+import { corruptLayoutProblem, directLayoutOf, findLayout, type Layout, schemeOf } from './layout.js';
+import { markFilter } from './keys/order-store.js';
+import { LAYOUT_METADATA, orderStream, orderStreamSubject } from '../../core/topology/names.js';
+import { show } from '../../util/text.js';
+import type { OrderedRoute, Route } from '../../core/runtime/route.js';
+import type { Services } from '../../core/runtime/services.js';
+
+/** The layouts of all of the service's partition streams, of present and former handlers. */
+export async function serviceLayouts({ broker, notifier, settings }: Services): Promise<Layout[]> {
+  const names = await broker.streamsFor(orderStreamSubject(settings.service));
+  const streams = await Promise.all(names.map((name) => broker.stream(name)));
+  return streams.flatMap((stream) => {
+    const layout = stream && findLayout(stream.config);
+    if (stream && !layout) notifier.log('warn', corruptLayoutProblem(stream.config));
+    return layout ?? [];
+  });
+}
+
+/** Rewrites a corrupt layout, if the stream's source shows that it splits the messages as the handler wants. */
+export async function restoreLayout(
+  services: Services,
+  route: Route,
+  copy: StreamState,
+  wanted: NewStream,
+): Promise<void> {
+  const splitOf = ({ sources }: NewStream): unknown => [sources?.[0]?.name, sources?.[0]?.subject_transforms];
+  if (!isDeepStrictEqual(splitOf(copy.config), splitOf(wanted))) {
+    throw await changedCopy(services, route, 'its stream, subject, `ordered.key` or partitions were others', copy);
+  }
+  const metadata = { ...copy.config.metadata, [LAYOUT_METADATA]: wanted.metadata![LAYOUT_METADATA]! };
+  await services.broker.updateStream({ name: wanted.name, metadata });
+}
+
+/** For a handler that is not ordered. */
+export async function refuseIfWasOrdered(services: Services, route: Route, layouts: readonly Layout[]): Promise<void> {
+  const { broker, control, settings } = services;
+  const hadCopy = layouts.some(({ consumer }) => consumer === route.consumer);
+  const copy = hadCopy && (await broker.stream(orderStream(settings.service, route.consumer)));
+  if (copy) throw await changedCopy(services, route, 'it was `ordered` before', copy);
+  const former = await control.consumer(route.consumer);
+  const origin = former?.kind === 'ordered' && (await broker.stream(former.stream));
+  if (!origin) return;
+  const consumer = await broker.consumer(former.stream, route.consumer);
+  if (consumer && directLayoutOf(consumer)) throw changedConsumer(route, 'it was `ordered` before', consumer, origin);
+  if (!consumer && !route.options.broadcast) await guardSwitch(services, route, origin);
+}
+
+/**
+ * For a handler that is about to be given a new consumer or partition stream. If it read the stream in another way before,
+ * it needs `startAt`. Between a copy and no order that is only a warning, as such a handler used to start.
+ */
+export async function guardSwitch(services: Services, route: Route, origin: StreamState): Promise<void> {
+  const { label, consumer, options, ordering } = route;
+  const { name, retention } = origin.config;
+  if (options.startAt !== undefined || retention === 'workqueue' || origin.messages === 0) return;
+  const former = await services.control.consumer(consumer);
+  const [before, now] = [former?.kind === 'ordered' ? (former.copy ?? true) : undefined, ordering?.copy];
+  if (former?.stream !== name || before === now) return;
+  const what = `${label}: its \`ordered\` has changed, and without \`startAt\` it handles all that ${name} holds again.`;
+  if (before !== false && now !== false) return services.notifier.log('warn', what);
+  throw new JetStreamConfigurationError(
+    `${what} Set \`startAt\` to the sequence after the last that it handled, or to 'first'.`,
+  );
+}
+
+export async function refuseOtherScheme(
+  { order }: Services,
+  { label, consumer, ordering }: OrderedRoute,
+): Promise<void> {
+  const mark = (await order.marks.after(markFilter(consumer), 0))?.value;
+  if (!mark?.scheme || mark.scheme === schemeOf(ordering)) return;
+  throw new JetStreamConfigurationError(
+    `${label}: keys such as ${show(mark.key)} are parked or waiting under another \`partitions\`, \`key\` or \`versioned\`, ` +
+      'and their messages would be stranded. The same holds for `copy`. Run the old version until status() shows no parked or waiting keys.',
+  );
+}
+
+/** The refusal of a change to a handler that has this partition stream. */
+export async function changedCopy(
+  { broker }: Services,
+  route: Route,
+  change: string,
+  { config }: StreamState,
+): Promise<JetStreamConfigurationError> {
+  const { name, consumer } = config.sources![0]!;
+  const removals = [
+    `nats stream rm ${config.name}`,
+    ...(consumer ? [`nats consumer rm ${name} ${consumer.name}`] : []),
+  ];
+  return unsafeChange(route, change, removals, await broker.stream(name));
+}
+
+/** The refusal of a change to a handler that has this consumer on the user's stream. */
+export function changedConsumer(
+  route: Route,
+  change: string,
+  { stream, name }: ConsumerState,
+  origin: StreamState,
+): JetStreamConfigurationError {
+  return unsafeChange(route, change, [`nats consumer rm ${stream} ${name}`], origin);
+}
+
+function unsafeChange(
+  { label }: Route,
+  change: string,
+  removals: string[],
+  origin?: StreamState,
+): JetStreamConfigurationError {
+  const retention = origin?.config.retention ?? 'limits';
+  const removal = `(3) run ${removals.map((command) => `\`${command}\``).join(' and ')}`;
+  // Other streams do not keep what is published meanwhile: it would go with the partition stream, or find no interest.
+  const steps =
+    retention === 'limits'
+      ? "(2) note the stream's last sequence, stop the old version and resume the publishers; " +
+        `${removal}; (4) start this version with \`startAt\` set to that sequence plus one.`
+      : `(2) stop the old version; ${removal}; (4) start this version with ` +
+        `\`startAt: '${retention === 'workqueue' ? 'first' : 'new'}'\`, and only then resume the publishers.`;
+  return new JetStreamConfigurationError(
+    `${label}: ${change}, and that cannot change in place without replaying or reordering messages. Undo the change, or: ` +
+      `(1) pause the publishers until the old version has no lag, nothing unsettled, and no parked or waiting keys; ${steps}`,
+  );
+}

@@ -1,0 +1,137 @@
+import { randomUUID } from 'node:crypto';
+import type { ConsumerState, NewStream, StreamConfig, StreamSource } from '../../broker/broker.js';
+import {
+  COPY_ID_METADATA,
+  FORMAT,
+  FORMAT_METADATA,
+  LAYOUT_METADATA,
+  orderSourceConsumer,
+  orderStream,
+  orderStreamSubject,
+  ORIGIN_CREATED_METADATA,
+  SERVICE_METADATA,
+} from '../../core/topology/names.js';
+import { isAtLeast } from '../../core/topology/server-version.js';
+import * as shape from '../../util/shape.js';
+
+/** How an ordered handler's messages are split. Changing any of it would put one key's messages in two places. */
+export interface Layout {
+  readonly consumer: string;
+  /** The user's stream. */
+  readonly origin: string;
+  readonly filter: string;
+  /** The positions of the subject's tokens that make the key, from 0; none when a function computes it. */
+  readonly keyTokens: readonly number[];
+  readonly partitions: number;
+  /** `false` if the handler reads the user's stream itself. */
+  readonly copy?: boolean;
+}
+
+const LAYOUT = shape.object({
+  consumer: shape.text,
+  origin: shape.text,
+  filter: shape.text,
+  keyTokens: shape.listOf(shape.count),
+  partitions: shape.count,
+});
+
+/** Returns nothing if the layout is missing or corrupt. */
+export function findLayout({ metadata }: Pick<StreamConfig, 'metadata'>): Layout | undefined {
+  return shape.parse<Layout>(metadata?.[LAYOUT_METADATA] ?? '', LAYOUT);
+}
+
+/** @throws if the partition stream's layout is corrupt. */
+export function layoutOf(config: StreamConfig): Layout {
+  const layout = findLayout(config);
+  if (!layout) throw new Error(corruptLayoutProblem(config));
+  return layout;
+}
+
+export function corruptLayoutProblem({ name }: StreamConfig): string {
+  return `The metadata ${LAYOUT_METADATA} of the stream ${name} is corrupt. Its handler restores it when it next starts.`;
+}
+
+/** Returns the layout of a consumer that an ordered handler with `copy: false` made, and nothing for any other. */
+export function directLayoutOf({ name, config }: ConsumerState): Layout | undefined {
+  if (!config.metadata?.[LAYOUT_METADATA]) return undefined;
+  const layout = findLayout(config);
+  if (layout) return layout;
+  throw new Error(
+    `The metadata ${LAYOUT_METADATA} of the consumer ${name} is corrupt. Remove the consumer, and set \`startAt\`.`,
+  );
+}
+
+/** Says how the layout that a handler had differs from the one that it wants, if it does. */
+export function layoutChange(present: Layout, wanted: Layout): string | false {
+  return (
+    (present.partitions !== wanted.partitions &&
+      `it had ${present.partitions} partitions, and now has ${wanted.partitions}`) ||
+    (present.filter !== wanted.filter && `its subject was ${present.filter}`) ||
+    (present.origin !== wanted.origin && `its stream was ${present.origin}`) ||
+    (String(present.keyTokens) !== String(wanted.keyTokens) && 'its `ordered.key` was another')
+  );
+}
+
+export function partitionFilter(partition: number): string {
+  return `${partition}.>`;
+}
+
+export function partitionConsumer(consumer: string, partition: number): string {
+  return `${consumer}-p${partition}`;
+}
+
+/** The subject without the partition number that the server put before it. */
+export function originalSubject(subject: string): string {
+  return subject.slice(subject.indexOf('.') + 1);
+}
+
+/** The stream that copies the handler's messages, each with its partition number before its subject. */
+export function partitionStreamConfig(
+  service: string,
+  layout: Layout,
+  origin: { config: StreamConfig; created: string },
+  start: { opt_start_seq?: number; opt_start_time?: string },
+  serverVersion: string,
+): NewStream {
+  const tokens = layout.filter.split('.');
+  const wildcardNumber = (position: number): number =>
+    tokens.slice(0, position + 1).filter((token) => token === '*').length;
+  const number =
+    layout.partitions === 1
+      ? '0'
+      : `{{partition(${layout.partitions},${layout.keyTokens.map(wildcardNumber).join(',')})}}`;
+  const rest = tokens.map((token, position) => (token === '*' ? `{{wildcard(${wildcardNumber(position)})}}` : token));
+  return {
+    name: orderStream(service, layout.consumer),
+    // Nothing is published on it. It lets the service's partition streams be found by subject.
+    subjects: [orderStreamSubject(service, layout.consumer)],
+    sources: [
+      {
+        name: layout.origin,
+        ...start,
+        // Such a stream drops what is delivered, so only a consumer that waits for the copy is safe.
+        ...(origin.config.retention !== 'limits' && {
+          consumer: { name: orderSourceConsumer(service, layout.consumer) } as StreamSource['consumer'],
+        }),
+        subject_transforms: [{ src: layout.filter, dest: [number, ...rest].join('.') }],
+      },
+    ],
+    storage: origin.config.storage,
+    num_replicas: origin.config.num_replicas,
+    // The origin has judged duplicates already, by the times that count. Older servers allow no less than this.
+    ...(!isAtLeast(serverVersion, '2.14') && { duplicate_window: 100e6 }),
+    metadata: {
+      [FORMAT_METADATA]: FORMAT,
+      [SERVICE_METADATA]: service,
+      [LAYOUT_METADATA]: JSON.stringify(layout),
+      [ORIGIN_CREATED_METADATA]: origin.created,
+      [COPY_ID_METADATA]: randomUUID(),
+    },
+  };
+}
+
+/** A backlog can only be read by a handler with the scheme that it was written under. */
+export function schemeOf(ordering: Pick<Layout, 'keyTokens' | 'partitions' | 'copy'> & { versioned: unknown }): string {
+  const { partitions, keyTokens, versioned, copy = true } = ordering;
+  return `${partitions}:${keyTokens.join(',')}:${versioned ? 'versioned' : 'arrival'}${copy ? '' : ':direct'}`;
+}

@@ -1,0 +1,92 @@
+import type { Delivery } from '../../core/delivery/delivery.js';
+import type { OrderedOptions } from '../../options/types.js';
+import type { KeyQueuePolicy } from './keys/key-queue-ports.js';
+import * as check from '../../util/check.js';
+import { toMillis } from '../../util/duration.js';
+import type { SubjectPattern } from '../../util/subject.js';
+import { show } from '../../util/text.js';
+
+export interface Ordering extends Omit<KeyQueuePolicy, 'maxHeld' | 'maxHeldByAll'> {
+  /** Computes the key, unless `keyTokens` of the subject are the key. */
+  readonly key: ((delivery: Delivery) => unknown) | undefined;
+  readonly keyTokens: readonly number[];
+  readonly partitions: number;
+  /** `false` if it reads the user's stream itself, as one partition. */
+  readonly copy: boolean;
+}
+
+const DEFAULT_PARTITIONS = 16;
+const MAX_PARTITIONS = 256;
+
+const versioned = check.object({
+  first: check.wholeNumber(0),
+  gapTimeout: check.duration(1),
+  onGap: check.oneOf('park', 'skip'),
+});
+
+export const checkOrdered = check.object(
+  {
+    key: check.is(
+      "a subject parameter's name, a list of them, or a function",
+      (value) =>
+        typeof value === 'function' ||
+        ([value].flat().length > 0 && [value].flat().every((name) => typeof name === 'string')),
+    ),
+    partitions: check.is(
+      `a whole number from 1 to ${MAX_PARTITIONS}`,
+      (value) => Number.isInteger(value) && (value as number) >= 1 && (value as number) <= MAX_PARTITIONS,
+    ),
+    copy: check.is('true or false', (value) => typeof value === 'boolean'),
+    versioned: (value, path) =>
+      check.isObject(value)
+        ? versioned(value, path)
+        : check.is('true, false or { first, gapTimeout, onGap }', () => typeof value === 'boolean')(value, path),
+    onExhausted: check.oneOf('park', 'skip'),
+  },
+  ['key'],
+);
+
+/** What is wrong with well-formed options on this subject. */
+export function orderedProblems(
+  { key, partitions = 1, copy = true }: OrderedOptions,
+  pattern: SubjectPattern,
+  bind: boolean,
+): string[] {
+  const unknown = typeof key === 'function' ? [] : [key].flat().filter((name) => !pattern.positions.has(name));
+  const problems = unknown.map(
+    (name) =>
+      `\`ordered.key\` names ${show(name)}, but the subject has no such parameter. Write {${name}} in the subject.`,
+  );
+  if (typeof key === 'function' && partitions > 1) {
+    problems.push(
+      'the server cannot split by a key that a function computes. Remove `ordered.partitions`, or put the key in the subject.',
+    );
+  }
+  if (!copy && partitions > 1) {
+    problems.push(
+      'with `ordered.copy: false` one worker runs all keys. Remove `ordered.partitions`, or `ordered.copy`.',
+    );
+  }
+  if (bind) problems.push('`ordered` needs consumers of its own, so it cannot be used with `bind`.');
+  if (copy && /(^|\.)\$\d/.test(pattern.filter)) {
+    problems.push(
+      '`ordered` cannot serve a subject with a token such as $1, which the server would take for a placeholder.',
+    );
+  }
+  return problems;
+}
+
+export function toOrdering(
+  { key, partitions = DEFAULT_PARTITIONS, copy = true, versioned: given, onExhausted = 'park' }: OrderedOptions,
+  pattern: SubjectPattern,
+): Omit<Ordering, 'key'> {
+  const { first = 1, gapTimeout = '30s', onGap = 'park' } = typeof given === 'object' ? given : {};
+  const names = typeof key === 'function' ? [] : [...new Set([key].flat())];
+  return {
+    keyTokens: names.map((name) => pattern.positions.get(name)!).sort((a, b) => a - b),
+    partitions: copy && names.length > 0 ? partitions : 1,
+    copy,
+    versioned: given ? { first, gapTimeout: toMillis(gapTimeout), onGap } : undefined,
+    onExhausted,
+  };
+}

@@ -1,0 +1,76 @@
+import type { ConsumerState, StreamState } from '../../broker/broker.js';
+import { JetStreamConfigurationError } from '../../core/errors.js';
+import { directLayoutOf, type Layout, layoutChange } from './layout.js';
+import { tableKey } from './keys/order-store.js';
+import { applyConsumer, type ConsumerPlan } from '../../core/topology/consumers.js';
+import { LAYOUT_METADATA, orderStreamSubject } from '../../core/topology/names.js';
+import type { OrderedRoute } from '../../core/runtime/route.js';
+import type { Services } from '../../core/runtime/services.js';
+import type { Provisioned } from '../../core/runtime/supervisor.js';
+import { changedConsumer, changedCopy, guardSwitch, refuseOtherScheme } from './layout-changes.js';
+
+/** Refuses what would replay or reorder messages if a handler with `copy: false` took it over. */
+export async function refuseOtherReading(
+  services: Services,
+  route: OrderedRoute,
+  layout: Layout,
+  origin: StreamState,
+): Promise<void> {
+  const { broker, settings } = services;
+  // By subject, as this handler needs no permission on a partition stream.
+  const [name] = await broker.streamsFor(orderStreamSubject(settings.service, route.consumer));
+  const copy = name && (await broker.stream(name));
+  if (copy) throw await changedCopy(services, route, 'it had a copy before', copy);
+  const consumer = await broker.consumer(layout.origin, route.consumer);
+  if (consumer) refuseOtherLayout(route, layout, consumer, origin);
+}
+
+/** Sets up the one consumer, on the user's stream, of an ordered handler with `copy: false`. */
+export async function provisionDirect(
+  services: Services,
+  route: OrderedRoute,
+  layout: Layout,
+  origin: StreamState,
+  refuseReplay: () => Promise<void>,
+): Promise<Provisioned> {
+  const { broker, settings } = services;
+  await refuseOtherScheme(services, route);
+  const plan: ConsumerPlan = {
+    label: route.label,
+    service: settings.service,
+    stream: layout.origin,
+    name: route.consumer,
+    filter: layout.filter,
+    options: route.options,
+    metadata: { [LAYOUT_METADATA]: JSON.stringify(layout) },
+  };
+  const state = await applyConsumer(broker, plan, async () => {
+    await refuseReplay();
+    await guardSwitch(services, route, origin);
+    await refuseLostConsumer(services, route, origin);
+  });
+  // Another version may have made it meanwhile.
+  refuseOtherLayout(route, layout, state, origin);
+  const streamConfig = settings.streams.find(({ name }) => name === layout.origin);
+  return { plan, state, streamConfig, streamCreated: origin.created };
+}
+
+function refuseOtherLayout(route: OrderedRoute, wanted: Layout, consumer: ConsumerState, origin: StreamState): void {
+  const present = directLayoutOf(consumer);
+  const change = present ? layoutChange(present, wanted) : 'it was not `ordered` before';
+  if (change) throw changedConsumer(route, change, consumer, origin);
+}
+
+/** A lease table shows that the handler has run, and until when. */
+async function refuseLostConsumer(
+  { broker, order }: Services,
+  { label, consumer }: OrderedRoute,
+  { config, firstStoredAt = Infinity }: StreamState,
+): Promise<void> {
+  const table = config.retention === 'workqueue' ? undefined : await order.tables.get(tableKey(consumer));
+  // Read second, as an instance that starts at the same time makes the consumer before the table.
+  if (!table || table.writtenAt < firstStoredAt || (await broker.consumer(config.name, consumer))) return;
+  throw new JetStreamConfigurationError(
+    `${label}: its consumer ${consumer} is gone, and a new one would replay ${config.name}. Set \`startAt\`.`,
+  );
+}

@@ -1,0 +1,202 @@
+import type { ConsumerState, StreamState } from '../../broker/broker.js';
+import { JetStreamConfigurationError } from '../../core/errors.js';
+import {
+  directLayoutOf,
+  findLayout,
+  type Layout,
+  layoutChange,
+  layoutOf,
+  partitionConsumer,
+  partitionFilter,
+  partitionStreamConfig,
+} from './layout.js';
+import { provisionOrderedSource } from './copy/source.js';
+import { tableKey } from './keys/order-store.js';
+import {
+  applyConsumer,
+  type ConsumerPlan,
+  DEFAULT_MAX_ACK_PENDING,
+  type StartAt,
+} from '../../core/topology/consumers.js';
+import { nudgeSubject, orderStream } from '../../core/topology/names.js';
+import { isAtLeast } from '../../core/topology/server-version.js';
+import { notThereYet } from '../../core/topology/step.js';
+import { createStreamIfMissing } from '../../core/topology/streams.js';
+import { checkPermissions, readSubject } from '../../core/runtime/permissions.js';
+import type { OrderedRoute, Route } from '../../core/runtime/route.js';
+import type { Services } from '../../core/runtime/services.js';
+import type { Provisioned } from '../../core/runtime/supervisor.js';
+import { reduceRisks } from './copy/risks.js';
+import { changedConsumer, changedCopy, guardSwitch, refuseOtherScheme, restoreLayout } from './layout-changes.js';
+import { provisionDirect, refuseOtherReading } from './provision-direct.js';
+
+export { refuseIfWasOrdered, serviceLayouts } from './layout-changes.js';
+
+const WITHOUT_COPY = ' With `ordered.copy: false` it can be read as it is.';
+
+/** An ordered handler's consumers, one for each partition, ready for a worker. */
+export interface Partitioned {
+  readonly layout: Layout;
+  /** When its partition stream, or else its consumer, was made. */
+  readonly created: string;
+  readonly partitions: readonly Provisioned[];
+}
+
+export async function provisionOrdered(
+  services: Services,
+  route: OrderedRoute,
+  origin: StreamState,
+  refuseReplay: () => Promise<void>,
+): Promise<Partitioned> {
+  const { consumer, ordering, pattern } = route;
+  const { keyTokens, partitions } = ordering;
+  const layout: Layout = { consumer, origin: origin.config.name, filter: pattern.filter, keyTokens, partitions };
+  if (ordering.copy) return provisionCopy(services, route, layout, origin, refuseReplay);
+  const direct = { ...layout, copy: false };
+  refuseLateStart(route, origin);
+  await refuseOtherReading(services, route, direct, origin);
+  await provisionOrderStore(services, route, origin, { stream: layout.origin, name: consumer });
+  const provisioned = await provisionDirect(services, route, direct, origin, refuseReplay);
+  return { layout: direct, created: provisioned.state.created, partitions: [provisioned] };
+}
+
+async function provisionCopy(
+  services: Services,
+  route: OrderedRoute,
+  layout: Layout,
+  origin: StreamState,
+  refuseReplay: () => Promise<void>,
+): Promise<Partitioned> {
+  const { broker, settings, order } = services;
+  const { consumer, options } = route;
+  const count = layout.partitions;
+  const name = orderStream(settings.service, consumer);
+  refuseUnsafeOrigin(route, origin, broker.serverVersion);
+  const former = await broker.consumer(layout.origin, consumer);
+  if (former) {
+    const change = directLayoutOf(former) ? 'it had `ordered.copy: false` before' : 'it was not `ordered` before';
+    throw changedConsumer(route, change, former, origin);
+  }
+  await provisionOrderStore(services, route, origin, { stream: name, name: partitionConsumer(consumer, 0) });
+
+  const start = sourceStart(options.startAt, origin);
+  const config = partitionStreamConfig(settings.service, layout, origin, start, broker.serverVersion);
+  const present = await broker.stream(name);
+  if (present && !findLayout(present.config)) await restoreLayout(services, route, present, config);
+  else if (present) await refuseOtherLayout(services, route, layout, present);
+  else {
+    if (options.startAt === undefined) {
+      await refuseReplay();
+      await guardSwitch(services, route, origin);
+      // Read second, as an instance that starts at the same time makes the stream before the table.
+      if ((await order.tables.get(tableKey(consumer))) && !(await broker.stream(name))) {
+        throw new JetStreamConfigurationError(
+          `${route.label}: its partition stream ${name} is gone, and a new one would replay ${layout.origin}. Set \`startAt\`.`,
+        );
+      }
+    }
+    await refuseOtherScheme(services, route);
+  }
+  const create = async (): Promise<void> => {
+    if (!present) await createStreamIfMissing(broker, { ...config, ...(await afterBacklogs(services, route)) });
+  };
+  await provisionOrderedSource(services, route.label, present?.config ?? config, create);
+  const stream = await broker.stream(name);
+  if (!stream) throw notThereYet(name);
+  await refuseOtherLayout(services, route, layout, stream);
+  await refuseOtherScheme(services, route);
+  if (stream.config.num_replicas < origin.config.num_replicas) {
+    await broker.updateStream({ name, num_replicas: origin.config.num_replicas });
+  }
+  await reduceRisks(services, route.label, stream, origin);
+
+  const maxAckPending = Math.ceil((options.maxAckPending ?? DEFAULT_MAX_ACK_PENDING) / count);
+  const partitions = Array.from({ length: count }, async (_, partition): Promise<Provisioned> => {
+    const durable = partitionConsumer(consumer, partition);
+    const plan: ConsumerPlan = {
+      label: route.label,
+      service: settings.service,
+      stream: name,
+      name: durable,
+      filter: partitionFilter(partition),
+      options: { durable, ackWait: options.ackWait, maxAckPending },
+    };
+    const state: ConsumerState = await applyConsumer(broker, plan);
+    return { plan, state, streamCreated: stream.created, streamConfig: undefined };
+  });
+  return { layout, created: stream.created, partitions: await Promise.all(partitions) };
+}
+
+/** A backlog is ordered by the partition stream's sequences, so a new stream must not use an old one's again. */
+async function afterBacklogs(
+  { order }: Services,
+  { consumer, ordering }: OrderedRoute,
+): Promise<{ first_seq?: number }> {
+  let highest = 0;
+  for await (const { head } of order.backlogs.all(`${consumer}.*.*`)) highest = Math.max(highest, head.order);
+  return highest > 0 && !ordering.versioned ? { first_seq: highest + 1 } : {};
+}
+
+function sourceStart(startAt: StartAt = 'first', origin: StreamState): Parameters<typeof partitionStreamConfig>[3] {
+  if (startAt === 'first') return {};
+  if (startAt === 'new') return { opt_start_seq: origin.lastSequence + 1 };
+  return typeof startAt === 'number' ? { opt_start_seq: startAt } : { opt_start_time: startAt.toISOString() };
+}
+
+function refuseLateStart({ label, options }: Route, { config }: StreamState): void {
+  if (config.retention === 'workqueue' && (options.startAt ?? 'first') !== 'first') {
+    throw new JetStreamConfigurationError(
+      `${label}: stream ${config.name} is a work queue, which is always read from its start. Remove \`startAt\`, or set it to 'first'.`,
+    );
+  }
+}
+
+function refuseUnsafeOrigin(route: Route, origin: StreamState, version: string): void {
+  const [{ label }, { config }] = [route, origin];
+  if (config.retention !== 'limits' && !isAtLeast(version, '2.14')) {
+    throw new JetStreamConfigurationError(
+      `${label}: \`ordered\` cannot read stream ${config.name}, which has ${config.retention} retention: that needs nats-server ` +
+        `2.14 or later, and this one, ${version}, can drop a message before it is copied. Upgrade it, or use limits retention.${WITHOUT_COPY}`,
+    );
+  }
+  refuseLateStart(route, origin);
+  const flaw =
+    (config.allow_rollup_hdrs &&
+      !isAtLeast(version, '2.14') &&
+      `allows roll-ups${config.allow_msg_schedules ? ' (as `allow_msg_schedules` implies)' : ''}, whose header the partition stream cannot take before nats-server 2.14`) ||
+    (config.allow_msg_counter && 'holds counters, which the server changes when it copies them');
+  if (!flaw) return;
+  throw new JetStreamConfigurationError(
+    `${label}: \`ordered\` cannot read stream ${config.name}, which ${flaw}. ` +
+      (config.allow_msg_counter ? 'Use a plain stream.' : 'Upgrade the server, or use a plain stream.') +
+      WITHOUT_COPY,
+  );
+}
+
+async function refuseOtherLayout(services: Services, route: Route, wanted: Layout, copy: StreamState): Promise<void> {
+  const change = layoutChange(layoutOf(copy.config), wanted);
+  if (change) throw await changedCopy(services, route, change, copy);
+}
+
+/** Makes what every ordered handler keeps. `first` is its first partition's consumer. */
+async function provisionOrderStore(
+  services: Services,
+  { label, consumer }: Route,
+  { config }: StreamState,
+  first: Pick<ConsumerState, 'stream' | 'name'>,
+): Promise<void> {
+  const { order, settings } = services;
+  const { stream, name } = first;
+  await order.stream.ensure({ num_replicas: config.num_replicas });
+  await order.backlogs.stream.ensure({ num_replicas: config.num_replicas });
+  const own = [order.stream.name, order.backlogs.stream.name];
+  await checkPermissions(services, label, [
+    `$JS.API.CONSUMER.MSG.NEXT.${stream}.${name}`,
+    `$JS.ACK.${stream}.${name}.0.0.0.0.0`,
+    order.tables.subject('0.0'),
+    order.backlogs.subject('0.0.0'),
+    nudgeSubject(settings.service, consumer),
+    ...[stream, ...own].map(readSubject),
+    ...own.map((each) => `$JS.API.STREAM.MSG.DELETE.${each}`),
+  ]);
+}

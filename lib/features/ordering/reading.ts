@@ -1,0 +1,115 @@
+import { BrokerError, type Message } from '../../broker/broker.js';
+import { type Layout, partitionFilter } from './layout.js';
+import { SourcedMessage } from './copy/sourced-message.js';
+import type { Letter } from '../dead-letters/letter-format.js';
+import type { BacklogHead } from './keys/order-store.js';
+import { orderStream } from '../../core/topology/names.js';
+import { storedAtOf } from '../../core/topology/stream-time.js';
+import { pauseAfter, sleep } from '../../util/clock.js';
+import type { Services } from '../../core/runtime/services.js';
+
+/** About half a minute. */
+const COPY_CHECKS = 34;
+/** More messages than any stream will have. */
+const ORDERS_PER_STREAM = 2 ** 40;
+
+/** All in which reading a partition stream differs from reading the user's stream itself. */
+export interface Reading {
+  /**
+   * True if messages can vanish from the stream, or come again, while a partition holds them. The barrier cannot count
+   * what is missing then, so a gap in the deliveries starts a new stint.
+   */
+  readonly restartsAtGap: boolean;
+  /** Returns the message as its handler is to see it. */
+  original(message: Message): Message;
+  /** Returns the sequence of the partition's last message, of all that the user's stream holds now. */
+  lastSequence(partition: number): Promise<number>;
+  /** Returns what to add to a sequence, so that it is no place of another stream's message in a key's backlog. */
+  orderOffset(): Promise<number>;
+  /** Returns true if an operator has reset the consumer since the last call. */
+  wasReset(): Promise<boolean>;
+}
+
+export class CopyReading implements Reading {
+  readonly restartsAtGap = false;
+
+  constructor(
+    private readonly services: Services,
+    private readonly layout: Layout,
+  ) {}
+
+  original(message: Message): Message {
+    return new SourcedMessage(message, this.layout.origin);
+  }
+
+  async lastSequence(partition: number): Promise<number> {
+    const { broker, clock, settings } = this.services;
+    const name = orderStream(settings.service, this.layout.consumer);
+    let copy = await broker.stream(name);
+    const due = copy ? copy.lastSequence + copy.sourceLag : 0;
+    for (let tries = 1; copy && copy.sourceLag > 0 && copy.lastSequence < due && tries <= COPY_CHECKS; tries++) {
+      await sleep(clock, pauseAfter(tries));
+      copy = await broker.stream(name);
+    }
+    return (await broker.read(name, { last_by_subj: partitionFilter(partition) }))?.sequence ?? 0;
+  }
+
+  /** A new partition stream begins above all backlogs. */
+  orderOffset(): Promise<number> {
+    return Promise.resolve(0);
+  }
+
+  wasReset(): Promise<boolean> {
+    return Promise.resolve(false);
+  }
+}
+
+export class DirectReading implements Reading {
+  readonly restartsAtGap = true;
+  private lastReset = 0;
+
+  constructor(
+    private readonly services: Services,
+    private readonly layout: Layout,
+    private readonly isVersioned: boolean,
+  ) {}
+
+  original(message: Message): Message {
+    return message;
+  }
+
+  async lastSequence(): Promise<number> {
+    const { origin, filter } = this.layout;
+    return (await this.services.broker.read(origin, { last_by_subj: filter }))?.sequence ?? 0;
+  }
+
+  /** A recreated stream uses its sequences again, and a backlog takes a message in a used place for a repeat. */
+  async orderOffset(): Promise<number> {
+    const { broker } = this.services;
+    const newest = this.isVersioned ? undefined : await this.newestInBacklog();
+    const stream = newest && (await broker.stream(this.layout.origin));
+    if (!stream) return 0;
+    // An offset only has to stay the same for messages that the stream still has, as no other can be delivered again.
+    const isOfThisStream =
+      storedAtOf(newest.head) >= Math.min(Date.parse(stream.created), stream.firstStoredAt ?? Infinity);
+    return newest.head.order - newest.head.sequence + (isOfThisStream ? 0 : ORDERS_PER_STREAM);
+  }
+
+  async wasReset(): Promise<boolean> {
+    const { control } = this.services;
+    const known = this.lastReset;
+    this.lastReset = await control.stream.use(() => control.lastReset(this.layout.consumer));
+    return this.lastReset !== known;
+  }
+
+  private async newestInBacklog(): Promise<Letter<BacklogHead> | undefined> {
+    const { broker, order } = this.services;
+    const { backlogs } = order;
+    const filter = `${this.layout.consumer}.*.*`;
+    const query = { last_by_subj: backlogs.subject(filter) };
+    const last = await backlogs.stream.use(() => broker.read(backlogs.stream.name, query));
+    const letter = last && (await backlogs.next(filter, last.sequence - 1));
+    if (last && !letter) throw new BrokerError('unavailable', 'a backlog entry was removed while it was read');
+    return letter?.head && letter;
+  }
+}

@@ -1,0 +1,135 @@
+import type { ConsumerState, StreamState } from '../../broker/broker.js';
+import { headersFrom } from '../../broker/headers.js';
+import { JetStreamAdminError } from '../../core/errors.js';
+import { Coordinator } from './leases/coordinator.js';
+import { directLayoutOf } from './layout.js';
+import type { LeaseTable } from './leases/lease-table.js';
+import { LoadMeter } from './leases/load-meter.js';
+import { LeaseRecord } from './leases/lease-record.js';
+import type { Services } from '../../core/runtime/services.js';
+import { positionKey } from './keys/order-store.js';
+import { nudgeSubject } from '../../core/topology/names.js';
+import { finishesWithin } from '../../util/clock.js';
+import { formatDuration, NANOS_PER_MILLI } from '../../util/duration.js';
+import { show } from '../../util/text.js';
+
+/** An operator may not subscribe to nudges, and so looks often. If it dies, the workers go on after its lease. */
+const TIMING = { lease: 10_000, beat: 200 };
+/** Time for a lapsed lease to be noticed, and for a hand-over. */
+const MARGIN = 5000;
+
+/** A backlog would run before the replay of the messages that came before it. */
+export async function refuseBlockedKeys({ order }: Services, consumer: string): Promise<void> {
+  for await (const { key } of order.allMarks(consumer)) {
+    throw new JetStreamAdminError(
+      'unsupported',
+      `${consumer} has parked or waiting keys, such as ${show(key)}, whose messages would run out of order with the ` +
+        'replay. Redrive or discard them, and reset it when status() shows none.',
+    );
+  }
+}
+
+/** `reprocess` makes every versioned key begin at its first version, so the replay has to begin there too. */
+export async function refusePartialVersions(
+  services: Services,
+  consumer: string,
+  { config, firstSequence }: StreamState,
+  sequence: number,
+): Promise<void> {
+  const isWhole = sequence <= firstSequence && firstSequence <= Math.max(config.first_seq ?? 0, 1);
+  if (isWhole || !(await services.order.positions.after(positionFilter(consumer), 0))) return;
+  throw new JetStreamAdminError(
+    'needs-force',
+    `${consumer} is \`versioned\`, and \`reprocess\` makes each key expect its first version again. This replay does not ` +
+      'begin with the first message that the stream ever had, so keys may begin with a gap. Use `force` to accept that.',
+  );
+}
+
+export async function forgetPositions({ broker, order: { positions } }: Services, consumer: string): Promise<void> {
+  const filter = positions.subject(positionFilter(consumer));
+  // An operator may write to the bucket, but not remove from it.
+  const deletion = headersFrom([['KV-Operation', ['DEL']]]);
+  const last = (await broker.read(positions.stream, { last_by_subj: filter }))?.sequence ?? 0;
+  for (let sequence = 0; sequence < last;) {
+    const record = await broker.read(positions.stream, { next_by_subj: filter, seq: sequence + 1 });
+    if (record?.data.length) await broker.publish(record.subject, new Uint8Array(0), deletion);
+    sequence = record?.sequence ?? last;
+  }
+}
+
+/**
+ * Takes the lease of a handler with `copy: false` as a worker would, and keeps it during the work. So the active worker
+ * has finished its running handlers and handed back the rest, and begins afresh afterwards. `confirm` throws if the lease is lost.
+ */
+export async function holdingLease<T>(
+  services: Services,
+  state: ConsumerState,
+  work: (confirm: () => void) => Promise<T>,
+): Promise<T> {
+  const { broker, clock, order, settings } = services;
+  const record = new LeaseRecord(order, directLayoutOf(state)!, state.created);
+  const nudges = nudgeSubject(settings.service, state.name);
+  let isWanted = true;
+  let isOwner = false;
+  let settle: { resolve: () => void; reject: (error: Error) => void };
+  const owned = new Promise<void>((resolve, reject) => (settle = { resolve, reject }));
+  const coordinator: Coordinator = new Coordinator({
+    clock,
+    timing: TIMING,
+    meter: new LoadMeter(clock.now()),
+    layout: state.created,
+    partitions: 1,
+    read: async () => {
+      const entry = await record.read();
+      return isWanted && entry?.value ? { ...entry, value: claimedBy(entry.value, coordinator.worker) } : entry;
+    },
+    replace: (table, revision) => record.replace(table, revision),
+    serverNow: async () => (await broker.stream(state.stream))?.now ?? 0,
+    nudge: () => broker.signal(nudges),
+    working: () => new Set(isWanted && isOwner ? [0] : []),
+    observe: ({ partitions }) => {
+      isOwner = partitions[0]!.owner === coordinator.worker;
+      if (isOwner) settle.resolve();
+    },
+    // The claim is made before the coordinator's turn, which so does not see it as a change.
+    renewed: () => isWanted && !isOwner && broker.signal(nudges),
+    lapsed: () => {},
+    failed: (error) => settle.reject(error),
+  });
+  // The test harness has no heartbeats.
+  const unlisten = services.hasManualClock ? broker.listen(nudges, () => coordinator.look()) : undefined;
+  const left = coordinator.run();
+  try {
+    const patience = (2 * state.config.ack_wait!) / NANOS_PER_MILLI + MARGIN;
+    if (!(await finishesWithin(clock, patience, owned))) {
+      const what = `${state.name} was not reset, as its worker did not finish its running handlers within`;
+      throw new JetStreamAdminError(
+        'unsupported',
+        `${what} ${formatDuration(patience)}. Try again, or stop the worker first.`,
+      );
+    }
+    return await work(() => {
+      if (!isOwner || !coordinator.isSafe)
+        throw new Error(`${state.name} was not reset, as its lease was lost. Try again.`);
+    });
+  } finally {
+    isWanted = false;
+    coordinator.leave();
+    await left;
+    unlisten?.();
+  }
+}
+
+/** Returns the table with the operator as a member, and as the one who should have the partition. */
+function claimedBy(table: LeaseTable, operator: string): LeaseTable {
+  const member = { beat: table.counter, lease: TIMING.lease, leaving: false, hotKeys: [] };
+  return {
+    ...table,
+    workers: { [operator]: member, ...table.workers },
+    partitions: table.partitions.map((slot) => ({ ...slot, target: operator })),
+  };
+}
+
+function positionFilter(consumer: string): string {
+  return positionKey(consumer, '').replace(/[^.]+$/, '*');
+}

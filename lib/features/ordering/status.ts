@@ -1,0 +1,109 @@
+import type { ConsumerState, StreamState } from '../../broker/broker.js';
+import type { DeadLetterReason } from '../../core/delivery/delivery.js';
+import { corruptLayoutProblem, findLayout, partitionConsumer } from './layout.js';
+import type { KeyLoad, Load } from './leases/load-meter.js';
+import { cutOffProblem, problemsOfCopy } from './copy/problems.js';
+import { inspectCopy } from './copy/inspect.js';
+import { MAX_BLOCKED_KEYS } from './partition.js';
+import type { Services } from '../../core/runtime/services.js';
+import { DEFAULT_COPY_STALL } from '../sourcing/stall.js';
+import { tableKey } from './keys/order-store.js';
+import { orderStream } from '../../core/topology/names.js';
+import { storedAtOf } from '../../core/topology/stream-time.js';
+import type { Located } from '../../admin/consumers.js';
+
+/** The state of an ordered handler. */
+export interface OrderedStatus {
+  /** By partition number. An owner is `<host>-<pid>-<random>`, and is `null` between two owners. */
+  partitions: (Load & { partition: number; owner: string | null; lag: number; unsettled: number })[];
+  /** Each worker's ten busiest keys, busiest first. */
+  hotKeys: KeyLoad[];
+  /** How many keys have a backlog that goes on by itself, after a retry, a missing version or a redrive. */
+  waitingKeys: number;
+  /** The keys that wait for an operator: the first thousand. */
+  parkedKeys: { key: string; partition: number; reason: DeadLetterReason; error: string; parkedAt: Date }[];
+}
+
+const MAX_PARKED_KEYS_SHOWN = 1000;
+
+/** @internal Returns what keeps an ordered handler's messages from its partition stream, each with its fix. */
+export async function copyProblems(services: Services, located: Located, stallAfter: number): Promise<string[]> {
+  const copy = located.kind === 'ordered' ? await copyOf(services, located.consumer, located.states) : undefined;
+  if (copy && !findLayout(copy.config)) return [corruptLayoutProblem(copy.config)];
+  return copy ? problemsOfCopy(copy, await inspectCopy(services, copy), stallAfter) : [];
+}
+
+/** Returns nothing for a handler with `copy: false`, whose consumer is on the user's stream. */
+async function copyOf(
+  { broker, settings }: Services,
+  consumer: string,
+  states: readonly ConsumerState[],
+): Promise<StreamState | undefined> {
+  const name = orderStream(settings.service, consumer);
+  return states[0]?.stream === name ? broker.stream(name) : undefined;
+}
+
+/**
+ * @internal `uncopied` counts the messages that have not reached the handler's consumers yet, and `uncopiedSince` is
+ * when the oldest of them was stored, in milliseconds by the server's clock.
+ */
+export async function readOrdered(
+  services: Services,
+  consumer: string,
+  states: readonly ConsumerState[],
+  stallAfter = DEFAULT_COPY_STALL,
+): Promise<{ ordered: OrderedStatus; problems: string[]; uncopied: number; uncopiedSince: number | undefined }> {
+  const [copy, entry] = await Promise.all([
+    copyOf(services, consumer, states),
+    services.order.tables.get(tableKey(consumer)),
+  ]);
+  const layout = copy && findLayout(copy.config);
+  const count = layout?.partitions ?? states.length;
+  const table = entry?.value?.partitions.length === count ? entry.value : undefined;
+  const partitions = Array.from({ length: count }, (_, partition) => {
+    const { owner = null, rate = 0, busy = 0 } = table?.partitions[partition] ?? {};
+    const { lag = 0, unsettled = 0 } =
+      states.find(({ name }) => name === (copy ? partitionConsumer(consumer, partition) : consumer)) ?? {};
+    return { partition, owner, lag, unsettled, rate, busy };
+  });
+  const hotKeys = Object.values(table?.workers ?? {})
+    .flatMap((worker) => worker.hotKeys)
+    .sort((a, b) => b.busy - a.busy);
+  const { parkedKeys, waitingKeys } = await readBlockedKeys(services, consumer);
+  const found = copy && layout && (await inspectCopy(services, copy));
+  const ofCopy = copy && layout ? problemsOfCopy(copy, found, stallAfter) : [];
+  const problems = [
+    copy && !layout && corruptLayoutProblem(copy.config),
+    ...ofCopy,
+    found && ofCopy.length === 0 && cutOffProblem(found),
+    parkedKeys.length === MAX_PARKED_KEYS_SHOWN &&
+      `At least ${MAX_PARKED_KEYS_SHOWN} keys are parked, and a partition stops at ${MAX_BLOCKED_KEYS}. Redrive or discard them.`,
+  ];
+  return {
+    uncopied: found?.uncopied ?? 0,
+    uncopiedSince: found?.waiting && storedAtOf(found.waiting),
+    problems: problems.filter((problem) => typeof problem === 'string'),
+    ordered: { partitions, hotKeys, waitingKeys, parkedKeys },
+  };
+}
+
+async function readBlockedKeys(
+  { order }: Services,
+  consumer: string,
+): Promise<Pick<OrderedStatus, 'parkedKeys' | 'waitingKeys'>> {
+  const parkedKeys: OrderedStatus['parkedKeys'] = [];
+  let waitingKeys = 0;
+  for await (const { key, partition, failure } of order.allMarks(consumer)) {
+    if (!failure) waitingKeys++;
+    else
+      parkedKeys.push({
+        key,
+        partition,
+        reason: failure.reason,
+        error: failure.error.message,
+        parkedAt: new Date(failure.failedAt),
+      });
+    if (parkedKeys.length === MAX_PARKED_KEYS_SHOWN) break;
+  }
+  return { parkedKeys, waitingKeys };
+}

@@ -1,0 +1,172 @@
+import { randomUUID } from 'node:crypto';
+import { types } from 'node:util';
+import {
+  EXPECTED_SUBJECT_SEQUENCE,
+  headerBytes,
+  headersFrom,
+  isClientHeaders,
+  MESSAGE_ID,
+  type MessageHeaders,
+  VERSION,
+  wasReceived,
+} from '../../broker/headers.js';
+import type { Codec } from '../../core/delivery/codec.js';
+import { encodeJson } from '../../core/delivery/json.js';
+import * as check from '../../util/check.js';
+import { DAY, type Duration } from '../../util/duration.js';
+import { messageOf } from '../../util/error-text.js';
+import { publishSubjectProblem } from '../../util/subject.js';
+import { show } from '../../util/text.js';
+import { PublishError } from './publish-error.js';
+import { addTiming, type Timing } from '../scheduling/timing.js';
+
+/** Options of one publish. */
+export interface PublishOptions {
+  /** The stream keeps one message for each id within its duplicate window. Default: a random UUID. */
+  id?: string | undefined;
+  /** The entity's version, for handlers with `ordered.versioned`. It travels in the header `Njs-Version`. */
+  version?: number | undefined;
+  /** Pass `ctx.headers` to carry a message's headers on; its `Nats-*` and `Njs-*` headers are then left out. */
+  headers?: Readonly<Record<string, string | readonly string[] | undefined>> | MessageHeaders | undefined;
+  /** How the payload is written. Default: the module's `codec`. */
+  codec?: Codec | undefined;
+  /** The server holds the message back for this long. It needs nats-server 2.12 and a stream with `allow_msg_schedules`. */
+  delay?: Duration | undefined;
+  /**
+   * The server removes the message this long after it appears on its subject, in whole seconds. It needs
+   * nats-server 2.11 and a stream with `allow_msg_ttl`.
+   */
+  ttl?: Duration | undefined;
+}
+
+/** @internal A message that is checked and encoded. */
+export interface Outgoing {
+  readonly subject: string;
+  readonly id: string;
+  readonly idIsOurs: boolean;
+  readonly data: Uint8Array;
+  readonly headers: MessageHeaders;
+  /** What counts against `max_payload`. */
+  readonly size: number;
+  readonly timing?: Timing | undefined;
+}
+
+/** @internal What a publish takes from its module. */
+export interface PublishSetting {
+  readonly settings: { readonly codec: Codec | undefined };
+  readonly schedules: { readonly now: () => number };
+}
+
+type Encoded = Pick<Outgoing, 'id' | 'idIsOurs' | 'data' | 'headers'>;
+
+/** @internal */
+export const checkVersion = check.is(
+  'a whole number from 0, of at most 15 digits',
+  (version) => Number.isInteger(version) && (version as number) >= 0 && (version as number) < 1e15,
+);
+
+/** @internal */
+export const publishFields = {
+  // The client trims header values, so ' a' and 'a' would be taken for one message.
+  id: check.is(
+    'a non-empty string with no line break and no space at either end',
+    (id) => typeof id === 'string' && id !== '' && id === id.trim() && !/[\r\n]/.test(id),
+  ),
+  version: checkVersion,
+  headers: check.isUnseen('an object', check.isObject),
+  codec: check.codec,
+  delay: check.duration(0, 3650 * DAY),
+  ttl: check.duration(1000, 3650 * DAY),
+};
+const checkPublishOptions = check.object(publishFields);
+
+/** @internal */
+export function toOutgoing(
+  { settings, schedules }: PublishSetting,
+  subject: string,
+  payload: unknown,
+  options: PublishOptions | undefined,
+  checkOptions = checkPublishOptions,
+): Outgoing {
+  try {
+    const problem = publishSubjectProblem(subject);
+    if (problem) throw new TypeError(`the subject is invalid, as ${problem}.`);
+    const problems = options === undefined ? [] : checkOptions(options, '');
+    if (problems.length > 0) throw new TypeError(problems.join(' '));
+
+    const entries = options?.headers ? readHeaders(options.headers) : new Map<string, string[]>();
+    const givenId = options?.id ?? (entries.get(MESSAGE_ID)?.[0] || undefined);
+    if (options?.version !== undefined) entries.set(VERSION, [String(options.version)]);
+    const codec = options?.codec ?? settings.codec;
+    const { id, idIsOurs, data, headers } = codec
+      ? encodeWith(codec, subject, payload, entries, givenId)
+      : encodeAsJson(payload, entries, givenId);
+    if (options?.delay && headers.has(EXPECTED_SUBJECT_SEQUENCE)) {
+      throw new TypeError(
+        `${EXPECTED_SUBJECT_SEQUENCE} cannot be checked for a message with \`delay\`, which waits elsewhere.`,
+      );
+    }
+    const isTimed = options?.delay !== undefined || options?.ttl !== undefined;
+    const timing = isTimed ? addTiming(headers, { subject, id }, options, schedules.now()) : undefined;
+    return { subject, id, idIsOurs, data, headers, size: data.length + headerBytes(headers), timing };
+  } catch (cause) {
+    throw new PublishError('invalid', `Cannot publish to ${show(subject)}: ${messageOf(cause)}`, { cause });
+  }
+}
+
+function encodeAsJson(payload: unknown, entries: Map<string, string[]>, givenId: string | undefined): Encoded {
+  const id = givenId ?? randomUUID();
+  const headers = headersFrom(entries.set(MESSAGE_ID, [id]));
+  return { id, idIsOurs: givenId === undefined, data: encodeJson(payload), headers };
+}
+
+function encodeWith(
+  codec: Codec,
+  subject: string,
+  payload: unknown,
+  entries: Map<string, string[]>,
+  givenId: string | undefined,
+): Encoded {
+  const headers = headersFrom(givenId === undefined ? entries : entries.set(MESSAGE_ID, [givenId]));
+  const encoded: unknown = codec.encode(payload, { subject, headers });
+  if (!types.isUint8Array(encoded)) {
+    throw new TypeError(`the codec's encode() must give a Uint8Array, but gave a value of the type ${typeof encoded}.`);
+  }
+  // Copied, as an encoder may use its buffer again while the publish is retried.
+  const data = Buffer.from(encoded);
+  const identity = codec.identify?.(data, { subject, headers });
+  const [problem] = identity === undefined ? [] : publishFields.id(identity, 'codec.identify()');
+  if (problem) throw new TypeError(problem);
+  const knownId = identity ?? (headers.get(MESSAGE_ID) || undefined);
+  const id = knownId ?? randomUUID();
+  headers.set(MESSAGE_ID, id);
+  return { id, idIsOurs: knownId === undefined, data, headers };
+}
+
+function readHeaders(given: NonNullable<PublishOptions['headers']>): Map<string, string[]> {
+  // They would make the new message a duplicate of the old, or fail it, or even purge the stream.
+  const dropsServerHeaders = wasReceived(given);
+  const entries = new Map<string, string[]>();
+  for (const [name, value] of Symbol.iterator in given ? given : Object.entries(given)) {
+    if (value === undefined || (dropsServerHeaders && /^\s*(nats|njs)-/i.test(name))) continue;
+    entries.set(name, checkedHeader(name, value, given));
+  }
+  return entries;
+}
+
+/**
+ * @internal Returns the header's values, unless they or its name would break the message apart.
+ * @param source What holds the header. The client's headers check what is set on them, so an odd name or value in those
+ * came from another client, and is passed on as it is.
+ */
+export function checkedHeader(name: string, value: unknown, source?: unknown): string[] {
+  const [badName, badValue] = isClientHeaders(source) ? [/:|\r\n/, /\r\n/] : [/^$|[^!-9;-~]/, /[\r\n]/];
+  if (badName.test(name)) {
+    throw new TypeError(`the header name ${show(name)} must be printable ASCII with no space or colon.`);
+  }
+  const values: unknown[] = [value].flat();
+  if (!values.every((entry): entry is string => typeof entry === 'string' && !badValue.test(entry))) {
+    throw new TypeError(`the value of the header ${name} must be a string with no line break.`);
+  }
+  return values;
+}

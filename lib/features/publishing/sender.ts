@@ -1,0 +1,190 @@
+import { ApiCode, BrokerError, failedWith } from '../../broker/broker.js';
+import type { Engine } from '../../core/runtime/engine.js';
+import { finishesWithin, pauseAfter, sleep } from '../../util/clock.js';
+import { clamp, formatDuration } from '../../util/duration.js';
+import { messageOf } from '../../util/error-text.js';
+import { LostStreams } from './lost-streams.js';
+import type { Outgoing } from './outgoing.js';
+import { PublishError, type PublishErrorCode, type PublishResult } from './publish-error.js';
+import { refusalOf } from '../scheduling/schedules.js';
+import { Slots } from './slots.js';
+
+export const MAX_IN_FLIGHT = 512;
+const MAX_IN_FLIGHT_BYTES = 16 * 1024 * 1024;
+/** What publishes get at shutdown when handlers have used up the timeout. */
+const LAST_CHANCE = 1000;
+/** The pause has stopped growing by then. */
+const MAX_PAUSE_STEPS = 10;
+const MAX_PENDING = 100_000;
+const MAX_PENDING_BYTES = 256 * 1024 * 1024;
+
+/** Gets messages stored: bounded, retried under one id, and finished before the connection closes. */
+export class Sender {
+  private readonly slots = new Slots(MAX_IN_FLIGHT, MAX_IN_FLIGHT_BYTES);
+  private readonly lostStreams: LostStreams;
+  /** The pause after each number of tries, drawn anew once nothing is pending. */
+  private readonly pauses = new Map<number, number>();
+  private lastAnswer: Promise<string | undefined> = Promise.resolve(undefined);
+  private pending = 0;
+  private pendingBytes = 0;
+  private calls = 0;
+  private isReady = false;
+  private closed = false;
+  private onIdle: (() => void) | undefined;
+
+  constructor(private readonly engine: Engine) {
+    this.lostStreams = new LostStreams(engine.services);
+    engine.finishBeforeClose(() => this.finish());
+  }
+
+  /** Keeps the connection open for a series of sends. */
+  async keepOpen<T>(work: () => Promise<T>): Promise<T> {
+    this.calls++;
+    try {
+      return await work();
+    } finally {
+      if (--this.calls === 0) this.onIdle?.();
+    }
+  }
+
+  send(message: Outgoing): Promise<PublishResult> {
+    const { telemetry } = this.engine.services;
+    return telemetry ? telemetry.send(message, (traced) => this.sendInTurn(traced)) : this.sendInTurn(message);
+  }
+
+  private async sendInTurn(message: Outgoing): Promise<PublishResult> {
+    if (this.closed) throw failure('closed', message, 'the application has shut down');
+    if (this.pending >= MAX_PENDING || this.pendingBytes + message.size > MAX_PENDING_BYTES) {
+      const waiting = `${this.pending} messages (${this.pendingBytes} bytes) are waiting already`;
+      throw failure('overloaded', message, `${waiting}. Await earlier publishes, or use publishMany`);
+    }
+    const { clock, settings } = this.engine.services;
+    const deadline = clock.now() + settings.publishTimeout;
+    this.pending++;
+    this.pendingBytes += message.size;
+    const turn = this.slots.take(message.size);
+    try {
+      if (turn) await turn;
+      if (!this.isReady) await this.awaitReady(message, deadline);
+      return await this.store(message, deadline);
+    } finally {
+      if (--this.pending === 0 && this.pauses.size > 0) this.pauses.clear();
+      this.pendingBytes -= message.size;
+      this.slots.release(message.size);
+    }
+  }
+
+  private async awaitReady(message: Outgoing, deadline: number): Promise<void> {
+    const { clock } = this.engine.services;
+    try {
+      if (await finishesWithin(clock, Math.max(0, deadline - clock.now()), this.engine.ready())) this.isReady = true;
+    } catch (error) {
+      throw failure('closed', message, `the transport did not start (${messageOf(error)})`, error);
+    }
+  }
+
+  private async store(message: Outgoing, deadline: number): Promise<PublishResult> {
+    const { broker, clock, schedules, settings } = this.engine.services;
+    const { id, data, headers, size, timing } = message;
+    let lastError: unknown = new Error(this.isReady ? 'it waited behind other messages' : 'not connected to NATS');
+    for (let tries = 1; this.isReady && clock.now() < deadline; tries++) {
+      if (size > broker.maxPayload) throw tooLarge(message, broker.maxPayload);
+      try {
+        // Only a delay is looked up, so a message with a TTL keeps its place among the others.
+        if (timing) schedules.checkServer(message);
+        const subject = timing?.dueAt === undefined ? message.subject : await this.carrierOf(message, deadline);
+        const { stream, sequence, duplicate } = await broker.publish(subject, data, headers, deadline - clock.now());
+        // Under an id that we made, a duplicate is our own earlier try.
+        return { id, stream, sequence, duplicate: duplicate && !message.idIsOurs };
+      } catch (error) {
+        await this.throwIfFinal(message, error, deadline);
+        lastError = error;
+        await sleep(clock, clamp(deadline - clock.now(), 0, this.pauseAfter(tries)));
+      }
+    }
+    const waited = `no ack within ${formatDuration(settings.publishTimeout)} (${messageOf(lastError)})`;
+    throw failure(
+      'timeout',
+      message,
+      `${waited}. It may have been stored; to be safe, publish it again under the same id`,
+      lastError,
+    );
+  }
+
+  /** Publishes share their jitter, as those that failed together would otherwise be sent again in another order. */
+  private pauseAfter(tries: number): number {
+    const step = Math.min(tries, MAX_PAUSE_STEPS);
+    if (!this.pauses.has(step)) this.pauses.set(step, pauseAfter(step));
+    return this.pauses.get(step)!;
+  }
+
+  private async carrierOf(message: Outgoing, deadline: number): Promise<string> {
+    const { clock, schedules } = this.engine.services;
+    const subject = schedules.subjectFor(message);
+    if (await finishesWithin(clock, Math.max(0, deadline - clock.now()), subject)) return subject;
+    throw new BrokerError('unavailable', 'the server did not say which stream holds the subject');
+  }
+
+  private async throwIfFinal(message: Outgoing, error: unknown, deadline: number): Promise<void> {
+    const reason = refusalOf(error);
+    if (failedWith(error, ApiCode.messageTooLarge, ApiCode.headersTooLarge)) {
+      throw failure(
+        'too-large',
+        message,
+        `it is ${message.size} bytes with its headers, and the stream says: ${reason}`,
+        error,
+      );
+    }
+    if (failedWith(error, 'closed')) throw failure('closed', message, reason, error);
+    if (!failedWith(error, 'unavailable', 'no-responders')) throw failure('refused', message, reason, error);
+    // The lost connection explains it, and the answers to the question below would shuffle the retries.
+    if (!this.engine.isConnected) return;
+    const { clock } = this.engine.services;
+    // The server answers in any order, so each answer waits for those before it, which keeps the retries in order.
+    const answer = this.whyNoStream(message.subject);
+    const missing = (this.lastAnswer = this.lastAnswer.then(() => answer));
+    const why = (await finishesWithin(clock, Math.max(0, deadline - clock.now()), missing)) && (await missing);
+    if (why) throw failure('no-stream', message, why, error);
+  }
+
+  /** Recreates a declared stream that is gone. Returns nothing if another try may succeed, and never rejects. */
+  private async whyNoStream(subject: string): Promise<string | undefined> {
+    // A stream that is electing a leader is as silent as one that does not exist. If asking fails, so will the next try.
+    const streams = await this.engine.services.broker.streamsFor(subject).catch(() => undefined);
+    if (streams?.length !== 0) return undefined;
+    try {
+      if (await this.lostStreams.recreateFor(subject)) return undefined;
+      return "no stream holds this subject. Declare one in JetStreamModule's `streams`";
+    } catch (error) {
+      if (!failedWith(error, 'refused', 'denied')) return undefined;
+      return `its declared stream is gone, and could not be recreated: ${error.message}`;
+    }
+  }
+
+  private async finish(): Promise<void> {
+    const { clock, notifier, settings, shutdown } = this.engine.services;
+    const idle = new Promise<void>((resolve) => (this.calls === 0 ? resolve() : (this.onIdle = resolve)));
+    const patience = Math.max(LAST_CHANCE, shutdown.beganAt + settings.shutdownTimeout - clock.now());
+    const finished = await finishesWithin(clock, patience, idle);
+    this.closed = true;
+    if (!finished)
+      notifier.report(new Error(`${this.pending} publish(es) were unconfirmed at shutdown.`), {
+        source: 'shutdown',
+      });
+  }
+}
+
+export function failure(code: PublishErrorCode, message: Outgoing, reason: string, cause?: unknown): PublishError {
+  const error = new PublishError(
+    code,
+    `Cannot publish to ${message.subject}: ${reason}.`,
+    cause ? { cause } : undefined,
+  );
+  error.id = message.id;
+  return error;
+}
+
+export function tooLarge(message: Outgoing, maxPayload: number): PublishError {
+  const reason = `it is ${message.size} bytes with its headers, and the server's max_payload is ${maxPayload}`;
+  return failure('too-large', message, reason);
+}

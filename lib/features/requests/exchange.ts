@@ -1,0 +1,155 @@
+import { concatMap, isObservable, type Observable, of, Subscription } from 'rxjs';
+import type { CoreMessage, CoreMessaging } from '../../broker/core.js';
+import { headersFrom, type MessageHeaders } from '../../broker/headers.js';
+import { messageOf, toError } from '../../util/error-text.js';
+import { printable } from '../../util/text.js';
+import { unpack } from './record.js';
+import { type Request, SERVICE_ERROR, SERVICE_ERROR_CODE, writeReply } from './wire.js';
+
+const INTERNAL = 'Internal server error';
+const MAX_HEADER_LENGTH = 200;
+
+/** The serving side of one request: its replies, of which nothing follows the last. */
+export class Exchange {
+  isOver = false;
+  onOver: (() => void) | undefined = undefined;
+  /** The latest value, as JSON. It is held back a moment, as it can share a message with the end. */
+  private held: string | undefined = undefined;
+  private heldHeaders: MessageHeaders | undefined = undefined;
+  private subscription: Subscription | undefined = undefined;
+
+  constructor(
+    private readonly core: CoreMessaging,
+    readonly message: CoreMessage,
+    readonly request: Request,
+    private readonly report: (error: Error, subject: string) => void,
+  ) {}
+
+  /** Replies with what Nest's pipeline gave. Gives something to await if that goes on. */
+  answer(result: unknown): Promise<void> | undefined {
+    if (this.isOver) return undefined;
+    if (!isObservable(result)) {
+      this.hold(result);
+      return void this.complete();
+    }
+    return new Promise((resolve) => {
+      const subscription = (this.subscription = new Subscription(resolve));
+      subscription.add(
+        flatten(result).subscribe({
+          next: (value) => this.next(value),
+          error: (error: unknown) => (error ? this.fail(error, 500) : this.refuse(500, INTERNAL)),
+          complete: () => this.complete(),
+        }),
+      );
+    });
+  }
+
+  /** An error reply of the transport's own, in the shape of Nest's. */
+  refuse(code: number, message: string): void {
+    this.fail({ status: 'error', message }, code);
+  }
+
+  /** For an error that no filter has made fit for the caller's eyes. */
+  crash(error: unknown): void {
+    this.report(toError(error), this.message.subject);
+    this.refuse(500, INTERNAL);
+  }
+
+  private next(value: unknown): void {
+    this.release();
+    this.hold(value);
+    if (this.request.id === undefined || this.held === undefined) return;
+    void Promise.resolve().then(() => this.release());
+  }
+
+  private hold(value: unknown): void {
+    if (this.isOver || this.message.reply === '') return;
+    try {
+      const { payload, headers } = unpack(value);
+      this.held = JSON.stringify(payload);
+      this.heldHeaders = headers;
+    } catch (error) {
+      this.unsendable(error);
+    }
+  }
+
+  /** A caller without Nest's envelope reads one reply, so it gets only the last value. */
+  private release(): void {
+    const { held, request } = this;
+    if (held === undefined || request.id === undefined || this.isOver) return;
+    this.held = undefined;
+    this.send(writeReply(request.id, 'response', held, false), this.heldHeaders);
+  }
+
+  private complete(): void {
+    const { held, request } = this;
+    this.held = undefined;
+    const data = request.id === undefined ? Buffer.from(held ?? '') : writeReply(request.id, 'response', held, true);
+    this.send(data, this.heldHeaders);
+    this.end();
+  }
+
+  private fail(error: unknown, code: number): void {
+    this.release();
+    const { id } = this.request;
+    try {
+      const json = JSON.stringify(error);
+      if (id !== undefined) this.send(writeReply(id, 'err', json, true));
+      else this.send(Buffer.from(json), errorHeaders(error, code));
+    } catch (cause) {
+      this.unsendable(cause);
+    }
+    this.end();
+  }
+
+  private send(data: Uint8Array, headers?: MessageHeaders): void {
+    if (this.isOver || this.message.reply === '') return;
+    try {
+      this.core.reply(this.message.reply, data, headers);
+    } catch (error) {
+      this.unsendable(error);
+    }
+  }
+
+  private unsendable(cause: unknown): void {
+    const { subject, reply } = this.message;
+    const { id } = this.request;
+    const error = { status: 'error', message: 'The reply could not be sent' };
+    const json = JSON.stringify(error);
+    let told = 'The caller got an error';
+    try {
+      if (id !== undefined) this.core.reply(reply, writeReply(id, 'err', json, true));
+      else this.core.reply(reply, Buffer.from(json), errorHeaders(error, 500));
+    } catch {
+      told = 'The caller will time out';
+    }
+    this.report(
+      new Error(`A reply on ${subject} could not be sent: ${messageOf(cause)}. ${told}.`, { cause }),
+      subject,
+    );
+    this.end();
+  }
+
+  private end(): void {
+    if (this.isOver) return;
+    this.isOver = true;
+    this.onOver?.();
+    try {
+      this.subscription?.unsubscribe();
+    } catch (error) {
+      this.report(toError(error), this.message.subject);
+    }
+  }
+}
+
+/** An async filter behind an interceptor emits its Observable as a value. */
+function flatten(values: Observable<unknown>): Observable<unknown> {
+  return values.pipe(concatMap((value) => (isObservable(value) ? flatten(value) : of(value))));
+}
+
+function errorHeaders(error: unknown, code: number): MessageHeaders {
+  return headersFrom([
+    [SERVICE_ERROR, [printable(messageOf(error).slice(0, MAX_HEADER_LENGTH)) || INTERNAL]],
+    [SERVICE_ERROR_CODE, [String(code)]],
+  ]);
+}

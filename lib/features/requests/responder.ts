@@ -1,0 +1,128 @@
+import type { CoreMessage } from '../../broker/core.js';
+import { refuseIfAny } from '../../core/errors.js';
+import type { Services } from '../../core/runtime/services.js';
+import { runInCleanContext } from '../../util/async-context.js';
+import { formatDuration } from '../../util/duration.js';
+import { messageOf } from '../../util/error-text.js';
+import { Exchange } from './exchange.js';
+import { chooserFor, refuseStoredSubjects, type RequestRoute } from './routing.js';
+import { readRequest, type ToSubject } from './wire.js';
+
+const MAX_WAITING_BYTES = 64 * 1024 * 1024;
+/** An overload is reported at most once in this long, as reporting is work too. */
+const OVERLOAD_INTERVAL = 5000;
+
+/** Serves requests: a bounded number at once and in waiting, each for a bounded time. */
+export class Responder {
+  private readonly running = new Set<Exchange>();
+  /** In order of arrival. */
+  private readonly waiting = new Map<Exchange, RequestRoute>();
+  private waitingBytes = 0;
+  private overloadReportedAt = -Infinity;
+  private unsubscribers: (() => Promise<void>)[] = [];
+  private onIdle: (() => void) | undefined;
+
+  constructor(
+    private readonly services: Services,
+    private readonly routes: readonly RequestRoute[],
+    private readonly toSubject: ToSubject,
+  ) {}
+
+  check(): Promise<void> {
+    return refuseStoredSubjects(this.services.broker, this.services.clock, this.routes);
+  }
+
+  /** Resolves once the server sends requests here. */
+  async start(): Promise<void> {
+    const { core } = this.services.broker;
+    const refusals: string[] = [];
+    this.unsubscribers = this.routes.map((route) => {
+      const choose = chooserFor(route, this.routes);
+      return core.serve(route, {
+        receive: (message) => this.receive(choose(message.subject), message),
+        // A later one reaches `onError` through the connection.
+        failed: ({ message }) => refusals.push(`${route.label}: ${message} in the queue group ${route.queue}.`),
+      });
+    });
+    await core.flush();
+    refuseIfAny(refusals);
+  }
+
+  /** Takes no more requests, and resolves once those that it has are answered. */
+  async drain(): Promise<void> {
+    await Promise.all(this.unsubscribers.map((unsubscribe) => unsubscribe()));
+    if (this.running.size > 0) await new Promise<void>((resolve) => (this.onIdle = resolve));
+  }
+
+  /** Tells the callers that are left not to wait. */
+  abandon(reason: Error): void {
+    const left = [...this.waiting.keys(), ...this.running];
+    if (left.length === 0) return;
+    for (const exchange of left) exchange.refuse(503, 'The service shut down before it had answered');
+    const error = new Error(`${reason.message} with ${left.length} request(s) unfinished.`);
+    this.services.notifier.report(error, { source: 'shutdown' });
+  }
+
+  private readonly report = (error: Error, subject: string): void =>
+    this.services.notifier.report(error, { source: 'request', subject });
+
+  private receive(route: RequestRoute | undefined, message: CoreMessage): void {
+    if (!route) return;
+    const { broker, clock, settings } = this.services;
+    let exchange: Exchange;
+    try {
+      exchange = new Exchange(broker.core, message, readRequest(message, this.toSubject), this.report);
+    } catch (cause) {
+      this.report(new Error(`${route.label} got a request that it cannot read.`, { cause }), message.subject);
+      return new Exchange(broker.core, message, { payload: undefined }, this.report).refuse(400, messageOf(cause));
+    }
+    const { concurrency, maxWaiting } = settings.requests;
+    const mustWait = this.running.size >= concurrency;
+    if (mustWait && (this.waiting.size >= maxWaiting || this.waitingBytes + message.data.length > MAX_WAITING_BYTES)) {
+      return this.turnAway(exchange);
+    }
+    const cancel = clock.after(route.timeout, () => this.expire(route, exchange));
+    exchange.onOver = () => {
+      cancel();
+      if (mustWait) this.leaveQueue(exchange);
+    };
+    if (!mustWait) return void this.run(route, exchange);
+    this.waiting.set(exchange, route);
+    this.waitingBytes += message.data.length;
+  }
+
+  private async run(route: RequestRoute, exchange: Exchange): Promise<void> {
+    this.running.add(exchange);
+    try {
+      await runInCleanContext(() => route.handle(exchange));
+    } catch (error) {
+      exchange.crash(error);
+    }
+    this.running.delete(exchange);
+    for (const [next, nextRoute] of this.waiting) {
+      this.leaveQueue(next);
+      return void this.run(nextRoute, next);
+    }
+    if (this.running.size === 0) this.onIdle?.();
+  }
+
+  private leaveQueue(exchange: Exchange): void {
+    if (this.waiting.delete(exchange)) this.waitingBytes -= exchange.message.data.length;
+  }
+
+  private expire({ label, timeout }: RequestRoute, exchange: Exchange): void {
+    const limit = formatDuration(timeout);
+    exchange.refuse(504, `The request was not answered within ${limit}`);
+    this.report(new Error(`${label} did not answer within its timeout of ${limit}.`), exchange.message.subject);
+  }
+
+  private turnAway(exchange: Exchange): void {
+    exchange.refuse(503, 'The service is overloaded');
+    const now = this.services.clock.now();
+    if (now - this.overloadReportedAt < OVERLOAD_INTERVAL) return;
+    this.overloadReportedAt = now;
+    const load = `${this.running.size} are running and ${this.waiting.size} waiting`;
+    const fix = 'Add instances, or raise `requests.concurrency` or `requests.maxWaiting`';
+    this.report(new Error(`Requests are being turned away, as ${load}. ${fix}.`), exchange.message.subject);
+  }
+}

@@ -1,0 +1,146 @@
+import { type Broker, BrokerError, failedWith, type StreamConfig } from '../../broker/broker.js';
+import { filtersOf } from '../../core/topology/consumers.js';
+import { TTL_DISABLED } from '../../broker/timing-headers.js';
+import { carrierFilter, carrierSubject } from '../../core/topology/names.js';
+import { isAtLeast } from '../../core/topology/server-version.js';
+import type { Clock } from '../../util/clock.js';
+import { formatDuration, NANOS_PER_MILLI } from '../../util/duration.js';
+import { messageOf } from '../../util/error-text.js';
+import { covers, overlaps } from '../../util/subject.js';
+import type { Outgoing } from '../publishing/outgoing.js';
+
+const TRUST_FOR = 5000;
+const MAX_STREAMS = 100;
+
+type Need = 'delay' | 'ttl';
+type Timed = Pick<Outgoing, 'subject' | 'id' | 'timing'>;
+
+/**
+ * Finds where a message with `delay` or `ttl` is to be sent. A server acks many that it will never deliver or never
+ * expire, so that is checked first.
+ */
+export class Schedules {
+  /** Only streams that passed, so that a mended one works at once. */
+  private readonly fit: Record<Need, Map<string, { config: StreamConfig; until: number }>> = {
+    delay: new Map(),
+    ttl: new Map(),
+  };
+  private reading: Promise<unknown> | undefined;
+
+  constructor(
+    private readonly broker: Broker,
+    private readonly clock: Clock,
+    /** The time of day, by which the server judges what is due. */
+    readonly now: () => number,
+  ) {}
+
+  /** @throws BrokerError if the server is too old. It asks the server nothing. */
+  checkServer({ timing }: Timed): void {
+    const [option, since] = timing?.dueAt === undefined ? ['ttl', '2.11'] : ['delay', '2.12'];
+    const version = this.broker.serverVersion;
+    if (!timing || isAtLeast(version, since)) return;
+    refuse(
+      `\`${option}\` needs nats-server ${since} or later, but this one is ${version}. Upgrade the server or remove the option`,
+    );
+  }
+
+  /** The subject of a delayed message's carrier, and any other message's own. Fails as the broker does. */
+  async subjectFor(message: Timed): Promise<string> {
+    this.checkServer(message);
+    const { subject, id, timing } = message;
+    if (timing?.dueAt === undefined) return subject;
+    const config = await this.streamOf(subject, 'delay');
+    const maxAge = config.max_age / NANOS_PER_MILLI;
+    if (maxAge > 0 && timing.dueAt - this.now() + 1000 > maxAge) {
+      refuse(
+        `stream ${config.name} has a \`max_age\` of ${formatDuration(maxAge)}, and would drop the message before its \`delay\` ` +
+          'is over. Raise `max_age` or shorten the delay',
+      );
+    }
+    if (timing.expires && !config.allow_msg_ttl) refuse(lacksTtl(config.name));
+    return carrierSubject(config.name, subject, id);
+  }
+
+  /** For the outbox, where the server's own refusal would come after the commit. */
+  async check(message: Timed): Promise<void> {
+    await this.subjectFor(message);
+    if (message.timing?.dueAt === undefined) await this.streamOf(message.subject, 'ttl');
+  }
+
+  private async streamOf(subject: string, need: Need): Promise<StreamConfig> {
+    // A burst of publishes shares one reading. Its failure is its own caller's to report.
+    if (this.reading && !this.known(subject, need)) await Promise.allSettled([this.reading]);
+    const known = this.known(subject, need);
+    if (known) return known;
+    const reading = this.readFit(subject, need).finally(() => (this.reading = undefined));
+    return (this.reading = reading);
+  }
+
+  private known(subject: string, need: Need): StreamConfig | undefined {
+    for (const { config, until } of this.fit[need].values()) {
+      if (this.clock.now() < until && config.subjects.some((filter) => covers(filter, subject))) return config;
+    }
+    return undefined;
+  }
+
+  private async readFit(subject: string, need: Need): Promise<StreamConfig> {
+    const config = await this.read(subject);
+    if (need === 'ttl' && !config.allow_msg_ttl) refuse(lacksTtl(config.name));
+    const problem = need === 'delay' && (scheduleProblem(config) ?? (await this.consumerProblem(config)));
+    if (problem) refuse(problem);
+    const fit = this.fit[need];
+    if (fit.size >= MAX_STREAMS) fit.clear();
+    fit.set(config.name, { config, until: this.clock.now() + TRUST_FOR });
+    return config;
+  }
+
+  private async read(subject: string): Promise<StreamConfig> {
+    const [name] = await this.broker.streamsFor(subject);
+    const stream = name === undefined ? undefined : await this.broker.stream(name);
+    if (!stream) throw new BrokerError('no-responders', `no stream holds ${subject}`);
+    return stream.config;
+  }
+
+  private async consumerProblem({ name, retention }: StreamConfig): Promise<string | undefined> {
+    if (retention !== 'workqueue') return undefined;
+    const taker = (await this.broker.consumers(name)).find(({ config }) =>
+      filtersOf(config).some((filter) => overlaps(filter, carrierFilter(name))),
+    );
+    return (
+      taker &&
+      `the consumer ${taker.name} of the work queue ${name} also takes ${carrierFilter(name)}, and so would remove the message ` +
+        'before its `delay` is over. Give the consumer a narrower filter'
+    );
+  }
+}
+
+/** The server's own words for a refusal, or better ones where they do not name the fix. */
+export function refusalOf(error: unknown): string {
+  return failedWith(error, TTL_DISABLED) ? lacksTtl('that holds this subject') : messageOf(error);
+}
+
+function scheduleProblem(config: StreamConfig): string | undefined {
+  const { name, subjects, subject_transform: transform } = config;
+  const carriers = carrierFilter(name);
+  if (config.retention === 'interest') {
+    return `\`delay\` cannot be used on stream ${name}, whose interest retention would drop the waiting message. Use limits or work-queue retention`;
+  }
+  if (!config.allow_msg_schedules || !subjects.some((filter) => covers(filter, carriers))) {
+    return (
+      `\`delay\` needs stream ${name} to have \`allow_msg_schedules: true\` and the subject ${carriers}. Declare that option ` +
+      "in JetStreamModule's `streams`, which adds the subject, or set both on the server"
+    );
+  }
+  if (transform && overlaps(transform.src || '>', carriers)) {
+    return `\`delay\` cannot be used on stream ${name}, whose \`subject_transform\` also renames ${carriers}. Give it a narrower \`src\``;
+  }
+  return undefined;
+}
+
+function lacksTtl(stream: string): string {
+  return `\`ttl\` needs the stream ${stream} to have \`allow_msg_ttl: true\`. Declare that in JetStreamModule's \`streams\`, or set it on the server`;
+}
+
+function refuse(reason: string): never {
+  throw new BrokerError('refused', reason);
+}

@@ -1,0 +1,98 @@
+import {
+  type Broker,
+  type ConsumerState,
+  failedWith,
+  type NewConsumer,
+  type StreamState,
+} from '../../broker/broker.js';
+import { JetStreamConfigurationError } from '../../core/errors.js';
+import { filtersOf } from '../../core/topology/consumers.js';
+import { SERVICE_METADATA } from '../../core/topology/names.js';
+import { sourcesOf } from '../../core/topology/sources.js';
+import { filterConfig, type Link, sameFilters } from './link.js';
+import type { SourceInspection } from './inspect.js';
+
+const DEFAULT_MAX_ACK_PENDING = 1000;
+
+/** Gives the consumer of whoever was faster, if someone was. */
+export async function createConsumer(link: Link, origin: StreamState, config: NewConsumer): Promise<ConsumerState> {
+  const { api, source } = link;
+  const created = await api
+    .createConsumer(source.name, { ...config, max_ack_pending: maxAckPending(config, origin) })
+    .catch(async (error: unknown) => {
+      const rival = failedWith(error, 'refused') && (await api.consumer(source.name, config.durable_name));
+      if (rival) return rival;
+      throw refusal(link, error);
+    });
+  if (created.config.ack_policy === 'flow_control') return created;
+  throw new JetStreamConfigurationError(
+    `The consumer ${created.name} on ${link.originLabel} came back with the ack policy '${created.config.ack_policy}', ` +
+      "and not 'flow_control'. Remove it, and upgrade all of the origin's servers to 2.14 or later.",
+  );
+}
+
+/** Applies a changed filter or limit, unless someone else made the consumer. */
+export async function updateConsumer(link: Link, origin: StreamState, present: ConsumerState): Promise<ConsumerState> {
+  const { api, source, filters, wanted, service } = link;
+  const { config, name } = present;
+  if (!wanted || config.metadata?.[SERVICE_METADATA] !== service) return present;
+  const limit = maxAckPending(wanted, origin);
+  if (config.max_ack_pending === limit && sameFilters(filters, filtersOf(config))) return present;
+  try {
+    return await api.updateConsumer(source.name, {
+      durable_name: name,
+      max_ack_pending: limit,
+      ...filterConfig(filters),
+    });
+  } catch (error) {
+    throw refusal(link, error);
+  }
+}
+
+/** The origin's last sequence that the copy took, if the copy shows it. */
+export async function copiedUpTo(
+  broker: Broker,
+  { link, copy, record }: SourceInspection,
+): Promise<number | undefined> {
+  if (!copy) return undefined;
+  if (copy.lastSequence === 0) return record?.settledUpTo;
+  return placeInOrigin(broker, link, copy, copy.lastSequence);
+}
+
+/** Returns the origin's sequence of that message of the copy, if the copy shows it. */
+export async function placeInOrigin(
+  broker: Broker,
+  link: Link,
+  copy: StreamState,
+  seq: number,
+): Promise<number | undefined> {
+  if (link.isMirror) return seq;
+  // The header names the origin, but its domain and its consumer only by the server's own hashes.
+  if (sourcesOf(copy.config).filter(({ name }) => name === link.source.name).length > 1) return undefined;
+  const message = await broker.read(link.stream, { seq });
+  const [from, sequence] = message?.headers.values('Nats-Stream-Source').at(-1)?.split(' ') ?? [];
+  return from?.split(':')[0] === link.source.name ? Number(sequence) : undefined;
+}
+
+/** The same consumer, starting after that sequence. A work queue holds only what is still due, and allows no other start. */
+export function startingAfter(config: NewConsumer, origin: StreamState, sequence: number): NewConsumer {
+  const isAll = sequence === 0 || origin.config.retention === 'workqueue';
+  return {
+    ...config,
+    deliver_policy: isAll ? 'all' : 'by_start_sequence',
+    opt_start_seq: isAll ? undefined : sequence + 1,
+    opt_start_time: undefined,
+  };
+}
+
+function maxAckPending(config: NewConsumer, origin: StreamState): number {
+  const cap = origin.config.consumer_limits?.max_ack_pending ?? 0;
+  return config.max_ack_pending ?? Math.min(DEFAULT_MAX_ACK_PENDING, cap > 0 ? cap : Infinity);
+}
+
+function refusal({ source, originLabel }: Link, error: unknown): unknown {
+  if (!failedWith(error, 'refused')) return error;
+  return new JetStreamConfigurationError(
+    `The server refuses the consumer ${source.consumer?.name} on ${originLabel}: ${error.message}. Correct the source.`,
+  );
+}

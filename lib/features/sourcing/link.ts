@@ -1,0 +1,82 @@
+import type { Broker, ConsumerConfig, NewConsumer, NewStream, OriginApi, StreamSource } from '../../broker/broker.js';
+import type { JetStreamSourceOptions } from '../../options/types.js';
+import { FORMAT, FORMAT_METADATA, SERVICE_METADATA } from '../../core/topology/names.js';
+import { apiOf, sourceFilters, sourcesOf, toServerSource } from '../../core/topology/sources.js';
+
+/** One source or mirror of one stream. */
+export interface Link {
+  readonly service: string;
+  /** The stream that copies. */
+  readonly stream: string;
+  readonly isMirror: boolean;
+  /** As the server stores it. */
+  readonly source: StreamSource;
+  readonly filters: string[];
+  /** The origin's domain, if the source names one. */
+  readonly domain: string | undefined;
+  /** Names the origin in messages. */
+  readonly originLabel: string;
+  readonly api: OriginApi;
+  /** The consumer that the source asks for, if it names one. */
+  readonly wanted: NewConsumer | undefined;
+}
+
+/** The only one that the server allows. */
+const HEARTBEAT = 1e9;
+
+/** Takes a declaration, or what the server holds. The latter lacks what was put on the consumer. */
+export function linksOf(broker: Broker, service: string, config: NewStream): Link[] {
+  return sourcesOf<JetStreamSourceOptions>(config).map((declared) => {
+    const source = toServerSource(declared, config.name, broker.domain);
+    const api = apiOf(source);
+    const domain = /^\$JS\.([^.]+)\.API$/.exec(api ?? '')?.[1];
+    return {
+      service,
+      stream: config.name,
+      isMirror: Boolean(config.mirror),
+      source,
+      filters: sourceFilters(declared),
+      domain,
+      originLabel: `${source.name}${domain ? ` in the domain ${domain}` : api ? ` behind ${api}` : ''}`,
+      api: api ? broker.external(api) : broker,
+      wanted: source.consumer && consumerConfig(service, declared, source.consumer),
+    };
+  });
+}
+
+export function filterConfig(filters: string[]): Pick<ConsumerConfig, 'filter_subject' | 'filter_subjects'> {
+  return filters.length > 1
+    ? { filter_subject: undefined, filter_subjects: filters }
+    : { filter_subject: filters[0] === '>' ? undefined : filters[0], filter_subjects: undefined };
+}
+
+export function sameFilters(first: readonly string[], second: readonly string[]): boolean {
+  return first.length === second.length && first.every((filter) => second.includes(filter));
+}
+
+function consumerConfig(
+  service: string,
+  declared: JetStreamSourceOptions,
+  { name, deliver_subject: subject }: NonNullable<StreamSource['consumer']>,
+): NewConsumer {
+  return {
+    durable_name: name,
+    deliver_subject: subject,
+    ack_policy: 'flow_control',
+    flow_control: true,
+    idle_heartbeat: HEARTBEAT,
+    max_deliver: -1,
+    max_ack_pending: declared.consumer?.max_ack_pending,
+    replay_policy: declared.consumer?.replay_policy ?? 'instant',
+    ...filterConfig(sourceFilters(declared)),
+    ...startConfig(declared),
+    metadata: { [SERVICE_METADATA]: service, [FORMAT_METADATA]: FORMAT },
+  };
+}
+
+function startConfig(source: JetStreamSourceOptions): Partial<ConsumerConfig> {
+  const { opt_start_seq: sequence = 0, opt_start_time: time } = source;
+  if (sequence > 1) return { deliver_policy: 'by_start_sequence', opt_start_seq: sequence };
+  if (time) return { deliver_policy: 'by_start_time', opt_start_time: time };
+  return { deliver_policy: source.consumer?.deliver_policy ?? 'all' };
+}

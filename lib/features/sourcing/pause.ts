@@ -1,0 +1,91 @@
+import { JetStreamAdminError } from '../../core/errors.js';
+import type { Services } from '../../core/runtime/services.js';
+import { sleep } from '../../util/clock.js';
+import { copiedUpTo, createConsumer, startingAfter } from './consumer.js';
+import { mapBounded } from '../../util/map-bounded.js';
+import { linksOf } from './link.js';
+import { canFollow, madeAgain, problemsOf, unreachable, wasMadeAgain } from './problems.js';
+import { LISTENS_FOR, LONG_WAIT, type SourceInspection, inspectSource } from './inspect.js';
+import { remember } from './reconcile.js';
+
+/** Which sources of a stream are meant. */
+export interface SourceSelector {
+  /** The stream that copies. */
+  stream: string;
+  /** Only those that copy this stream. Default: all. */
+  origin?: string;
+  /** Only those in this JetStream domain. */
+  domain?: string;
+}
+
+/**
+ * @internal Pauses or resumes sources, and changes none unless all can be. Resuming is also the operator's word that a named
+ * consumer which is lost is to be made again, whatever was missed meanwhile. That can take `LISTENS_FOR`.
+ */
+export async function pauseSource(
+  services: Services,
+  selector: SourceSelector,
+  paused: boolean,
+  dryRun = false,
+): Promise<void> {
+  const { broker, settings } = services;
+  const { stream, origin, domain } = selector;
+  const copy = await broker.stream(stream);
+  if (!copy) throw new JetStreamAdminError('not-found', `There is no stream ${stream}.`);
+  const all = linksOf(broker, settings.service, copy.config);
+  const links = all.filter(
+    (each) => (origin ?? each.source.name) === each.source.name && (domain ?? each.domain) === each.domain,
+  );
+  if (links.length === 0) {
+    const origins = all.map(({ originLabel }) => originLabel).join(', ');
+    throw new JetStreamAdminError(
+      'not-found',
+      `Stream ${stream} has no such source or mirror. It copies ${origins || 'nothing'}.`,
+    );
+  }
+  const inspections = await mapBounded(links, (link) => inspectSource(services, link, LONG_WAIT));
+  const obstacles = inspections.flatMap((found) => obstaclesTo(found, paused));
+  if (obstacles.length > 0) {
+    throw new JetStreamAdminError(
+      'unsupported',
+      `Cannot ${paused ? 'pause' : 'resume'} the copying into ${stream}. ${obstacles.join(' ')}`,
+    );
+  }
+  await mapBounded(dryRun ? [] : inspections, async (found) => {
+    const { link } = found;
+    const name = found.consumer?.name ?? (link.wanted && (await makeAgain(services, found)));
+    if (name) await link.api.pauseConsumer(link.source.name, name, paused);
+  });
+}
+
+function obstaclesTo(found: SourceInspection, paused: boolean): string[] {
+  const { link, origin, consumer, record } = found;
+  if (found.failure) return [unreachable(found)];
+  if (!origin) return problemsOf(found);
+  if (consumer) return [];
+  if (link.wanted) {
+    if (paused || !record?.consumer) return problemsOf(found);
+    return wasMadeAgain(found) && !canFollow(found) ? [madeAgain(found)] : [];
+  }
+  if (!paused) return [];
+  return origin.config.retention === 'limits'
+    ? [`The server copies ${link.originLabel} without a durable consumer. Give the source \`consumer: { name }\`.`]
+    : [`The server has no sourcing consumer on ${link.originLabel} just now. Try again when status() shows one.`];
+}
+
+async function makeAgain(services: Services, found: SourceInspection): Promise<string> {
+  const { clock, shutdown } = services;
+  const deadline = clock.now() + LISTENS_FOR;
+  for (let now = found; !now.hasLetGo && clock.now() < deadline;) {
+    await sleep(clock, 1000, shutdown.draining);
+    if (shutdown.draining.aborted) throw new Error('The application shut down before the source was resumed.');
+    now = await inspectSource(services, found.link, LONG_WAIT);
+    if (now.consumer) return now.consumer.name;
+  }
+  const [origin, record] = [found.origin!, found.record!];
+  // Too early a place does less harm than too late a one, as the server skips what it remembers having copied.
+  const place = found.originChange ? 0 : ((await copiedUpTo(services.broker, found)) ?? record.settledUpTo ?? 0);
+  const consumer = await createConsumer(found.link, origin, startingAfter(record.consumer!, origin, place));
+  await remember(services, found, consumer);
+  return consumer.name;
+}

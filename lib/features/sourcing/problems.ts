@@ -1,0 +1,180 @@
+import type { ConsumerState, StreamState } from '../../broker/broker.js';
+import { filtersOf } from '../../core/topology/consumers.js';
+import { LAYOUT_METADATA, SERVICE_METADATA } from '../../core/topology/names.js';
+import { isAtLeast } from '../../core/topology/server-version.js';
+import { KEEPS_CREATED } from '../../core/topology/stream-time.js';
+import { overlaps } from '../../util/subject.js';
+import { type Link, sameFilters } from './link.js';
+import { forgetCommand } from './records.js';
+import { SHORT_WAIT, type SourceInspection } from './inspect.js';
+
+/** Five heartbeats. */
+const LONGEST_SILENCE = 5000;
+const DURABLE_SOURCING = '2.14';
+/** From this version on, a source notices that its origin is a new stream. */
+export const FOLLOWS_NEW_ORIGIN = '2.15';
+
+/** All that is wrong with a source, each with its fix. */
+export function problemsOf(found: SourceInspection): string[] {
+  const { link, copy, origin, failure, state } = found;
+  if (!copy) return [`The stream ${link.stream} is gone. Restart the service to make it again.`];
+  // Another account may export too little for the origin to be asked, and still deliver.
+  if (failure)
+    return state.silence < LONGEST_SILENCE && !state.error && link.source.external ? [] : [unreachable(found)];
+  if (!origin) return [`The origin ${link.originLabel} does not exist. Create it, or correct the source's \`name\`.`];
+  const mistakes = mistakesOf(found);
+  if (mistakes.length > 0) return mistakes;
+  if (wasMadeAgain(found)) return [madeAgain(found)];
+  const isStarting = state.silence === Infinity && !state.error && ageOf(copy) < LONGEST_SILENCE;
+  if (!found.consumer && (link.wanted || (origin.config.retention !== 'limits' && !isStarting))) {
+    return [consumerMissing(found, origin)];
+  }
+  return isStarting ? [] : stalled(found);
+}
+
+export function unreachable({ link, failure }: SourceInspection): string {
+  const fix =
+    failure?.failure === 'denied'
+      ? 'Grant it; docs/sourcing.md lists the permissions needed.'
+      : "Check the link to its server, and the source's `domain` or `external`. Copying goes on when it is back.";
+  return `The origin ${link.originLabel} cannot be reached: ${failure?.message}. ${fix}`;
+}
+
+/** What makes the source unsafe as it is declared. These are refused at start, if the origin can be asked then. */
+export function mistakesOf(found: SourceInspection): string[] {
+  const { link, origin, consumer } = found;
+  if (!origin) return [];
+  const { retention, consumer_limits: limits } = origin.config;
+  if (retention === 'limits' && !link.wanted) return [];
+  const old = olderThan(found, DURABLE_SOURCING);
+  if (old) {
+    const [what, otherwise] =
+      retention === 'limits'
+        ? [`The \`consumer\` for the origin ${link.originLabel}`, 'remove `consumer`']
+        : [`Copying the origin ${link.originLabel}, which has ${retention} retention,`, 'use limits retention'];
+    return [
+      `${what} needs nats-server ${DURABLE_SOURCING} or later at both ends, but ${old}, which can lose messages in silence. ` +
+        `Upgrade it, or ${otherwise}.`,
+    ];
+  }
+  return [
+    ...(retention === 'workqueue' ? workQueueMistakes(found) : []),
+    ...(consumer && link.wanted ? consumerMistakes(link, consumer) : []),
+    ...(retention === 'interest' && limits?.inactive_threshold
+      ? [
+          `The origin ${link.originLabel} has \`consumer_limits.inactive_threshold\`, so an outage would delete the ` +
+            'sourcing consumer and lose messages. Remove that limit.',
+        ]
+      : []),
+  ];
+}
+
+/** Whether the origin is another stream than the one that was copied, and the server has not gone over to it. */
+export function wasMadeAgain(found: SourceInspection): boolean {
+  const { origin, originChange, state } = found;
+  if (!origin || !originChange) return false;
+  // The two ends are read one after the other, hence the margin.
+  return !(canFollow(found) && state.silence + SHORT_WAIT < ageOf(origin));
+}
+
+/** Whether the server would copy a new origin from its start, and not skip the sequences that the old one used. */
+export function canFollow(found: SourceInspection): boolean {
+  return !found.link.isMirror && !olderThan(found, FOLLOWS_NEW_ORIGIN);
+}
+
+export function madeAgain(found: SourceInspection): string {
+  const { link, copy } = found;
+  if (found.originChange === 'unknown') {
+    return (
+      `The origin ${link.originLabel} has another creation time. Either it was recreated, and its first messages are ` +
+      `skipped, or a restart changed the time, as happens before nats-server ${KEEPS_CREATED}. Compare it with ` +
+      `${link.stream}, and if no message is missing, clear this with \`${forgetCommand(link)}\`.`
+    );
+  }
+  const what = `The origin ${link.originLabel} was deleted and made again, and what was not yet copied is lost.`;
+  if (canFollow(found)) {
+    return link.wanted
+      ? `${what} Its consumer ${link.wanted.durable_name} went with it. To copy the new stream, ${resume(link)}.`
+      : `${what} The server goes over to the new stream within about two minutes.`;
+  }
+  const restart = copy?.config.metadata?.[LAYOUT_METADATA] ? "start it with `startAt: 'first'`" : 'start it again';
+  const fix =
+    link.wanted && !link.isMirror && !copy?.config.metadata?.[LAYOUT_METADATA]
+      ? 'Give the source a new `consumer.name`.'
+      : `Save what you need of ${link.stream}, stop the service, run \`nats stream rm ${link.stream}\`, and ${restart}.`;
+  return `${what} The new stream's messages would be skipped, as it uses the same sequences. ${fix}`;
+}
+
+function consumerMissing({ link, record }: SourceInspection, { config }: StreamState): string {
+  const loss = config.retention === 'interest' ? ' Without it the origin drops messages that nobody else wants.' : '';
+  if (!link.wanted) {
+    return `The server's sourcing consumer on ${link.originLabel} is missing.${loss} The server makes it within about two minutes.`;
+  }
+  const what = `The sourcing consumer ${link.wanted.durable_name} on ${link.originLabel} is missing.${loss}`;
+  if (!record) return `${what} A running instance of the service ${link.service} creates it.`;
+  if (loss) return `${what} To accept that gap and make it again, ${resume(link)}.`;
+  return `${what} A running instance makes it again within a minute, if it can tell where the copy stands. Otherwise ${resume(link)}.`;
+}
+
+function stalled({ link, state }: SourceInspection): string[] {
+  if (!state.error && state.silence < LONGEST_SILENCE) return [];
+  const subject = link.source.consumer?.deliver_subject ?? "the server's deliver subject";
+  return [
+    `Nothing arrives from the origin ${link.originLabel}${state.error ? `: ${state.error}` : ''}. The server tries again ` +
+      `within two minutes. If it lasts, check that ${subject} and $JS.FC.> may pass between the two streams.`,
+  ];
+}
+
+function workQueueMistakes({ link, consumer, record, others = [] }: SourceInspection): string[] {
+  // A link that was read from the server does not know the filter that went onto its consumer.
+  const known = consumer?.config ?? record?.consumer;
+  const filters = known && sameFilters(link.filters, ['>']) ? filtersOf(known) : link.filters;
+  // The server checks neither its own sourcing consumers, nor others against them.
+  const rivals = others.filter(({ config }) =>
+    filtersOf(config).some((one) => filters.some((own) => overlaps(one, own))),
+  );
+  const mistakes = rivals.map(
+    ({ name, config }) =>
+      `The origin ${link.originLabel} is a work queue, and its consumer ${name} (${filtersOf(config).join(', ')}) overlaps ` +
+      `this source (${filters.join(', ')}): each would take messages from the other. Use filters that do not overlap, ` +
+      `remove it with \`nats consumer rm ${link.source.name} ${name}\`, or use interest retention.`,
+  );
+  if (link.wanted && link.wanted.deliver_policy !== 'all') {
+    mistakes.push(
+      `The origin ${link.originLabel} is a work queue, which is always read from its start. Remove the start position.`,
+    );
+  }
+  return mistakes;
+}
+
+function consumerMistakes({ wanted, filters, originLabel }: Link, { name, config }: ConsumerState): string[] {
+  const isForeign = config.metadata?.[SERVICE_METADATA] === undefined;
+  const flaw =
+    (config.ack_policy !== 'flow_control' &&
+      `has the ack policy '${config.ack_policy}', and sourcing needs 'flow_control'. Choose another \`consumer.name\``) ||
+    (config.deliver_subject !== wanted?.deliver_subject &&
+      `delivers to ${config.deliver_subject}, and so may feed another copy. Choose another \`consumer.name\`, or set ` +
+        '`consumer.deliver_subject` to that if it is meant for this one') ||
+    (isForeign &&
+      !sameFilters(filters, ['>']) &&
+      !sameFilters(filters, filtersOf(config)) &&
+      `delivers ${filtersOf(config).join(', ')}, and is never changed, as someone else made it. Declare that filter, or none`);
+  return flaw ? [`The consumer ${name} on ${originLabel} ${flaw}.`] : [];
+}
+
+/** Names the end that is older than that, if one is. */
+function olderThan({ link, origin, version }: SourceInspection, wanted: string): string | undefined {
+  if (!isAtLeast(version, wanted)) return `this server is ${version}`;
+  if (!link.source.external) return undefined;
+  // Servers put their version in a stream's metadata since 2.11.
+  const theirs = origin?.config.metadata?.['_nats.ver'];
+  return theirs && isAtLeast(theirs, wanted) ? undefined : `the origin's is ${theirs ?? '2.10 or older'}`;
+}
+
+function resume({ stream, source }: Link): string {
+  return `resume the source: \`nest-jetstream resume --stream ${stream} --origin ${source.name}\``;
+}
+
+function ageOf({ now, created }: StreamState): number {
+  return now - Date.parse(created);
+}

@@ -1,0 +1,64 @@
+import type { Services } from '../../core/runtime/services.js';
+import { filtersOf } from '../../core/topology/consumers.js';
+import { mapBounded } from '../../util/map-bounded.js';
+import { linksOf } from './link.js';
+import { problemsOrStall } from './stall.js';
+import { SHORT_WAIT, type SourceInspection, inspectSource } from './inspect.js';
+
+/** One source or mirror of a stream. */
+export interface SourceStatus {
+  /** The stream that copies. */
+  stream: string;
+  /** Whether it is one of the stream's sources, or its mirror. */
+  kind: 'source' | 'mirror';
+  /** The stream that is copied. It is empty if `stream` itself is gone. */
+  origin: string;
+  /** The origin's JetStream domain, if the source names one. */
+  domain: string | undefined;
+  /** The durable consumer on the origin. A limits origin has none unless the source names one. */
+  consumer: string | undefined;
+  /** The origin's subjects that are copied. */
+  filters: string[];
+  /** Messages not yet confirmed as copied. Without a consumer that can be read, it is the last figure that the copy had. */
+  lag: number;
+  /** Whether copying is paused. It is `false` while the origin cannot be asked. */
+  paused: boolean;
+  /** What keeps messages from arriving, or puts them at risk, each with its fix. A pause is no problem. */
+  problems: string[];
+}
+
+/** @internal Needs no declarations, and waits less than two seconds for an origin. */
+export async function readSources(services: Services, streams: string[], stallAfter?: number): Promise<SourceStatus[]> {
+  const { broker, settings } = services;
+  const statuses = await mapBounded([...new Set(streams)], async (stream) => {
+    const copy = await broker.stream(stream);
+    if (!copy) return [gone(stream)];
+    return mapBounded(linksOf(broker, settings.service, copy.config), async (link) =>
+      statusOf(services, await inspectSource(services, link, SHORT_WAIT), stallAfter),
+    );
+  });
+  return statuses.flat();
+}
+
+function statusOf(services: Services, found: SourceInspection, stallAfter: number | undefined): SourceStatus {
+  const { link, consumer, state } = found;
+  const config = consumer?.config ?? found.record?.consumer;
+  return {
+    stream: link.stream,
+    kind: link.isMirror ? 'mirror' : 'source',
+    origin: link.source.name,
+    domain: link.domain,
+    consumer: link.source.consumer?.name ?? consumer?.name,
+    filters: config ? filtersOf(config) : link.filters,
+    lag: consumer ? consumer.lag + consumer.unsettled : state.lag,
+    paused: consumer?.paused ?? false,
+    // The test harness stands in for an origin that the application does not declare.
+    problems: services.hasManualClock && !found.origin ? [] : problemsOrStall(found, stallAfter),
+  };
+}
+
+function gone(stream: string): SourceStatus {
+  const unknown = { origin: '', domain: undefined, consumer: undefined, filters: [], lag: 0, paused: false };
+  const problems = [`The stream ${stream} is gone. If it is still declared, restart the service to make it again.`];
+  return { stream, kind: 'source', ...unknown, problems };
+}

@@ -1,0 +1,101 @@
+import { JetStreamConfigurationError } from '../../../core/errors.js';
+import { type SqlDatabase, type SqlListener, targetOf } from '../database.js';
+import { PgTransaction } from './pg-transaction.js';
+
+/** What is used of pg's `PoolClient`. */
+export interface PgClientLike {
+  /** Runs a statement. */
+  query(sql: string, params?: string[]): Promise<{ rows: unknown[] }>;
+  /** Gives the client back, or destroys it. */
+  release(destroy?: boolean): void;
+  /** Adds a listener. */
+  on(event: 'error' | 'notification', listener: (event: never) => void): unknown;
+  /** Removes a listener. */
+  off(event: 'error', listener: (error: Error) => void): unknown;
+}
+
+/** What is used of pg's `Pool`. */
+export interface PgPoolLike extends Pick<PgClientLike, 'query'> {
+  /** Lends a client. */
+  connect(): Promise<PgClientLike>;
+  /** Adds a listener. */
+  on(event: 'error', listener: (error: Error) => void): unknown;
+  /** The pool's settings. */
+  readonly options: { readonly max?: number | undefined };
+  /** How many clients it has. */
+  readonly totalCount: number;
+}
+
+/** @internal A smaller pool has no connection to spare for listening. */
+export const MIN_POOL_TO_LISTEN = 4;
+
+/**
+ * Uses a `Pool` of the `pg` package. `@Tx()` gives a `PoolClient`.
+ *
+ * @example
+ * JetStreamSqlModule.forRoot({ database: pgDatabase(new Pool({ connectionString })) });
+ */
+export function pgDatabase(pool: PgPoolLike): SqlDatabase {
+  if (!isPool(pool)) {
+    throw new JetStreamConfigurationError(
+      'pgDatabase takes a Pool of the `pg` package. A single Client cannot be shared.',
+    );
+  }
+  const poolSize = pool.options.max ?? 10;
+  const transaction: SqlDatabase<PgClientLike>['transaction'] = (work) => inTransaction(pool, work);
+  const database: SqlDatabase<PgClientLike> = {
+    poolSize,
+    transaction,
+    verifyingTransaction: transaction,
+    query: async (sql, params, tx) => (await targetOf(pool, tx).query(sql, params)).rows,
+    // With no listener, an idle connection that the server drops would end the process.
+    onError: (report) => pool.on('error', report),
+    ...(poolSize >= MIN_POOL_TO_LISTEN && { listen: (channel, listener) => listenOn(pool, channel, listener) }),
+  };
+  return database;
+}
+
+/** @internal */
+export function isPool(value: unknown): value is PgPoolLike {
+  return typeof (value as PgPoolLike | undefined)?.totalCount === 'number';
+}
+
+/** @internal */
+export async function inTransaction<T>(pool: PgPoolLike, work: (tx: PgClientLike) => Promise<T>): Promise<T> {
+  const client = await pool.connect();
+  const transaction = new PgTransaction(client);
+  try {
+    await transaction.begin();
+    const result = await work(transaction.tx);
+    await transaction.commit();
+    return result;
+  } catch (error) {
+    await transaction.rollBack();
+    throw error;
+  } finally {
+    transaction.release();
+  }
+}
+
+/** @internal */
+export async function listenOn(pool: PgPoolLike, channel: string, listener: SqlListener): Promise<() => void> {
+  const client = await pool.connect();
+  let isHeld = true;
+  // Destroyed, so that the pool never lends a connection that still listens.
+  const stop = (): void => {
+    if (isHeld) client.release(true);
+    isHeld = false;
+  };
+  client.on('error', (error: Error) => {
+    if (isHeld) listener.lost(error);
+    stop();
+  });
+  client.on('notification', ({ payload = '' }: { payload?: string }) => listener.notified(payload));
+  try {
+    await client.query(`listen ${channel}`);
+  } catch (error) {
+    stop();
+    throw error;
+  }
+  return stop;
+}

@@ -1,0 +1,68 @@
+import { JetStreamConfigurationError } from '../../../core/errors.js';
+import { type SqlDatabase, targetOf } from '../database.js';
+import { listenOn, MIN_POOL_TO_LISTEN, type PgPoolLike } from './pg.js';
+import { inStartedTransaction, inTransaction, queryAlone, type QueryRunner } from './typeorm-transaction.js';
+
+/** What is used of TypeORM's `EntityManager`. */
+export interface TypeOrmManagerLike {
+  /** Runs a statement. */
+  query(sql: string, params?: string[]): Promise<unknown>;
+}
+
+/** What is used of TypeORM's `DataSource`. */
+export interface TypeOrmDataSourceLike extends TypeOrmManagerLike {
+  /** Runs work in a transaction. */
+  transaction<T>(work: (manager: TypeOrmManagerLike) => Promise<T>): Promise<T>;
+  /** Makes a `QueryRunner`, which holds one connection. */
+  createQueryRunner?(): object;
+  /** Its settings. */
+  readonly options: { type: string; poolSize?: number | undefined; extra?: { max?: number } };
+  /** Its driver, which holds the pool. */
+  readonly driver: object;
+}
+
+/**
+ * Uses a TypeORM `DataSource` of the type `postgres`. `@Tx()` gives an `EntityManager`.
+ *
+ * @example
+ * JetStreamSqlModule.forRootAsync({
+ *   inject: [DataSource],
+ *   useFactory: (dataSource: DataSource) => ({ database: typeOrmDatabase(dataSource) }),
+ * });
+ */
+export function typeOrmDatabase(dataSource: TypeOrmDataSourceLike): SqlDatabase {
+  if (dataSource?.options?.type !== 'postgres') {
+    throw new JetStreamConfigurationError("typeOrmDatabase takes a DataSource with `type: 'postgres'`.");
+  }
+  const poolSize = dataSource.options.extra?.max ?? dataSource.options.poolSize ?? 10;
+  const newRunner = (): QueryRunner => dataSource.createQueryRunner!() as QueryRunner;
+  const database: SqlDatabase<TypeOrmManagerLike> = {
+    poolSize,
+    transaction: (work) =>
+      hasOwnTransaction(dataSource)
+        ? dataSource.transaction((manager) => inStartedTransaction(manager, work))
+        : inTransaction(newRunner(), work),
+    query: async (sql, params, tx) => {
+      const answer =
+        tx || !dataSource.createQueryRunner
+          ? targetOf(dataSource, tx).query(sql, params)
+          : queryAlone(newRunner(), sql, params);
+      const result = ((await answer) ?? []) as unknown[];
+      // For UPDATE and DELETE it is [rows, count].
+      return Array.isArray(result[0]) ? (result[0] as unknown[]) : result;
+    },
+    ...(poolSize >= MIN_POOL_TO_LISTEN && {
+      listen: (channel, listener) => listenOn((dataSource.driver as { master: PgPoolLike }).master, channel, listener),
+    }),
+  };
+  return database;
+}
+
+/** Returns true if the application has replaced `transaction`, as it may to choose a role or a tenant. */
+function hasOwnTransaction(dataSource: TypeOrmDataSourceLike): boolean {
+  let definitions = 0;
+  for (let each: object | null = dataSource; each; each = Reflect.getPrototypeOf(each)) {
+    if (Object.hasOwn(each, 'transaction')) definitions++;
+  }
+  return definitions > 1 || !dataSource.createQueryRunner;
+}

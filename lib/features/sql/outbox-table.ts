@@ -1,0 +1,213 @@
+import { headerBytes, MESSAGE_ID } from '../../broker/headers.js';
+import type { Outgoing } from '../publishing/outgoing.js';
+import { toError } from '../../util/error-text.js';
+import { publishSubjectProblem } from '../../util/subject.js';
+import { lockKey, type Sql } from './sql.js';
+import { readHeaders, readSubject, shownText } from './stored-message.js';
+import { toBase64, toStored, toStoredKey } from './stored-text.js';
+
+// A row is fresh, deferred (it has `retry_at`) or sent. A row is deferred when its publish failed, or when it was found
+// behind a deferred row of its key; so a key that is held up costs the search for fresh rows nothing.
+
+export const OUTBOX_NOTIFICATION = 'outbox';
+export const BATCH_ROWS = 500;
+const BATCH_BYTES = 8 * 1024 * 1024;
+/** The server ends a relay that is frozen in its transaction for this long, so that another can go on. */
+const FROZEN_RELAY_TIMEOUT = '15s';
+
+export interface OutboxRow {
+  readonly row: string;
+  readonly key: string | null;
+  readonly subject: string;
+  /** An error if the row is corrupt. */
+  readonly message: Outgoing | Error;
+  readonly attempts: number;
+  readonly wasDeferred: boolean;
+  /** An earlier row of its key is deferred. */
+  readonly isBehind: boolean;
+}
+
+export interface Deferral {
+  readonly row: string;
+  readonly delay: number;
+  /** Set if it was tried. */
+  readonly error?: string;
+}
+
+export interface Wait {
+  /** For how long rows have waited with none being sent. */
+  readonly millis: number;
+  readonly lastFailure: { readonly row: string; readonly error: string } | undefined;
+}
+
+/** Says whether `tx` was one transaction from the first statement to the second, which a pool is not. */
+export async function insertInOwnTransaction(
+  sql: Sql,
+  tx: unknown,
+  message: Outgoing,
+  key: string | undefined,
+): Promise<boolean> {
+  // The insert itself checks, as the caller's ROLLBACK may come between the two, and it would then commit on its own.
+  const [current] = await sql.query<{ id: string }>('select txid_current()::text as id', [], tx);
+  return (await insertRow(sql, tx, message, key, BigInt(current!.id))).length > 0;
+}
+
+/**
+ * The row's number is drawn under the key's lock, so a key's numbers rise in commit order. Only a transaction of the
+ * user's own notifies: NOTIFY makes commits take turns, and the transport sees a handler's commit for itself.
+ */
+export function insertRow(
+  sql: Sql,
+  tx: unknown,
+  { id, subject, headers, data }: Outgoing,
+  key: string | undefined,
+  ownTransaction?: bigint,
+): Promise<unknown[]> {
+  const { tables, service, settings, channel, now } = sql;
+  const params = [service, toStored(id), toStored(subject), JSON.stringify([...headers]), toBase64(data)];
+  if (key !== undefined) params.push(toStoredKey(key), lockKey('key', settings.schema, service, key));
+  const notifying = `where txid_current() = ${ownTransaction} returning pg_notify('${channel}', '${OUTBOX_NOTIFICATION}')::text`;
+  return sql.query(
+    `insert into ${tables.outbox} (service, message_id, subject, headers, data, created_at, key)
+     select $1::text, $2::text, $3::text, $4::text, decode($5::text, 'base64'), ${now},
+       ${key === undefined ? 'null' : '$6::text from (select pg_advisory_xact_lock($7::text::bigint)) as locked'}
+     ${ownTransaction ? notifying : ''}`,
+    params,
+    tx,
+  );
+}
+
+/**
+ * Becomes the service's one relay until the transaction ends, and gives the milliseconds until a deferred row is due.
+ * Gives nothing if another relay is at work.
+ */
+export async function takeTurn(sql: Sql, tx: unknown): Promise<{ retryIn: number } | undefined> {
+  const { tables, service, settings } = sql;
+  // A queue's statistics are always stale, and would have the planner sort the whole backlog for each batch.
+  const [turn] = await sql.query<{ locked: string; retry_in: string | null; read_only: string }>(
+    `select pg_try_advisory_xact_lock(${lockKey('relay', settings.schema, service)})::text as locked,
+       (select ${sql.until('retry_at')} from ${tables.outbox}
+        where service = $1::text and retry_at is not null order by retry_at limit 1) as retry_in,
+       current_setting('transaction_read_only') as read_only,
+       set_config('idle_in_transaction_session_timeout', '${FROZEN_RELAY_TIMEOUT}', true) as a,
+       set_config('enable_seqscan', 'off', true) as b, set_config('enable_bitmapscan', 'off', true) as c,
+       set_config('jit', 'off', true) as d`,
+    [service],
+    tx,
+  );
+  // It would publish rows that it cannot mark, again and again. The server's own error makes the adapter drop the connection.
+  if (turn!.read_only === 'on') await sql.query(`update ${tables.outbox} set sent_at = null where false`, [], tx);
+  return turn!.locked === 'true' ? { retryIn: Number(turn!.retry_in ?? Infinity) } : undefined;
+}
+
+/** The oldest fresh rows, or the deferred ones that have been due longest, up to the bounds of a batch. */
+export async function readRows(sql: Sql, tx: unknown, kind: 'fresh' | 'due'): Promise<OutboxRow[]> {
+  const { tables, service, now } = sql;
+  const [condition, order] =
+    kind === 'fresh'
+      ? ['sent_at is null and retry_at is null', 'service, id']
+      : [`retry_at <= ${now}`, 'service, retry_at'];
+  type Row = Record<'row' | 'subject' | 'headers' | 'data' | 'attempts' | 'behind', string> & { key: string | null };
+  // With `service =`, the primary key has the order too, and the planner would walk it past every sent row.
+  const rows = await sql.query<Row>(
+    `select id::text as row, key, subject, headers, encode(data, 'base64') as data, attempts::text,
+       (select id from ${tables.outbox} earlier where earlier.key = batch.key and earlier.service = $1::text
+          and earlier.id < batch.id and num_nonnulls(earlier.key, earlier.retry_at) = 2 limit 1)::text as behind
+     from (
+       select *, sum(octet_length(data) + octet_length(headers))
+         over (order by ${order} rows between unbounded preceding and 1 preceding) as bytes_before
+       from ${tables.outbox} where service between $1::text and $1::text and ${condition}
+       order by ${order} limit ${BATCH_ROWS}
+     ) batch where coalesce(bytes_before, 0) < ${BATCH_BYTES}`,
+    [service],
+    tx,
+  );
+  return rows.map(({ row, key, subject, attempts, behind, headers, data }) => ({
+    row,
+    key,
+    subject: shownText(subject),
+    message: toMessage(subject, headers, data),
+    attempts: Number(attempts),
+    wasDeferred: kind === 'due',
+    isBehind: behind !== null,
+  }));
+}
+
+function toMessage(storedSubject: string, storedHeaders: string, base64: string): Outgoing | Error {
+  try {
+    const subject = readSubject(storedSubject);
+    const problem = publishSubjectProblem(subject);
+    if (problem) return new Error(`its \`subject\` column is corrupt: ${problem}`);
+    const headers = readHeaders(storedHeaders);
+    const data = Buffer.from(base64, 'base64');
+    const size = data.length + headerBytes(headers);
+    return { subject, id: headers.get(MESSAGE_ID), idIsOurs: true, headers, data, size };
+  } catch (error) {
+    return toError(error);
+  }
+}
+
+/**
+ * Returns `undefined` if no row waits. One row that fails on its own waits only once its retry is overdue, as its
+ * backoff says nothing about the relay. It reads one batch of deferred rows at most, and takes more to be of any age.
+ */
+export async function readWait(sql: Sql): Promise<Wait | undefined> {
+  const { outbox } = sql.tables;
+  const [wait] = await sql.query<Record<'since' | 'sent' | 'row' | 'error', string | null>>(
+    `with deferred as (
+       select id, created_at, retry_at, error from ${outbox} where service = $1::text and retry_at is not null
+       order by retry_at limit ${BATCH_ROWS}
+     )
+     select ${sql.until('waiting.since')} as since, ${sql.until('sent.at')} as sent, failed.id::text as row, failed.error
+     from (select least(
+         (select created_at from ${outbox} where service between $1::text and $1::text
+            and sent_at is null and retry_at is null order by service, id limit 1),
+         (select case count(*) when 1 then min(retry_at) when ${BATCH_ROWS} then '-infinity' else min(created_at) end from deferred)
+       ) as since) waiting
+       cross join (select max(sent_at) as at from ${outbox} where service = $1::text and sent_at is not null) sent
+       left join (select id, error from deferred where error is not null order by retry_at desc limit 1) failed on true`,
+    [sql.service],
+  );
+  const { since, sent, row, error } = wait!;
+  if (since === null || Number(since) > 0) return undefined;
+  return {
+    millis: Math.max(0, -Math.max(Number(since), Number(sent ?? -Infinity))),
+    lastFailure: row === null ? undefined : { row, error: shownText(error!) },
+  };
+}
+
+/** When a deferred row has been sent, the rows of its key are fresh again. */
+export async function markRows(
+  sql: Sql,
+  tx: unknown,
+  sent: readonly OutboxRow[],
+  deferrals: readonly Deferral[],
+): Promise<void> {
+  const { tables, service, now } = sql;
+  if (sent.length > 0) {
+    await sql.query(
+      `update ${tables.outbox} set sent_at = ${now}, retry_at = null where id = any($1::text::bigint[])`,
+      [`{${sent.map(({ row }) => row).join()}}`],
+      tx,
+    );
+  }
+  if (deferrals.length > 0) {
+    await sql.query(
+      `update ${tables.outbox} o set retry_at = ${sql.after('d.delay')}, error = coalesce(d.error, o.error),
+         attempts = attempts + (d.error is not null)::int
+       from json_to_recordset($1::text::json) as d("row" bigint, delay float8, error text) where o.id = d."row"`,
+      [JSON.stringify(deferrals.map(({ error, ...rest }) => ({ ...rest, error: error && toStored(error) })))],
+      tx,
+    );
+  }
+  const freedKeys = sent.flatMap(({ key, wasDeferred }) => (wasDeferred && key !== null ? key : []));
+  if (freedKeys.length > 0) {
+    await sql.query(
+      `update ${tables.outbox} set retry_at = null
+       where service = $1::text and num_nonnulls(key, retry_at) = 2
+         and key = any(array(select json_array_elements_text($2::text::json)))`,
+      [service, JSON.stringify(freedKeys)],
+      tx,
+    );
+  }
+}

@@ -1,0 +1,49 @@
+import { toError } from '../../util/error-text.js';
+import { fieldOf } from '../../util/thrown-value.js';
+
+/** The SQLSTATEs that the transport acts on. */
+export const SqlState = {
+  activeTransaction: '25001',
+  readOnly: '25006',
+  noTransaction: '25P01',
+  aborted: '25P02',
+  serializationFailure: '40001',
+  deadlock: '40P01',
+  lockTimeout: '55P03',
+} as const;
+
+const MAX_CAUSES = 5;
+/** The last is Prisma's code for both. */
+const CONFLICTS: unknown[] = [SqlState.serializationFailure, SqlState.deadlock, 'P2034'];
+
+/** Clients wrap the driver's error, and some put the statement's parameters, and so payloads, into their own message. */
+function innermost(thrown: unknown): { name: string; message: string; code: unknown } {
+  let error = toError(thrown);
+  for (let depth = 0; depth < MAX_CAUSES && fieldOf(error, 'cause') && !('code' in error); depth++) {
+    error = toError(fieldOf(error, 'cause'));
+  }
+  return { name: error.name, message: error.message, code: fieldOf(error, 'code') };
+}
+
+export function reasonOf(thrown: unknown): string {
+  const { message, code, name } = innermost(thrown);
+  // A refused connection to a name with several addresses has no message.
+  return (message || (typeof code === 'string' ? code : name)).replace(/\.$/, '');
+}
+
+/** For errors of the transport's own statements. Prisma has a code of its own, and the SQLSTATE in its message. */
+export function hasState(thrown: unknown, state: string): boolean {
+  const { code, message } = innermost(thrown);
+  return code === state || message.includes(state);
+}
+
+/**
+ * Returns true if PostgreSQL rolled the transaction back because of another one, so that running it again can succeed.
+ * Messages are not searched, as a handler's own error may be about "order 40001".
+ */
+export function isConflict(thrown: unknown): boolean {
+  for (let error = thrown, depth = 0; error && depth <= MAX_CAUSES; error = fieldOf(error, 'cause'), depth++) {
+    if (CONFLICTS.includes(fieldOf(error, 'code'))) return true;
+  }
+  return false;
+}

@@ -1,0 +1,150 @@
+import type { JetStreamErrorInfo } from '../../options/types.js';
+import type { Services } from '../../core/runtime/services.js';
+import { digest } from '../../util/text.js';
+import { notATransaction } from './database.js';
+import type { SqlSettings } from './options.js';
+import { type Tables, tablesIn } from './schema.js';
+import { isConflict, reasonOf } from './sql-state.js';
+
+/** The transport's own statements run in READ COMMITTED, so they can only meet a deadlock, which is rare. */
+const MAX_OWN_RERUNS = 3;
+export const READ_COMMITTED = 'set transaction isolation level read committed';
+
+/** One service's way into its database. */
+export class Sql {
+  readonly tables: Tables;
+  readonly service: string;
+  /** The channel on which the service's instances wake each other. */
+  readonly channel: string;
+  /** Handlers' open transactions, each with whether it has written to the outbox. */
+  readonly #handlerTransactions = new Map<unknown, { hasPublished: boolean }>();
+  /** Whether a transaction has to ask for READ COMMITTED. */
+  isStricterByDefault = false;
+  private underWay = 0;
+
+  // The settings and the transactions lead to the database's password, which logging an `Outbox` must not print.
+  readonly #settings: SqlSettings;
+
+  constructor(
+    settings: SqlSettings,
+    readonly services: Services,
+  ) {
+    this.#settings = settings;
+    this.tables = tablesIn(settings.schema);
+    this.service = services.settings.service;
+    this.channel = `njs1_${digest(16, settings.schema, this.service)}`;
+  }
+
+  get settings(): SqlSettings {
+    return this.#settings;
+  }
+
+  get handlerTransactions(): Map<unknown, { hasPublished: boolean }> {
+    return this.#handlerTransactions;
+  }
+
+  /** The time, as SQL. It is the database's, so that workers' clocks need not agree. */
+  get now(): string {
+    return this.services.hasManualClock ? `to_timestamp(${this.services.clock.now() / 1000})` : 'now()';
+  }
+
+  /** Under a manual clock, an hour would be 3,600 polls. */
+  get pollInterval(): number {
+    return this.services.hasManualClock ? Infinity : this.settings.pollInterval;
+  }
+
+  /** Returns true while the transport waits for the database, but not while it waits for a handler to free the only connection. */
+  get isBusy(): boolean {
+    const handlers = this.handlerTransactions.size;
+    return this.underWay > handlers && handlers < (this.settings.database.poolSize ?? Infinity);
+  }
+
+  /** The time so many milliseconds from now, as SQL. */
+  after(millis: string): string {
+    return `(${this.now} + ${millis} * interval '1 millisecond')`;
+  }
+
+  /** The milliseconds from now until that time, as SQL of the type text. PostgreSQL cannot subtract an infinite time itself. */
+  until(time: string): string {
+    return `round((extract(epoch from ${time}) - extract(epoch from ${this.now})) * 1000)::text`;
+  }
+
+  query<Row>(text: string, params: string[], tx?: unknown): Promise<Row[]> {
+    const send = (): Promise<Row[]> => this.settings.database.query(text, params, tx) as Promise<Row[]>;
+    if (tx !== undefined) return this.counted(send);
+    if (this.isStricterByDefault) return this.transaction((own) => this.query(text, params, own));
+    return this.counted(() => rerunOnConflict(send));
+  }
+
+  /**
+   * A transaction of the transport's own, in which each statement sees all that was committed before it. After a
+   * deadlock `work` is called again.
+   */
+  transaction<T>(work: (tx: unknown) => Promise<T>): Promise<T> {
+    return rerunOnConflict(() =>
+      this.committed(async (tx) => {
+        if (this.isStricterByDefault) await this.query(READ_COMMITTED, [], tx);
+        return work(tx);
+      }),
+    );
+  }
+
+  /**
+   * A transaction that users' code works in. It resolves only if it was committed.
+   *
+   * @param work Returns the id that the transaction had before users' code ran, if that did run.
+   */
+  handlerTransaction(work: (tx: unknown) => Promise<string | undefined>): Promise<void> {
+    const { database } = this.settings;
+    return this.committed(async (tx) => {
+      const id = await work(tx);
+      if (id === undefined || database.transaction === database.verifyingTransaction) return;
+      // This fails in an aborted transaction, whose COMMIT would silently roll back.
+      const [first] = await this.query<{ status: string }>('select txid_status($1::text::bigint) as status', [id], tx);
+      if (first?.status === 'aborted') throw notATransaction();
+    });
+  }
+
+  /** Reports errors, each after a phrase that says what failed. */
+  reporter(phrase: string, info: JetStreamErrorInfo): (cause: unknown) => void {
+    return (cause) => this.services.notifier.report(explained(phrase, cause), info);
+  }
+
+  /** Rejects if `work` did, even with an adapter that resolves after its rollback. */
+  private committed<T>(work: (tx: unknown) => Promise<T>): Promise<T> {
+    return this.counted(async () => {
+      let result: Promise<T> | undefined;
+      await this.settings.database.transaction((tx) => (result = work(tx)));
+      if (!result) throw new Error("the adapter's transaction() resolved without calling its work");
+      return result;
+    });
+  }
+
+  private async counted<T>(work: () => Promise<T>): Promise<T> {
+    this.underWay++;
+    try {
+      return await work();
+    } finally {
+      this.underWay--;
+    }
+  }
+}
+
+export function explained(phrase: string, cause: unknown): Error {
+  return new Error(`${phrase}: ${reasonOf(cause)}.`, { cause });
+}
+
+async function rerunOnConflict<T>(work: () => Promise<T>): Promise<T> {
+  for (let reruns = 0; ; reruns++) {
+    try {
+      return await work();
+    } catch (error) {
+      if (reruns === MAX_OWN_RERUNS || !isConflict(error)) throw error;
+    }
+  }
+}
+
+/** The key of an advisory lock, in decimal. Instances of different releases must agree on it. */
+export function lockKey(...parts: string[]): string {
+  return BigInt(`0x${digest(15, 'njs1', ...parts)}`).toString();
+}

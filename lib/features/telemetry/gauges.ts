@@ -1,0 +1,123 @@
+import type { BatchObservableResult, ObservableGauge } from '@opentelemetry/api';
+import { locate } from '../../admin/consumers.js';
+import { WaitingMessages } from '../../core/progress/waiting.js';
+import type { JetStreamErrorInfo } from '../../options/types.js';
+import type { DatabaseStatus } from '../sql/database-status.js';
+import type { Engine } from '../../core/runtime/engine.js';
+import type { Route } from '../../core/runtime/route.js';
+import { messageOf } from '../../util/error-text.js';
+import { ofConsumer, SYSTEM } from './attributes.js';
+import { type Lag, readLag } from '../ordering/lag.js';
+import type { OpenTelemetry } from './open-telemetry.js';
+import { Reading } from './reading.js';
+
+interface Watched {
+  readonly route: Route;
+  readonly lag: Reading<Lag>;
+  /** Of the oldest waiting message, in seconds. */
+  readonly age: Reading<number>;
+}
+
+/** @internal What is read only when metrics are collected. */
+export class Gauges {
+  private readonly gauges: Record<
+    'inFlight' | 'lag' | 'unsettled' | 'age' | 'inbox' | 'inboxAge' | 'outbox' | 'outboxAge',
+    ObservableGauge
+  >;
+  private readonly watched: readonly Watched[];
+  private readonly backlogs: Reading<DatabaseStatus> | undefined;
+
+  constructor(
+    private readonly telemetry: OpenTelemetry,
+    private readonly engine: Engine,
+    routes: readonly Route[],
+  ) {
+    const { services } = engine;
+    const { database } = services;
+    const gauge = (name: string, description: string, unit = '{message}'): ObservableGauge =>
+      telemetry.sdk.meter.createObservableGauge(`nest_jetstream.${name}`, { description, unit });
+    this.gauges = {
+      inFlight: gauge('in_flight', 'Attempts under way in this process'),
+      lag: gauge('consumer.lag', 'Messages that have not been delivered yet'),
+      unsettled: gauge('consumer.unsettled', 'Messages delivered to any process and not settled'),
+      inbox: gauge('inbox.backlog', 'Staged messages that are not processed yet'),
+      outbox: gauge('outbox.backlog', 'Committed messages that are not published yet'),
+      age: gauge('consumer.oldest_age', 'Age of the oldest message that is not settled', 's'),
+      inboxAge: gauge('inbox.oldest_age', 'Age of the oldest staged message', 's'),
+      outboxAge: gauge('outbox.oldest_age', 'Age of the oldest message that is not published yet', 's'),
+    };
+    const waiting = new WaitingMessages(services.broker);
+    this.watched = engine.consumers.map((record) => {
+      const { consumer } = record;
+      const route = routes.find((each) => each.consumer === consumer)!;
+      const onError = this.reporter('The lag', { source: 'consumer', consumer });
+      const readAge = async (): Promise<number | undefined> => {
+        const { states } = await locate(services, record);
+        const storedAt = await waiting.oldest(states);
+        return storedAt && secondsBetween(storedAt, states[0]!.now);
+      };
+      return {
+        route,
+        lag: new Reading(() => readLag(services, record, route), onError),
+        age: new Reading(readAge, this.reporter('The oldest message', { source: 'consumer', consumer })),
+      };
+    });
+    this.backlogs =
+      database && new Reading(() => database.status(), this.reporter('The backlogs', { source: 'database' }));
+  }
+
+  /** They go as shutdown begins, as the application may close its pool at any time after that. */
+  observeUntilShutdown(): void {
+    const { sdk } = this.telemetry;
+    const { draining } = this.engine.services.shutdown;
+    if (draining.aborted) return;
+    const all = Object.values(this.gauges);
+    const collect = (result: BatchObservableResult): Promise<void> => this.collect(result);
+    sdk.meter.addBatchObservableCallback(collect, all);
+    draining.addEventListener('abort', () =>
+      sdk.guard({}, () => sdk.meter.removeBatchObservableCallback(collect, all)),
+    );
+  }
+
+  private async collect(result: BatchObservableResult): Promise<void> {
+    await Promise.all([...this.watched.map((each) => this.observeHandler(result, each)), this.observeBacklogs(result)]);
+  }
+
+  private async observeHandler(result: BatchObservableResult, { route, lag, age }: Watched): Promise<void> {
+    const attributes = ofConsumer(route.consumer);
+    result.observe(this.gauges.inFlight, this.telemetry.inFlight(route.consumer), attributes);
+    const read = this.engine.isConnected ? await lag.take() : undefined;
+    if (!read) return;
+    result.observe(this.gauges.lag, read.lag, attributes);
+    result.observe(this.gauges.unsettled, read.unsettled, attributes);
+    const uncopiedFor = read.uncopiedSince && secondsBetween(read.uncopiedSince, this.engine.services.clock.now());
+    const seconds = read.lag + read.unsettled > 0 ? ((await age.take()) ?? uncopiedFor) : 0;
+    if (seconds !== undefined) result.observe(this.gauges.age, seconds, attributes);
+  }
+
+  private async observeBacklogs(result: BatchObservableResult): Promise<void> {
+    const status = await this.backlogs?.take();
+    if (!status) return;
+    const { clock, settings } = this.engine.services;
+    const ageOf = (oldestAt?: Date | null): number => (oldestAt ? secondsBetween(oldestAt.getTime(), clock.now()) : 0);
+    const ofService = { ...SYSTEM, 'nest_jetstream.service': settings.service };
+    result.observe(this.gauges.outbox, status.outbox.backlog, ofService);
+    result.observe(this.gauges.outboxAge, ageOf(status.outbox.oldestAt), ofService);
+    for (const { route } of this.watched) {
+      if (route.options.transactional !== 'staged') continue;
+      const staged = status.inbox.consumers.find(({ consumer }) => consumer === route.consumer);
+      result.observe(this.gauges.inbox, staged?.backlog ?? 0, ofConsumer(route.consumer));
+      result.observe(this.gauges.inboxAge, ageOf(staged?.oldestAt), ofConsumer(route.consumer));
+    }
+  }
+
+  private reporter(what: string, info: JetStreamErrorInfo): (cause: unknown) => void {
+    const { notifier } = this.engine.services;
+    return (cause) =>
+      notifier.report(new Error(`${what} could not be read for metrics: ${messageOf(cause)}.`, { cause }), info);
+  }
+}
+
+function secondsBetween(earlier: number, later: number): number {
+  return Math.max(0, later - earlier) / 1000;
+}

@@ -1,0 +1,83 @@
+import { performance } from 'node:perf_hooks';
+import type { Attributes, Context } from '@opentelemetry/api';
+import type { NewStream } from '../../broker/broker.js';
+import type { Outgoing } from '../publishing/outgoing.js';
+import { PublishError, type PublishResult } from '../publishing/publish-error.js';
+import { toError } from '../../util/error-text.js';
+import { covers } from '../../util/subject.js';
+import { ERROR_TYPE, ErrorTypes, ofMessage, ofOperation, SEQUENCE, STREAM } from './attributes.js';
+import type { Instruments } from './instruments.js';
+import { extract, inject } from './propagation.js';
+import type { About, Sdk } from './sdk.js';
+
+const OPERATION_NAMES = { send: 'publish', create: 'create' };
+
+/** @internal Gives each outgoing message a span and that span's context, and measures its publish. */
+export class Producer {
+  /** Subjects hold ids, so the declared stream's subject that covers one stands in for it. */
+  private readonly templates: readonly string[];
+  private readonly errorTypes = new ErrorTypes();
+
+  constructor(
+    private readonly sdk: Sdk,
+    private readonly instruments: Instruments,
+    streams: readonly NewStream[],
+  ) {
+    this.templates = streams.flatMap(({ subjects }) => subjects ?? []);
+  }
+
+  /** The span is not made active: the work may start the connection or a shared timer, which would keep it for ever. */
+  async trace<Result extends PublishResult | void>(
+    type: 'send' | 'create',
+    message: Outgoing,
+    work: (message: Outgoing) => Promise<Result>,
+  ): Promise<Result> {
+    const { sdk, instruments } = this;
+    const { api } = sdk;
+    const about: About = { subject: message.subject };
+    const template = this.templates.find((filter) => covers(filter, message.subject));
+    const operation = OPERATION_NAMES[type];
+    const name = template === undefined ? operation : `${operation} ${template}`;
+    const attributes = ofOperation(operation, type, template);
+    const options = { kind: api.SpanKind.PRODUCER, attributes: { ...attributes, ...ofMessage(message) } };
+    const parent = sdk.guard(about, () => this.parentOf(message)) ?? api.ROOT_CONTEXT;
+    const span = sdk.guard(about, () => sdk.tracer.startSpan(name, options, parent));
+    const context = (span && sdk.guard(about, () => api.trace.setSpan(parent, span))) ?? parent;
+    const traced = sdk.guard(about, () => inject(api, context, message)) ?? message;
+
+    const startedAt = performance.now();
+    let failure: Attributes | undefined;
+    let stored: Attributes | undefined;
+    try {
+      const result = await work(traced);
+      if (result) stored = ofResult(result);
+      return result;
+    } catch (error) {
+      failure = sdk.guard(about, () => ({ [ERROR_TYPE]: this.errorTypeOf(error) }));
+      throw error;
+    } finally {
+      const seconds = (performance.now() - startedAt) / 1000;
+      sdk.end(about, span, { ...stored, ...failure });
+      sdk.guard(about, () => {
+        const measured = { ...attributes, ...failure };
+        instruments.operationDuration.record(seconds, measured, context);
+        if (type === 'send') instruments.sent.add(1, measured, context);
+      });
+    }
+  }
+
+  /** Outside any span, a context in the caller's own headers is the only hint of where the message belongs. */
+  private parentOf({ headers }: Outgoing): Context {
+    const { api } = this.sdk;
+    const active = api.context.active();
+    return api.trace.getSpan(active) ? active : extract(api, active, headers);
+  }
+
+  private errorTypeOf(error: unknown): string {
+    return error instanceof PublishError ? error.code : this.errorTypes.of(toError(error));
+  }
+}
+
+function ofResult({ stream, sequence, duplicate }: PublishResult): Attributes {
+  return { [STREAM]: stream, [SEQUENCE]: sequence, 'nest_jetstream.duplicate': duplicate };
+}

@@ -1,0 +1,62 @@
+import type { Attributes, Context, Meter, Span, Tracer } from '@opentelemetry/api';
+import type { JetStreamErrorInfo } from '../../options/types.js';
+import type { Notifier } from '../../core/logging/notifier.js';
+import { messageOf } from '../../util/error-text.js';
+import type { Api } from './api.js';
+import { ERROR_TYPE } from './attributes.js';
+
+const SCOPE = 'nest-jetstream';
+
+export type About = Omit<JetStreamErrorInfo, 'source'>;
+
+/** Runs code that calls into the SDK, which is the application's and may throw. Gives nothing if it does. */
+export function guard<T>(notifier: Notifier, about: About, call: () => T): T | undefined {
+  try {
+    return call();
+  } catch (cause) {
+    const error = new Error(`OpenTelemetry failed: ${messageOf(cause)}`, { cause });
+    notifier.report(error, { source: 'hook', ...about });
+    return undefined;
+  }
+}
+
+/** @internal The providers that the application has registered by now. */
+export class Sdk {
+  readonly tracer: Tracer;
+  readonly meter: Meter;
+
+  constructor(
+    readonly api: Api,
+    private readonly notifier: Notifier,
+  ) {
+    this.tracer = api.trace.getTracer(SCOPE);
+    this.meter = api.metrics.getMeter(SCOPE);
+  }
+
+  /** With no provider, the API hands out stand-ins of its own. */
+  get isRegistered(): boolean {
+    return !(this.tracer instanceof this.api.ProxyTracer) || this.meter !== this.api.createNoopMeter();
+  }
+
+  guard<T>(about: About, call: () => T): T | undefined {
+    return guard(this.notifier, about, call);
+  }
+
+  /** Runs the work exactly once, whatever the context manager does. */
+  within<T>(about: About, context: Context, work: () => Promise<T>): Promise<T> {
+    let running: Promise<T> | undefined;
+    const runOnce = (): void => void (running ??= new Promise((resolve) => resolve(work())));
+    this.guard(about, () => this.api.context.with(context, runOnce));
+    runOnce();
+    return running!;
+  }
+
+  /** The error's message is left out, as it often quotes the payload. */
+  end(about: About, span: Span | undefined, attributes: Attributes): void {
+    this.guard(about, () => {
+      span?.setAttributes(attributes);
+      if (ERROR_TYPE in attributes) span?.setStatus({ code: this.api.SpanStatusCode.ERROR });
+      span?.end();
+    });
+  }
+}

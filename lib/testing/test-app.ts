@@ -1,0 +1,131 @@
+import type { INestMicroservice } from '@nestjs/common';
+import type { TestingModule, TestingModuleBuilder } from '@nestjs/testing';
+import { JetStreamAdmin } from '../admin/admin.js';
+import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
+import { type JetStreamServer, jetStreamTransport } from '../nest/server.js';
+import { CLOCK, NEW_BROKER, SERVER } from '../nest/tokens.js';
+import { Activity, type ActivityLimits, type Watched } from './activity.js';
+import type { Handling } from './handling.js';
+import { HarnessBroker } from './harness-broker.js';
+import { ManualClock } from './manual-clock.js';
+import { nextTurn, realNow, shortPause } from './real-time.js';
+
+const FOREVER = 1e14;
+
+/** One connection of the application under test, with a broker of its own. */
+export interface TestConnection extends Watched {
+  readonly name: string | undefined;
+  letters: DeadLetter[];
+}
+
+/** An application whose brokers are in memory, and whose connections share one manual clock. */
+export class TestApp {
+  readonly activity: Activity;
+  private closing: Promise<void> | undefined;
+
+  private constructor(
+    readonly app: INestMicroservice,
+    readonly clock: ManualClock,
+    readonly connections: readonly TestConnection[],
+    limits: ActivityLimits,
+  ) {
+    this.activity = new Activity(connections, limits);
+  }
+
+  static async start(
+    builder: TestingModuleBuilder,
+    limits: ActivityLimits,
+    configure: ((app: INestMicroservice) => unknown) | undefined,
+  ): Promise<TestApp> {
+    const clock = new ManualClock(Date.now());
+    const module = await builder
+      .overrideProvider(NEW_BROKER)
+      .useValue(() => new HarnessBroker(clock))
+      .overrideProvider(CLOCK)
+      .useValue(clock)
+      .compile();
+    const server = serverOf(module);
+    const app = module.createNestMicroservice(jetStreamTransport());
+    try {
+      await configure?.(app);
+      const connections = server.connections.all.map((connection): TestConnection => {
+        const { name, engine } = connection;
+        const broker = engine.services.broker as HarnessBroker;
+        return { name, engine, broker, routes: server.routes(connection), letters: [] };
+      });
+      const rig = new TestApp(app, clock, connections, limits);
+      for (const { engine, broker, routes } of connections) {
+        engine.services.leaseTiming = { lease: FOREVER, beat: FOREVER / 2 };
+        engine.services.hasManualClock = true;
+        broker.onAckLost = () => engine.forgetFinished();
+        await engine.ready();
+        await broker.supply(routes);
+      }
+      await app.listen();
+      await rig.observe(() => rig.activity.rest());
+      return rig;
+    } catch (error) {
+      await runToEnd(server.connections.close(), clock, server.connections.all, limits);
+      throw error;
+    }
+  }
+
+  /** Gives every outcome that came during the work. */
+  async observe(work: () => Promise<void>): Promise<Handling[]> {
+    this.refuseIfClosed();
+    const start = this.activity.history.length;
+    this.activity.renewBudget();
+    await work();
+    for (const connection of this.closing ? [] : this.connections) {
+      connection.letters = await new JetStreamAdmin(connection.engine).listDeadLetters({
+        limit: Number.MAX_SAFE_INTEGER,
+      });
+    }
+    return this.activity.history.slice(start);
+  }
+
+  refuseIfClosed(): void {
+    if (this.closing) throw new Error('The harness is closed.');
+  }
+
+  close(): Promise<void> {
+    return (this.closing ??= runToEnd(this.app.close(), this.clock, this.connections, this.activity.limits));
+  }
+}
+
+function serverOf(module: TestingModule): JetStreamServer {
+  try {
+    return module.get<JetStreamServer>(SERVER);
+  } catch (cause) {
+    throw new Error(
+      "The testing module has no JetStreamModule. Import your AppModule, or JetStreamModule.forRoot({ service: 'test' }).",
+      { cause },
+    );
+  }
+}
+
+/**
+ * Awaits work that may be waiting for the clock, by moving the clock whenever the work does not end by itself. A database
+ * takes real time, so the clock waits for it, for up to `stallTimeout`: otherwise the shutdown timeout would pass at once,
+ * and destroy hooks would run in the middle of a transaction.
+ */
+async function runToEnd(
+  work: Promise<void>,
+  clock: ManualClock,
+  connections: readonly Pick<Watched, 'engine'>[],
+  { stallTimeout }: ActivityLimits,
+): Promise<void> {
+  let ended = false;
+  const result = work.finally(() => (ended = true));
+  // Its failure is thrown below, and must not count as unhandled meanwhile.
+  void Promise.allSettled([result]);
+  await nextTurn();
+  let idleAt = realNow();
+  while (!ended) {
+    await shortPause();
+    const isBusy = connections.some(({ engine }) => engine.services.database?.isBusy);
+    if (!isBusy) idleAt = realNow();
+    if (!isBusy || realNow() - idleAt > stallTimeout) clock.step(Infinity);
+  }
+  return result;
+}
