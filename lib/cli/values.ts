@@ -31,21 +31,15 @@ export function toCount(text: string): number {
 }
 
 export function toInterval(text: string): number {
-  const millis = sumOfDurations(text) ?? 0;
+  const millis = parseDuration(text) ?? 0;
   return millis >= 100 && millis <= DAY ? millis : invalid('It must be a duration from 100ms to 1d, such as 5s.');
 }
 
 export function toTime(text: string): Date {
-  const ago = sumOfDurations(text.replace(/\s+ago\s*$/, ''));
+  const ago = parseDuration(text.replace(/\s+ago\s*$/, ''));
   const time = new Date(ago === undefined ? parseIso(text.trim()) : Date.now() - ago);
   if (!Number.isNaN(time.getTime())) return time;
   return invalid('It must be an ISO date such as 2026-03-01 or 2026-03-01T14:30Z, or a duration ago such as 2h.');
-}
-
-/** Takes `1h30m` too, as the `nats` CLI does. */
-function sumOfDurations(text: string): number | undefined {
-  const parts = text.split(/(?<=[a-z])\s*(?=\d)/).map(parseDuration);
-  return parts.every((part) => part !== undefined) ? parts.reduce((sum, part) => sum + part) : undefined;
 }
 
 // Not `Date.parse` alone, which guesses at 01/02/2026 and turns 30 February into March.

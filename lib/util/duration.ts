@@ -1,4 +1,4 @@
-/** A length of time: `'250ms'`, `'30s'`, `'5m'`, `'1h'`, `'7d'`, or a number of milliseconds. */
+/** A length of time: `'250ms'`, `'30s'`, `'5m'`, `'1h'`, `'7d'`, a sum such as `'1h30m'`, or a number of milliseconds. */
 export type Duration = number | string;
 
 const UNIT_MILLIS: Readonly<Record<string, number>> = {
@@ -8,16 +8,24 @@ const UNIT_MILLIS: Readonly<Record<string, number>> = {
   h: 3_600_000,
   d: 86_400_000,
 };
+const TERM = /^\s*(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*$/;
+const BETWEEN_TERMS = /(?<=[a-z])\s*(?=\d)/;
 
 export const DAY = 86_400_000;
 export const NANOS_PER_MILLI = 1_000_000;
 export const DURATION_FORMS = "a duration such as '250ms', '30s', '5m', '1h' or '7d', or a number of milliseconds";
 
-/** Milliseconds, or `undefined` for anything that is not a duration. */
+/** Returns milliseconds, or `undefined` if the value is not a duration. Accepts `1h30m`, as the `nats` CLI does. */
 export function parseDuration(value: unknown): number | undefined {
   if (typeof value === 'number') return Number.isFinite(value) && value >= 0 ? value : undefined;
-  const match = typeof value === 'string' ? /^\s*(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*$/.exec(value) : null;
-  return match ? Number(match[1]) * UNIT_MILLIS[match[2]!]! : undefined;
+  if (typeof value !== 'string') return undefined;
+  let millis = 0;
+  for (const term of value.split(BETWEEN_TERMS)) {
+    const match = TERM.exec(term);
+    if (!match) return undefined;
+    millis += Number(match[1]) * UNIT_MILLIS[match[2]!]!;
+  }
+  return millis;
 }
 
 export function toMillis(value: Duration): number {
