@@ -1,5 +1,6 @@
 import type { NatsConnection } from '@nats-io/transport-node';
 import { pauseAfter, systemClock } from '../../util/clock.js';
+import { IdleWaiters } from '../../util/idle-waiters.js';
 import type { Connection } from './connection.js';
 import { toBrokerError } from './failures.js';
 import type { NatsMessage } from './message.js';
@@ -38,7 +39,7 @@ export class Settlements {
   private queued: PendingAck[] = [];
   private readonly batches = new Set<Batch>();
   private naksInFlight = 0;
-  private onConfirmed: (() => void)[] = [];
+  private readonly idle = new IdleWaiters(() => this.unconfirmed === 0);
 
   constructor(
     private readonly connection: Connection,
@@ -59,10 +60,7 @@ export class Settlements {
   }
 
   confirmed(): Promise<void> {
-    return new Promise((resolve) => {
-      this.onConfirmed.push(resolve);
-      this.notifyIfDone();
-    });
+    return this.idle.wait();
   }
 
   extend(subject: Uint8Array): void {
@@ -87,7 +85,7 @@ export class Settlements {
       .catch((error: unknown) => lost(toBrokerError(error).message))
       .finally(() => {
         this.naksInFlight--;
-        this.notifyIfDone();
+        this.idle.check();
       });
   }
 
@@ -107,7 +105,7 @@ export class Settlements {
   discard(): void {
     for (const word of this.queued.splice(0)) word.done?.(false);
     for (const batch of this.batches) this.end(batch, false);
-    this.notifyIfDone();
+    this.idle.check();
   }
 
   private send(batch: Batch): void {
@@ -118,7 +116,7 @@ export class Settlements {
     this.write(nats, batch).then(
       () => {
         this.end(batch, true);
-        this.notifyIfDone();
+        this.idle.check();
       },
       (error: unknown) => {
         if (this.batches.has(batch) && send === batch.sends) this.sendFailed(batch, error);
@@ -144,17 +142,12 @@ export class Settlements {
     this.failed(new Error(`${batch.words.length} ack(s) not confirmed (${toBrokerError(error).message}); ${next}.`));
     if (givesUp) this.end(batch, false);
     else batch.cancelResend = systemClock.after(pauseAfter(batch.tries), () => this.send(batch));
-    this.notifyIfDone();
+    this.idle.check();
   }
 
   private end(batch: Batch, confirmed: boolean): void {
     batch.cancelResend?.();
     if (this.batches.delete(batch)) for (const word of batch.words) word.done?.(confirmed);
-  }
-
-  private notifyIfDone(): void {
-    if (this.onConfirmed.length === 0 || this.unconfirmed > 0) return;
-    for (const resolve of this.onConfirmed.splice(0)) resolve();
   }
 }
 

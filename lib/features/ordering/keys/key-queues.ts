@@ -1,3 +1,4 @@
+import { IdleWaiters } from '../../../util/idle-waiters.js';
 import type { Job, KeyQueuePorts, BlockedKey } from './key-queue-ports.js';
 import { KeyQueue } from './key-queue.js';
 
@@ -6,8 +7,8 @@ export class KeyQueues<J extends Job> {
   private readonly lanes = new Map<string, KeyQueue<J>>();
   private readonly running = new Set<KeyQueue<J>>();
   private readonly isCrowded = (): boolean => this.heldByWaiting > this.ports.policy.maxHeldByAll;
+  private readonly idle = new IdleWaiters(() => this.running.size === 0);
   private stopped = false;
-  private onIdle: (() => void) | undefined;
 
   constructor(
     private readonly ports: KeyQueuePorts<J>,
@@ -67,7 +68,7 @@ export class KeyQueues<J extends Job> {
   async stop(): Promise<void> {
     this.stopped = true;
     for (const lane of this.lanes.values()) lane.stop();
-    if (this.running.size > 0) await new Promise<void>((resolve) => (this.onIdle = resolve));
+    await this.idle.wait();
     for (const lane of this.lanes.values()) lane.handBackAll();
   }
 
@@ -95,6 +96,6 @@ export class KeyQueues<J extends Job> {
     // A job may have come between the end of its loop and now.
     this.start(lane);
     if (lane.isEmpty && !this.running.has(lane)) this.lanes.delete(lane.key);
-    if (this.running.size === 0) this.onIdle?.();
+    this.idle.check();
   }
 }
