@@ -1,4 +1,4 @@
-import type { BrokerError } from './broker.js';
+import type { BrokerError } from './broker-error.js';
 import type { MessageHeaders } from './headers.js';
 
 /** A message that no stream is involved in. */

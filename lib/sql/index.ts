@@ -1,11 +1,13 @@
 export { drizzleDatabase, type DrizzleDbLike } from '../features/sql/adapters/drizzle.js';
-export { type PgClientLike, pgDatabase, type PgPoolLike } from '../features/sql/adapters/pg.js';
+export type {
+  PgClientLike,
+  PgPoolLike,
+  TypeOrmDataSourceLike,
+  TypeOrmManagerLike,
+} from '../features/sql/adapters/driver-types.js';
+export { pgDatabase } from '../features/sql/adapters/pg.js';
 export { pgliteDatabase, type PgliteLike, type PgliteTransactionLike } from '../features/sql/adapters/pglite.js';
-export {
-  typeOrmDatabase,
-  type TypeOrmDataSourceLike,
-  type TypeOrmManagerLike,
-} from '../features/sql/adapters/typeorm.js';
+export { typeOrmDatabase } from '../features/sql/adapters/typeorm.js';
 export type { SqlDatabase, SqlListener } from '../features/sql/database.js';
 export type { JetStreamSqlOptions } from '../features/sql/options.js';
 export { Outbox, type OutboxOptions } from '../features/sql/outbox.js';

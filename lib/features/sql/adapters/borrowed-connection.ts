@@ -1,6 +1,6 @@
 import { isObject } from '../../../util/check.js';
 import { SqlState } from '../sql-state.js';
-import type { PgClientLike } from './pg.js';
+import type { PgClientLike } from './driver-types.js';
 
 /** pg fails with these if it cannot convert a parameter or a column, and the connection is then as sound as before. */
 const CONVERSION_ERRORS: unknown[] = ['TypeError', 'SyntaxError', 'RangeError'];

@@ -1,6 +1,7 @@
 import { JetStreamConfigurationError } from '../../../core/errors.js';
 import { notATransaction, type SqlDatabase } from '../database.js';
-import { inTransaction, isPool, type PgClientLike, pgDatabase, type PgPoolLike } from './pg.js';
+import type { PgClientLike, PgPoolLike } from './driver-types.js';
+import { inTransaction, isPool, pgDatabase } from './pg.js';
 import { type PgliteLike, pgliteDatabase } from './pglite.js';
 
 /** What is used of the database that Drizzle's `drizzle()` gives. */

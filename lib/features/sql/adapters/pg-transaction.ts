@@ -1,6 +1,6 @@
 import { ASSERT_TRANSACTION, notATransaction, releaseRefused, transactionEnded } from '../database.js';
 import { BorrowedConnection } from './borrowed-connection.js';
-import type { PgClientLike } from './pg.js';
+import type { PgClientLike } from './driver-types.js';
 
 type Callback = (error: Error | null | undefined, result?: unknown) => void;
 

@@ -1,30 +1,7 @@
 import { JetStreamConfigurationError } from '../../../core/errors.js';
 import { type SqlDatabase, type SqlListener, targetOf } from '../database.js';
+import type { PgClientLike, PgPoolLike } from './driver-types.js';
 import { PgTransaction } from './pg-transaction.js';
-
-/** What is used of pg's `PoolClient`. */
-export interface PgClientLike {
-  /** Runs a statement. */
-  query(sql: string, params?: string[]): Promise<{ rows: unknown[] }>;
-  /** Gives the client back, or destroys it. */
-  release(destroy?: boolean): void;
-  /** Adds a listener. */
-  on(event: 'error' | 'notification', listener: (event: never) => void): unknown;
-  /** Removes a listener. */
-  off(event: 'error', listener: (error: Error) => void): unknown;
-}
-
-/** What is used of pg's `Pool`. */
-export interface PgPoolLike extends Pick<PgClientLike, 'query'> {
-  /** Lends a client. */
-  connect(): Promise<PgClientLike>;
-  /** Adds a listener. */
-  on(event: 'error', listener: (error: Error) => void): unknown;
-  /** The pool's settings. */
-  readonly options: { readonly max?: number | undefined };
-  /** How many clients it has. */
-  readonly totalCount: number;
-}
 
 /** @internal A smaller pool has no connection to spare for listening. */
 export const MIN_POOL_TO_LISTEN = 4;

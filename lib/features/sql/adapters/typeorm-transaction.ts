@@ -1,7 +1,6 @@
 import { ASSERT_TRANSACTION, notATransaction, releaseRefused, transactionEnded } from '../database.js';
 import { BorrowedConnection } from './borrowed-connection.js';
-import type { PgClientLike } from './pg.js';
-import type { TypeOrmManagerLike } from './typeorm.js';
+import type { PgClientLike, TypeOrmManagerLike } from './driver-types.js';
 
 const WHOLE_ROLLBACK = /^\s*rollback[\s;]*$/i;
 

@@ -1,25 +1,8 @@
 import { JetStreamConfigurationError } from '../../../core/errors.js';
 import { type SqlDatabase, targetOf } from '../database.js';
-import { listenOn, MIN_POOL_TO_LISTEN, type PgPoolLike } from './pg.js';
+import type { PgPoolLike, TypeOrmDataSourceLike, TypeOrmManagerLike } from './driver-types.js';
+import { listenOn, MIN_POOL_TO_LISTEN } from './pg.js';
 import { inStartedTransaction, inTransaction, queryAlone, type QueryRunner } from './typeorm-transaction.js';
-
-/** What is used of TypeORM's `EntityManager`. */
-export interface TypeOrmManagerLike {
-  /** Runs a statement. */
-  query(sql: string, params?: string[]): Promise<unknown>;
-}
-
-/** What is used of TypeORM's `DataSource`. */
-export interface TypeOrmDataSourceLike extends TypeOrmManagerLike {
-  /** Runs work in a transaction. */
-  transaction<T>(work: (manager: TypeOrmManagerLike) => Promise<T>): Promise<T>;
-  /** Makes a `QueryRunner`, which holds one connection. */
-  createQueryRunner?(): object;
-  /** Its settings. */
-  readonly options: { type: string; poolSize?: number | undefined; extra?: { max?: number } };
-  /** Its driver, which holds the pool. */
-  readonly driver: object;
-}
 
 /**
  * Uses a TypeORM `DataSource` of the type `postgres`. `@Tx()` gives an `EntityManager`.
