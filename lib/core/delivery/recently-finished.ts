@@ -3,52 +3,71 @@ import type { Feed, Message } from '../../broker/broker.js';
 const CAPACITY = 16_384;
 
 /**
- * The messages that this process finished last, so that one whose ack went missing does not run again.
- * Every message is added and few are looked up, so it is a ring and not a map.
+ * The messages that this process finished last, so that a message whose ack was lost does not run again.
+ * It is a ring buffer rather than a map, because every message is added and few are looked up.
+ *
+ * docs/architecture.md has the state table.
  */
 export class RecentlyFinished {
   private sequences: number[] = [];
-  /** They tell a message from its namesake in a stream that was made again. */
+  /** The storage times tell a message from one with the same sequence in a recreated stream. */
   private times: number[] = [];
-  private added = 0;
-  /** The acks of so many of the first that were added may have been lost, whatever the server said. */
-  private doubted = 0;
-  private highest = 0;
-  private serverForgot = false;
+  private addedCount = 0;
+  /** The first so many messages are doubted: their acks may be lost, even if the server confirmed them. */
+  private doubtedCount = 0;
+  private highestSequence = 0;
+  /** True if the server has lost state, and so redelivers finished messages as if they were new. */
+  private serverIsBehind = false;
 
   add({ sequence, time }: Message): void {
-    const index = this.added++ % CAPACITY;
+    const index = this.addedCount++ % CAPACITY;
     this.sequences[index] = sequence;
     this.times[index] = time;
-    if (sequence > this.highest) this.highest = sequence;
+    if (sequence > this.highestSequence) this.highestSequence = sequence;
   }
 
   clear(): void {
-    [this.sequences, this.times, this.added, this.doubted, this.highest] = [[], [], 0, 0, 0];
+    this.sequences = [];
+    this.times = [];
+    this.addedCount = 0;
+    this.doubtedCount = 0;
+    this.highestSequence = 0;
   }
 
+  /** Makes every message in the record doubted. */
   doubtAcks(): void {
-    this.doubted = this.added;
+    this.doubtedCount = this.addedCount;
   }
 
-  /** After an interruption. A server that is behind this process has lost state, and will deliver again as if new. */
+  /** Takes the highest sequence that the server has delivered, as read after an interruption. */
   serverHasDelivered(sequence: number): void {
-    this.serverForgot = sequence < this.highest;
+    this.serverIsBehind = sequence < this.highestSequence;
     this.doubtAcks();
   }
 
-  /** Whether the message is here by accident, and not because someone moved the consumer back to replay it. */
+  /** Returns true if a finished message came back by accident, rather than through a reset of the consumer. */
   isRepeat(message: Message, feed: Pick<Feed, 'isUnconfirmed'>): boolean {
-    const { sequence, time, deliveryCount } = message;
-    const isReplay = deliveryCount === 1 && !this.serverForgot;
-    if (deliveryCount === 1 && sequence >= this.highest) this.serverForgot = false;
-    if (sequence > this.highest) return false;
-    if (isReplay) this.clear();
+    const isFirstDelivery = message.deliveryCount === 1;
+    const isReplay = isFirstDelivery && !this.serverIsBehind;
+    if (isFirstDelivery && message.sequence >= this.highestSequence) this.serverIsBehind = false;
+    if (message.sequence > this.highestSequence) return false;
+    if (isReplay) {
+      this.clear();
+      return false;
+    }
+    const index = this.indexOf(message);
+    // A confirmed message comes back only through a reset, even if another worker got its first delivery after that.
+    return index >= 0 && (this.isDoubted(index) || feed.isUnconfirmed(message));
+  }
+
+  private indexOf({ sequence, time }: Message): number {
     let index = this.sequences.indexOf(sequence);
     while (index >= 0 && this.times[index] !== time) index = this.sequences.indexOf(sequence, index + 1);
-    if (index < 0) return false;
-    // After a confirmed ack only a reset brings it back, even if its first delivery since then went to another worker.
-    const addedSince = (this.added - 1 - index) % CAPACITY;
-    return addedSince >= this.added - this.doubted || feed.isUnconfirmed(message);
+    return index;
+  }
+
+  private isDoubted(index: number): boolean {
+    const addedLater = (this.addedCount - 1 - index) % CAPACITY;
+    return addedLater >= this.addedCount - this.doubtedCount;
   }
 }

@@ -2,121 +2,138 @@ import { type Clock, pauseAfter } from '../../util/clock.js';
 
 export interface BarrierPorts<T> {
   readonly clock: Clock;
-  /** The server's count of unsettled messages, and the highest sequence among all that it has delivered. */
+  /** Returns the server's count of unsettled messages, and the highest sequence that it has delivered. */
   read(): Promise<{ unsettled: number; deliveredUpTo: number }>;
-  /** How many unsettled messages up to that sequence this process holds. */
+  /** Returns how many unsettled messages up to that sequence this process holds. */
   countHeld(upTo: number): number;
   admit(item: T): void;
-  /** Has the server deliver it again, if it still counts it. */
+  /** Asks the server to redeliver the message. The server does so only if the message is still unsettled. */
   handBack(item: T): void;
-  /** The barrier has come down, or wants more messages. */
+  /** Called when the barrier has come down, or wants more messages. */
   changed(): void;
 }
 
 /**
- * Lets a partition's messages through in stream order. The server delivers them so, except for those that went to
- * an earlier owner or were lost on the way, which come back after newer ones. So at the start, and whenever a delivery
- * is missing, nothing passes until this process holds everything that the server counts as unsettled.
+ * Lets a partition's messages through in stream order. The server delivers in that order, except that messages which
+ * went to an earlier owner or were lost on the way come back after newer ones. So at the start, and whenever a delivery
+ * is missing, nothing passes until this process holds every message that the server counts as unsettled.
+ *
+ * docs/architecture.md has the state table.
  */
 export class Barrier<T extends { readonly sequence: number }> {
-  /** Every message up to this sequence has been let through, or was settled before. */
+  /** Every message up to this sequence has been admitted, or was settled earlier. */
   admittedUpTo = 0;
-  private holding: T[] | undefined;
-  private awaited: { upTo: number; missing: number } | undefined;
+  private state: 'down' | 'reading' | 'waiting' = 'down';
+  /** The messages that arrived while the barrier is up. */
+  private buffered: T[] = [];
+  /** The highest delivered sequence, by the latest reading. */
+  private awaitedUpTo = 0;
+  /** How many unsettled messages up to `awaitedUpTo` have not arrived. */
+  private missing = 0;
   private lastDelivery: number | undefined;
-  /** What the former owner left, by the first reading. */
+  /** The unsettled messages that the previous owner left, by the first reading. */
   private inherited: { upTo: number; count: number } | undefined;
-  private hasBeenDown = false;
-  /** The last message was a new one, so those that are missing are not due yet. */
-  private isEarly = false;
-  private probes = 0;
-  private readings = 0;
-  private cancelReading = (): void => {};
+  private hasBeenLowered = false;
+  /** True if the last message was a new one, which shows that the missing ones are not due for redelivery yet. */
+  private isProbing = false;
+  /** How many messages to ask for while probing: one after each reading. */
+  private probesLeft = 0;
+  /** Identifies the latest reading, so that the answer to an earlier one is ignored. */
+  private readingId = 0;
+  private cancelNextReading = (): void => {};
 
   constructor(private readonly ports: BarrierPorts<T>) {}
 
   get isUp(): boolean {
-    return this.holding !== undefined;
+    return this.state !== 'down';
   }
 
-  /** How many messages it needs now, whatever the window. While they are not due, it tries one for each reading. */
+  /** How many messages the barrier needs, even if the partition's prefetch is full. */
   get wanted(): number {
-    return this.isEarly ? this.probes : (this.awaited?.missing ?? 0);
+    if (this.isProbing) return this.probesLeft;
+    return this.state === 'waiting' ? this.missing : 0;
   }
 
-  /** To be told of every delivery, repeats included, before `offer`. */
+  /** Detects a lost delivery. Call it for every delivery, repeats included, before `offer`. */
   noteDelivery(deliverySequence: number): void {
     if (deliverySequence - 1 !== this.lastDelivery) this.raise();
     this.lastDelivery = deliverySequence;
   }
 
   offer(item: T): void {
-    if (!this.holding) return this.admit(item);
-    this.holding.push(item);
-    if (!this.awaited) return;
-    this.probes = 0;
-    this.isEarly = item.sequence > this.awaited.upTo;
-    if (!this.isEarly && --this.awaited.missing === 0) this.lower();
+    if (this.state === 'down') return this.admit(item);
+    this.buffered.push(item);
+    if (this.state === 'reading') return;
+    this.probesLeft = 0;
+    this.isProbing = item.sequence > this.awaitedUpTo;
+    if (!this.isProbing && --this.missing === 0) this.tryToLower();
   }
 
   raise(): void {
-    this.holding ??= [];
-    this.awaited = undefined;
+    this.state = 'reading';
     this.read(1);
   }
 
-  /** Gives what it was holding. */
+  /** Stops reading, and returns the buffered messages. */
   close(): T[] {
     this.stopReading();
-    return this.holding?.splice(0) ?? [];
+    return this.buffered.splice(0);
   }
 
-  // Read again and again, as an ack that was under way makes the server's count too high for a moment.
+  /** The reading is repeated, because an ack that is on its way makes the server's count too high for a moment. */
   private read(tries: number): void {
     this.stopReading();
-    const reading = this.readings;
+    const { readingId } = this;
     this.ports.read().then(
-      ({ unsettled, deliveredUpTo: upTo }) => {
-        if (reading !== this.readings) return;
-        const missing = unsettled - this.ports.countHeld(upTo);
-        if (!this.hasBeenDown) this.inherited ??= { upTo, count: unsettled };
-        this.awaited = { upTo, missing };
-        this.probes = 1;
-        if (missing <= 0) return this.lower();
-        this.cancelReading = this.ports.clock.after(pauseAfter(tries), () => this.read(tries + 1));
+      ({ unsettled, deliveredUpTo }) => {
+        if (readingId !== this.readingId) return;
+        this.missing = unsettled - this.ports.countHeld(deliveredUpTo);
+        if (!this.hasBeenLowered) this.inherited ??= { upTo: deliveredUpTo, count: unsettled };
+        this.state = 'waiting';
+        this.awaitedUpTo = deliveredUpTo;
+        this.probesLeft = 1;
+        if (this.missing <= 0) return this.tryToLower();
+        this.cancelNextReading = this.ports.clock.after(pauseAfter(tries), () => this.read(tries + 1));
         this.ports.changed();
       },
-      // Reading fails only when the partition has been given up, and then the barrier stays up.
+      // A reading fails only when this worker has given up the partition, and then the barrier stays up.
       () => {},
     );
   }
 
-  // A late ack of the former owner's takes a message off the server's count while it is still on ours, and so hides one
-  // that is missing. If fewer came than were left to us, it is not known which: only what comes again can be counted.
-  private hasAllInherited(): boolean {
-    const { upTo, count } = this.inherited ?? { upTo: 0, count: 0 };
-    const came = this.holding!.filter(({ sequence }) => sequence <= upTo);
-    this.inherited = undefined;
-    if (came.length >= count) return true;
-    this.holding = this.holding!.filter(({ sequence }) => sequence > upTo);
-    for (const item of came) this.ports.handBack(item);
-    return false;
-  }
-
   private stopReading(): void {
-    this.readings++;
-    this.cancelReading();
+    this.readingId++;
+    this.cancelNextReading();
   }
 
-  private lower(): void {
-    if (!this.hasAllInherited()) return this.raise();
-    const items = this.holding!.sort((a, b) => a.sequence - b.sequence);
-    this.admittedUpTo = Math.max(this.admittedUpTo, this.awaited!.upTo);
-    this.holding = this.awaited = undefined;
-    [this.hasBeenDown, this.isEarly, this.probes] = [true, false, 0];
+  private tryToLower(): void {
+    if (this.handBackIfInheritedAreMissing()) return this.raise();
+    const items = this.buffered.sort((a, b) => a.sequence - b.sequence);
+    this.admittedUpTo = Math.max(this.admittedUpTo, this.awaitedUpTo);
+    this.state = 'down';
+    this.buffered = [];
+    this.hasBeenLowered = true;
+    this.isProbing = false;
+    this.probesLeft = 0;
     this.stopReading();
     for (const item of items) this.admit(item);
     this.ports.changed();
+  }
+
+  /**
+   * A late ack from the previous owner removes a message from the server's count while this process still counts it,
+   * which hides a missing message. If fewer messages arrived than were inherited, any of them may be the acked one.
+   * So all of them are handed back, and only those that are redelivered count. Returns true in that case.
+   */
+  private handBackIfInheritedAreMissing(): boolean {
+    if (!this.inherited) return false;
+    const { upTo, count } = this.inherited;
+    const arrived = this.buffered.filter(({ sequence }) => sequence <= upTo);
+    this.inherited = undefined;
+    if (arrived.length >= count) return false;
+    this.buffered = this.buffered.filter(({ sequence }) => sequence > upTo);
+    for (const item of arrived) this.ports.handBack(item);
+    return true;
   }
 
   private admit(item: T): void {
