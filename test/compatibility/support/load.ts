@@ -1,0 +1,40 @@
+import { onCleanup } from '../../support/cleanup';
+import type { Nats } from '../../support/nats-server';
+import { range, sleep } from '../../support/wait';
+
+/** Enough keys for every partition to have some. */
+export const KEYS = range(24).map((index) => `k${index}`);
+
+const PAUSE_MS = 150;
+
+/** Publishes the jobs 0, 1, 2, ... to every key until it is stopped. One in ten fails at its first attempt. */
+export class Load {
+  /** How many jobs every key has got. */
+  rounds = 0;
+  private isStopped = false;
+  private readonly finished: Promise<void>;
+
+  constructor(private readonly nats: Nats) {
+    this.finished = this.run();
+    // The failure is thrown by stop().
+    this.finished.catch(() => {});
+    onCleanup(() => this.stop());
+  }
+
+  stop() {
+    this.isStopped = true;
+    return this.finished;
+  }
+
+  private async run() {
+    while (!this.isStopped) {
+      await Promise.all(KEYS.map((key, index) => this.publish(key, (this.rounds + index) % 10 === 0 ? 1 : 0)));
+      this.rounds++;
+      await sleep(PAUSE_MS);
+    }
+  }
+
+  private publish(key: string, failures: number) {
+    return this.nats.js.publish(`jobs.${key}.run`, JSON.stringify({ n: this.rounds, failures }), { timeout: 30_000 });
+  }
+}
