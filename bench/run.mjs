@@ -1,6 +1,7 @@
 // npm run bench [-- <scenario>...] [--rounds N] [--scale X]
 import { cpus, totalmem } from 'node:os';
 import { connect } from '@nats-io/transport-node';
+import { cleanUpOnExit } from '../fixtures/cleanup.cjs';
 import { HOW_TO_GET_POSTGRES, withPostgres } from '../scripts/postgres/temporary.mjs';
 import { withTemporaryServer } from '../scripts/server/temporary.mjs';
 import { harness } from './scenarios/harness.mjs';
@@ -20,12 +21,13 @@ const coreScenarios = { throughput, large, idempotency, publishing, latency, bac
 const scenarios = { ...coreScenarios, requests, harness, ordering, skew, keys, ...sqlScenarios };
 
 const { positionals, rounds, scale } = readFlags(Object.keys(scenarios));
+cleanUpOnExit();
 
 const chosen = positionals.length > 0 ? positionals : Object.keys(scenarios);
 const needsSql = (name) => Object.hasOwn(sqlScenarios, name);
 
 if (chosen.some(needsSql)) {
-  // No settings, so that every commit waits for the disk.
+  // PostgreSQL keeps its default settings, so that every commit waits for the disk.
   await withPostgres({}, async ({ DATABASE_URL }) => {
     if (DATABASE_URL) return run(chosen, DATABASE_URL);
     console.error(`No PostgreSQL for ${chosen.filter(needsSql).join(', ')}. ${HOW_TO_GET_POSTGRES}`);

@@ -5,8 +5,8 @@ const DEAD_LETTERS = 'njs1-dead-chaos';
 const leaked = [];
 
 /**
- * Ways to break a guarantee on purpose, in a worker or from the driver. Each has to be caught by the checks that it
- * names, with graceful restarts as the only fault.
+ * Each break violates a guarantee on purpose, in a worker or from the driver. The checks in its `caughtBy` must detect
+ * it, with graceful restarts as the only fault.
  */
 export const BREAKS = {
   'ack-unhandled': {
@@ -26,8 +26,8 @@ export const BREAKS = {
     caughtBy: ['letters'],
     driver: {
       async afterDrain({ observer }) {
-        const letter = await observer.jsm.streams.getMessage(DEAD_LETTERS, { last_by_subj: '_NJS1.dead.chaos.>' });
-        await observer.nc.request(`${letter.subject}0`, letter.data);
+        const deadLetter = await observer.jsm.streams.getMessage(DEAD_LETTERS, { last_by_subj: '_NJS1.dead.chaos.>' });
+        await observer.nc.request(`${deadLetter.subject}0`, deadLetter.data);
       },
     },
   },

@@ -1,47 +1,46 @@
 import { SHUTDOWN_TIMEOUT } from './handlers.cjs';
-import { allOf } from './rig/rig.mjs';
-import { sleep, within } from './wait.mjs';
+import { sleep, waitForAll, within } from './wait.mjs';
 
-const EXIT_PATIENCE = SHUTDOWN_TIMEOUT + 10_000;
+const EXIT_TIMEOUT = SHUTDOWN_TIMEOUT + 10_000;
 
 /**
- * Faults of one lane follow each other, and the lanes run side by side. `lasts` is a range of milliseconds.
- * `inject` resolves when the fault is mended, to what it hit, or to nothing if there was nothing to hit.
+ * The faults of one category run one after another, and the categories run in parallel. `duration` is a range of
+ * milliseconds. `inject` resolves when the fault has ended, to the name of its target, or to undefined if it had none.
  */
 export const FAULTS = {
-  'worker-kill': { lane: 'workers', lasts: [100, 2000], inject: restartWorker('SIGKILL') },
-  'worker-term': { lane: 'workers', lasts: [0, 500], inject: restartWorker('SIGTERM') },
-  'worker-stop': { lane: 'workers', lasts: [500, 8000], inject: freezeWorker },
-  'server-kill': { lane: 'servers', lasts: [200, 6000], inject: restartServer('SIGKILL') },
-  'server-term': { lane: 'servers', lasts: [200, 6000], inject: restartServer('SIGTERM') },
-  'cluster-kill': { lane: 'servers', lasts: [200, 1000], inject: restartCluster },
-  'stream-leader': { lane: 'leaders', lasts: [0, 0], inject: stepDown('STREAM') },
-  'consumer-leader': { lane: 'leaders', lasts: [0, 0], inject: stepDown('CONSUMER') },
-  cut: { lane: 'network', lasts: [0, 100], inject: cut('nats') },
-  delay: { lane: 'network', lasts: [500, 3000], inject: delay('nats') },
-  blackhole: { lane: 'network', lasts: [500, 8000], inject: blackhole('nats') },
-  'database-restart': { lane: 'database', lasts: [200, 2000], inject: restartDatabase },
-  'database-cut': { lane: 'database', lasts: [0, 100], inject: cut('database') },
-  'database-blackhole': { lane: 'database', lasts: [500, 5000], inject: blackhole('database') },
+  'worker-kill': { category: 'workers', duration: [100, 2000], inject: restartWorker('SIGKILL') },
+  'worker-term': { category: 'workers', duration: [0, 500], inject: restartWorker('SIGTERM') },
+  'worker-stop': { category: 'workers', duration: [500, 8000], inject: freezeWorker },
+  'server-kill': { category: 'servers', duration: [200, 6000], inject: restartServer('SIGKILL') },
+  'server-term': { category: 'servers', duration: [200, 6000], inject: restartServer('SIGTERM') },
+  'cluster-kill': { category: 'servers', duration: [200, 1000], inject: restartCluster },
+  'stream-leader': { category: 'leaders', duration: [0, 0], inject: stepDown('STREAM') },
+  'consumer-leader': { category: 'leaders', duration: [0, 0], inject: stepDown('CONSUMER') },
+  cut: { category: 'network', duration: [0, 100], inject: cut('nats') },
+  delay: { category: 'network', duration: [500, 3000], inject: delay('nats') },
+  blackhole: { category: 'network', duration: [500, 8000], inject: blackhole('nats') },
+  'database-restart': { category: 'database', duration: [200, 2000], inject: restartDatabase },
+  'database-cut': { category: 'database', duration: [0, 100], inject: cut('database') },
+  'database-blackhole': { category: 'database', duration: [500, 5000], inject: blackhole('database') },
 };
 
 export const FAULT_SETS = {
   all: Object.keys(FAULTS),
   graceful: ['worker-term'],
-  // The checks excuse no second run by any of these.
+  // None of these faults is an accepted cause for running a job twice.
   mild: ['worker-term', 'stream-leader', 'consumer-leader', 'cut', 'delay'],
   soak: Object.keys(FAULTS).filter((name) => !name.startsWith('worker-') && name !== 'cluster-kill'),
 };
 
 const choose = (items, { target }) => items[target % items.length];
-const each = (ways, millis) => Object.fromEntries(ways.map((way) => [way, millis]));
+const delaysFor = (directions, millis) => Object.fromEntries(directions.map((direction) => [direction, millis]));
 
 function restartWorker(signal) {
   return async ({ workers, record }, plan) => {
     const worker = choose(workers, plan);
     if (!worker.child.isAlive()) return undefined;
     void worker.stop(signal);
-    if (!(await within(EXIT_PATIENCE, () => !worker.child.isAlive()))) record('hung', { client: worker.name });
+    if (!(await within(EXIT_TIMEOUT, () => !worker.child.isAlive()))) record('hung', { client: worker.name });
     await worker.stop();
     await sleep(plan.millis);
     worker.start();
@@ -67,10 +66,10 @@ function restartServer(signal) {
   };
 }
 
-async function restartCluster({ servers }, plan) {
-  await Promise.all(servers.map((server) => server.stop('SIGKILL')));
+async function restartCluster({ cluster, servers }, plan) {
+  await cluster.kill();
   await sleep(plan.millis);
-  await allOf(servers.map((server) => server.start()));
+  await waitForAll(servers.map((server) => server.start()));
   return 'all';
 }
 
@@ -81,7 +80,7 @@ async function restartDatabase({ database }, plan) {
   return 'postgres';
 }
 
-/** It counts only if a leader says that it has stepped down. There may be none. */
+/** A step-down counts as a fault only if a leader confirms it. During an election there is no leader. */
 function stepDown(kind) {
   return async ({ observer, groups }, plan) => {
     const name = choose(groups[kind], plan);
@@ -90,41 +89,31 @@ function stepDown(kind) {
   };
 }
 
-/** Disturbs one client's link for as long as the plan says. Only workers use the database. */
-function onLink(side, disturb, endsInCut) {
+/** Delays one client's connections for as long as the plan says. Only workers use the database. */
+function delayConnections(service, { delayOf, endsInCut }) {
   return async ({ clients, workers }, plan) => {
-    const client = choose(side === 'nats' ? clients : workers, plan);
-    const link = client[side];
-    if (!link.isInUse) return undefined;
-    link.delay(disturb(plan));
+    const client = choose(service === 'nats' ? clients : workers, plan);
+    const proxies = client.proxies[service];
+    if (!proxies.some(({ hasConnections }) => hasConnections)) return undefined;
+    for (const proxy of proxies) proxy.setDelay(delaysFor(plan.directions, delayOf(plan)));
     await sleep(plan.millis);
-    if (endsInCut(plan)) link.cut();
-    link.delay();
+    for (const proxy of proxies) {
+      if (endsInCut(plan)) proxy.cut();
+      proxy.setDelay();
+    }
     return client.name;
   };
 }
 
-/** It swallows a moment's bytes first, so that a request or its answer is really lost. */
-function cut(side) {
-  return onLink(
-    side,
-    ({ way }) => each(way, Infinity),
-    () => true,
-  );
+/** A cut first holds back the bytes for a moment, so that a request or its reply is really lost. */
+function cut(service) {
+  return delayConnections(service, { delayOf: () => Infinity, endsInCut: () => true });
 }
 
-function blackhole(side) {
-  return onLink(
-    side,
-    ({ way }) => each(way, Infinity),
-    ({ endsInCut }) => endsInCut,
-  );
+function blackhole(service) {
+  return delayConnections(service, { delayOf: () => Infinity, endsInCut: (plan) => plan.endsInCut });
 }
 
-function delay(side) {
-  return onLink(
-    side,
-    ({ way, lag }) => each(way, lag),
-    () => false,
-  );
+function delay(service) {
+  return delayConnections(service, { delayOf: (plan) => plan.lag, endsInCut: () => false });
 }

@@ -8,7 +8,7 @@ exports.HANDLERS = {
   ledger: { share: 3, options: { transactional: true, ordered: { key: 'key', partitions: 4, onExhausted: 'park' } } },
 };
 
-/** Also the lease of the ordered handlers. It is short, so that faults outlast it. */
+/** The ack wait is also the lease time of the ordered handlers. It is short, so that faults last longer than it. */
 exports.ACK_WAIT = 4000;
 exports.SHUTDOWN_TIMEOUT = 25_000;
 

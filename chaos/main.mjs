@@ -1,5 +1,6 @@
-import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { cleanUpOnExit, removeFolder } from '../fixtures/cleanup.cjs';
 import { fromRoot } from '../scripts/support/paths.mjs';
 import { BREAKS } from './breaks.mjs';
 import { check } from './checks/index.cjs';
@@ -39,19 +40,19 @@ async function runAndCheck(settings) {
   try {
     const { events, ...state } = await runSeed(folder, settings);
     writeFileSync(join(folder, 'state.json'), JSON.stringify(state));
-    result = judge({ events, ...state });
+    result = checkAndReport({ events, ...state });
   } catch (error) {
     if (!isInterrupted()) console.log(`  The run could not be finished: ${error.stack}`);
   }
-  const keeps = !isInterrupted() && (settings.keep || !result.passed);
-  if (keeps) console.log(`  History and logs: ${folder}`);
-  else rmSync(folder, { recursive: true, force: true, maxRetries: 3 });
+  const keepsHistory = !isInterrupted() && (settings.keep || !result.passed);
+  if (keepsHistory) console.log(`  History and logs: ${folder}`);
+  else removeFolder(folder);
   if (result.passed) console.log('  Passed');
   else if (!isInterrupted()) console.log(`  FAILED. Repeat it with: npm run chaos -- ${flagsFor(settings)}`);
   return result;
 }
 
-function judge(run) {
+function checkAndReport(run) {
   const { violations, figures, levels } = check(run);
   printFigures(figures);
   printLevels(levels);
@@ -63,5 +64,6 @@ function judge(run) {
   return { figures, passed: missed.length === 0 };
 }
 
+cleanUpOnExit();
 for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, interrupt);
 process.exit(await main(process.argv.slice(2)));

@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
 
-/** Numbers that depend only on the seed and the name, so that one user of them cannot shift another's. */
+/** Returns a generator that depends only on the seed and the name, so that using one does not affect the others. */
 export function randomFor(seed, name) {
   let state = createHash('sha256').update(`${seed}/${name}`).digest().readUInt32LE();
   // mulberry32
@@ -15,7 +15,7 @@ export function randomFor(seed, name) {
     between,
     chance: (share) => next() < share,
     pick: (items) => items[between(0, items.length - 1)],
-    /** Gives every item once, in random order, before it gives any again. */
+    /** Returns a function that draws every item once, in random order, before it repeats any. */
     deck(items) {
       let left = [];
       return () => {

@@ -1,4 +1,4 @@
-const SHOWN = 5;
+const MAX_VIOLATIONS_SHOWN = 5;
 
 const number = (value) => value.toLocaleString('en-US', { maximumFractionDigits: 1 });
 
@@ -29,6 +29,6 @@ export function printLevels(levels) {
 export function printViolations(violations) {
   for (const [name, found] of Object.entries(violations)) {
     console.log(`  ✗ ${name}: ${number(found.length)}`);
-    for (const violation of found.slice(0, SHOWN)) console.log(`      ${violation}`);
+    for (const violation of found.slice(0, MAX_VIOLATIONS_SHOWN)) console.log(`      ${violation}`);
   }
 }

@@ -1,10 +1,9 @@
 import { FAULTS } from './faults.mjs';
 import { now } from './history.mjs';
 import { randomFor } from './random.mjs';
-import { allOf } from './rig/rig.mjs';
-import { sleep } from './wait.mjs';
+import { sleep, waitForAll } from './wait.mjs';
 
-/** The pause before each of a lane's faults, in milliseconds. */
+/** The pause before each fault of a category, in milliseconds. */
 const PAUSES = {
   workers: [500, 3000],
   servers: [3000, 10_000],
@@ -13,31 +12,31 @@ const PAUSES = {
   database: [2000, 8000],
 };
 
-/** Injects faults for that long, and resolves when the last is mended. The seed fixes each lane's row of them. */
-export async function injectFaults(rig, { seed, seconds, faults }) {
+/** Injects faults for `seconds`, and resolves when the last one has ended. The seed determines each category's sequence. */
+export async function injectFaults(environment, { seed, seconds, faults }) {
   const end = now() + seconds * 1000;
-  const lanes = Object.entries(PAUSES).map(async ([lane, pause]) => {
-    const kinds = faults.filter((kind) => FAULTS[kind].lane === lane);
+  const categories = Object.entries(PAUSES).map(async ([category, pause]) => {
+    const kinds = faults.filter((kind) => FAULTS[kind].category === category);
     if (kinds.length === 0) return;
-    const random = randomFor(seed, lane);
+    const random = randomFor(seed, category);
     const nextKind = random.deck(kinds);
-    for (let wait; now() + (wait = random.between(...pause)) < end;) {
+    for (let wait = random.between(...pause); now() + wait < end; wait = random.between(...pause)) {
       await sleep(wait);
-      await inject(rig, nextKind(), random);
+      await inject(environment, nextKind(), random);
     }
   });
-  await allOf(lanes);
+  await waitForAll(categories);
 }
 
-async function inject(rig, kind, random) {
+async function inject(environment, kind, random) {
   const plan = {
-    millis: random.between(...FAULTS[kind].lasts),
+    millis: random.between(...FAULTS[kind].duration),
     target: random.between(0, 2 ** 20),
-    way: random.pick([['up'], ['down'], ['up', 'down']]),
+    directions: random.pick([['up'], ['down'], ['up', 'down']]),
     lag: random.between(10, 150),
     endsInCut: random.chance(0.5),
   };
   const from = now();
-  const target = await FAULTS[kind].inject(rig, plan);
-  if (target) rig.record('fault', { kind, target, from, plan });
+  const target = await FAULTS[kind].inject(environment, plan);
+  if (target) environment.record('fault', { kind, target, from, plan });
 }

@@ -1,18 +1,24 @@
-import { connectionsTo } from './rig/cluster.mjs';
-import { OBSERVER } from './rig/observer.mjs';
+import { OBSERVER } from './environment/observer.mjs';
 import { sleep } from './wait.mjs';
 
 const INTERVAL = 2000;
 
-/** Until it is over, records any client that reaches a server past the proxy, and in a soak what each holds. */
+/** Records any client that bypasses its proxy, until `isOver`. In a soak it also samples each client's resources. */
 export async function watch({ servers, clients, record }, { soak }, isOver) {
+  const proxies = clients.flatMap((client) => client.proxies.nats);
   for (; !isOver(); await sleep(INTERVAL)) {
     const connections = (await connectionsTo(servers)).filter(({ name }) => name && name !== OBSERVER);
     for (const { name, port } of connections) {
-      if (!clients.some(({ nats }) => nats.dialledFrom.has(port))) record('bypass', { client: name });
+      if (!proxies.some(({ sourcePorts }) => sourcePorts.has(port))) record('bypass', { client: name });
     }
     if (soak) for (const client of clients) sample(client, connections, record);
   }
+}
+
+/** Returns the client connections that the running servers report. */
+async function connectionsTo(servers) {
+  const pages = await Promise.allSettled(servers.map((server) => server.monitor('connz')));
+  return pages.flatMap(({ value }) => value?.connections ?? []);
 }
 
 function sample(client, connections, record) {
@@ -20,5 +26,5 @@ function sample(client, connections, record) {
   const subscriptions = own.reduce((sum, connection) => sum + connection.subscriptions, 0);
   if (client.sample && own.length > 0) record('sample', { client: client.name, ...client.sample, subscriptions });
   client.sample = undefined;
-  client.tell('sample');
+  client.send('sample');
 }

@@ -1,4 +1,4 @@
-// Prints the path of a nats-server, and downloads one first if need be.
+// Prints the path of a nats-server, and downloads one first if necessary.
 import { findServer } from './server/find.mjs';
 import { CURRENT, OLDEST } from './server/versions.mjs';
 import { main } from './support/process.mjs';

@@ -4,8 +4,8 @@ const { connect } = require('@nats-io/transport-node');
 const { consumeBare } = require('../support/bare.cjs');
 const { allAcked, meter } = require('../support/meter.cjs');
 
-/** The least that an idempotency guard does: it claims the id before the work, and marks it as done afterwards. */
-async function guarded(nc, handle) {
+/** A minimal idempotent consumer: it claims the id before the work, and marks it as done afterwards. */
+async function idempotent(nc, handle) {
   const bucket = await new Kvm(nc).create('seen');
   return async (order, message) => {
     const key = message.headers.get('Nats-Msg-Id');
@@ -20,7 +20,7 @@ async function main({ url, count, idempotency, noAsyncTraces = true, ...tuning }
   const jsm = await jetstreamManager(nc);
   const { tick, result } = meter(count, () => allAcked(jsm, 'BENCH'));
   const handle = async () => tick();
-  const messages = await consumeBare(nc, idempotency ? await guarded(nc, handle) : handle, tuning);
+  const messages = await consumeBare(nc, idempotency ? await idempotent(nc, handle) : handle, tuning);
   process.send(await result);
   await messages.close();
   await nc.close();

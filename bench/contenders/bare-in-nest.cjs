@@ -1,4 +1,4 @@
-// The least that a Nest transport can do: the bare client's loop, which calls the handler that Nest gives it.
+// A minimal Nest transport: the bare client's loop, which calls the handler that Nest gives it.
 const { jetstreamManager } = require('@nats-io/jetstream');
 const { connect } = require('@nats-io/transport-node');
 const { BaseRpcContext, EventPattern, Server } = require('@nestjs/microservices');

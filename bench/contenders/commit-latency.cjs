@@ -7,10 +7,10 @@ const { listenWithSql } = require('../support/sql.cjs');
 const { openPool } = require('../support/tables.cjs');
 
 const WARM_UP = 200;
-/** Long enough for the relay to have marked the last row and gone to sleep. */
+/** This pause lets the relay mark the last row as sent and become idle. */
 const IDLE_MS = 10;
 
-const ways = {
+const variants = {
   async direct(app, _pool, order) {
     const sentAt = performance.now();
     await app.get(JetStreamPublisher).publish('bench.orders', order);
@@ -28,7 +28,7 @@ const ways = {
   },
 };
 
-async function main({ url, databaseUrl, schema, count, body, way }) {
+async function main({ url, databaseUrl, schema, count, body, variant }) {
   const pool = await openPool(databaseUrl);
   let delivered;
   const handle = async () => delivered(performance.now());
@@ -39,7 +39,7 @@ async function main({ url, databaseUrl, schema, count, body, way }) {
   for (let n = -WARM_UP; n < count; n++) {
     if (n >= 0) await sleep(IDLE_MS);
     const delivery = new Promise((resolve) => (delivered = resolve));
-    const sample = { ...(await ways[way](app, pool, order)), deliveredAt: await delivery };
+    const sample = { ...(await variants[variant](app, pool, order)), deliveredAt: await delivery };
     if (n >= 0) samples.push(sample);
   }
 
@@ -48,7 +48,7 @@ async function main({ url, databaseUrl, schema, count, body, way }) {
   process.send({
     value: percentile(0.5, 'sentAt'),
     'p99, ms': percentile(0.99, 'sentAt'),
-    ...(way === 'outbox' && {
+    ...(variant === 'outbox' && {
       'p50 from its return': percentile(0.5, 'returnedAt'),
       'p99 from its return': percentile(0.99, 'returnedAt'),
     }),

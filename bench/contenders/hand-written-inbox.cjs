@@ -5,7 +5,7 @@ const { insertEffect, openPool } = require('../support/tables.cjs');
 
 const TRANSACTIONS = 5;
 
-/** The statement of lib/sql/inbox.ts. */
+/** This is the same statement as the library's inbox uses. */
 const inboxInsert = (schema) =>
   `with bounded as materialized (
      select current_setting('lock_timeout') as before, set_config('lock_timeout', '1000', true)
@@ -15,7 +15,7 @@ const inboxInsert = (schema) =>
    from bounded on conflict do nothing
    returning set_config('lock_timeout', (select before from bounded), true)`;
 
-/** The least that drops a duplicate. It waits for a frozen worker's transaction without limit. */
+/** A minimal statement for deduplication. It waits for a frozen worker's transaction with no timeout. */
 const plainInsert = (schema) =>
   `insert into ${schema}.njs_inbox (service, consumer, epoch, message_id, consumed_at)
    values ($1, $2, 0, $3, now()) on conflict do nothing`;
@@ -44,12 +44,12 @@ async function main({ url, databaseUrl, schema, count, consumer: durable, plain 
   const consumer = await jetstream(nc).consumers.get('BENCH', durable);
   const messages = await consumer.consume({ max_messages: 500 });
   const shared = messages[Symbol.asyncIterator]();
-  const lanes = Array.from({ length: TRANSACTIONS }, async () => {
+  const loops = Array.from({ length: TRANSACTIONS }, async () => {
     for (let next = await shared.next(); !next.done; next = await shared.next()) await handle(next.value);
   });
   process.send(await result);
   await messages.close();
-  await Promise.all(lanes);
+  await Promise.all(loops);
   await Promise.all([nc.close(), pool.end()]);
 }
 

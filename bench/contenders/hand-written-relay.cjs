@@ -9,7 +9,7 @@ async function main(config) {
   const nc = await connect({ servers: url, noAsyncTraces: true });
   const js = jetstream(nc);
 
-  // It reads in batches, as most such loops do.
+  // The relay reads in batches, as most such loops do.
   async function relay() {
     const { rows } = await pool.query(
       `select id, message_id, subject, data from ${schema}.njs_outbox

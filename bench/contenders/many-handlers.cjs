@@ -2,8 +2,8 @@ const { setTimeout: sleep } = require('node:timers/promises');
 const { JetStreamHandler } = require('nest-jetstream');
 const { controllerWith, listen, moduleOf } = require('../support/nest.cjs');
 
-/** The compiler and the collector are still at work on the start. */
-const SETTLING = 2000;
+/** V8's compiler and garbage collector stay busy for a while after start-up. */
+const WARM_UP_MS = 2000;
 
 async function main({ url, handlers, idle }) {
   const controller = (_, n) => controllerWith(JetStreamHandler(`bench.kind${n}`), async () => {});
@@ -13,7 +13,7 @@ async function main({ url, handlers, idle }) {
   const startUp = performance.now() - startedAt;
 
   global.gc();
-  await sleep(SETTLING);
+  await sleep(WARM_UP_MS);
   const messages = () => app.unwrap().stats().inMsgs + app.unwrap().stats().outMsgs;
   const [cpuAtStart, messagesAtStart] = [process.cpuUsage(), messages()];
   await sleep(idle);

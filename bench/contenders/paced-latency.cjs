@@ -1,14 +1,14 @@
-// The publisher and the handler share a process, and so a clock. Publishes keep to their times, however late the answers are.
+// The publisher and the handler share a process, and so a clock. Publishes follow the schedule, even if acks are late.
 const { setTimeout: sleep } = require('node:timers/promises');
 const publishers = require('../support/publishers.cjs');
 
 const WARM_UP = 3000;
 
-async function main({ way, count, body, ...options }) {
+async function main({ variant, count, body, ...options }) {
   const samples = [];
   let finish;
   const finished = new Promise((resolve) => (finish = resolve));
-  const publisher = await publishers[way](options, async ({ sentAt }) => {
+  const publisher = await publishers[variant](options, async ({ sentAt }) => {
     if (samples.push(performance.now() - sentAt) === WARM_UP + count) finish();
   });
 

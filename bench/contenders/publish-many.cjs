@@ -2,8 +2,8 @@ const publishers = require('../support/publishers.cjs');
 
 const BATCH = 10_000;
 
-async function main({ way, count, body, ...options }) {
-  const publisher = await publishers[way](options);
+async function main({ variant, count, body, ...options }) {
+  const publisher = await publishers[variant](options);
   const order = JSON.parse(body);
   const [startedAt, cpuAtStart] = [performance.now(), process.cpuUsage()];
   for (let sent = 0; sent < count; sent += BATCH) {

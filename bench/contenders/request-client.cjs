@@ -22,7 +22,7 @@ Module({
 async function sendAll(client, total) {
   const latencies = [];
   let sent = 0;
-  const lane = async () => {
+  const sendInTurn = async () => {
     while (sent++ < total) {
       const start = performance.now();
       const reply = await lastValueFrom(client.send('rpc.echo', payload));
@@ -30,7 +30,7 @@ async function sendAll(client, total) {
       latencies.push(performance.now() - start);
     }
   };
-  await Promise.all(Array.from({ length: inFlight }, lane));
+  await Promise.all(Array.from({ length: inFlight }, sendInTurn));
   return latencies;
 }
 
@@ -38,7 +38,7 @@ async function main() {
   const app = await NestFactory.createApplicationContext(AppModule, { logger: ['error'] });
   const client = app.get('CLIENT');
   await client.connect();
-  // A warm-up.
+  // The first requests are a warm-up.
   await sendAll(client, count / 10);
   const start = performance.now();
   const latencies = await sendAll(client, count);

@@ -5,24 +5,24 @@ const { moduleWith } = require('../support/nest.cjs');
 
 const STARTS = 40;
 
-const ways = {
+const variants = {
   harness: (builder) => JetStreamTestHarness.create(builder),
   // Never started, so it has no connection to wait for.
   created: async (builder) => (await builder.compile()).createNestMicroservice(jetStreamTransport()),
   listening: async (builder) => {
-    const app = await ways.created(builder);
+    const app = await variants.created(builder);
     await app.listen();
     return app;
   },
 };
 
-async function main({ url, way }) {
+async function main({ url, variant }) {
   const options = { connection: { servers: url }, streams: [{ name: 'BENCH', subjects: ['bench.>'] }] };
   const AppModule = moduleWith(options, 'bench.{key}', { idempotency: true }, async () => {});
   const times = [];
   for (let n = 0; n < STARTS; n++) {
     const start = performance.now();
-    const app = await ways[way](Test.createTestingModule({ imports: [AppModule] }));
+    const app = await variants[variant](Test.createTestingModule({ imports: [AppModule] }));
     times.push(performance.now() - start);
     await app.close();
   }

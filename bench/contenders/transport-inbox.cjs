@@ -3,7 +3,10 @@ const { Tx } = require('nest-jetstream/sql');
 const { allAcked, meter } = require('../support/meter.cjs');
 const { moduleWith } = require('../support/nest.cjs');
 const { listenWithSql } = require('../support/sql.cjs');
-const { insertEffect, openPool, poll } = require('../support/tables.cjs');
+const { insertEffect, openPool } = require('../support/tables.cjs');
+const { until } = require('../support/wait.cjs');
+
+const POLL_INTERVAL = 10;
 
 async function main({ url, databaseUrl, schema, count, consumer, transactional }) {
   const pool = await openPool(databaseUrl);
@@ -11,7 +14,10 @@ async function main({ url, databaseUrl, schema, count, consumer, transactional }
     await allAcked(await jetstreamManager((await listening).unwrap(), { checkAPI: false }), 'BENCH');
     // A staged message is acked before it is handled.
     if (transactional !== 'staged') return;
-    await poll(async () => (await pool.query(`select from ${schema}.njs_staged limit 1`)).rowCount === 0);
+    await until(
+      async () => (await pool.query(`select from ${schema}.njs_staged limit 1`)).rowCount === 0,
+      POLL_INTERVAL,
+    );
   });
   const handle = async (order, tx) => {
     tick();

@@ -10,7 +10,7 @@ async function main(config) {
   const AppModule = JetStreamModule.forRoot({ service: 'bench', connection: { servers: url } });
   // The stuck row's errors are expected.
   const app = await listenWithSql(AppModule, pool, schema, stuck ? false : ['error']);
-  // Its notification wakes the relay.
+  // The last row's notification wakes the relay.
   const lastRow = (tx) => app.get(Outbox).publish(tx, 'bench.orders', Buffer.from(body));
   process.send(await timeBacklog(app.unwrap(), pool, config, { lastRow }));
   await app.close();

@@ -1,5 +1,5 @@
 import { compare, runContender } from '../support/compare.mjs';
-import { AFTER_RETAINED, RETAINED_AT, settle, withSchema } from '../support/database.mjs';
+import { AFTER_RETAINED, RETAINED_AT, vacuumAndCheckpoint, withSchema } from '../support/database.mjs';
 import { freshStream } from '../support/streams.mjs';
 
 const CONSUMER = 'inbox';
@@ -15,10 +15,10 @@ async function compareInboxes({ url, nc, rounds, scale }, empty, full) {
     `insert into njs_inbox (service, consumer, epoch, message_id, consumed_at)
      select 'bench', '${CONSUMER}', 0, gen_random_uuid(), ${RETAINED_AT} from generate_series(1, ${retained}) n`,
   );
-  await settle(full.query, 'njs_inbox');
+  await vacuumAndCheckpoint(full.query, 'njs_inbox');
 
   const run = (name, schema, options) => async () => {
-    // Random ids, as a publisher gives them, touch all of a large index. Sequence numbers would touch one end of it.
+    // Random ids, like a publisher's, touch all of a large index. Sequence numbers would touch one end of it.
     await freshStream(nc, count, { withIds: true });
     const result = await runContender(name, { url, ...schema.database, count, consumer: CONSUMER, ...options });
     const [{ effects }] = (await schema.query('select count(*)::int as effects from effects')).rows;

@@ -1,19 +1,20 @@
 import { jetstreamManager } from '@nats-io/jetstream';
 import { compare } from '../support/compare.mjs';
-import { rateOf, until, withFleet } from '../support/fleet.mjs';
 import { fill, freshStream, ownersOfPartitions } from '../support/streams.mjs';
+import { until } from '../support/wait.cjs';
+import { rateOf, withWorkers } from '../support/workers.mjs';
 
 const ORDERED = { ordered: { key: 'key' } };
 const thousandKeys = (n) => `bench.k${n % 1000}`;
 
 /**
- * The backlog builds up behind paused consumers, so that the time holds no start-up, hand-over or copying. It is worked
- * off twice and the second time counts, as four processes that compile at once would measure the compiler.
+ * The backlog builds up behind paused consumers, so that the time includes no start-up, rebalancing or copying. It is
+ * drained twice and only the second time counts, because the first mostly measures V8's compiler.
  */
 async function drainBacklog({ url, nc }, workers, count, handler, millis) {
   await freshStream(nc, 0);
   const jsm = await jetstreamManager(nc);
-  return withFleet(workers, { url, handler, millis }, async (ask) => {
+  return withWorkers(workers, { url, handler, millis }, async (ask) => {
     if (handler.ordered) await until(async () => new Set(await ownersOfPartitions(jsm)).size === workers);
     const [stream = 'BENCH'] = await jsm.streams.names('_NJS1.partitions.>').next();
     const names = (await jsm.consumers.list(stream).next()).map(({ name }) => name);
@@ -32,22 +33,22 @@ async function drainBacklog({ url, nc }, workers, count, handler, millis) {
 
 export async function ordering(context) {
   const { url, nc, rounds, scale } = context;
-  const some = (count) => Math.round(count * scale);
-  const onWorkers = (workers) => () => drainBacklog(context, workers, some(15_000 * workers), ORDERED, 5);
+  const scaled = (count) => Math.round(count * scale);
+  const onWorkers = (workers) => () => drainBacklog(context, workers, scaled(15_000 * workers), ORDERED, 5);
   await compare('1,000 keys in order, a 5 ms handler', 'messages/s', rounds, {
     'ordered, 1 worker': onWorkers(1),
     'ordered, 2 workers': onWorkers(2),
     'ordered, 4 workers': onWorkers(4),
-    'max_ack_pending: 1': () => drainBacklog(context, 1, some(200), { maxAckPending: 1 }, 5),
+    'max_ack_pending: 1': () => drainBacklog(context, 1, scaled(200), { maxAckPending: 1 }, 5),
   });
 
-  const count = some(100_000);
+  const count = scaled(100_000);
   await compare(`${count} messages on 1,000 keys, an empty handler, 1 worker`, 'messages/s', rounds, {
     unordered: () => drainBacklog(context, 1, count, {}),
     ordered: () => drainBacklog(context, 1, count, ORDERED),
     'ordered, from cold, while the server copies': async () => {
       await freshStream(nc, count, { subjectOf: thousandKeys });
-      return withFleet(1, { url, handler: ORDERED }, (ask) => rateOf(ask, count));
+      return withWorkers(1, { url, handler: ORDERED }, (ask) => rateOf(ask, count));
     },
   });
 }
@@ -55,7 +56,7 @@ export async function ordering(context) {
 export async function keys({ url, nc, scale }) {
   const withKeys = (count) => async () => {
     await freshStream(nc, count, { subjectOf: (n) => `bench.k${n}` });
-    return withFleet(1, { url, handler: ORDERED }, async (ask) => {
+    return withWorkers(1, { url, handler: ORDERED }, async (ask) => {
       await rateOf(ask, count);
       const [{ heap, peak }] = await ask('memory');
       return { value: heap / 2 ** 20, 'peak resident MB': peak / 2 ** 20 };

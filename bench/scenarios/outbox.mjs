@@ -1,5 +1,5 @@
 import { compare, runContender } from '../support/compare.mjs';
-import { RETAINED_AT, settle, withSchema } from '../support/database.mjs';
+import { RETAINED_AT, vacuumAndCheckpoint, withSchema } from '../support/database.mjs';
 import { freshStream, order } from '../support/streams.mjs';
 import { insertOutboxRows } from '../support/tables.cjs';
 
@@ -13,7 +13,7 @@ export function relay(context) {
 async function compareRelays({ url, nc, rounds, scale }, empty, full) {
   const [few, count, stuck, retained] = [1000, 20_000, 100_000, 1_000_000].map((number) => Math.ceil(number * scale));
   await insertOutboxRows(full, full.database.schema, { count: retained, body, sentAt: RETAINED_AT });
-  await settle(full.query, 'njs_outbox');
+  await vacuumAndCheckpoint(full.query, 'njs_outbox');
 
   const run = (name, schema, options) => async () => {
     await freshStream(nc, 0);
@@ -34,9 +34,9 @@ async function compareRelays({ url, nc, rounds, scale }, empty, full) {
 export function commit({ url, nc, rounds, scale, databaseUrl }) {
   const count = Math.ceil(200 * scale);
   return withSchema(databaseUrl, ({ database }) => {
-    const run = (way) => async () => {
+    const run = (variant) => async () => {
       await freshStream(nc, 0);
-      return runContender('commit-latency', { url, ...database, count, body, way });
+      return runContender('commit-latency', { url, ...database, count, body, variant });
     };
     return compare(`Until a handler has the message, idle, ${count} messages`, 'p50, ms', rounds, {
       'from JetStreamPublisher.publish': run('direct'),

@@ -14,9 +14,9 @@ export function publishing(context) {
   const run = onEmptyStream(context, 'publish-many', count);
   const WITH_IDS = 'js.publish with a message id';
   const contenders = {
-    'js.publish, noAsyncTraces': run({ way: 'bare' }),
-    [WITH_IDS]: run({ way: 'bare', withIds: true }),
-    publishMany: run({ way: 'ours' }),
+    'js.publish, noAsyncTraces': run({ variant: 'bare' }),
+    [WITH_IDS]: run({ variant: 'bare', withIds: true }),
+    publishMany: run({ variant: 'ours' }),
   };
   return compare(`${count} messages of 250 bytes, 512 in flight`, 'messages/s', context.rounds, contenders, [WITH_IDS]);
 }
@@ -25,7 +25,7 @@ export function latency(context) {
   const count = Math.ceil(5000 * context.scale);
   const run = onEmptyStream(context, 'paced-latency', count);
   return compare(`From publish to handler, ${count} messages at 1,000 a second`, 'p50, ms', context.rounds, {
-    'js.publish and consume()': run({ way: 'bare', withIds: true }),
-    'nest-jetstream, default options': run({ way: 'ours' }),
+    'js.publish and consume()': run({ variant: 'bare', withIds: true }),
+    'nest-jetstream, default options': run({ variant: 'ours' }),
   });
 }

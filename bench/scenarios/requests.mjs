@@ -1,6 +1,5 @@
-import { fork } from 'node:child_process';
 import { once } from 'node:events';
-import { compare, runContender } from '../support/compare.mjs';
+import { compare, forkContender, runContender } from '../support/compare.mjs';
 import { order } from '../support/streams.mjs';
 
 export async function requests({ url, rounds, scale }) {
@@ -21,7 +20,7 @@ export async function requests({ url, rounds, scale }) {
 }
 
 async function withServer(config, use) {
-  const child = fork(new URL('../contenders/request-server.cjs', import.meta.url), [JSON.stringify(config)]);
+  const child = forkContender('request-server', config);
   const exit = once(child, 'exit');
   try {
     await Promise.race([once(child, 'message'), exit.then(() => Promise.reject(new Error('The server exited')))]);

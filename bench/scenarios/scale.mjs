@@ -8,7 +8,7 @@ export function backlog({ url, nc, rounds, scale }) {
   };
   const counts = [100_000, 1_000_000].map((count) => Math.round(count * scale));
   const contenders = Object.fromEntries(counts.map((count) => [`${count} messages`, contender(count)]));
-  return compare('Working off a backlog, empty async handler', 'messages/s', rounds, contenders);
+  return compare('Draining a backlog, empty async handler', 'messages/s', rounds, contenders);
 }
 
 export function handlers({ url, nc, rounds, scale }) {

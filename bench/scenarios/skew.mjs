@@ -1,11 +1,16 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { jetstreamManager } from '@nats-io/jetstream';
 import { compare } from '../support/compare.mjs';
-import { until, withFleet } from '../support/fleet.mjs';
 import { freshStream, order, ownersOfPartitions } from '../support/streams.mjs';
+import { until } from '../support/wait.cjs';
+import { withWorkers } from '../support/workers.mjs';
 
-const [WORKERS, PARTITIONS, KEYS, PER_SECOND] = [4, 16, 200, 600];
-const [SETTLE_SECONDS, MEASURE_SECONDS] = [25, 8];
+const WORKERS = 4;
+const PARTITIONS = 16;
+const KEYS = 200;
+const PER_SECOND = 600;
+const REBALANCE_SECONDS = 25;
+const MEASURE_SECONDS = 8;
 
 const partitionOf = (key) =>
   ([...Buffer.from(key)].reduce((hash, byte) => Math.imul(hash ^ byte, 0x01000193), 0x811c9dc5) >>> 0) % PARTITIONS;
@@ -20,7 +25,7 @@ function zipf(prefix) {
   };
 }
 
-/** The least that the busiest worker can have, by exhaustive search. */
+/** Returns the lowest possible load of the busiest worker, found by exhaustive search. */
 function bestPossible(weights) {
   const sorted = weights.toSorted((a, b) => b - a);
   const loads = Array(WORKERS).fill(0);
@@ -57,18 +62,18 @@ export async function skew({ url, nc, rounds }) {
   const run = async () => {
     await freshStream(nc, 0);
     const draw = zipf(`round${round++}-`);
-    return withFleet(WORKERS, { url, millis: 5, handler: { ordered: { key: 'key' } } }, async (ask) => {
+    return withWorkers(WORKERS, { url, millis: 5, handler: { ordered: { key: 'key' } } }, async (ask) => {
       await until(async () => new Set(await ownersOfPartitions(jsm)).size === WORKERS);
-      const byCount = await ownersOfPartitions(jsm);
-      await publishFor(nc, SETTLE_SECONDS, draw);
+      const firstOwners = await ownersOfPartitions(jsm);
+      await publishFor(nc, REBALANCE_SECONDS, draw);
       const before = await ask();
       const weights = await publishFor(nc, MEASURE_SECONDS, draw);
       const handled = (await ask()).map(({ count }, worker) => count - before[worker].count);
-      const unbalanced = byCount.map((owner) =>
-        weights.reduce((sum, weight, partition) => sum + (byCount[partition] === owner ? weight : 0), 0),
+      const unbalanced = firstOwners.map((owner) =>
+        weights.reduce((sum, weight, partition) => sum + (firstOwners[partition] === owner ? weight : 0), 0),
       );
       const best = bestPossible(weights);
-      return { value: Math.max(...handled) / best, 'had nothing moved': Math.max(...unbalanced) / best };
+      return { value: Math.max(...handled) / best, 'without rebalancing': Math.max(...unbalanced) / best };
     });
   };
   const title = `A Zipf load of ${PER_SECOND} messages/s on ${KEYS} keys, a 5 ms handler, ${WORKERS} workers`;

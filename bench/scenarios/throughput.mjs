@@ -1,17 +1,17 @@
 import { compare, runContender } from '../support/compare.mjs';
-import { forgetContenders, freshStream } from '../support/streams.mjs';
+import { removeContenderState, freshStream } from '../support/streams.mjs';
 
 const BARE = 'nats.js consume(), unconfirmed acks';
 const IN_NEST = "the same through Nest's pipeline";
 const PLUGINS = 'the nestjs-plugins transport';
 const OURS = 'nest-jetstream, default options';
 
-/** Gives the function that makes a contender, which gets the same messages as every other. */
+/** Returns a function that creates contenders, which all get the same messages. */
 async function onBacklog({ url, nc }, count, stream) {
-  const isUsedUp = stream.retention === 'workqueue';
-  if (!isUsedUp) await freshStream(nc, count, stream);
+  const deletesOnAck = stream.retention === 'workqueue';
+  if (!deletesOnAck) await freshStream(nc, count, stream);
   return (name, options) => async () => {
-    await (isUsedUp ? freshStream(nc, count, stream) : forgetContenders(nc));
+    await (deletesOnAck ? freshStream(nc, count, stream) : removeContenderState(nc));
     return runContender(name, { url, count, ...options });
   };
 }
@@ -46,7 +46,7 @@ export async function large(context) {
 export async function idempotency(context) {
   const count = Math.round(30_000 * context.scale);
   const run = await onBacklog(context, count, { withIds: true });
-  // It is fastest with about this many at once.
+  // The hand-written version is fastest with about this many messages in flight.
   const byHand = { idempotency: true, maxAckPending: 100 };
   const TUNED = 'the same with noAsyncTraces';
   const contenders = {

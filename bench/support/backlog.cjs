@@ -1,5 +1,8 @@
 const { jetstreamManager } = require('@nats-io/jetstream');
-const { insertOutboxRows, poll } = require('./tables.cjs');
+const { insertOutboxRows } = require('./tables.cjs');
+const { until } = require('./wait.cjs');
+
+const POLL_INTERVAL = 10;
 
 /**
  * Commits a backlog of `count` rows, after `stuck` rows of one key that no stream holds, and times a relay from that
@@ -17,11 +20,13 @@ exports.timeBacklog = async function timeBacklog(nc, pool, { schema, count, body
   await tx.query('commit');
   tx.release();
 
-  const [startedAt, wallClock, cpuAtStart] = [performance.now(), Date.now(), process.cpuUsage()];
+  const startedAt = performance.now();
+  const wallClock = Date.now();
+  const cpuAtStart = process.cpuUsage();
   await relay?.();
-  await poll(async () => (await stream()).messages >= count);
+  await until(async () => (await stream()).messages >= count, POLL_INTERVAL);
   const marked = `select from ${schema}.njs_outbox where id = $1 and sent_at is not null`;
-  await poll(async () => (await pool.query(marked, [last])).rowCount > 0);
+  await until(async () => (await pool.query(marked, [last])).rowCount > 0, POLL_INTERVAL);
   const millis = performance.now() - startedAt;
   const { user, system } = process.cpuUsage(cpuAtStart);
   return {

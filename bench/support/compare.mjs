@@ -1,11 +1,19 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
+import { killOnExit } from '../../fixtures/cleanup.cjs';
 
 export const median = (numbers) => [...numbers].sort((a, b) => a - b)[numbers.length >> 1];
 
-/** Runs a file of bench/contenders in a process of its own, and gives the one result that it sends. */
+/** Starts a file of bench/contenders in a process of its own. */
+export function forkContender(name, config, options) {
+  const child = fork(new URL(`../contenders/${name}.cjs`, import.meta.url), [JSON.stringify(config)], options);
+  killOnExit(child);
+  return child;
+}
+
+/** Runs a contender until it exits, and returns the result that it sends. */
 export async function runContender(name, config, execArgv = []) {
-  const child = fork(new URL(`../contenders/${name}.cjs`, import.meta.url), [JSON.stringify(config)], { execArgv });
+  const child = forkContender(name, config, { execArgv });
   let result;
   child.once('message', (message) => (result = message));
   const [code] = await once(child, 'close');
@@ -16,7 +24,7 @@ export async function runContender(name, config, execArgv = []) {
 /**
  * Runs every contender once in each round, in an order that alternates, and prints each against the first, and the last
  * also against `otherPeers`. A ratio is taken within a round, so that a machine whose speed drifts affects both sides
- * alike. A contender gives `{ value, ...other figures }`.
+ * alike. A contender returns `{ value, ...other figures }`.
  */
 export async function compare(title, unit, rounds, contenders, otherPeers = []) {
   const names = Object.keys(contenders);

@@ -3,8 +3,8 @@ import { migrationSql } from 'nest-jetstream/sql';
 import pg from 'pg';
 
 /**
- * Lends a new schema with the transport's tables and `effects`, and drops it afterwards. `database` is what a contender
- * needs to reach it, and `query` has it on its search path.
+ * Calls `use` with a new schema that has the transport's tables and `effects`, and drops it afterwards. A contender
+ * connects with `database`, and `query` has the schema on its search path.
  */
 export async function withSchema(databaseUrl, use) {
   const schema = `njs_bench_${randomBytes(4).toString('hex')}`;
@@ -19,13 +19,13 @@ export async function withSchema(databaseUrl, use) {
   }
 }
 
-/** As SQL: a time for the nth retained row, hours ago and well within `retention`. */
+/** SQL for the time of the nth retained row, which is old but well within `retention`. */
 export const RETAINED_AT = "now() - interval '2 days' + n * interval '1 millisecond'";
-/** As SQL: no retained row is newer, and no row of a round is older. */
+/** SQL for a time after all retained rows and before all rows of a round. */
 export const AFTER_RETAINED = "now() - interval '1 day'";
 
-/** Does at once what the server would otherwise do about a bulk load in the middle of some round. */
-export async function settle(query, table) {
+/** Vacuums and checkpoints after a bulk load, so that PostgreSQL does not do it in the middle of a round. */
+export async function vacuumAndCheckpoint(query, table) {
   await query(`vacuum analyze ${table}`);
   await query('checkpoint').catch((error) => console.error(`No checkpoint after the load: ${error.message}`));
 }

@@ -14,7 +14,7 @@ const usage = (scenarios) => `Usage: npm run bench -- [scenario...] [flags]
 Scenarios (default: all): ${scenarios.join(', ')}
 docs/performance.md says what each one measures.`;
 
-/** Ends the process on `--help` and on a mistake. */
+/** Returns the parsed arguments. It exits the process on `--help` or an invalid argument. */
 export function readFlags(scenarios) {
   try {
     const { values, positionals } = parseArgs({ allowPositionals: true, options: OPTIONS });

@@ -1,6 +1,8 @@
 /** Times a contender from its first message until the server has all of its acks. */
 exports.meter = function meter(count, acksArrived) {
-  let [seen, startedAt, cpuAtStart] = [0];
+  let seen = 0;
+  let startedAt;
+  let cpuAtStart;
   let finish;
   const result = new Promise((resolve) => (finish = resolve)).then(acksArrived).then(() => {
     const { user, system } = process.cpuUsage(cpuAtStart);
@@ -11,7 +13,10 @@ exports.meter = function meter(count, acksArrived) {
     };
   });
   const tick = () => {
-    if (seen++ === 0) [startedAt, cpuAtStart] = [performance.now(), process.cpuUsage()];
+    if (seen++ === 0) {
+      startedAt = performance.now();
+      cpuAtStart = process.cpuUsage();
+    }
     if (seen === count) finish();
   };
   return { tick, result };

@@ -4,7 +4,7 @@ const { NestFactory } = require('@nestjs/core');
 const { Ctx, Payload } = require('@nestjs/microservices');
 const { JetStreamHandler, JetStreamModule, jetStreamTransport } = require('nest-jetstream');
 
-/** A controller with one method `(@Payload() order, @Second() second)`, decorated as the TypeScript compiler would. */
+/** Returns a controller with one method `(@Payload() order, @Second() second)`, decorated as the TypeScript compiler would. */
 function controllerWith(decorator, handle, Second = Ctx) {
   class Orders {}
   Orders.prototype.handle = handle;

@@ -6,10 +6,10 @@ const { consumeBare } = require('./bare.cjs');
 const { listen, moduleOf, moduleWith } = require('./nest.cjs');
 
 const SUBJECT = 'bench.orders';
-/** As many as `publishMany` has. */
+/** The bare client keeps as many publishes in flight as `publishMany` does. */
 const IN_FLIGHT = 512;
 
-/** Two ways to publish payloads, and to have `handle` called with them if it is given. */
+/** Each function returns a publisher. If `handle` is given, it also consumes the messages and calls `handle` for each. */
 module.exports = {
   async bare({ url, withIds }, handle) {
     const nc = await connect({ servers: url, noAsyncTraces: true });
@@ -20,10 +20,10 @@ module.exports = {
       publish,
       publishMany(payloads) {
         const rest = payloads.values();
-        const lane = async () => {
+        const publishRest = async () => {
           for (const data of rest) await publish(data);
         };
-        return Promise.all(Array.from({ length: IN_FLIGHT }, lane));
+        return Promise.all(Array.from({ length: IN_FLIGHT }, publishRest));
       },
       async close() {
         await messages?.close();

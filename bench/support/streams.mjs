@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { jetstream, jetstreamManager } from '@nats-io/jetstream';
 import { headers } from '@nats-io/transport-node';
 
-/** JSON of that many bytes. */
+/** Returns an order as JSON of exactly `bytes` bytes. */
 export function order(n, bytes = 250) {
   const fields = {
     id: n,
@@ -35,14 +35,14 @@ export async function fill(nc, count, { subjectOf = () => 'bench.orders', withId
   }
 }
 
-/** Leaves BENCH with its messages, as if no contender had run. */
-export async function forgetContenders(nc) {
+/** Deletes the streams and consumers that contenders have created, and keeps BENCH with its messages. */
+export async function removeContenderState(nc) {
   const jsm = await jetstreamManager(nc);
   for (const name of await jsm.streams.names().next()) if (name !== 'BENCH') await jsm.streams.delete(name);
   for (const { name } of await jsm.consumers.list('BENCH').next()) await jsm.consumers.delete('BENCH', name);
 }
 
-/** The owner of each partition in the lease table, or nothing while one is on the move. */
+/** Returns the owner of each partition in the lease table, or an empty list during a rebalance. */
 export async function ownersOfPartitions(jsm) {
   const entry = await jsm.streams.getMessage('KV_njs1-order-bench', {
     last_by_subj: '$KV.njs1-order-bench.table.*',

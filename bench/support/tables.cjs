@@ -1,18 +1,17 @@
-const { setTimeout: sleep } = require('node:timers/promises');
 const { Pool } = require('pg');
 
-/** pg's default pool of ten, all connected, so that no contender's time holds a log-in. */
+/** Returns pg's default pool of ten, all connected, so that no contender's time includes connecting. */
 exports.openPool = async function openPool(databaseUrl) {
   const pool = new Pool({ connectionString: databaseUrl, idleTimeoutMillis: 0 });
   for (const client of await Promise.all(Array.from({ length: 10 }, () => pool.connect()))) client.release();
   return pool;
 };
 
-/** All that an inbox contender's handler does. */
+/** This insert is the only work of an inbox contender's handler. */
 exports.insertEffect = (tx, schema, order) =>
   tx.query(`insert into ${schema}.effects (order_id, total) values ($1, $2)`, [order.id, order.total]);
 
-/** Writes unsent rows as `outbox.publish` would, but at once. `key` is SQL, in which `n` is the row's number. */
+/** Writes unsent rows as `outbox.publish` would, but in one statement. `key` is SQL, in which `n` is the row's number. */
 exports.insertOutboxRows = (client, schema, { count, body, subject = 'bench.orders', key = 'null', sentAt = 'null' }) =>
   client.query(
     `insert into ${schema}.njs_outbox (service, message_id, key, subject, headers, data, created_at, sent_at)
@@ -20,9 +19,3 @@ exports.insertOutboxRows = (client, schema, { count, body, subject = 'bench.orde
      from (select n, gen_random_uuid()::text as id from generate_series(1, ${count}) n) numbered`,
     [subject, Buffer.from(body)],
   );
-
-exports.poll = async function poll(condition) {
-  for (const deadline = performance.now() + 300_000; !(await condition()); await sleep(10)) {
-    if (performance.now() > deadline) throw new Error(`Still false: ${condition}`);
-  }
-};

@@ -1,4 +1,4 @@
-// What a worker and the publisher share: their settings, their history and their line to the driver.
+// The workers and the publisher share this code: their settings, their history and their IPC channel to the driver.
 import { openHistory } from '../history.mjs';
 
 export const config = JSON.parse(process.argv[2]);

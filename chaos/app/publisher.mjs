@@ -1,4 +1,4 @@
-// Publishes `rate` times `seconds` messages, and meanwhile plays an operator who redrives dead letters.
+// Publishes `rate` times `seconds` messages, and meanwhile acts as an operator who redrives dead letters.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { NestFactory } from '@nestjs/core';
 import { JetStreamAdmin, JetStreamPublisher } from 'nest-jetstream';
@@ -15,7 +15,8 @@ async function publishAll(publisher) {
   const { rate, seconds } = config;
   const jobs = jobsOf(config);
   const startedAt = now();
-  let [sent, answered] = [0, 0];
+  let sent = 0;
+  let answered = 0;
   for (; answered < rate * seconds; await sleep(TICK)) {
     const due = Math.min(rate * seconds, (rate * (now() - startedAt)) / 1000, answered + MAX_UNANSWERED);
     for (; sent < due; sent++) void publish(publisher, { ...jobs.next().value, id: sent }).then(() => answered++);

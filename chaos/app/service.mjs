@@ -8,7 +8,7 @@ const STREAMS = [
   { name: 'OUT', subjects: ['out.>'], num_replicas: 3 },
 ];
 
-/** The service under test. With a pool it has the SQL module too. */
+/** Returns the module of the service under test. With a pool, it includes the SQL module. */
 export function serviceModule({ name, servers }, { pool, controllers, ...options }) {
   const imports = [
     JetStreamModule.forRoot({

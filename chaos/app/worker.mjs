@@ -18,8 +18,8 @@ const pool = new pg.Pool({
   query_timeout: 10_000,
 });
 
-/** The parts that a break replaces. */
-const conduct = {
+/** A break can replace any of these hooks. */
+const hooks = {
   options: (options) => options,
   write: ({ tx }, row) => tx.query('insert into effects (n, run) values ($1, $2)', row),
   send: ({ tx, modules }, subject, data, key) =>
@@ -38,7 +38,7 @@ async function handle(job, ctx) {
   try {
     if (job.millis) await sleep(job.millis);
     if (ctx.transaction) await transact(job, `${config.name}/${run}`, { tx: ctx.transaction, pool, ...this });
-    // After the writes, so that there is something to roll back.
+    // A job fails after its writes, so that there is something to roll back.
     if (job.poison || now() < job.brokenUntil) throw new NonRetryableError('on purpose');
     if (attempt <= job.failures) throw new Error('on purpose');
   } catch (error) {
@@ -49,12 +49,12 @@ async function handle(job, ctx) {
 }
 
 async function transact({ n, handler, key }, run, tools) {
-  await conduct.write(tools, [n, run]);
+  await hooks.write(tools, [n, run]);
   const outboxKey = HANDLERS[handler].options.ordered && key;
-  await conduct.send(tools, `out.${handler}.${key}`, { n, run }, outboxKey);
+  await hooks.send(tools, `out.${handler}.${key}`, { n, run }, outboxKey);
 }
 
-/** A controller, decorated as the TypeScript compiler would. */
+/** Returns a controller, decorated as the TypeScript compiler would. */
 function controllerFor(durable, options) {
   class Jobs {
     constructor(modules) {
@@ -69,7 +69,7 @@ function controllerFor(durable, options) {
   Payload()(Jobs.prototype, 'handle', 0);
   Ctx()(Jobs.prototype, 'handle', 1);
   const decorators = [
-    JetStreamHandler(`jobs.${durable}.{key}`, { durable, ...conduct.options(options) }),
+    JetStreamHandler(`jobs.${durable}.{key}`, { durable, ...hooks.options(options) }),
     Reflect.metadata('design:paramtypes', [Object, Object]),
   ];
   const method = Object.getOwnPropertyDescriptor(Jobs.prototype, 'handle');
@@ -84,7 +84,7 @@ const app = await NestFactory.createMicroservice(serviceModule(config, { pool, c
   logger: ['warn', 'error'],
   abortOnError: false,
 });
-conduct.started(app);
+hooks.started(app);
 await app.listen();
-conduct.listening(app, config.name);
+hooks.listening(app, config.name);
 process.send('ready');

@@ -1,13 +1,13 @@
 const { ACK_WAIT } = require('../handlers.cjs');
 const { describeRun, groupBy } = require('./view.cjs');
 
-const LOSE_A_WORKER = ['worker-kill', 'worker-stop', 'blackhole'];
-const LOSE_A_SERVER = ['server-kill', 'server-term', 'cluster-kill'];
-const LOSE_THE_DATABASE = ['database-restart', 'database-cut', 'database-blackhole'];
-/** How long after a server is back its groups may still be electing. */
-const ELECTION = 10_000;
-/** From this delivery on a message can be a crash suspect, and those wait in line to run alone. */
-const SUSPECT_FROM = 3;
+const WORKER_LOSS_FAULTS = ['worker-kill', 'worker-stop', 'blackhole'];
+const SERVER_LOSS_FAULTS = ['server-kill', 'server-term', 'cluster-kill'];
+const DATABASE_LOSS_FAULTS = ['database-restart', 'database-cut', 'database-blackhole'];
+/** Leader elections may continue for this long after a server is back. */
+const ELECTION_TIME = 10_000;
+/** From this delivery on, a message can be suspected of causing a crash, and then waits in a queue to run alone. */
+const CRASH_ISOLATION_FROM = 3;
 
 /** Every acknowledged publish is in the stream, where its ack said, and no publish is there twice. */
 function* stored({ stored: messages, eventsOf }) {
@@ -24,18 +24,19 @@ function* stored({ stored: messages, eventsOf }) {
 function* handled({ jobs }) {
   for (const job of jobs.values()) {
     const succeeded = job.options.transactional ? job.effects.length > 0 : job.runs.some((run) => run.succeeded);
-    if (!succeeded && job.letters.length === 0) yield `${job.name} neither succeeded nor is a dead letter`;
+    if (!succeeded && job.deadLetters.length === 0) yield `${job.name} neither succeeded nor is a dead letter`;
   }
 }
 
-/** No message has two letters, and a job that can succeed has none without a cause that the docs name. */
-function* letters(view) {
-  for (const [message, same] of groupBy(view.letters, ({ consumer, sequence }) => `${consumer} ${sequence}`)) {
-    if (same.length > 1) yield `message ${message} has the letters ${same.map(({ id }) => id).join(' and ')}`;
+/** No message has two dead letters, and every dead letter has a documented cause. */
+function* deadLetters(view) {
+  for (const [message, same] of groupBy(view.deadLetters, ({ consumer, sequence }) => `${consumer} ${sequence}`)) {
+    if (same.length > 1) yield `message ${message} has the dead letters ${same.map(({ id }) => id).join(' and ')}`;
   }
   for (const job of view.jobs.values()) {
-    for (const letter of job.letters) {
-      if (!hasCause(view, job, letter)) yield `${job.name} is a letter for no cause: ${letter.reason}, ${letter.error}`;
+    for (const deadLetter of job.deadLetters) {
+      if (!hasCause(view, job, deadLetter))
+        yield `${job.name} is a dead letter without a cause: ${deadLetter.reason}, ${deadLetter.error}`;
     }
   }
 }
@@ -43,24 +44,25 @@ function* letters(view) {
 function hasCause({ wasHit }, job, { reason }) {
   const [from, to] = [job.runs[0]?.at ?? -Infinity, job.runs.at(-1)?.endedAt ?? Infinity];
   if (reason === 'parked') return job.options.ordered?.onExhausted === 'park';
-  if (reason === 'crashed') return wasHit([...LOSE_A_WORKER, ...LOSE_A_SERVER], -Infinity, Infinity);
+  if (reason === 'crashed') return wasHit([...WORKER_LOSS_FAULTS, ...SERVER_LOSS_FAULTS], -Infinity, Infinity);
   if (reason === 'non-retryable') return Boolean(job.poison || job.brokenUntil);
   if (reason !== 'exhausted') return false;
-  const hadNoDatabase = job.options.transactional && wasHit([...LOSE_THE_DATABASE, 'worker-stop'], from, to);
+  const hadNoDatabase = job.options.transactional && wasHit([...DATABASE_LOSS_FAULTS, 'worker-stop'], from, to);
   return !job.canSucceed || (hadNoDatabase && job.effects.length === 0);
 }
 
-/** Pairs of one job's runs, of which the second repeats the first. A retry or a redrive after a failure does not. */
+/** Yields each pair of runs in which the second repeats the first. A retry or a redrive after a failure is not a repeat. */
 function* repeatsOf({ jobs, eventsOf }) {
-  const lapses = eventsOf('error').filter(({ message }) => message.startsWith('The leases could not be renewed'));
-  // An ordered job that fails under a lapsed lease spends no attempt.
-  const failedInLapse = (run) => lapses.some(({ by, at }) => by === run.by && Math.abs(at - run.endedAt) < ACK_WAIT);
+  const expiries = eventsOf('error').filter(({ message }) => message.startsWith('The leases could not be renewed'));
+  // An ordered job that fails after its lease has expired does not use up an attempt.
+  const failedWithoutLease = (run) =>
+    expiries.some(({ by, at }) => by === run.by && Math.abs(at - run.endedAt) < ACK_WAIT);
   for (const job of jobs.values()) {
     for (const [index, again] of job.runs.entries()) {
       const first = job.runs.slice(0, index).findLast((earlier) => {
         if (earlier.succeeded || earlier.endedAt > again.at) return true;
         if (job.brokenUntil || earlier.sequence !== again.sequence) return false;
-        if (job.options.ordered && failedInLapse(earlier)) return false;
+        if (job.options.ordered && failedWithoutLease(earlier)) return false;
         return job.poison || earlier.attempt >= again.attempt;
       });
       if (first) yield { job, first, again };
@@ -68,19 +70,24 @@ function* repeatsOf({ jobs, eventsOf }) {
   }
 }
 
-/** A job runs again only after a fault that the docs name as a cause. A graceful restart is none. */
+/** A job runs again only after a fault that is a documented cause. A graceful shutdown is not one. */
 function* once(view) {
   const publishedAt = new Map(view.eventsOf('published').map(({ sequence, at }) => [sequence, at]));
   for (const { job, first, again } of repeatsOf(view)) {
-    // The earliest that the first run's delivery can have come.
-    const deliveredAt = (first.delivery >= SUSPECT_FROM && publishedAt.get(first.sequence)) || first.at;
+    // This is the earliest time at which the first run's message can have been delivered.
+    const deliveredAt = (first.delivery >= CRASH_ISOLATION_FROM && publishedAt.get(first.sequence)) || first.at;
     const [from, to] = [deliveredAt - ACK_WAIT, again.at];
-    const isExcused =
-      view.wasHit(LOSE_A_WORKER, from, to, [first.client, again.client]) ||
-      view.wasHit(LOSE_A_SERVER, deliveredAt - ELECTION, to) ||
-      (job.options.transactional && view.wasHit(LOSE_THE_DATABASE, from, to));
-    if (!isExcused) yield `${job.name} ran on ${describeRun(first)} and on ${describeRun(again)}`;
+    const hasKnownCause =
+      view.wasHit(WORKER_LOSS_FAULTS, from, to, [first.client, again.client]) ||
+      view.wasHit(SERVER_LOSS_FAULTS, deliveredAt - ELECTION_TIME, to) ||
+      (job.options.transactional && view.wasHit(DATABASE_LOSS_FAULTS, from, to));
+    if (!hasKnownCause) yield `${job.name} ran on ${describeRun(first)} and on ${describeRun(again)}`;
   }
 }
 
-module.exports = { checks: { stored, handled, letters, once }, repeatsOf, LOSE_A_SERVER, LOSE_THE_DATABASE };
+module.exports = {
+  checks: { stored, handled, letters: deadLetters, once },
+  repeatsOf,
+  SERVER_LOSS_FAULTS,
+  DATABASE_LOSS_FAULTS,
+};

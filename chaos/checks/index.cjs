@@ -1,4 +1,4 @@
-// CommonJS, so that the tests can load it too.
+// The checks are CommonJS, so that Jest can load them too.
 const delivery = require('./delivery.cjs');
 const { figuresOf } = require('./figures.cjs');
 const growth = require('./growth.cjs');

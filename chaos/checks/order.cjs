@@ -1,7 +1,7 @@
 const { describeRun, groupBy } = require('./view.cjs');
 
-/** How long a thawed worker may need to reach a handler whose lease check it passed before it froze. */
-const THAW = 100;
+/** A worker that was frozen just after its lease check can still start the handler, this long after it resumes. */
+const RESUME_TIME = 100;
 
 /** A key's job starts only when the one before it is finished, and never after a later one has started. */
 function* order(view) {
@@ -14,23 +14,23 @@ function* order(view) {
       if (!wasFinished(before, start.at))
         yield `${job.name} started on ${describeRun(start)}, before job ${before.n} ended`;
     }
-    yield* stepsBack(view, jobs);
+    yield* startsAfterLaterJobs(view, jobs);
   }
 }
 
-function wasFinished({ runs, letters, options }, at) {
+function wasFinished({ runs, deadLetters, options }, at) {
   const ended = runs.filter(({ endedAt }) => endedAt <= at);
   if (ended.some(({ succeeded }) => succeeded)) return true;
   if (options.ordered.onExhausted !== 'skip') return false;
-  return letters.some(({ reason }) => reason === 'crashed' || ended.length > 0);
+  return deadLetters.some(({ reason }) => reason === 'crashed' || ended.length > 0);
 }
 
-function* stepsBack({ wasHit }, jobs) {
+function* startsAfterLaterJobs({ wasHit }, jobs) {
   const runs = jobs.flatMap((job) => job.runs.map((run) => ({ job, run }))).sort((a, b) => a.run.at - b.run.at);
   let furthest = runs[0];
   for (const { job, run } of runs) {
     if (job.sequence >= furthest.job.sequence) furthest = { job, run };
-    else if (!(run.token < furthest.run.token && wasHit(['worker-stop'], run.at - THAW, run.at, [run.client]))) {
+    else if (!(run.token < furthest.run.token && wasHit(['worker-stop'], run.at - RESUME_TIME, run.at, [run.client]))) {
       yield `${job.name} started on ${describeRun(run)}, after job ${furthest.job.n} on ${describeRun(furthest.run)}`;
     }
   }

@@ -1,6 +1,6 @@
 const { groupBy } = require('./view.cjs');
 
-/** A job is committed at most once, and never from a run that failed. `handled` sees to at least once. */
+/** A job is committed at most once, and never from a run that failed. `handled` checks "at least once". */
 function* effects({ jobs }) {
   for (const { name, runs, effects: committed } of jobs.values()) {
     if (committed.length > 1) yield `${name} has effects from ${committed.map(({ run }) => run).join(' and ')}`;
@@ -34,7 +34,7 @@ function* outOfOrder(jobs, rows, what) {
   const expected = groupBy([...jobs.values()].filter(isOrdered), keyOf);
   for (const [key, actual] of groupBy(rows.map(({ n }) => jobs.get(n)).filter(isOrdered), keyOf)) {
     const index = actual.findIndex((job, place) => job !== expected.get(key)[place]);
-    if (index >= 0) yield `the ${what} of ${actual[index].name} is out of place, at ${index + 1} in its key`;
+    if (index >= 0) yield `the ${what} of ${actual[index].name} is out of order, at position ${index + 1} of its key`;
   }
 }
 

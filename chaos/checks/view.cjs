@@ -11,7 +11,7 @@ function groupBy(items, keyOf) {
 }
 
 /**
- * A run's history and final state, joined for the checks. A job is one `n`, with the messages that carry it (two, if
+ * Joins a run's history and its final state for the checks. A job is one `n`, with the messages that carry it (two, if
  * it was published twice on purpose), its runs, its dead letters and its committed effects.
  */
 function viewOf(run) {
@@ -23,7 +23,9 @@ function viewOf(run) {
     const [client] = start.by.split('.');
     return { ...start, client, endedAt: end?.at ?? Infinity, succeeded: Boolean(end && !end.error) };
   });
-  const [runsOf, lettersOf, effectsOf] = [runs, run.letters, run.effects].map((all) => groupBy(all, ({ n }) => n));
+  const [runsOf, deadLettersOf, effectsOf] = [runs, run.deadLetters, run.effects].map((all) =>
+    groupBy(all, ({ n }) => n),
+  );
   const jobs = new Map();
   for (const [n, messages] of groupBy(run.stored, (message) => message.n)) {
     const [job] = messages;
@@ -33,7 +35,7 @@ function viewOf(run) {
       name: `job ${n} (${job.handler}, key ${job.key}, sequence ${job.sequence})`,
       canSucceed: !job.poison && !(job.failures > 100),
       runs: runsOf.get(n) ?? [],
-      letters: lettersOf.get(n) ?? [],
+      deadLetters: deadLettersOf.get(n) ?? [],
       effects: effectsOf.get(n) ?? [],
     });
   }
@@ -42,7 +44,7 @@ function viewOf(run) {
     ...run,
     eventsOf,
     jobs,
-    /** Whether such a fault was in force at some time in between. Without `targets`, whatever it hit. */
+    /** Returns true if such a fault was active between the two times. Without `targets`, any target counts. */
     wasHit: (kinds, from, to, targets) =>
       faults.some(
         (fault) =>

@@ -6,9 +6,9 @@ const ENTRY_POINTS = ['api/main.json', 'api/sql.json', 'api/testing.json'];
 await main(async (args) => {
   const update = args.includes('--update');
   await setUp();
-  // It needs API Extractor, which a fresh clone has only now.
+  // This import is late because a fresh clone has no API Extractor before `setUp`.
   const { extract } = await import('./api/extract.mjs');
-  // A set, because the entry points share declarations.
+  // The problems are a set, because the entry points share declarations.
   const problems = new Set(ENTRY_POINTS.flatMap((config) => extract(config, { update })));
   if (update) console.log('The reports in api/ are written.');
   if (problems.size > 0) throw new Error([...problems].join('\n'));

@@ -10,7 +10,7 @@ import { checkTarball, pack } from './package/tarball.mjs';
 await main(async () => {
   await setUp();
   const server = await findServer();
-  // Outside the checkout, where nothing can be resolved from the project's own node_modules.
+  // The folder is outside the checkout, so that nothing can be resolved from the project's own node_modules.
   return withScratch(tmpdir(), async (scratch) => {
     const tarball = await pack(scratch);
     const checks = {
@@ -24,7 +24,7 @@ await main(async () => {
   });
 });
 
-/** Never rejects, so that the folder is not removed under the checks that are still running. */
+/** Prints a check's result. It never rejects, so that the folder is not removed under the checks that are still running. */
 async function report([title, check]) {
   try {
     await check((what) => console.log(`ok     ${title}: ${what}`));

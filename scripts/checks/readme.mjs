@@ -6,7 +6,7 @@ import { checkQuotes } from './readme/quotes.mjs';
 
 await main(async ([folder = fromRoot()]) => {
   await setUp();
-  // It needs TypeScript, which a fresh clone has only now.
+  // This import is late because a fresh clone has no TypeScript before `setUp`.
   const { compileBlocks } = await import('./readme/compile.mjs');
   const problems = [...(await compileBlocks(join(folder, 'README.md'))), ...checkQuotes(join(folder, 'docs'))];
   if (problems.length > 0) throw new Error(problems.join('\n'));

@@ -1,6 +1,6 @@
 // Prints the folder of PostgreSQL's programs, or fails.
+import { findPostgres } from '../../fixtures/postgres.cjs';
 import { main } from '../support/process.mjs';
-import { findPostgres } from './cluster.cjs';
 import { HOW_TO_GET_POSTGRES } from './temporary.mjs';
 
 await main(() => {

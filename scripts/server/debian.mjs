@@ -23,7 +23,7 @@ export function downloadDebianPackage(line, folder) {
   return binary;
 }
 
-/** The mirror that this system already uses. `--no-release-info` lists it before any `apt-get update`. */
+/** Returns the mirror that this system already uses. `--no-release-info` lists it before any `apt-get update`. */
 function archive() {
   const suites = [osRelease('VERSION_CODENAME'), ...SUITE_ALIASES];
   const format = '$(REPO_URI) $(RELEASE) $(COMPONENT)';
@@ -32,7 +32,7 @@ function archive() {
     .map((row) => row.split(' '))
     .filter(([, suite, component]) => component === 'main' && suites.includes(suite))
     .map(([uri]) => uri);
-  // Vendors' repositories borrow Debian's suite names, but seldom its usual path.
+  // Vendors' repositories reuse Debian's suite names, but rarely its usual path.
   const uri = uris.find((candidate) => /^\w+:\/\/[^/]+\/debian\/$/.test(candidate)) ?? uris[0];
   if (!uri) throw new Error("apt's sources name no Debian archive");
   return uri;

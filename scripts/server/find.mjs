@@ -8,19 +8,19 @@ import { atLeast, CURRENT, versionOf } from './versions.mjs';
 
 const EXTENSION = process.platform === 'win32' ? '.exe' : '';
 
-/** Resolves to a nats-server of the given line: NATS_SERVER_BIN, else from PATH, else from the cache. */
+/** Resolves to a nats-server of the given release line: NATS_SERVER_BIN, else from PATH, else from the cache. */
 export async function findServer({
   line = CURRENT,
   cache = fromRoot('.cache'),
   download = isDebian() ? downloadDebianPackage : downloadRelease,
 } = {}) {
   const chosen = process.env.NATS_SERVER_BIN;
-  // Asking for an older line by name is the more specific wish.
+  // An older release line that is asked for by name takes priority over NATS_SERVER_BIN.
   if (chosen && line === CURRENT) return checkChosen(chosen);
 
-  // A checkout can be shared with a container, and its cache with it.
+  // A checkout can be shared with a container, so the cached file is named for its platform.
   const cached = join(cache, `nats-server-${line.name}-${process.platform}-${process.arch}${EXTENSION}`);
-  const found = [...onPath(), cached].find((binary) => suits(binary, line));
+  const found = [...onPath(), cached].find((binary) => isOfLine(binary, line));
   if (found) return found;
 
   console.error(`Downloading nats-server ${line.description} into ${cache}`);
@@ -38,7 +38,7 @@ export async function findServer({
 }
 
 function checkChosen(chosen) {
-  // Made absolute because the scripts' children may run in another folder.
+  // The path is made absolute because the scripts' children may run in another folder.
   const binary = chosen === basename(chosen) ? chosen : resolve(chosen);
   try {
     const version = versionOf(binary);
@@ -57,7 +57,7 @@ function onPath() {
   return folders.map((folder) => resolve(folder, `nats-server${EXTENSION}`));
 }
 
-function suits(binary, line) {
+function isOfLine(binary, line) {
   try {
     return line.accepts(versionOf(binary));
   } catch {

@@ -5,7 +5,7 @@ import { capture } from '../support/process.mjs';
 
 export const RELEASES = 'https://github.com/nats-io/nats-server/releases';
 
-// Releases use Go's names. Those not listed are the same in Node.
+// Releases use Go's names. Names that are not listed are the same in Node.
 const GO_NAMES = { win32: 'windows', x64: 'amd64', ia32: '386', arm: 'arm7', ppc64: 'ppc64le' };
 
 // The tar that comes with Windows reads zip files; Git's, often first on PATH, does not.

@@ -1,35 +1,13 @@
-import { spawn } from 'node:child_process';
-import { once } from 'node:events';
-import { tmpdir } from 'node:os';
-import { withScratch } from '../support/scratch.mjs';
+import { NatsServer } from '../../fixtures/nats-server.cjs';
+import { freePort } from '../../fixtures/ports.cjs';
 
-const START_TIMEOUT_MS = 30_000;
-
-/** Lends the URL of a new JetStream server on a free loopback port, and leaves nothing behind. */
-export function withTemporaryServer(binary, use) {
-  return withScratch(tmpdir(), async (store) => {
-    const args = ['--jetstream', '--store_dir', store, '--addr', '127.0.0.1', '--port', '-1'];
-    const server = spawn(binary, args, { stdio: ['ignore', 'ignore', 'pipe'] });
-    const closed = once(server, 'close');
-    try {
-      return await use(await readyUrl(server));
-    } finally {
-      server.kill();
-      await closed;
-    }
-  });
-}
-
-function readyUrl(server) {
-  return new Promise((resolve, reject) => {
-    let log = '';
-    const fail = () => reject(new Error(`nats-server did not start:\n${log}`));
-    setTimeout(fail, START_TIMEOUT_MS).unref();
-    server.once('close', fail);
-    server.stderr.on('data', (chunk) => {
-      log += chunk;
-      const address = /client connections on (\S+).*Server is ready/s.exec(log)?.[1];
-      if (address) resolve(`nats://${address}`);
-    });
-  });
+/** Calls `use` with the URL of a new JetStream server, and removes the server afterwards. */
+export async function withTemporaryServer(binary, use) {
+  const server = new NatsServer(await freePort(), { binary });
+  try {
+    await server.start();
+    return await use(server.url);
+  } finally {
+    await server.remove();
+  }
 }

@@ -1,6 +1,6 @@
 import { capture } from '../support/process.mjs';
 
-/** The newest features need this line, so it is the one that the scripts use. */
+/** The newest features need this release line, so the scripts use it by default. */
 export const CURRENT = {
   name: 'current',
   description: '2.14 or newer',
@@ -9,7 +9,7 @@ export const CURRENT = {
   release: 'v2.14.5',
 };
 
-/** The oldest line that the library supports. */
+/** The oldest release line that the library supports. */
 export const OLDEST = {
   name: '2.10',
   description: '2.10',

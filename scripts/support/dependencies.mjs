@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { fromRoot } from './paths.mjs';
 import { run } from './process.mjs';
 
-/** For the project, or for a folder of it that has a package.json of its own. */
+/** Installs missing dependencies of the project, or of a folder that has its own package.json. */
 export async function ensureDependencies(folder = '') {
   if (matchesLockfile(fromRoot(folder))) return;
   console.error(`Installing dependencies${folder && ` of ${folder}`}`);

@@ -14,13 +14,13 @@ export async function ensureLibrary() {
   await buildLibrary();
 }
 
-/** Builds aside and then swaps, so dist/ never holds a failed build or the output of a deleted file. */
+/** Builds in a temporary folder and then swaps, so dist/ never holds a failed build or the output of a deleted file. */
 export async function buildLibrary() {
   console.error('Building the library');
   const inputs = hashInputs();
   await withScratch(fromRoot('.cache'), async (scratch) => {
     const dist = join(scratch, 'dist');
-    // Only one checks, or each type error would be shown twice. Both end before their folder may be removed.
+    // Only one build checks types, so that each error is shown once. Both must end before their folder is removed.
     const builds = [
       compile('tsconfig.build.json', '--outDir', join(dist, 'cjs')),
       compile('tsconfig.esm.json', '--outDir', join(dist, 'esm'), '--noCheck'),

@@ -1,13 +1,15 @@
 import { spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { constants } from 'node:os';
+import { cleanUpOnExit } from '../../fixtures/cleanup.cjs';
 import { fromRoot } from './paths.mjs';
 
 const FORWARDED_SIGNALS = ['SIGINT', 'SIGTERM'];
 
-/** Runs a script's body. It returns the exit code; what it throws is shown without a stack. */
+/** Runs a script's body, which returns the exit code. An error is shown without its stack. No fixture outlives the script. */
 export async function main(body) {
   try {
+    cleanUpOnExit();
     process.exitCode = (await body(process.argv.slice(2))) ?? 0;
   } catch (error) {
     console.error(error.message);
@@ -23,7 +25,7 @@ export async function run(command, args, { env, shell, cwd = fromRoot() } = {}) 
     shell,
     stdio: 'inherit',
   });
-  // Outliving the child leaves no orphan and lets the caller clean up.
+  // Signals are forwarded and the child is awaited, so that it is not orphaned and the caller can clean up.
   const forward = (signal) => child.kill(signal);
   for (const signal of FORWARDED_SIGNALS) process.on(signal, forward);
   try {
@@ -36,7 +38,7 @@ export async function run(command, args, { env, shell, cwd = fromRoot() } = {}) 
 
 export const runNode = (args, env) => run(process.execPath, args, { env });
 
-/** Runs a command quietly and returns its output, which a failure carries as its message. */
+/** Runs a command quietly and returns its output. If the command fails, the error's message includes the output. */
 export function capture(command, args, options) {
   const result = spawnSync(command, args, { encoding: 'utf8', ...options });
   if (result.status === 0) return result.stdout;

@@ -1,13 +1,21 @@
-import { mkdirSync, mkdtempSync, rmSync } from 'node:fs';
+import { mkdirSync, mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
+import { removeFolder } from '../../fixtures/cleanup.cjs';
 
-/** Lends a temporary folder inside `parent`: on the same file system, a rename out of it is atomic. */
+/**
+ * Calls `use` with a temporary folder, and removes the folder afterwards. The folder is inside `parent`, because a
+ * rename is atomic only within one file system.
+ */
 export async function withScratch(parent, use) {
   mkdirSync(parent, { recursive: true });
   const scratch = mkdtempSync(join(parent, 'scratch-'));
+  const remove = () => removeFolder(scratch);
+  // Ctrl-C skips `finally`.
+  process.once('exit', remove);
   try {
     return await use(scratch);
   } finally {
-    rmSync(scratch, { recursive: true, force: true, maxRetries: 3 });
+    process.off('exit', remove);
+    remove();
   }
 }

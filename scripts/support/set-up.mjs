@@ -1,7 +1,7 @@
 import { ensureDependencies } from './dependencies.mjs';
 import { ensureLibrary } from './library.mjs';
 
-/** Takes a fresh clone to a built one, and does next to nothing when it already is. */
+/** Installs the dependencies and builds the library, unless they are up to date. */
 export async function setUp() {
   await ensureDependencies();
   await ensureLibrary();

@@ -1,7 +1,7 @@
 import { fromRoot } from './paths.mjs';
 import { runNode } from './process.mjs';
 
-// Entry files rather than node_modules/.bin, whose Windows shims need a shell.
+// The tools are run by their entry files rather than through node_modules/.bin, whose Windows shims need a shell.
 export const JEST = [
   // PGlite and Nest 12 need ES modules.
   '--experimental-vm-modules',

@@ -1,7 +1,5 @@
-import { once } from 'node:events';
-import { connect, createServer, type Socket } from 'node:net';
-import { onCleanup } from './cleanup';
-import { freePort } from './nats-server';
+import type { TcpProxy } from '../../fixtures/tcp-proxy.cjs';
+import { startTcpProxy } from './proxy';
 
 export interface CommitCut {
   /** What is lost: the COMMIT, or the server's answer to it. */
@@ -10,45 +8,43 @@ export interface CommitCut {
   goesDown?: boolean;
 }
 
-/** Sits between an application and PostgreSQL, to cut the first transaction that adds an effect at its COMMIT. */
+/** Starts a proxy between an application and PostgreSQL. It cuts the first transaction that adds an effect, at its COMMIT. */
 export async function startPgProxy(databaseUrl: string, cut: CommitCut) {
-  const target = new URL(databaseUrl);
-  const port = await freePort();
-  const url = Object.assign(new URL(databaseUrl), { host: `127.0.0.1:${port}` }).href;
-  const proxy = { url, hasCut: false, isDown: false };
-  const sockets = new Set<Socket>();
-  const cutAll = () => sockets.forEach((socket) => socket.destroy());
-
-  const server = createServer({ noDelay: true }, (client) => {
-    if (proxy.isDown) return void client.destroy();
-    const upstream = connect({ host: target.hostname, port: Number(target.port || 5432), noDelay: true });
-    const hangUp = () => [client, upstream].forEach((socket) => socket.destroy());
-    for (const socket of [client, upstream]) sockets.add(socket.on('error', hangUp).on('close', hangUp));
-    const cutNow = () => {
-      proxy.isDown = cut.goesDown ?? false;
-      if (proxy.isDown) cutAll();
-      else hangUp();
-    };
-
+  const { hostname, port } = new URL(databaseUrl);
+  const tcp: TcpProxy = await startTcpProxy({ host: hostname, port: Number(port || 5432) }, (cutConnection) => {
     let sent = '';
     let lostAnswer: string | undefined;
-    client.on('data', (chunk) => {
-      if (!proxy.hasCut && /insert into effects.*commit\0/s.test((sent += chunk.toString('latin1')))) {
-        proxy.hasCut = true;
-        if (cut.loses === 'request') return cutNow();
-        lostAnswer = '';
-      }
-      upstream.write(chunk);
-    });
-    upstream.on('data', (chunk) => {
-      if (lostAnswer === undefined) client.write(chunk);
-      else if ((lostAnswer += chunk.toString('latin1')).includes('COMMIT\0')) cutNow();
-    });
-  }).listen(port, '127.0.0.1');
-  await once(server, 'listening');
-  onCleanup(() => {
-    cutAll();
-    server.close();
+    const cutNow = () => {
+      proxy.isDown = cut.goesDown ?? false;
+      if (proxy.isDown) tcp.cut();
+      else cutConnection();
+    };
+    return {
+      up(chunk, pass) {
+        if (!proxy.hasCut) {
+          sent += chunk.toString('latin1');
+          proxy.hasCut = /insert into effects.*commit\0/s.test(sent);
+          if (proxy.hasCut && cut.loses === 'request') return cutNow();
+          if (proxy.hasCut) lostAnswer = '';
+        }
+        pass(chunk);
+      },
+      down(chunk, pass) {
+        if (lostAnswer === undefined) return pass(chunk);
+        lostAnswer += chunk.toString('latin1');
+        if (lostAnswer.includes('COMMIT\0')) cutNow();
+      },
+    };
   });
+  const proxy = {
+    url: Object.assign(new URL(databaseUrl), { host: `127.0.0.1:${tcp.port}` }).href,
+    hasCut: false,
+    get isDown() {
+      return tcp.refusesConnections;
+    },
+    set isDown(isDown: boolean) {
+      tcp.refusesConnections = isDown;
+    },
+  };
   return proxy;
 }

@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { Pool, type PoolConfig } from 'pg';
+import { PostgresServer } from '../../fixtures/postgres.cjs';
 import { onCleanup } from './cleanup';
 import { freePort } from './nats-server';
 
@@ -50,13 +51,8 @@ export type Database = Awaited<ReturnType<typeof startDatabase>>;
 
 /** A server that the test may stop and start. */
 export async function startOwnPostgres() {
-  // eslint-disable-next-line @typescript-eslint/no-require-imports
-  const { Cluster } = require('../../scripts/postgres/cluster.cjs');
-  const server = new Cluster(POSTGRES_BIN, await freePort(), { fsync: 'off' });
+  const server = new PostgresServer(await freePort(), { bin: POSTGRES_BIN!, settings: { fsync: 'off' } });
   onCleanup(() => server.remove());
   await server.start();
-  return {
-    server: server as { port: number; start(): Promise<void>; stop(): Promise<void> },
-    ...(await startDatabase(server.url)),
-  };
+  return { server, ...(await startDatabase(server.url)) };
 }

@@ -1,7 +1,5 @@
-import { once } from 'node:events';
-import { connect, createServer, type Socket } from 'node:net';
+import { type CreateFilters, type Filter, TcpProxy } from '../../fixtures/tcp-proxy.cjs';
 import { onCleanup } from './cleanup';
-import { freePort } from './nats-server';
 
 export interface Command {
   verb: string;
@@ -11,13 +9,29 @@ export interface Command {
   at: number;
 }
 
-/** Sits between an application and a test's server, to watch, drop and add to what the application sends. */
+/** Starts a proxy for any protocol, closed after the test. */
+export function startTcpProxy(target: { port: number; host?: string }, createFilters?: CreateFilters) {
+  const proxy = new TcpProxy(target, createFilters);
+  onCleanup(() => proxy.close());
+  return proxy.start();
+}
+
+/** Starts a proxy between an application and a NATS server, which records the application's commands and can drop them. */
 export async function startProxy(target: { port: number }) {
-  const sockets = new Set<Socket>();
-  const port = await freePort();
+  const tcp: TcpProxy = await startTcpProxy(target, () => ({
+    up: filterCommands((command) => {
+      proxy.sent.push(command);
+      return !proxy.drops(command);
+    }),
+    down(chunk, pass) {
+      if (!proxy.deaf) pass(chunk);
+    },
+  }));
   const proxy = {
-    url: `nats://127.0.0.1:${port}`,
-    connections: 0,
+    url: `nats://127.0.0.1:${tcp.port}`,
+    get connections() {
+      return tcp.accepted;
+    },
     /** Everything that the application sent, dropped or not. */
     sent: [] as Command[],
     drops: (_command: Command): boolean => false,
@@ -28,34 +42,21 @@ export async function startProxy(target: { port: number }) {
       proxy.sent.filter(
         ({ subject, body }) => subject.startsWith('$JS.ACK.') && !subject.endsWith('.0.0.0') && body.startsWith(prefix),
       ),
-    cut: () => sockets.forEach((socket) => socket.destroy()),
+    cut: () => tcp.cut(),
   };
-
-  const server = createServer({ noDelay: true }, (client) => {
-    proxy.connections++;
-    const upstream = connect({ port: target.port, host: '127.0.0.1', noDelay: true });
-    for (const socket of [client, upstream]) {
-      sockets.add(socket);
-      socket.on('error', () => socket.destroy());
-      socket.on('close', () => [client, upstream].forEach((each) => each.end()));
-    }
-    upstream.on('data', (chunk) => proxy.deaf || client.write(chunk));
-    let pending = '';
-    client.on('data', (chunk) => {
-      pending += chunk.toString('latin1');
-      for (let next; (next = nextCommand(pending));) {
-        proxy.sent.push(next.command);
-        if (!proxy.drops(next.command)) upstream.write(pending.slice(0, next.length), 'latin1');
-        pending = pending.slice(next.length);
-      }
-    });
-  }).listen(port, '127.0.0.1');
-  await once(server, 'listening');
-  onCleanup(() => {
-    proxy.cut();
-    server.close();
-  });
   return proxy;
+}
+
+/** Returns a filter that splits a client's bytes into commands, and forwards the commands that pass. */
+function filterCommands(passes: (command: Command) => boolean): Filter {
+  let pending = '';
+  return (chunk, pass) => {
+    pending += chunk.toString('latin1');
+    for (let next = nextCommand(pending); next; next = nextCommand(pending)) {
+      if (passes(next.command)) pass(Buffer.from(pending.slice(0, next.length), 'latin1'));
+      pending = pending.slice(next.length);
+    }
+  };
 }
 
 function nextCommand(text: string) {

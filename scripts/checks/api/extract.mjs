@@ -16,7 +16,7 @@ export function extract(configFile, { update }) {
     localBuild: update,
     messageCallback(message) {
       message.handled = true;
-      // Console messages tell of the report's state, which is put in our own words below.
+      // Console messages describe the report's state, which the code below reports itself.
       if (message.category === 'console' || !['error', 'warning'].includes(message.logLevel)) return;
       if (!isMain && message.messageId === 'ae-forgotten-export' && isInMainEntry(/"(\w+)"/.exec(message.text)[1]))
         return;

@@ -7,7 +7,7 @@ import { NPM_QUIET, shell } from '../shell.mjs';
 const TSC = 'node node_modules/typescript/bin/tsc';
 const SQL_CLIENTS = ['pg', '@types/pg', 'typeorm', 'drizzle-orm', '@electric-sql/pglite'];
 
-/** Installs the tarball into a copy of an application of test/package, and uses it as its owner would. */
+/** Installs the tarball into a copy of an application of test/package, and uses it as a user would. */
 export async function checkApp({ name, scratch, tarball, server }, passed) {
   const app = join(scratch, name);
   cpSync(fromRoot('test/package', name), app, { recursive: true });
@@ -38,5 +38,5 @@ export async function checkApp({ name, scratch, tarball, server }, passed) {
   // stripInternal can leave a declaration that names what it removed, which skipLibCheck turns into `any`.
   cpSync(fromRoot('test/package/tsconfig.declarations.json'), join(app, 'tsconfig.declarations.json'));
   await shell(`${TSC} -p tsconfig.declarations.json`, app);
-  passed('the declarations are sound with skipLibCheck off');
+  passed('the declarations compile with skipLibCheck off');
 }

@@ -5,7 +5,7 @@ import { fromRoot } from '../../support/paths.mjs';
 import { NPM_QUIET, shell } from '../shell.mjs';
 
 const AUTHOR = '-c user.name=check -c user.email=check@example.com -c commit.gpgsign=false';
-// Left to itself npm would take Nest 12, which older releases of Node 20 cannot `require`.
+// By default npm would install Nest 12, which older releases of Node 20 cannot `require`.
 const NEST = '@nestjs/common@11 @nestjs/core@11 @nestjs/microservices@11';
 
 export async function checkGitInstall(scratch, passed) {
@@ -25,7 +25,7 @@ export async function checkGitInstall(scratch, passed) {
   passed('the main entry loads as CJS and as ESM, without @nestjs/testing');
 }
 
-/** A repository of its own, so that the check sees uncommitted changes and leaves the project's untouched. */
+/** Commits to a separate repository, so that the check sees uncommitted changes and leaves the project's untouched. */
 async function commitWorkingTree(repository) {
   const git = (line) => shell(`git --git-dir "${repository}" --work-tree . ${line}`, fromRoot());
   await shell(`git init --bare "${repository}"`, fromRoot());

@@ -10,7 +10,7 @@ export async function pack(folder) {
 
 export async function checkTarball(tarball, passed) {
   await shell(`npx --no -- publint run "${tarball}" --strict`, fromRoot());
-  passed('publint finds no fault');
+  passed('publint finds no problem');
   await shell(`npx --no -- attw "${tarball}" --no-definitely-typed`, fromRoot());
   passed('the types of each entry point resolve in every module mode');
 }

@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 
 const FENCED = /^( *)(`{3,})(.*)\n([^]*?)^ *\2 *$/gm;
 
-/** The TypeScript blocks of a Markdown file. A first line such as `// main.ts` gives a block its `name`. */
+/** Returns the TypeScript blocks of a Markdown file. A first line such as `// main.ts` gives a block its `name`. */
 export function codeBlocks(file) {
   const text = readText(file);
   return [...text.matchAll(FENCED)]

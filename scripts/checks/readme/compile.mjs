@@ -5,7 +5,7 @@ import { fromRoot } from '../../support/paths.mjs';
 import { withScratch } from '../../support/scratch.mjs';
 import { codeBlocks } from './code-blocks.mjs';
 
-// Those of `nest new` in strict mode that bear on types.
+// These are the options of `nest new` in strict mode that affect types.
 const OPTIONS = {
   target: 'es2023',
   module: 'nodenext',
@@ -17,7 +17,7 @@ const OPTIONS = {
   emitDecoratorMetadata: true,
   skipLibCheck: true,
   noEmit: true,
-  // Or blocks with no imports would share one scope.
+  // Without this, blocks with no imports would share one scope.
   moduleDetection: 'force',
 };
 

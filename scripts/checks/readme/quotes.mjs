@@ -3,7 +3,7 @@ import { basename, join } from 'node:path';
 import { fromRoot } from '../../support/paths.mjs';
 import { codeBlocks, readText } from './code-blocks.mjs';
 
-/** The problems of a folder's pages: a block that starts with `// sample/<path>` must be a part of that file. */
+/** Returns the problems in a folder's pages: a block that starts with `// sample/<path>` must be a part of that file. */
 export function checkQuotes(folder) {
   const pages = existsSync(folder) ? readdirSync(folder).filter((page) => page.endsWith('.md')) : [];
   return pages.flatMap((page) =>

@@ -1,20 +1,11 @@
-import { fork } from 'node:child_process';
 import { once } from 'node:events';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { forkContender } from './compare.mjs';
+import { until } from './wait.cjs';
 
-const PATIENCE = 300_000;
-
-export async function until(condition) {
-  for (const deadline = performance.now() + PATIENCE; !(await condition()); await sleep(50)) {
-    if (performance.now() > deadline) throw new Error(`Still false: ${condition}`);
-  }
-}
-
-/** Lends `size` keyed workers, as a function that asks each of them for its figures. */
-export async function withFleet(size, config, use) {
-  const file = new URL('../contenders/keyed-worker.cjs', import.meta.url);
+/** Starts `size` workers, and calls `use` with a function that asks each of them for its figures. */
+export async function withWorkers(size, config, use) {
   const options = { execArgv: ['--expose-gc'], serialization: 'advanced' };
-  const children = Array.from({ length: size }, () => fork(file, [JSON.stringify(config)], options));
+  const children = Array.from({ length: size }, () => forkContender('keyed-worker', config, options));
   const exits = children.map((child) => once(child, 'exit'));
   const died = Promise.race(exits).then(() => Promise.reject(new Error('A worker exited')));
   const answers = () =>
@@ -31,7 +22,7 @@ export async function withFleet(size, config, use) {
   }
 }
 
-/** Waits until the fleet has handled that many messages, and gives its rate from the first to the last. */
+/** Waits until the workers have handled `count` messages, and returns their rate from the first message to the last. */
 export async function rateOf(ask, count) {
   let figures;
   await until(async () => (figures = await ask()).reduce((sum, each) => sum + each.count, 0) >= count);

@@ -3,22 +3,20 @@ import { connect } from '@nats-io/transport-node';
 import { NestFactory } from '@nestjs/core';
 import { JetStreamAdmin } from 'nest-jetstream';
 import pg from 'pg';
+import { READY_STREAM } from '../../fixtures/nats-cluster.cjs';
 import { serviceModule } from '../app/service.mjs';
 import { eventually } from '../wait.mjs';
-import { REPLICAS } from './cluster.mjs';
 
 export const OBSERVER = 'observer';
-/** In nanoseconds. */
-const SOURCE_HEARTBEAT = 1e9;
+const SOURCE_HEARTBEAT_NANOS = 1e9;
 
-/** The driver's own view of the servers, past the proxy. */
+/** Reads the servers and the database for the driver, without a proxy. */
 export class Observer {
   async open(servers, database) {
     const urls = servers.map(({ url }) => url);
     const options = { servers: urls, name: OBSERVER, maxReconnectAttempts: -1, reconnectTimeWait: 100 };
     this.nc = await eventually('a connection', () => connect(options));
     this.jsm = await jetstreamManager(this.nc, { checkAPI: false, timeout: 2000 });
-    await eventually('the cluster to form', () => this.jsm.streams.add({ name: 'FORMED', num_replicas: REPLICAS }));
     this.pool = new pg.Pool({ connectionString: database.url }).on('error', () => {});
     await this.pool.query('create table effects (id bigserial primary key, n int not null, run text not null)');
     const config = { name: OBSERVER, servers: urls };
@@ -33,14 +31,14 @@ export class Observer {
     await this.pool?.end();
   }
 
-  /** The names of all that has a leader, as the API's subjects have them. */
+  /** Returns the streams and consumers, each of which has a leader, named as in the API's subjects. */
   async groups() {
-    const streams = (await all(this.jsm.streams.names())).filter((name) => name !== 'FORMED').sort();
+    const streams = (await collect(this.jsm.streams.names())).filter((name) => name !== READY_STREAM).sort();
     const consumers = await Promise.all(streams.map((stream) => this.#durables(stream)));
     return { STREAM: streams, CONSUMER: consumers.flat().map((each) => `${each.stream_name}.${each.name}`) };
   }
 
-  /** What is left to do, in words. */
+  /** Returns a description of each piece of unfinished work. */
   async backlog() {
     const { consumers, problems, inbox, outbox } = await this.admin.status();
     const counts = consumers.flatMap(({ consumer, lag, unsettled, redriving, ordered }) =>
@@ -54,36 +52,37 @@ export class Observer {
     return [...left, ...problems, ...consumers.flatMap((consumer) => consumer.problems), ...(await this.#idleCopies())];
   }
 
-  /** A copy that hears nothing from its origin does not know its lag. */
+  /** Returns the sourcing streams that hear nothing from their origin, because their reported lag cannot be trusted. */
   async #idleCopies() {
-    const isIdle = ({ active }) => active < 0 || active > 2 * SOURCE_HEARTBEAT;
-    const copies = (await all(this.jsm.streams.list())).filter(({ sources }) => sources?.some(isIdle));
+    const isIdle = ({ active }) => active < 0 || active > 2 * SOURCE_HEARTBEAT_NANOS;
+    const copies = (await collect(this.jsm.streams.list())).filter(({ sources }) => sources?.some(isIdle));
     return copies.map(({ config }) => `${config.name} is not being copied to`);
   }
 
-  /** What the servers and the database hold. */
+  /** Returns the final contents of the streams and the database. */
   async state() {
     return {
       replicas: await eventually('the streams', () => this.#replicas()),
       stored: await eventually('the jobs', () => this.#messages('JOBS')),
       sent: await eventually('the outgoing messages', () => this.#messages('OUT')),
-      letters: await eventually('the dead letters', () => this.#letters()),
+      deadLetters: await eventually('the dead letters', () => this.#deadLetters()),
       effects: (await this.pool.query('select n, run from effects order by id')).rows,
     };
   }
 
   async #durables(stream) {
-    return (await all(this.jsm.consumers.list(stream))).filter(({ config }) => config.durable_name);
+    return (await collect(this.jsm.consumers.list(stream))).filter(({ config }) => config.durable_name);
   }
 
   async #replicas() {
-    // Peers leave some time after the setting is lowered. A consumer's 0 means as many as its stream has.
+    // The setting counts too, because peers leave only some time after it is lowered. A consumer's 0 means that it has
+    // as many replicas as its stream.
     const count = (name, { cluster, config }) => ({
       name,
       count: Math.min(1 + (cluster?.replicas?.length ?? 0), config.num_replicas || Infinity),
     });
     const found = [];
-    for (const stream of await all(this.jsm.streams.list())) {
+    for (const stream of await collect(this.jsm.streams.list())) {
       const { name } = stream.config;
       const durables = await this.#durables(name);
       found.push(count(name, stream), ...durables.map((each) => count(`${name} > ${each.name}`, each)));
@@ -99,24 +98,24 @@ export class Observer {
       const before = messages.length;
       const batch = await consumer.fetch({ max_messages: Math.min(state.messages - before, 10_000), expires: 5000 });
       for await (const message of batch) messages.push({ ...message.json(), sequence: message.seq });
-      if (messages.length === before) throw new Error(`${stream} gave ${before} of ${state.messages} messages`);
+      if (messages.length === before) throw new Error(`${stream} returned ${before} of ${state.messages} messages`);
     }
     return messages;
   }
 
-  async #letters() {
-    const letters = [];
-    for (let page; (page = await this.admin.listDeadLetters({ after: letters.at(-1)?.id })).length > 0;) {
-      letters.push(...page);
+  async #deadLetters() {
+    const deadLetters = [];
+    for (let page; (page = await this.admin.listDeadLetters({ after: deadLetters.at(-1)?.id })).length > 0;) {
+      deadLetters.push(...page);
     }
-    return letters.map(({ id, consumer, sequence, reason, error, data }) => {
+    return deadLetters.map(({ id, consumer, sequence, reason, error, data }) => {
       const { n } = JSON.parse(Buffer.from(data));
       return { id, consumer, sequence, reason, error: error.message, n };
     });
   }
 }
 
-async function all(pages) {
+async function collect(pages) {
   const items = [];
   for await (const item of pages) items.push(item);
   return items;
