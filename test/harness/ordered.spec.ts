@@ -180,7 +180,7 @@ describe('an ordered handler with versions', () => {
     expect([runs, errors]).toEqual([['a1'], []]);
     await harness.advance(1);
 
-    expect(errors).toEqual([expect.stringContaining("Version 2 of the key 'a' did not come")]);
+    expect(errors).toEqual([expect.stringContaining("Version 2 of the key 'a' did not arrive")]);
     expect(runs).toEqual(expected);
     expect(harness.deadLetters()).toMatchObject(letters);
   });

@@ -6,7 +6,7 @@ const NAMES = [...'abcdefgh'];
 const workerSets = fc.shuffledSubarray(NAMES, { minLength: 1 });
 const hows = fc.constantFrom<Rebalance>('orphans', 'members', 'load');
 const weight = fc.integer({ min: 1, max: 1000 }).map((n) => n / 100);
-/** Partitions with any weight, at a live worker, a dead one or none. */
+/** Generates partitions of any weight, each assigned to a live worker, a dead one or none. */
 const slots = fc.array(fc.record({ at: fc.option(fc.constantFrom(...NAMES)), weight }), {
   minLength: 1,
   maxLength: 32,
@@ -21,7 +21,7 @@ const loadOf = (assignment: Assignment, weights: number[], worker: string) =>
 const busiest = (assignment: Assignment, weights: number[]) =>
   Math.max(...NAMES.map((worker) => loadOf(assignment, weights, worker)));
 
-/** Whether any assignment at all keeps every worker's load below the limit, by brute force. */
+/** Returns true if some assignment keeps every worker's load below the limit. It tries them all. */
 function fitsBelow(limit: number, weights: number[], workers: number) {
   const heaviestFirst = [...weights].sort((a, b) => b - a);
   const place = (n: number, loads: number[]): boolean =>
@@ -41,10 +41,11 @@ function fitsBelow(limit: number, weights: number[], workers: number) {
 }
 
 describe('assign', () => {
-  it('gives every partition to a live worker, whatever order the workers are named in', () => {
+  it('assigns every partition to a live worker, whatever order the workers are named in', () => {
     fc.assert(
       fc.property(slots, workerSets, hows, (all, workers, how) => {
-        const [current, weights] = [all.map(({ at }) => at), all.map((each) => each.weight)];
+        const current = all.map(({ at }) => at);
+        const weights = all.map((each) => each.weight);
 
         const result = assign(current, workers, weights, how);
 
@@ -61,7 +62,8 @@ describe('assign', () => {
   it('takes nothing from a live worker when it only places orphans', () => {
     fc.assert(
       fc.property(slots, workerSets, (all, workers) => {
-        const [current, weights] = [all.map(({ at }) => at), all.map((each) => each.weight)];
+        const current = all.map(({ at }) => at);
+        const weights = all.map((each) => each.weight);
         const orphans = current.filter((at) => !workers.includes(at!));
 
         expect(moves(current, assign(current, workers, weights, 'orphans'))).toBe(orphans.length);
@@ -72,7 +74,8 @@ describe('assign', () => {
   it('moves nothing on a second call', () => {
     fc.assert(
       fc.property(slots, workerSets, hows, (all, workers, how) => {
-        const [current, weights] = [all.map(({ at }) => at), all.map((each) => each.weight)];
+        const current = all.map(({ at }) => at);
+        const weights = all.map((each) => each.weight);
         const first = assign(current, workers, weights, how);
 
         expect(assign(first, workers, weights, how)).toEqual(first);

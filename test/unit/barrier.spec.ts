@@ -11,14 +11,18 @@ interface Scenario {
   lossPercent: number;
 }
 
-/** A consumer whose deliveries can be lost and come back late. Replies and deliveries share one connection. */
+/** Simulates a consumer whose deliveries can be lost and come back late. Replies share the deliveries' connection. */
 async function play({ seed, inherited, fresh, lossPercent }: Scenario) {
   const simulation = new Simulation(seed);
   const { clock } = simulation;
   const unsettled = new Set(inherited.flatMap((isLeft, n) => (isLeft ? n + 1 : [])));
   const due = [...unsettled, ...range(fresh).map((n) => inherited.length + n + 1)];
-  const [held, seen, admitted] = [new Set<number>(), new Set<number>(), [] as number[]];
-  let [deliveredUpTo, deliveries, wire] = [inherited.length, inherited.length, Promise.resolve()];
+  const held = new Set<number>();
+  const seen = new Set<number>();
+  const admitted: number[] = [];
+  let deliveredUpTo = inherited.length;
+  let deliveries = inherited.length;
+  let wire = Promise.resolve();
   const send = (arrive: () => void) => void (wire = wire.then(() => simulation.delay()).then(arrive));
 
   const barrier = new Barrier<{ sequence: number }>({
@@ -96,7 +100,7 @@ describe('Barrier', () => {
     return { simulation, barrier, ...ports };
   }
 
-  it('asks the server nothing more while no delivery is missing', async () => {
+  it('does not read from the server again while no delivery is missing', async () => {
     const { simulation, barrier, read, admit } = start({ unsettled: 0, deliveredUpTo: 0 });
     barrier.noteDelivery(1);
     await simulation.run();
@@ -110,7 +114,7 @@ describe('Barrier', () => {
     expect(admit).toHaveBeenCalledTimes(3);
   });
 
-  it('says how many it waits for, and on closing gives back what it holds and stops asking', async () => {
+  it('says how many messages it needs, and on closing returns its buffer and stops reading', async () => {
     const { simulation, barrier, read, admit } = start({ unsettled: 3, deliveredUpTo: 5 });
     barrier.raise();
     await Promise.resolve();

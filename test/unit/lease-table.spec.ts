@@ -2,7 +2,7 @@ import { arrangement, emptyTable, takeTurn, type Turn } from '../../lib/features
 import { range } from '../support/wait';
 import { fc } from './property';
 
-/** Workers around one table. Each goes on working on a partition until it is told to finish. */
+/** Simulates the workers that share one table. Each keeps working on a partition until it is told to finish. */
 class Group {
   table;
   readonly live = new Map<string, { leaving: boolean; working: Set<number> }>();
@@ -35,17 +35,19 @@ class Group {
     }
   }
 
-  /** Every turn is checked against the rules that keep two workers off one partition. */
+  /** Takes one turn, and checks it against the rules that keep two workers from owning one partition. */
   turn(worker: string, given: Partial<Turn> = {}) {
     const { leaving, working } = this.live.get(worker)!;
-    const quiet = { lease: 1000, lapsed: [], loads: new Map(), hotKeys: [], followsLoad: false };
-    const turn: Turn = { ...quiet, worker, leaving, working, ...given };
-    const [before, untouched] = [this.table, JSON.stringify(this.table)];
-    const after = (this.table = takeTurn(before, turn));
+    const defaults = { lease: 1000, expired: [], loads: new Map(), hotKeys: [], followsLoad: false };
+    const turn: Turn = { ...defaults, worker, leaving, working, ...given };
+    const before = this.table;
+    const untouched = JSON.stringify(before);
+    const after = takeTurn(before, turn);
+    this.table = after;
 
     const broken = after.partitions.flatMap(({ owner, target, token, crashes }, partition) => {
       const old = before.partitions[partition]!;
-      const evicted = turn.lapsed.includes(old.owner!);
+      const evicted = turn.expired.includes(old.owner!);
       const released = old.owner === worker && !working.has(partition);
       const changed = owner !== old.owner;
       const rules = {
@@ -54,7 +56,7 @@ class Group {
         'taken with an old token': changed && owner !== null && token <= before.counter,
         'a new token with no new owner': token !== old.token && !(changed && owner),
         'owned by no member': owner !== null && !after.workers[owner],
-        'meant for a worker that is going': target !== null && after.workers[target]?.leaving !== false,
+        'assigned to a worker that is leaving': target !== null && after.workers[target]?.leaving !== false,
         'crashes miscounted': crashes !== (evicted ? old.crashes + 1 : changed && released ? 0 : old.crashes),
       };
       if (owner === worker && target === worker) working.add(partition);
@@ -67,12 +69,12 @@ class Group {
     if (leaving && !after.workers[worker]) this.live.delete(worker);
   }
 
-  /** Rounds in which everyone finishes what it should, and the dead are evicted. */
+  /** Runs rounds in which every worker finishes the partitions that it must release, and dead workers are evicted. */
   settle() {
     for (let round = 0; round < 4; round++) {
       for (const worker of [...this.live.keys()]) {
         this.finish(worker);
-        this.turn(worker, { lapsed: this.dead });
+        this.turn(worker, { expired: this.dead });
       }
     }
   }
@@ -96,9 +98,9 @@ function play(group: Group, script: { act: string; who: number; whom: number }[]
     else if (act === 'finish') group.finish(worker);
     else if (act === 'leave') group.live.get(worker)!.leaving = true;
     else if (act === 'die') group.live.delete(worker);
-    else if (act === 'evict') group.turn(worker, { lapsed: group.dead });
+    else if (act === 'evict') group.turn(worker, { expired: group.dead });
     // A worker that was only frozen is evicted too, and later takes turns again.
-    else if (act === 'suspect') group.turn(worker, { lapsed: other === worker ? [] : [other!] });
+    else if (act === 'suspect') group.turn(worker, { expired: other === worker ? [] : [other!] });
     else {
       const loads = new Map([[whom % group.owners.length, { rate: 100, busy: who / 100 }]]);
       group.turn(worker, { loads, followsLoad: true });
@@ -113,7 +115,7 @@ describe('over any order of turns, joins, leaves and evictions', () => {
     fc.assert(fc.property(partitions, steps, (count, script) => play(new Group(count), script)));
   });
 
-  it('the table comes to rest with the leavers gone and every partition at a live worker', () => {
+  it('the table becomes stable, without the workers that left and with a live owner for every partition', () => {
     fc.assert(
       fc.property(partitions, steps, (count, script) => {
         const group = new Group(count);
@@ -126,9 +128,9 @@ describe('over any order of turns, joins, leaves and evictions', () => {
         expect(group.owners.filter((owner) => !group.live.has(owner!))).toEqual([]);
         expect(group.table.partitions.map(({ target }) => target)).toEqual(group.owners);
         expect(Object.keys(group.table.workers)).toHaveLength(Math.min(count, group.live.size));
-        const atRest = arrangement(group.table);
+        const stable = arrangement(group.table);
         group.settle();
-        expect(arrangement(group.table)).toBe(atRest);
+        expect(arrangement(group.table)).toBe(stable);
       }),
       { numRuns: 60 },
     );
@@ -157,7 +159,7 @@ describe('over any order of turns, joins, leaves and evictions', () => {
 });
 
 describe('a worker beyond the number of partitions', () => {
-  it('stands by without changing the table, and steps in when another is lost', () => {
+  it('stands by without changing the table, and takes over when another is lost', () => {
     const group = new Group(2);
     const [first, second] = range(2).map(() => group.join());
     group.settle();
@@ -166,7 +168,7 @@ describe('a worker beyond the number of partitions', () => {
     const spare = group.join();
     expect(group.table).toEqual(before);
     group.live.delete(first!);
-    group.turn(spare, { lapsed: [first!] });
+    group.turn(spare, { expired: [first!] });
 
     expect(group.owners.sort()).toEqual([second, spare]);
   });

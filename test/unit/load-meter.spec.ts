@@ -32,7 +32,7 @@ describe('LoadMeter', () => {
     ]);
   });
 
-  it('settles on the true rate and handler time of a steady load, however often it is sampled', () => {
+  it('converges on the true rate and handler time of a steady load, however often it is sampled', () => {
     const upTo = (max: number) => fc.integer({ min: 1, max });
     fc.assert(
       fc.property(upTo(20), upTo(50), upTo(20), (runs, millis, tenths) => {
@@ -50,7 +50,7 @@ describe('LoadMeter', () => {
     );
   });
 
-  it('ranks keys by handler time, cuts long ones, and drops those that have gone quiet', () => {
+  it('ranks keys by handler time, cuts long ones, and drops those that have become idle', () => {
     const meter = meterOf(1);
     range(50).forEach(() => meter.record(0, 'x'.repeat(500), 1));
     meter.record(0, 'slow', 500);

@@ -3,22 +3,22 @@ import type { Clock } from '../../../util/clock.js';
 
 /** One message of a key. */
 export interface Job {
-  /** Its place among the key's messages: its version, or else its sequence in the partition stream. */
+  /** The job's place among the key's messages: its version, or else its sequence in the partition stream. */
   readonly order: number;
-  /** Set once it lies in the key's durable backlog, and is no longer the consumer's to deliver. */
+  /** The job's backlog entry. It is set once the job is in the backlog, and the consumer will not redeliver it. */
   entry?: number | undefined;
-  /** Set if its backlog entry cannot be read. It must not run, and parks its key. */
+  /** Set if the job's backlog entry cannot be read. Such a job must not run, and it parks its key. */
   readonly corrupt?: Error;
 }
 
-/** Says that a key has a durable backlog. It is written before the first entry and removed after the last. */
+/** The record that a key has a durable backlog. It is written before the first entry and removed after the last. */
 export interface BlockedKey {
   readonly revision: number;
-  /** `waiting` goes on by itself; `parked` waits for an operator. */
+  /** A `waiting` key continues by itself. A `parked` key waits for an operator. */
   readonly state: 'waiting' | 'parked';
-  /** The version at which a versioned key goes on. An operator raises it by discarding that one. */
+  /** The version at which a versioned key continues. An operator raises it by discarding that version. */
   readonly next?: number | undefined;
-  /** An operator has said not to wait for that version. Any later gap gets its own wait and its own report. */
+  /** True if an operator chose not to wait for version `next`. A later gap is waited for and reported as usual. */
   readonly acceptsGap?: boolean | undefined;
 }
 
@@ -35,11 +35,11 @@ export interface KeyQueuePolicy {
     { readonly first: number; readonly gapTimeout: number; readonly onGap: 'park' | 'skip' } | undefined;
   /** How many messages a key may hold in the ack window while it waits. */
   readonly maxHeld: number;
-  /** And how many all waiting keys may, together. */
+  /** How many messages all waiting keys may hold together. */
   readonly maxHeldByAll: number;
 }
 
-/** All that a key's lane does to the world. A call rejects only when the partition has been given up. */
+/** Every side effect of a key's queue. A call rejects only when this worker has given up the partition. */
 export interface KeyQueuePorts<J extends Job> {
   readonly clock: Clock;
   readonly policy: KeyQueuePolicy;
@@ -50,24 +50,25 @@ export interface KeyQueuePorts<J extends Job> {
   ack(job: J): Promise<void>;
   handBack(job: J): void;
   deadLetter(job: J, outcome: Outcome & { kind: 'terminate' }): Promise<void>;
-  /** The job is over, or with no outcome, is put aside to wait. */
+  /** Reports a job's outcome. Without an outcome, the job was moved to the backlog to wait. */
   report(key: string, job: J, outcome?: Outcome): void;
-  /** Gives a test for whether everything that is in the partition now has reached its lane. */
+  /** Returns a function that tells whether every message now in the partition has reached its key's queue. */
   horizon(): Promise<() => boolean>;
   reportGap(error: Error): void;
   beganWaiting(): void;
 }
 
-/** What lanes keep durably. */
+/** The durable state of the key queues. */
 export interface KeyQueueStore<J extends Job> {
-  /** The next version that the key expects, if it has ever run. */
+  /** Returns the next version that the key expects, or `undefined` if the key has never run. */
   readPosition(key: string): Promise<number | undefined>;
   writePosition(key: string, next: number): Promise<void>;
-  mark(key: string, parking?: Parking, failed?: J): Promise<BlockedKey>;
-  unmark(mark: BlockedKey): Promise<void>;
-  /** Adds to the backlog, unless that has a job of the same order, and gives the entry. */
+  /** Writes the key's record: `parked` if there is a `parking`, and otherwise `waiting`. */
+  block(key: string, parking?: Parking, failed?: J): Promise<BlockedKey>;
+  unblock(blockedKey: BlockedKey): Promise<void>;
+  /** Adds the job to the backlog, unless a job of the same order is already there. Returns the entry. */
   append(key: string, job: J): Promise<number>;
-  /** The backlog's first job after that entry, in the order in which they were added. */
+  /** Returns the first job that was added to the backlog after that entry. */
   after(key: string, entry: number): Promise<J | undefined>;
   find(key: string, order: number): Promise<J | undefined>;
   remove(job: J): Promise<void>;

@@ -2,9 +2,9 @@ import { IdleWaiters } from '../../../util/idle-waiters.js';
 import type { Job, KeyQueuePorts, BlockedKey } from './key-queue-ports.js';
 import { KeyQueue } from './key-queue.js';
 
-/** One partition's keys. A key with nothing to do and no backlog takes no memory. */
+/** The queues of one partition's keys. A key with nothing to do and no backlog takes no memory. */
 export class KeyQueues<J extends Job> {
-  private readonly lanes = new Map<string, KeyQueue<J>>();
+  private readonly queues = new Map<string, KeyQueue<J>>();
   private readonly running = new Set<KeyQueue<J>>();
   private readonly isCrowded = (): boolean => this.heldByWaiting > this.ports.policy.maxHeldByAll;
   private readonly idle = new IdleWaiters(() => this.running.size === 0);
@@ -12,90 +12,93 @@ export class KeyQueues<J extends Job> {
 
   constructor(
     private readonly ports: KeyQueuePorts<J>,
-    /** A lane could not go on, and it is not safe for any to. */
+    /** Called when a queue cannot continue. It is then unsafe for the other queues to continue. */
     private readonly failed: (error: unknown) => void,
   ) {}
 
   /** How many keys are parked or waiting. */
   get blocked(): number {
-    let count = this.lanes.size - this.running.size;
-    for (const lane of this.running) if (lane.isWaiting) count++;
+    let count = this.queues.size - this.running.size;
+    for (const queue of this.running) if (queue.isWaiting) count++;
     return count;
   }
 
-  /** Whether a key is at work, rather than parked or waiting for a retry or a version. */
+  /** True if any key is working, rather than parked or waiting for a retry or a version. */
   get isWorking(): boolean {
-    for (const lane of this.running) if (!lane.isWaiting) return true;
+    for (const queue of this.running) if (!queue.isWaiting) return true;
     return false;
   }
 
   get hasParkedKeys(): boolean {
-    for (const lane of this.lanes.values()) if (lane.mark?.state === 'parked') return true;
+    for (const queue of this.queues.values()) if (queue.blockedKey?.state === 'parked') return true;
     return false;
   }
 
   /** How many of the consumer's messages belong to keys that are waiting. */
   get heldByWaiting(): number {
     let count = 0;
-    for (const lane of this.running) if (lane.isWaiting) count += lane.held;
+    for (const queue of this.running) if (queue.isWaiting) count += queue.held;
     return count;
   }
 
-  /** Jobs must be added in stream order, and only after every mark of the partition has been restored. */
+  /** Jobs must be added in stream order, and only after every blocked key of the partition has been restored. */
   add(key: string, job: J): void {
     if (this.stopped) return this.ports.handBack(job);
-    const lane = this.laneOf(key);
-    lane.add(job);
-    this.start(lane);
+    const queue = this.queueOf(key);
+    queue.add(job);
+    this.start(queue);
   }
 
-  /** A mark that an earlier owner left. Its key stays at rest until `resumeAll`. */
-  restore(key: string, mark: BlockedKey): void {
-    this.laneOf(key).adoptMark(mark);
+  /** Takes a blocked key that an earlier owner left. The key does not run until `resumeAll`. */
+  restore(key: string, blockedKey: BlockedKey): void {
+    this.queueOf(key).adoptBlockedKey(blockedKey);
   }
 
-  /** A mark that an operator may have changed. */
-  update(key: string, mark: BlockedKey): void {
-    const lane = this.lanes.get(key);
-    if (lane?.mark) lane.adoptMark(mark);
+  /** Takes a blocked key's record, which an operator may have changed. */
+  update(key: string, blockedKey: BlockedKey): void {
+    const queue = this.queues.get(key);
+    if (queue?.blockedKey) queue.adoptBlockedKey(blockedKey);
   }
 
   resumeAll(): void {
-    for (const lane of this.lanes.values()) this.start(lane);
+    for (const queue of this.queues.values()) this.start(queue);
   }
 
   /** Lets running jobs end, and hands back the others. */
   async stop(): Promise<void> {
     this.stopped = true;
-    for (const lane of this.lanes.values()) lane.stop();
+    for (const queue of this.queues.values()) queue.stop();
     await this.idle.wait();
-    for (const lane of this.lanes.values()) lane.handBackAll();
+    for (const queue of this.queues.values()) queue.handBackAll();
   }
 
-  private laneOf(key: string): KeyQueue<J> {
-    let lane = this.lanes.get(key);
-    if (!lane) this.lanes.set(key, (lane = new KeyQueue(key, this.ports, this.isCrowded)));
-    return lane;
+  private queueOf(key: string): KeyQueue<J> {
+    let queue = this.queues.get(key);
+    if (!queue) {
+      queue = new KeyQueue(key, this.ports, this.isCrowded);
+      this.queues.set(key, queue);
+    }
+    return queue;
   }
 
-  private start(lane: KeyQueue<J>): void {
-    if (this.stopped || !lane.hasWork || this.running.has(lane)) return;
-    this.running.add(lane);
-    lane.run().then(
-      () => this.ended(lane),
+  private start(queue: KeyQueue<J>): void {
+    if (this.stopped || !queue.hasWork || this.running.has(queue)) return;
+    this.running.add(queue);
+    queue.run().then(
+      () => this.ended(queue),
       (error: unknown) => {
-        lane.stop();
+        queue.stop();
         this.failed(error);
-        this.ended(lane);
+        this.ended(queue);
       },
     );
   }
 
-  private ended(lane: KeyQueue<J>): void {
-    this.running.delete(lane);
-    // A job may have come between the end of its loop and now.
-    this.start(lane);
-    if (lane.isEmpty && !this.running.has(lane)) this.lanes.delete(lane.key);
+  private ended(queue: KeyQueue<J>): void {
+    this.running.delete(queue);
+    // A job may have arrived since the queue's loop ended.
+    this.start(queue);
+    if (queue.isEmpty && !this.running.has(queue)) this.queues.delete(queue.key);
     this.idle.check();
   }
 }

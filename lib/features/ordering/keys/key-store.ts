@@ -9,48 +9,48 @@ import { backlogAddress, type BacklogHead, markFilter, markKey, orderAt, positio
 import type { OrderedRoute } from '../../../core/runtime/route.js';
 import type { Services } from '../../../core/runtime/services.js';
 
-/** A job with its message, as the handler is to see it. */
+/** A job with the message that its handler will see. */
 export interface MessageJob extends Job {
   readonly message: Message;
-  /** The head of its backlog entry, which is needed to remove that. */
+  /** The head of the job's backlog entry, which is needed to remove the entry. */
   head?: BacklogHead;
-  /** Set if its backlog entry cannot be read. It must not run, and parks its key. */
+  /** Set if the job's backlog entry cannot be read. Such a job must not run, and it parks its key. */
   readonly corrupt?: Error;
-  /** Its latest attempt. */
+  /** The job's latest attempt. */
   run?: HeldMessage;
 }
 
-/** One partition's view of the positions, marks and backlogs of its keys. */
+/** Reads and writes the version positions, blocked-key records and backlogs of one partition's keys. */
 export class KeyStore implements KeyQueueStore<MessageJob> {
   private readonly consumer: string;
   private readonly scheme: string;
-  /** The keys whose first job may be what took the lost owners down. */
+  /** The keys that earlier owners left waiting. Their first job may be what crashed those owners. */
   private readonly inherited = new Set<string>();
-  private marksReadUpTo = 0;
+  private lastReadRevision = 0;
 
   constructor(
     private readonly services: Services,
     route: OrderedRoute,
     private readonly partition: number,
-    private readonly lostOwners: number,
-    /** Makes the call until it succeeds, and only while the partition is safely ours. */
+    private readonly crashedOwners: number,
+    /** Repeats the call until it succeeds, and only while the partition's lease is safe. */
     private readonly retryUntilSuccess: <T>(call: () => Promise<T>) => Promise<T>,
   ) {
     this.consumer = route.consumer;
     this.scheme = schemeOf(route.ordering);
   }
 
-  /** The marks that were written since the last call. */
-  async newMarks(): Promise<[key: string, mark: BlockedKey][]> {
-    const marks: [string, BlockedKey][] = [];
-    const isFirstRead = this.marksReadUpTo === 0;
+  /** Returns the records of blocked keys that were written since the last call. */
+  async newMarks(): Promise<[key: string, blockedKey: BlockedKey][]> {
+    const blockedKeys: [string, BlockedKey][] = [];
+    const isFirstRead = this.lastReadRevision === 0;
     for (;;) {
       const filter = markFilter(this.consumer, this.partition);
-      const entry = await this.inBucket(() => this.services.order.marks.after(filter, this.marksReadUpTo));
-      if (!entry) return marks;
-      this.marksReadUpTo = entry.revision;
+      const entry = await this.inBucket(() => this.services.order.marks.after(filter, this.lastReadRevision));
+      if (!entry) return blockedKeys;
+      this.lastReadRevision = entry.revision;
       if (isFirstRead && entry.value?.state === 'waiting') this.inherited.add(entry.value.key);
-      if (entry.value) marks.push([entry.value.key, { ...entry.value, revision: entry.revision }]);
+      if (entry.value) blockedKeys.push([entry.value.key, { ...entry.value, revision: entry.revision }]);
     }
   }
 
@@ -62,7 +62,7 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
     await this.inBucket(() => this.services.order.positions.put(positionKey(this.consumer, key), { v: 1, next }));
   }
 
-  async mark(key: string, parking?: Parking, failed?: MessageJob): Promise<BlockedKey> {
+  async block(key: string, parking?: Parking, failed?: MessageJob): Promise<BlockedKey> {
     const { deadLetters, order } = this.services;
     if (failed?.run && failed.head && failed.entry !== undefined) {
       failed.run.backlogId = parkedLetterId({ head: failed.head, entry: failed.entry });
@@ -83,7 +83,7 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
     return { ...record, revision: await this.inBucket(() => order.marks.put(markKey(record), record)) };
   }
 
-  unmark({ revision }: BlockedKey): Promise<void> {
+  unblock({ revision }: BlockedKey): Promise<void> {
     return this.inBucket(() => this.services.order.marks.remove(revision));
   }
 
@@ -102,7 +102,7 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
     const address = backlogAddress(head, job.order);
     return this.retryUntilSuccess(async () => {
       const letter = (await backlogs.add(address, head, job.message)) ?? (await backlogs.after(address, 0));
-      if (!letter) throw new Error(`A message was discarded from the backlog of ${consumer} while it was added`);
+      if (!letter) throw new Error(`A message was discarded from the backlog of ${consumer} while it was being added`);
       job.head = letter.head;
       if (job.run) job.run.backlogId = parkedLetterId(letter);
       return letter.entry;
@@ -141,7 +141,7 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
       const empty = { stream, sequence, storedAt, subject, headers: headersFrom([]), data: new Uint8Array(0) };
       return { order, entry, head, message: delivered(empty, 1), corrupt: original };
     }
-    const deliveryCount = 1 + (this.inherited.has(key) ? this.lostOwners : 0);
+    const deliveryCount = 1 + (this.inherited.has(key) ? this.crashedOwners : 0);
     return { order, entry, head, message: delivered({ ...original, stream, sequence, storedAt }, deliveryCount) };
   }
 

@@ -31,7 +31,7 @@ export const LEASE_TABLE: RecordKind = {
     ),
   }),
   advice: () =>
-    'Its handler pauses until every lease has lapsed, which takes one `ackWait`, and a worker then replaces it. ' +
+    'Its handler pauses until every lease has expired, which takes one `ackWait`, and a worker then replaces it. ' +
     'Do not remove it, as two workers could then own one partition.',
 };
 
@@ -43,10 +43,10 @@ export const POSITION: RecordKind = {
     'If the gap parks the key, redrive it.',
 };
 
-export const KEY_IS_PARKED = 'Its key is parked, with all of its messages. Redrive the key to go on.';
+export const KEY_IS_PARKED = 'Its key is parked, with all of its messages. Redrive the key to continue.';
 
-export const MARK: RecordKind = {
-  name: 'mark of a blocked key',
+export const BLOCKED_KEY: RecordKind = {
+  name: 'record of a blocked key',
   shape: shape.object({
     ...KEY_FIELDS,
     state: shape.oneOf('waiting', 'parked'),

@@ -8,10 +8,10 @@ import { digest } from '../../../util/text.js';
 import type { Failure } from '../../dead-letters/store.js';
 import { MessageStore } from '../../dead-letters/message-store.js';
 import type { Head } from '../../dead-letters/letter-format.js';
-import { BACKLOG_ENTRY, KEY_IS_PARKED, LEASE_TABLE, MARK, POSITION } from './order-records.js';
+import { BACKLOG_ENTRY, KEY_IS_PARKED, LEASE_TABLE, BLOCKED_KEY, POSITION } from './order-records.js';
 import { OwnStream } from '../../../core/storage/own-stream.js';
 
-/** Names one key of one ordered handler. */
+/** Identifies one key of one ordered handler. */
 export interface KeyAddress {
   readonly consumer: string;
   readonly partition: number;
@@ -20,9 +20,9 @@ export interface KeyAddress {
 
 export interface BlockedKeyRecord extends KeyAddress, Omit<BlockedKey, 'revision'> {
   readonly v: 1;
-  /** What the key's partition and its backlog's order were worked out by. Empty if that was lost with a corrupt mark. */
+  /** The scheme that determined the key's partition and its backlog's order. Empty if a corrupt record lost it. */
   readonly scheme: string;
-  /** What parked the key, and the order of the message that it happened to. */
+  /** The failure that parked the key, with the order of the message that failed. */
   readonly failure?: (Failure & { order: number }) | undefined;
 }
 
@@ -31,7 +31,10 @@ export interface BacklogHead extends Head, KeyAddress {
   addedAt: string;
 }
 
-/** What ordered handlers keep: lease tables, keys' positions and marks in a bucket, and keys' backlogs in a stream. */
+/**
+ * The durable state of ordered handlers: a bucket for lease tables, version positions and the records of blocked keys,
+ * and a stream for the keys' backlogs.
+ */
 export class OrderStore {
   readonly stream: OwnStream;
   readonly tables: KeyValue<LeaseTable>;
@@ -46,7 +49,7 @@ export class OrderStore {
     this.marks = new KeyValue(
       broker,
       bucket,
-      { ...MARK, recover: (key, entry) => this.parkedMark(key, entry) },
+      { ...BLOCKED_KEY, recover: (key, entry) => this.parkedInPlaceOfCorrupt(key, entry) },
       report,
     );
     this.stream = new OwnStream(broker, this.tables.streamConfig(0));
@@ -60,21 +63,24 @@ export class OrderStore {
     }
   }
 
-  /** Returns the mark of the key that has a backlog entry at that address. */
+  /** Returns the record of the blocked key that has a backlog entry at that address. */
   async markAt(address: string): Promise<BlockedKeyRecord | undefined> {
     const [consumer, keyDigest] = address.split('.');
     return (await this.marks.after(`mark.${digest(16, consumer!)}.*.${keyDigest}`, 0))?.value;
   }
 
-  /** Stands in for a corrupt mark. Whether the key was parked is unknown, so one with a backlog waits for an operator. */
-  private async parkedMark(
+  /**
+   * Returns a substitute for a blocked key's corrupt record. Whether the key was parked is unknown, so a key with a
+   * backlog is parked and waits for an operator.
+   */
+  private async parkedInPlaceOfCorrupt(
     name: string,
     { revision, writtenAt }: Pick<Entry<unknown>, 'revision' | 'writtenAt'>,
   ): Promise<BlockedKeyRecord | undefined> {
     for await (const { head } of this.backlogs.all(`*.${name.split('.').at(-1)}.*`)) {
       if (markKey(head) !== name) continue;
       const { consumer, partition, key, order } = head;
-      const corrupt = new CorruptRecord(MARK.name, this.stream.name, revision, KEY_IS_PARKED);
+      const corrupt = new CorruptRecord(BLOCKED_KEY.name, this.stream.name, revision, KEY_IS_PARKED);
       const error = { name: corrupt.name, message: corrupt.message, stack: '' };
       const failure = {
         reason: 'parked' as const,
@@ -93,7 +99,7 @@ export function tableKey(consumer: string): string {
   return `table.${digest(16, consumer)}`;
 }
 
-/** Without the partition, so that positions outlast a change of the partition count. */
+/** The key leaves out the partition, so that positions survive a change of the partition count. */
 export function positionKey(consumer: string, key: string): string {
   return `position.${digest(16, consumer)}.${digest(32, key)}`;
 }
@@ -106,7 +112,7 @@ export function markFilter(consumer: string, partition?: number): string {
   return `mark.${digest(16, consumer)}.${partition ?? '*'}.*`;
 }
 
-/** The address of one job of the key's backlog, or of all. */
+/** Returns the address of one job in the key's backlog, or with `*` the filter for all of them. */
 export function backlogAddress({ consumer, key }: Omit<KeyAddress, 'partition'>, order: number | '*'): string {
   return `${consumer}.${digest(32, key)}.${order}`;
 }

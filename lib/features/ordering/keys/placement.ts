@@ -5,10 +5,10 @@ import { toError } from '../../../util/error-text.js';
 import { show } from '../../../util/text.js';
 import type { OrderedRoute } from '../../../core/runtime/route.js';
 
-/** Keys are stored as text in records that have to fit in one message. */
+/** Keys are limited because they are stored in records, and a record must fit in one message. */
 const MAX_KEY_LENGTH = 1024;
 
-/** The message's key and version, or else why it has no place in any order. */
+/** Returns the message's key and version, or a `terminate` outcome that says why it cannot be ordered. */
 export function placeOf(
   route: OrderedRoute,
   message: Pick<Delivery, 'subject' | 'headers'>,

@@ -2,13 +2,14 @@
 export type Assignment = readonly (string | null)[];
 
 /**
- * - `orphans`: only give out partitions that have no worker.
- * - `members`: a worker came or went, so also even things out, with as few moves as that takes.
- * - `load`: also move and swap partitions between workers whose loads are clearly apart.
+ * How far `assign` rebalances:
+ * - `orphans`: only assign the partitions that have no worker.
+ * - `members`: a worker joined or left, so also even out the load, with as few moves as possible.
+ * - `load`: also move and swap partitions between workers whose loads clearly differ.
  */
 export type Rebalance = 'orphans' | 'members' | 'load';
 
-/** Two workers' loads must differ by this share of the greater before anything moves for load alone. */
+/** Two workers' loads must differ by this fraction of the greater load before a partition moves for load alone. */
 const TOLERANCE = 0.2;
 
 interface Share {
@@ -17,7 +18,7 @@ interface Share {
   weight: number;
 }
 
-/** Spreads partitions over workers by weight, starting from where they are. Every weight must be above zero. */
+/** Spreads partitions over workers by weight, starting from the current assignment. Weights must be above zero. */
 export function assign(
   current: Assignment,
   workers: readonly string[],
@@ -44,7 +45,7 @@ export function assign(
   });
   for (const partition of orphans.sort((a, b) => weights[b]! - weights[a]!)) give(lightestFirst(shares)[0]!, partition);
 
-  // Each exchange narrows a gap, so this ends by itself; the bound is against rounding.
+  // Each exchange narrows a gap, so the loop ends by itself. The bound only guards against rounding errors.
   for (let round = 0; how !== 'orphans' && round < current.length * 4; round++) {
     const exchange = nextExchange(shares, weights, how);
     if (!exchange) break;
@@ -72,7 +73,7 @@ function nextExchange(shares: readonly Share[], weights: readonly number[], how:
       const gap = heavy.weight - light.weight;
       if (gap <= (how === 'load' ? heavy.weight * TOLERANCE : 0)) break;
       const shifted = ({ give, take }: Exchange): number => weights[give]! - (take === undefined ? 0 : weights[take]!);
-      // Shifting nearly all of the gap would only turn it around, and a swap must be worth two hand-overs.
+      // Shifting nearly the whole gap would only reverse it, and a swap must be worth its two handovers.
       const best = (options: Exchange[], least: number): Exchange | undefined =>
         options
           .filter((option) => shifted(option) > least * gap && shifted(option) <= 0.75 * gap)

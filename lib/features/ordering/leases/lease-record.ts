@@ -3,18 +3,18 @@ import type { Layout } from '../layout.js';
 import type { LeaseTable } from './lease-table.js';
 import { type OrderStore, tableKey } from '../keys/order-store.js';
 
-/** `split` says how its workers divide the messages. A table that the first release began has none. */
+/** `split` says how the table's workers divide the messages. A table that the first release created has none. */
 type StoredTable = LeaseTable & { split?: string };
 
 /**
- * One handler's lease table, as a coordinator reads and writes it. A table names its stream by `created`, which a
- * restart can change, and starting it afresh then would give a partition two owners. So workers that divide the
- * messages in the same way share the table, whatever time each of them saw.
+ * Reads and writes one handler's lease table for a coordinator. A table identifies its stream by `created`, which a
+ * server restart can change, and starting a new table then would give a partition two owners. So workers that divide
+ * the messages in the same way share the table, whichever creation time each of them saw.
  */
 export class LeaseRecord {
   private readonly key: string;
   private readonly split: string;
-  /** The latest time that any worker saw. A worker of the first release would replace a table with an earlier one. */
+  /** The latest creation time that any worker saw. The first release replaces a table that has an earlier time. */
   private latest: string;
 
   constructor(

@@ -1,21 +1,21 @@
 import { assign } from './assignment.js';
 import type { KeyLoad, Load } from './load-meter.js';
 
-/** Who has which partition of one handler. It is one record, changed only by compare-and-set. */
+/** Says which worker owns each partition of one handler. It is one record, changed only by compare-and-set. */
 export interface LeaseTable {
   v: 1;
-  /** When the partition stream was made. A table of an earlier stream is started afresh. */
+  /** When the partition stream was created. The table of an earlier stream is replaced with an empty one. */
   layout: string;
-  /** Only grows. Heartbeats and fencing tokens are taken from it. */
+  /** A counter that only grows. Heartbeats and fencing tokens are taken from it. */
   counter: number;
   workers: Record<string, Member>;
   partitions: Slot[];
 }
 
 export interface Member {
-  /** While this changes, the worker's leases hold. */
+  /** The worker's heartbeat. Its leases are valid while this keeps changing. */
   beat: number;
-  /** Milliseconds after its last beat at which the others may take its partitions. */
+  /** Milliseconds after the worker's last heartbeat at which the others may take its partitions. */
   lease: number;
   leaving: boolean;
   hotKeys: KeyLoad[];
@@ -23,22 +23,22 @@ export interface Member {
 
 export interface Slot extends Load {
   owner: string | null;
-  /** Who should have it. Its owner lets go, and only then does this worker take it. */
+  /** The worker that should own the partition. It takes the partition only after the owner has released it. */
   target: string | null;
   token: number;
-  /** How many owners in a row were lost without letting go. */
+  /** How many owners in a row were lost without releasing the partition. */
   crashes: number;
 }
 
-/** What one worker knows when it takes its turn at the table. */
+/** What one worker knows when it takes a turn: one read, change and write of the table. */
 export interface Turn {
   readonly worker: string;
   readonly lease: number;
   readonly leaving: boolean;
-  /** The partitions that it still works on. */
+  /** The partitions that the worker is still working on. */
   readonly working: ReadonlySet<number>;
-  /** The workers whose beat it has seen stand still for their whole lease. */
-  readonly lapsed: readonly string[];
+  /** The other workers whose heartbeat has not changed for their whole lease. */
+  readonly expired: readonly string[];
   readonly loads: ReadonlyMap<number, Load>;
   readonly hotKeys: KeyLoad[];
   readonly followsLoad: boolean;
@@ -46,33 +46,36 @@ export interface Turn {
 
 /** The weight of an idle partition, in busy handlers, so that with no load partitions are spread by count. */
 const IDLE_WEIGHT = 0.01;
-/** At fewer messages a second than this, handler time is mostly chance, and counts for less. */
-const TELLING_RATE = 2;
+/** Below this many messages a second, handler time is mostly noise, so it gets less weight. */
+const SIGNIFICANT_RATE = 2;
 
 export function emptyTable(layout: string, partitions: number, counter: number): LeaseTable {
   const slot = (): Slot => ({ owner: null, target: null, token: 0, crashes: 0, rate: 0, busy: 0 });
   return { v: 1, layout, counter, workers: {}, partitions: Array.from({ length: partitions }, slot) };
 }
 
-/** The table after one worker's turn: it evicts the lapsed, beats, reassigns, lets go and takes. */
+/**
+ * Returns the table after one worker's turn. The worker evicts expired workers, renews its heartbeat, rebalances, and
+ * then releases and takes partitions.
+ */
 export function takeTurn(before: LeaseTable, turn: Turn): LeaseTable {
   const table = structuredClone(before);
   const { worker, lease, leaving, hotKeys } = turn;
-  for (const lapsed of turn.lapsed) evict(table, lapsed);
-  // Workers beyond the number of partitions stand by without writing, which bounds the table and the contention for it.
-  if (table.workers[worker] ?? (!leaving && active(table).length < table.partitions.length)) {
+  for (const expired of turn.expired) evict(table, expired);
+  // Workers beyond the number of partitions stand by without writing. That limits the table's size and write conflicts.
+  if (table.workers[worker] ?? (!leaving && activeWorkers(table).length < table.partitions.length)) {
     table.workers[worker] = { beat: ++table.counter, lease, leaving, hotKeys };
   }
   for (const [partition, load] of turn.loads) {
     if (table.partitions[partition]!.owner === worker) Object.assign(table.partitions[partition]!, load);
   }
 
-  const membersChanged = String(active(table)) !== String(active(before));
+  const membersChanged = String(activeWorkers(table)) !== String(activeWorkers(before));
   const isMoving = table.partitions.some(({ owner, target }) => owner !== target);
   const targets = assign(
     table.partitions.map(({ target }) => target),
-    active(table),
-    table.partitions.map(({ busy, rate }) => IDLE_WEIGHT + busy * Math.min(1, rate / TELLING_RATE)),
+    activeWorkers(table),
+    table.partitions.map(({ busy, rate }) => IDLE_WEIGHT + busy * Math.min(1, rate / SIGNIFICANT_RATE)),
     membersChanged ? 'members' : turn.followsLoad && !isMoving ? 'load' : 'orphans',
   );
   table.partitions.forEach((slot, partition) => {
@@ -86,16 +89,16 @@ export function takeTurn(before: LeaseTable, turn: Turn): LeaseTable {
   return table;
 }
 
-/** All that other workers would act on, to tell a change from a mere heartbeat. */
+/** Returns everything that other workers act on, so that a real change can be told from a heartbeat. */
 export function arrangement(table: LeaseTable): string {
   return JSON.stringify([
-    active(table),
+    activeWorkers(table),
     Object.keys(table.workers).length,
     table.partitions.map(({ owner, target }) => [owner, target]),
   ]);
 }
 
-function active(table: LeaseTable): string[] {
+function activeWorkers(table: LeaseTable): string[] {
   return Object.keys(table.workers)
     .filter((worker) => !table.workers[worker]!.leaving)
     .sort();

@@ -2,7 +2,7 @@
 export interface Load {
   /** Handler runs a second. */
   rate: number;
-  /** Seconds of handler time a second: 1 is one handler running all the time, which is the most for one key. */
+  /** Seconds of handler time a second. 1 means that one handler runs all the time, which is the maximum for one key. */
   busy: number;
 }
 
@@ -10,18 +10,18 @@ export interface Load {
 export interface KeyLoad extends Load {
   /** The key, cut to 100 characters. */
   key: string;
-  /** The partition that it is in. */
+  /** The key's partition. */
   partition: number;
 }
 
 const TOP_KEYS = 10;
-/** When this many keys are tracked, the lighter half is forgotten. A key that is really hot is never among them. */
+/** When this many keys are tracked, the half with the least load is dropped. A hot key is never in that half. */
 const TRACKED_KEYS = 1024;
 const MAX_KEY_LENGTH = 100;
-/** The share of the average that each sample replaces. */
+/** The fraction of the average that each sample replaces. */
 const SMOOTHING = 0.2;
 
-/** An average, and what was counted since it was last brought up to date. */
+/** A moving average, with the runs and the handler time that were counted since the last sample. */
 interface Tally extends Load {
   readonly partition: number;
   runs: number;
@@ -50,7 +50,7 @@ export class LoadMeter {
       .filter(({ rate }) => rate > 0);
   }
 
-  /** Starts from what the last owner measured, or a partition would look idle after each move. */
+  /** Starts from the last owner's measurement, because otherwise a partition would look idle after each move. */
   adopt(partition: number, { rate, busy }: Load): void {
     this.partitions.set(partition, { partition, rate, busy, runs: 0, millis: 0 });
   }
@@ -66,7 +66,8 @@ export class LoadMeter {
     let tally = this.keys.get(key);
     if (!tally) {
       if (this.keys.size >= TRACKED_KEYS) this.keys = new Map(this.heaviest(TRACKED_KEYS / 2));
-      this.keys.set(key, (tally = { partition, rate: 0, busy: 0, runs: 0, millis: 0 }));
+      tally = { partition, rate: 0, busy: 0, runs: 0, millis: 0 };
+      this.keys.set(key, tally);
     }
     total.runs++;
     total.millis += millis;
@@ -81,7 +82,8 @@ export class LoadMeter {
     for (const tally of [...this.partitions.values(), ...this.keys.values()]) {
       tally.rate += SMOOTHING * ((tally.runs * 1000) / this.interval - tally.rate);
       tally.busy += SMOOTHING * (tally.millis / this.interval - tally.busy);
-      tally.runs = tally.millis = 0;
+      tally.runs = 0;
+      tally.millis = 0;
     }
   }
 

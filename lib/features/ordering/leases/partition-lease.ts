@@ -2,7 +2,7 @@ import { setMaxListeners } from 'node:events';
 import type { Clock } from '../../../util/clock.js';
 import { retryUntilSuccess } from '../../../util/retry.js';
 
-/** Thrown out of whatever was under way when a partition was lost. It is no failure, and is not reported. */
+/** Ends the work that was in progress when a partition was lost. It is not a failure, and is not reported. */
 export class PartitionLost extends Error {
   override name = 'AbortError';
 
@@ -12,12 +12,13 @@ export class PartitionLost extends Error {
 }
 
 /**
- * One worker's right to one partition. It is safe while the lease is fresh, in doubt while the lease cannot be renewed,
- * and lost for good once another worker is seen to have taken it. While in doubt, nothing is started or written.
+ * One worker's right to run one partition. The lease is safe while it is fresh, in doubt while it cannot be renewed,
+ * and permanently lost once another worker is seen to own the partition. While it is in doubt, nothing starts and
+ * nothing is written.
  */
 export class PartitionLease {
   private readonly loss = new AbortController();
-  private readonly doubting: (() => void)[] = [];
+  private readonly waitingForRenewal: (() => void)[] = [];
 
   constructor(
     private readonly lease: { readonly isSafe: boolean },
@@ -40,7 +41,7 @@ export class PartitionLease {
   }
 
   renewed(): void {
-    for (const resolve of this.doubting.splice(0)) resolve();
+    for (const resolve of this.waitingForRenewal.splice(0)) resolve();
   }
 
   lose(): void {
@@ -52,16 +53,18 @@ export class PartitionLease {
   async whenSafe(): Promise<void> {
     while (!this.isSafe) {
       if (this.isLost) throw new PartitionLost();
-      await new Promise<void>((resolve) => this.doubting.push(resolve));
+      await new Promise<void>((resolve) => this.waitingForRenewal.push(resolve));
     }
   }
 
   /**
-   * Makes the call until it succeeds, each time only if it is safe.
+   * Repeats the call until it succeeds. Each try waits until the lease is safe.
    * @throws PartitionLost
    */
   async retryUntilSuccess<T>(call: () => Promise<T>): Promise<T> {
-    const report = (error: Error): unknown => this.isLost || this.onError(error);
+    const report = (error: Error): void => {
+      if (!this.isLost) this.onError(error);
+    };
     const result = await retryUntilSuccess(this.clock, this.lost, report, () =>
       this.isSafe ? call() : this.whenSafe().then(call),
     );

@@ -6,15 +6,15 @@ import { Simulation } from './simulation';
 export interface Scenario {
   seed: number;
   policy: KeyQueuePolicy;
-  /** Each comes `pause` milliseconds after the one before. */
+  /** Each message is published `pause` milliseconds after the one before. */
   messages: { key: string; version?: number; pause: number }[];
   retryPercent: number;
   exhaustPercent: number;
-  /** For each owner but the last: after how many steps of its port calls it ends, and how. */
+  /** How each owner but the last one ends, and after how many steps of its port calls. */
   endings: { after: number; how: 'crash' | 'stop' }[];
 }
 
-export interface Happening {
+export interface HistoryEntry {
   what: 'arrived' | 'started' | 'retried' | 'done' | 'parked' | 'gap' | 'redriven' | 'crash';
   key?: string;
   order?: number;
@@ -27,10 +27,10 @@ interface TestJob extends Job {
 }
 
 interface Owner {
-  readonly lanes: KeyQueues<TestJob>;
-  /** The deliveries that it has not settled, by sequence. */
+  readonly queues: KeyQueues<TestJob>;
+  /** The key of each delivery that this owner has not settled, by sequence. */
   readonly held: Map<number, string>;
-  /** The key of each port call that is under way. */
+  /** The key of each port call that is in progress. */
   readonly calls: string[];
   deliveredUpTo: number;
   isOver: boolean;
@@ -38,12 +38,12 @@ interface Owner {
 
 const never = new Promise<never>(() => {});
 
-/** One partition with its durable state, its owners one after the other, and an operator who redrives what is parked. */
-export class LaneWorld extends Simulation {
-  readonly history: Happening[] = [];
+/** Simulates one partition: its durable state, a series of owners, and an operator who redrives parked keys. */
+export class PartitionSimulation extends Simulation {
+  readonly history: HistoryEntry[] = [];
   readonly problems = new Set<string>();
   readonly unacked = new Map<number, TestJob>();
-  readonly marks = new Map<string, BlockedKey>();
+  readonly blockedKeys = new Map<string, BlockedKey>();
   backlog: TestJob[] = [];
   owner!: Owner;
   private readonly positions = new Map<string, number>();
@@ -59,7 +59,8 @@ export class LaneWorld extends Simulation {
     this.takeOver();
     let time = 0;
     for (const { key, version, pause } of this.scenario.messages) {
-      this.clock.after((time += pause), () => {
+      time += pause;
+      this.clock.after(time, () => {
         const sequence = ++this.published;
         this.unacked.set(sequence, { key, sequence, order: version ?? sequence });
         void this.delay().then(() => this.deliver(sequence));
@@ -69,25 +70,20 @@ export class LaneWorld extends Simulation {
     return this;
   }
 
-  private note(what: Happening['what'], key?: string, order?: number) {
+  private record(what: HistoryEntry['what'], key?: string, order?: number) {
     this.history.push({ what, key, order, at: this.clock.now() });
   }
 
   private takeOver() {
-    const lanes = new KeyQueues(
+    const queues = new KeyQueues(
       this.ports(() => owner),
       (error) => this.problems.add(String(error)),
     );
-    const owner: Owner = (this.owner = {
-      lanes,
-      held: new Map(),
-      calls: [],
-      deliveredUpTo: 0,
-      isOver: false,
-    });
-    for (const [key, mark] of this.marks) lanes.restore(key, mark);
+    const owner: Owner = { queues, held: new Map(), calls: [], deliveredUpTo: 0, isOver: false };
+    this.owner = owner;
+    for (const [key, blockedKey] of this.blockedKeys) queues.restore(key, blockedKey);
     this.deliver(this.published);
-    lanes.resumeAll();
+    queues.resumeAll();
   }
 
   private deliver(upTo: number) {
@@ -95,19 +91,19 @@ export class LaneWorld extends Simulation {
     while (!owner.isOver && owner.deliveredUpTo < upTo) {
       const job = this.unacked.get(++owner.deliveredUpTo);
       if (!job) continue;
-      this.note('arrived', job.key, job.order);
+      this.record('arrived', job.key, job.order);
       owner.held.set(job.sequence, job.key);
-      owner.lanes.add(job.key, { ...job });
+      owner.queues.add(job.key, { ...job });
     }
   }
 
   private async end(owner: Owner, how: 'crash' | 'stop') {
     owner.isOver = true;
-    if (how === 'crash') this.note('crash');
+    if (how === 'crash') this.record('crash');
     else {
-      await owner.lanes.stop();
+      await owner.queues.stop();
       if (owner.held.size > 0) this.problems.add('a stop neither settled nor handed back a job');
-      if (owner.calls.length > 0) this.problems.add('a stop ended while a call was under way');
+      if (owner.calls.length > 0) this.problems.add('a stop ended while a call was in progress');
     }
     await this.sleep(this.below(50));
     this.takeOver();
@@ -115,30 +111,31 @@ export class LaneWorld extends Simulation {
 
   private async redriveLater(key: string, reason: string) {
     await this.sleep(this.below(300));
-    const parked = this.marks.get(key);
+    const parked = this.blockedKeys.get(key);
     if (parked?.state !== 'parked') return;
     const freed: BlockedKey = { ...parked, revision: ++this.revision, state: 'waiting', acceptsGap: reason === 'gap' };
-    this.marks.set(key, freed);
-    this.note('redriven', key);
-    // Its owner looks for changed marks at every beat, but only while it knows of a parked key.
-    while (this.marks.get(key) === freed) {
+    this.blockedKeys.set(key, freed);
+    this.record('redriven', key);
+    // The owner rereads blocked keys at every heartbeat, but only while it knows of a parked key.
+    while (this.blockedKeys.get(key) === freed) {
       await this.sleep(1 + this.below(30));
-      const [{ lanes, isOver, calls }, mark] = [this.owner, this.marks.get(key)];
-      if (isOver || !mark) return;
-      if (lanes.hasParkedKeys) {
-        lanes.update(key, mark);
-        lanes.resumeAll();
+      const { queues, isOver, calls } = this.owner;
+      const blockedKey = this.blockedKeys.get(key);
+      if (isOver || !blockedKey) return;
+      if (queues.hasParkedKeys) {
+        queues.update(key, blockedKey);
+        queues.resumeAll();
       }
       if (!calls.includes(key)) return;
     }
   }
 
-  /** A key with no call under way is waiting or parked. */
+  /** Checks the limit on held messages. A key with no call in progress is waiting or parked. */
   private checkWindow() {
     const { held, calls, isOver } = this.owner;
     const keys = [...held.values()];
     for (const key of isOver ? [] : new Set(keys)) {
-      const bound = this.marks.get(key)?.state === 'parked' ? 0 : this.scenario.policy.maxHeld;
+      const bound = this.blockedKeys.get(key)?.state === 'parked' ? 0 : this.scenario.policy.maxHeld;
       if (!calls.includes(key) && keys.filter((each) => each === key).length > bound)
         this.problems.add(`${key} holds more than ${bound} while it waits`);
     }
@@ -184,10 +181,10 @@ export class LaneWorld extends Simulation {
       policy: this.scenario.policy,
       attempt: async (key, { order }) => {
         if (hasCrashed()) await never;
-        this.note('started', key, order);
+        this.record('started', key, order);
         const outcome = await call(key, () => this.outcome());
         if (hasCrashed()) await never;
-        this.note(outcome.kind === 'ack' ? 'done' : 'retried', key, order);
+        this.record(outcome.kind === 'ack' ? 'done' : 'retried', key, order);
         return outcome;
       },
       ack: (job) =>
@@ -196,14 +193,15 @@ export class LaneWorld extends Simulation {
           this.unacked.delete(job.sequence);
         }),
       handBack: release,
-      deadLetter: ({ key, order }) => call(key, () => this.note('done', key, order)),
+      deadLetter: ({ key, order }) => call(key, () => this.record('done', key, order)),
       report: () => {},
-      reportGap: ({ message }) => void (hasCrashed() || this.note('gap', /key '(\w+)'/.exec(message)![1])),
+      reportGap: ({ message }) => void (hasCrashed() || this.record('gap', /key '(\w+)'/.exec(message)![1])),
       beganWaiting: () => {},
       horizon: async () => {
-        const [{ calls }, last] = [owner(), this.published];
+        const { calls } = owner();
+        const last = this.published;
         const keys = [...new Set(this.scenario.messages.map(({ key }) => key))];
-        // It is not told which key asks.
+        // The port is not told which key calls it, so the call counts for every key.
         calls.push(...keys);
         await step();
         for (const key of keys) calls.splice(calls.indexOf(key), 1);
@@ -212,28 +210,28 @@ export class LaneWorld extends Simulation {
       store: {
         readPosition: (key) => call(key, () => this.positions.get(key)),
         writePosition: (key, next) => call(key, () => void this.positions.set(key, next)),
-        mark: (key, parking) =>
+        block: (key, parking) =>
           call(key, () => {
-            const mark: BlockedKey = {
+            const blockedKey: BlockedKey = {
               revision: ++this.revision,
               state: parking ? 'parked' : 'waiting',
               next: parking?.next,
             };
-            this.marks.set(key, mark);
-            if (parking) this.note('parked', key, parking.order);
+            this.blockedKeys.set(key, blockedKey);
+            if (parking) this.record('parked', key, parking.order);
             if (parking) void this.redriveLater(key, parking.reason);
-            return mark;
+            return blockedKey;
           }),
-        unmark: (mark) => {
-          const [key] = [...this.marks].find(([, { revision }]) => revision === mark.revision)!;
+        unblock: (blockedKey) => {
+          const [key] = [...this.blockedKeys].find(([, { revision }]) => revision === blockedKey.revision)!;
           return call(key, () => {
-            if (stored(key, () => true)) this.problems.add(`${key} lost its mark while it had a backlog`);
-            this.marks.delete(key);
+            if (stored(key, () => true)) this.problems.add(`${key} was unblocked while it had a backlog`);
+            this.blockedKeys.delete(key);
           });
         },
         append: (key, job) =>
           call(key, () => {
-            if (!this.marks.has(key)) this.problems.add(`${key} has a backlog with no mark`);
+            if (!this.blockedKeys.has(key)) this.problems.add(`${key} has a backlog but is not blocked`);
             const isSame = ({ order }: TestJob) => order === job.order;
             if (!stored(key, isSame)) this.backlog.push({ ...job, entry: ++this.revision });
             return stored(key, isSame)!.entry!;

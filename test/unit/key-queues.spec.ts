@@ -1,6 +1,6 @@
 import type { KeyQueuePolicy } from '../../lib/features/ordering/keys/key-queue-ports';
 import { range, sorted } from '../support/wait';
-import { type Happening, LaneWorld, type Scenario } from './lane-world';
+import { type HistoryEntry, PartitionSimulation, type Scenario } from './partition-simulation';
 import { fc } from './property';
 
 const KEYS = ['a', 'b', 'c'];
@@ -10,7 +10,7 @@ const plainMessages = fc.array(fc.record({ key: fc.constantFrom(...KEYS), pause 
   size: 'max',
 });
 
-/** Versions 1 to 6 of two keys in any order, some of them twice, and with `gaps` some of them never. */
+/** Generates versions 1 to 6 of two keys in any order. Some are repeated, and with `gaps` some are left out. */
 function versionedMessages(gaps: boolean) {
   const all = ['a', 'b'].flatMap((key) => range(6).map((n) => ({ key, version: n + 1 })));
   return fc
@@ -40,8 +40,8 @@ function scenarios(
   });
 }
 
-/** The jobs that the key finished, in order. Throws at the first start that breaks the guarantee. */
-function finishedBy(key: string, history: Happening[]) {
+/** Returns the jobs that the key finished, in order. Throws at the first start that breaks the guarantee. */
+function finishedBy(key: string, history: HistoryEntry[]) {
   const finished = new Set<number>();
   let last: { order: number; isRunning: boolean; mayRun: boolean } | undefined;
   let isParked = false;
@@ -51,13 +51,13 @@ function finishedBy(key: string, history: Happening[]) {
     if (last && (what === 'done' || what === 'retried' || what === 'crash'))
       Object.assign(last, { isRunning: false, mayRun: what !== 'done' });
     if (what !== 'started') continue;
-    const flaw =
+    const violation =
       (isParked && 'while the key was parked') ||
       (last?.isRunning && `while ${last.order} ran`) ||
       (last && order < last.order && `after ${last.order}`) ||
       (last && order > last.order && !finished.has(last.order) && `before ${last.order} had finished`) ||
       (last?.order === order && !last.mayRun && 'again with no crash');
-    if (flaw) throw new Error(`${key}: ${order} started ${flaw}`);
+    if (violation) throw new Error(`${key}: ${order} started ${violation}`);
     last = { order, isRunning: true, mayRun: false };
   }
   return [...finished];
@@ -68,24 +68,24 @@ function sentTo(key: string, { messages }: Scenario) {
   return sorted([...new Set(orders)]);
 }
 
-/** Plays each scenario to its end, where no bound may have been passed and nothing may be left anywhere. */
-function forAll(all: fc.Arbitrary<Scenario>, check: (history: Happening[], scenario: Scenario) => void) {
+/** Plays each scenario to its end, and checks that no limit was exceeded and no message or record is left. */
+function forAll(all: fc.Arbitrary<Scenario>, check: (history: HistoryEntry[], scenario: Scenario) => void) {
   const property = fc.asyncProperty(all, async (scenario) => {
-    const { history, problems, unacked, marks, backlog, owner } = await new LaneWorld(scenario).play();
+    const { history, problems, unacked, blockedKeys, backlog, owner } = await new PartitionSimulation(scenario).play();
 
     check(history, scenario);
     expect([...problems]).toEqual([]);
-    expect([...unacked.values(), ...marks, ...backlog]).toEqual([]);
-    expect(owner.lanes.blocked).toBe(0);
+    expect([...unacked.values(), ...blockedKeys, ...backlog]).toEqual([]);
+    expect(owner.queues.blocked).toBe(0);
   });
   return fc.assert(property, { numRuns: 100, endOnFailure: true });
 }
 
-function expectAllRan(history: Happening[], scenario: Scenario) {
+function expectAllRan(history: HistoryEntry[], scenario: Scenario) {
   for (const key of KEYS) expect(finishedBy(key, history)).toEqual(sentTo(key, scenario));
 }
 
-describe('through retries, spills, redrives, hand-overs and crashes', () => {
+describe('through retries, moves to the backlog, redrives, handovers and crashes', () => {
   it.each(['park', 'skip'] as const)(
     "with onExhausted '%s', a key runs every job, one at a time and in order, and only a crash repeats one",
     (onExhausted) => forAll(scenarios(plainMessages, { onExhausted, versioned: undefined }), expectAllRan),
@@ -103,7 +103,7 @@ describe('through retries, spills, redrives, hand-overs and crashes', () => {
         expect(history.filter(({ what }) => what === 'gap')).toEqual([]);
       }));
 
-    it('versions that never come are reported, and all others run in order', () =>
+    it('versions that never arrive are reported, and all others run in order', () =>
       forAll(scenarios(versionedMessages(true), policy(100_000)), (history, scenario) => {
         expectAllRan(history, scenario);
         for (const key of KEYS) {
@@ -118,8 +118,8 @@ describe('through retries, spills, redrives, hand-overs and crashes', () => {
       scenarios(versionedMessages(true), policy(60, 'skip')),
     );
 
-    function expectOnlyLateLeftOut(history: Happening[], scenario: Scenario) {
-      const givesUp = ({ what }: Happening) => what === 'redriven' || (what === 'gap' && onGap === 'skip');
+    function expectOnlyLateLeftOut(history: HistoryEntry[], scenario: Scenario) {
+      const givesUp = ({ what }: HistoryEntry) => what === 'redriven' || (what === 'gap' && onGap === 'skip');
       for (const key of KEYS) {
         const finished = finishedBy(key, history);
         const own = history.filter((each) => each.key === key);
@@ -129,13 +129,13 @@ describe('through retries, spills, redrives, hand-overs and crashes', () => {
       }
     }
 
-    it('a version is left out only if it came after its gap was given up', () =>
+    it('a version is left out only if it arrived after its gap was skipped', () =>
       forAll(
         late.map((scenario) => ({ ...scenario, endings: [] })),
         expectOnlyLateLeftOut,
       ));
 
-    it('a gap that was given up stays so for the next owner', () => forAll(late, expectOnlyLateLeftOut));
+    it('a gap that was skipped stays skipped for the next owner', () => forAll(late, expectOnlyLateLeftOut));
   });
 });
 
@@ -144,7 +144,7 @@ it('runs other keys while one waits for a retry', async () => {
   const policy = { onExhausted: 'park', versioned: undefined, maxHeld: 2, maxHeldByAll: 100 } as const;
   const scenario = { seed: 1, policy, messages, retryPercent: 30, exhaustPercent: 0, endings: [] };
 
-  const { history } = await new LaneWorld(scenario).play();
+  const { history } = await new PartitionSimulation(scenario).play();
 
   const runs = history.filter(({ what }) => what === 'started' || what === 'retried');
   const overtaken = runs.filter(({ what, key }, n) => what === 'retried' && runs[n + 1]!.key !== key);
