@@ -8,9 +8,9 @@ export type { ConsumerConfig, StreamConfig, StreamSource };
 export type NewStream = Partial<StreamConfig> & { name: string };
 export type NewConsumer = Partial<ConsumerConfig> & { durable_name: string };
 
-/** A source or a mirror, as the stream that copies sees it. */
+/** The state of a source or a mirror, as reported by the stream that copies. */
 export interface SourceState extends Pick<StreamSource, 'name' | 'external' | 'filter_subject' | 'subject_transforms'> {
-  /** As of the last message that it copied. */
+  /** The messages left to copy, counted when the last message was copied. */
   lag: number;
   /** Milliseconds since the origin's last message or heartbeat; `Infinity` if there was none. */
   silence: number;
@@ -19,20 +19,20 @@ export interface SourceState extends Pick<StreamSource, 'name' | 'external' | 'f
 
 export interface StreamState {
   config: StreamConfig;
-  /** A restart can change it, so `isSameStream` compares it. */
+  /** When the stream was created. A server restart can change it, so compare it with `isSameStream`. */
   created: string;
   messages: number;
   bytes: number;
   firstSequence: number;
   lastSequence: number;
-  /** When its oldest message was stored, in milliseconds, if it has one. */
+  /** When the oldest message was stored, in milliseconds, if the stream has any. */
   firstStoredAt: number | undefined;
-  /** When it last stored a message, even one that is gone. */
+  /** When the stream last stored a message, even if that message has been removed. */
   lastStoredAt: number | undefined;
-  /** Messages of its sources that it has not copied yet. */
+  /** How many messages of its sources the stream has not copied yet. */
   sourceLag: number;
   sourceError: string | undefined;
-  /** Its sources, in no order, or its mirror. */
+  /** The stream's sources, in no particular order, or its mirror. */
   origins: SourceState[];
   /** The server's clock, in milliseconds. */
   now: number;
@@ -44,29 +44,29 @@ export interface ConsumerState extends Pick<ConsumerInfo, 'name' | 'config' | 'c
   lag: number;
   /** Messages delivered and not yet settled. */
   unsettled: number;
-  /** The highest stream sequence that it has delivered. */
+  /** The highest stream sequence that the consumer has delivered. */
   deliveredUpTo: number;
   /** Every message up to this stream sequence is settled. */
   settledUpTo: number;
-  /** All of its deliveries since it was made or reset. */
+  /** The number of deliveries since the consumer was created or reset. */
   deliveries: number;
-  /** The server's clock when it answered, in milliseconds, as are the next two. */
+  /** The server's clock when it answered, in milliseconds. */
   now: number;
-  /** 0 if the leader has delivered nothing since it took over or the consumer was reset. */
+  /** The time of the last delivery, in milliseconds. 0 if there was none since a leader change or a reset. */
   lastDeliveryAt: number;
-  /** The same, for acks and terminations. */
+  /** Like `lastDeliveryAt`, for the last ack or terminate. */
   lastSettledAt: number;
   paused: boolean;
-  /** Whether a worker is asking it for messages. */
+  /** True if a worker is asking the consumer for messages. */
   isPulled: boolean;
-  /** Whether its leader can change. */
+  /** True if the consumer has replicas, so that its leader can change. */
   isReplicated?: boolean;
 }
 
 export interface StoredMessage {
   readonly stream: string;
   readonly sequence: number;
-  /** When the server stored it: nanoseconds since 1970, in decimal, as a number would lose digits. */
+  /** When the server stored the message, in nanoseconds since 1970. It is text because a number would lose digits. */
   readonly storedAt: string;
   readonly subject: string;
   readonly headers: MessageHeaders;
@@ -78,9 +78,9 @@ export interface Message extends StoredMessage {
   readonly deliveryCount: number;
   /** Counts all of the consumer's deliveries, to any worker. */
   readonly deliverySequence: number;
-  /** `storedAt` as a number: cheaper, and exact enough to tell two messages with one sequence apart. */
+  /** `storedAt` as a number. It is cheaper, and exact enough to tell apart two messages with the same sequence. */
   readonly time: number;
-  /** Set if it was staged, and so belongs to the epoch in which it was received. */
+  /** Set only for a staged message, which belongs to the epoch in which it was received. */
   readonly epoch?: number;
   /** Bytes on the wire. */
   readonly size: number;
@@ -100,45 +100,45 @@ export interface PublishAck {
   duplicate: boolean;
 }
 
-/** The side of a feed that takes its messages. */
+/** Receives a feed's messages, and tells the feed how many to pull. */
 export interface FeedListener {
-  /** How many more messages to ask for, given how many are asked for and have not arrived. */
+  /** Returns how many more messages to pull, given how many were requested and have not arrived. */
   demand(requested: number): number;
   receive(message: Message): void;
-  /** Messages stopped for a reason other than there being none. The feed keeps trying. */
+  /** Called when messages stop because of a fault, rather than because there are none. The feed keeps trying. */
   interrupted(error: Error): void;
   resumed(): void;
-  /** The consumer may be gone: make sure that it exists. Never rejects. */
+  /** Makes sure that the consumer exists, as it may have been deleted. Never rejects. */
   repair(): Promise<void>;
   settlementFailed(error: Error): void;
 }
 
-/** One consumer's messages on their way in, and their settlements on their way out. */
+/** Pulls one consumer's messages, and sends their settlements. */
 export interface Feed {
   /** Tells the feed that `demand` may have risen. */
   wake(): void;
-  /** Withdraws what was asked for, so that `demand` is asked afresh. */
+  /** Cancels the open pulls, so that `demand` is called again. */
   withdraw(): void;
-  /** Takes up the consumer's current limits and replicas. */
+  /** Applies the consumer's current limits and replicas. */
   reconfigure(consumer: ConsumerState): void;
   /** Restarts the message's ack wait. */
   extend(message: Message): void;
-  /** Sends the message's last word, again and again until the server confirms it, and tells whether it did. */
+  /** Sends the ack or the terminate, and resends it until the server confirms it. `done` is told whether it did. */
   finish(message: Message, how: 'ack' | 'terminate', done?: (confirmed: boolean) => void): void;
-  /** Asks for the message again after a delay. Sent once: if it is lost, the ack wait brings the message back. */
+  /** Asks for a redelivery after a delay. The nak is sent once: if it is lost, the ack wait causes the redelivery. */
   retry(message: Message, delay: number): void;
   /**
-   * What was delivered so far, and stored before that time in nanoseconds, may come from a stream that is gone.
-   * Settling it could hit a new message with the same sequence, so it is no longer settled or extended.
+   * Stops settling and extending the messages that were delivered so far and stored before that time, in nanoseconds.
+   * They may come from a deleted stream, so settling one could settle a new message with the same sequence.
    */
   disown(storedBefore: number): void;
   /** Resolves once no more messages will arrive. */
   stopPulling(): Promise<void>;
   /** How many settlements wait for the server's confirmation. */
   readonly unconfirmed: number;
-  /** Whether the message's last word is one of them. */
+  /** Returns true if the message's ack or terminate is waiting for confirmation. */
   isUnconfirmed(message: Message): boolean;
-  /** Resolves once none does. */
+  /** Resolves once no settlement is waiting for confirmation. */
   confirmed(): Promise<void>;
   close(): void;
 }
@@ -149,34 +149,37 @@ export interface ConnectionListener {
   failed(error: Error): void;
 }
 
-/** What can be asked of the JetStream that holds an origin. */
+/** The calls that can be made to the JetStream system that holds an origin stream. */
 export type OriginApi = Pick<
   Broker,
   'stream' | 'consumer' | 'consumers' | 'createConsumer' | 'updateConsumer' | 'pauseConsumer'
 >;
 
-/** All that the transport asks of NATS. Each call is one try, and fails with a `BrokerError`. */
+/** Everything that the transport needs from NATS. Each call is tried once, and fails with a `BrokerError`. */
 export interface Broker {
   readonly serverVersion: string;
   /** The server's JetStream domain, if it has one. */
   readonly domain: string | undefined;
-  /** The most bytes in one message, headers included. */
+  /** The maximum size of a message in bytes, headers included. */
   readonly maxPayload: number;
-  /** Requests and replies, which no stream holds. */
+  /** Core NATS requests and replies, which no stream stores. */
   readonly core: CoreMessaging;
 
   connect(listener: ConnectionListener): Promise<void>;
   close(): Promise<void>;
-  /** The client's own connection. */
+  /** Returns the NATS client's own connection. */
   unwrap(): unknown;
-  /** Whether this user may publish on the subject. Only for streams' subjects, acks, pulls, reads and removals. */
+  /**
+   * Returns true if the NATS user may publish on the subject. Use it only for the subjects of streams, acks, pulls,
+   * reads and removals.
+   */
   mayPublish(subject: string): Promise<boolean>;
 
-  /** The JetStream of another domain or account, by the prefix of its API. */
+  /** Returns the JetStream system of another domain or account, given its API prefix. */
   external(api: string): OriginApi;
 
   stream(name: string): Promise<StreamState | undefined>;
-  /** The names of the streams whose subjects overlap the filter. */
+  /** Returns the names of the streams whose subjects overlap the filter. */
   streamsFor(filter: string): Promise<string[]>;
   createStream(config: NewStream): Promise<void>;
   updateStream(config: NewStream): Promise<void>;
@@ -186,9 +189,9 @@ export interface Broker {
   createConsumer(stream: string, config: NewConsumer): Promise<ConsumerState>;
   updateConsumer(stream: string, config: NewConsumer): Promise<ConsumerState>;
   deleteConsumer(stream: string, name: string): Promise<void>;
-  /** Pauses it for good, or resumes it. Needs nats-server 2.11. */
+  /** Pauses the consumer with no end time, or resumes it. Needs nats-server 2.11. */
   pauseConsumer(stream: string, name: string, paused: boolean): Promise<void>;
-  /** Has it deliver from that sequence on, or else from its ack floor. Needs nats-server 2.14. */
+  /** Restarts delivery at that sequence, or by default at the consumer's ack floor. Needs nats-server 2.14. */
   resetConsumer(stream: string, name: string, sequence?: number): Promise<void>;
   consume(consumer: ConsumerState, listener: FeedListener): Feed;
 
@@ -201,7 +204,7 @@ export interface Broker {
   /** Removes every message below that sequence. The filter is only for servers before 2.12. */
   purge(stream: string, keepFrom: number, filter?: string): Promise<void>;
 
-  /** Sends an empty message that nothing stores, and that may be lost. */
+  /** Sends an empty message that is not stored, and may be lost. */
   signal(subject: string): void;
   /** Calls back on each signal, until the returned function is called. */
   listen(subject: string, callback: () => void): () => void;
@@ -225,7 +228,7 @@ export function failedWith(error: unknown, ...causes: (BrokerFailure | number)[]
   return error instanceof BrokerError && causes.some((cause) => cause === error.failure || cause === error.code);
 }
 
-/** Gives nothing if the work fails with one of those codes. */
+/** Returns the work's result, or `undefined` if it fails with one of those codes. */
 export async function unless<T>(codes: number[], work: Promise<T>): Promise<T | undefined> {
   try {
     return await work;

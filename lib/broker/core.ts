@@ -1,41 +1,44 @@
 import type { BrokerError } from './broker-error.js';
 import type { MessageHeaders } from './headers.js';
 
-/** A message that no stream is involved in. */
+/** A core NATS message, which no stream stores. */
 export interface CoreMessage {
   readonly subject: string;
-  /** Where its sender waits for an answer. Empty if it does not. */
+  /** The subject on which the sender waits for a reply. Empty if it does not wait. */
   readonly reply: string;
   readonly data: Uint8Array;
   readonly headers: MessageHeaders | undefined;
 }
 
-/** A subject and the group of subscribers that share its messages. */
+/** A subject, and the queue group whose subscribers share its messages. */
 export interface Address {
   readonly subject: string;
   readonly queue: string;
 }
 
-/** The side of a subscription that takes its messages. */
+/** Receives a subscription's messages. */
 export interface CoreListener {
   receive(message: CoreMessage): void;
   failed(error: BrokerError): void;
 }
 
-/** A request on its way out. Its `id` must be unique, and fit for a subject's token. */
-export interface Question extends Omit<CoreMessage, 'reply'> {
+/** An outgoing request. Its `id` must be unique, and valid as a subject token. */
+export interface CoreRequest extends Omit<CoreMessage, 'reply'> {
   readonly id: string;
 }
 
 /** Core NATS: at most once, and only while connected. Failures are `BrokerError`s. */
 export interface CoreMessaging {
-  /** Subscribes, on this connection and any later one. The returned function resolves once no more will arrive. */
+  /**
+   * Subscribes on this and every later connection. The returned function unsubscribes, and resolves once no more
+   * messages will arrive.
+   */
   serve(address: Address, listener: CoreListener): () => Promise<void>;
-  /** Resolves once the server has taken or refused all subscriptions so far, or cannot be reached. */
+  /** Resolves once the server has accepted or refused all subscriptions so far, or cannot be reached. */
   flush(): Promise<void>;
   reply(subject: string, data: Uint8Array, headers?: MessageHeaders): void;
-  /** Gives something to await while there is no connection, which fails after that long. */
-  whenConnected(patience: number): Promise<unknown> | undefined;
+  /** Returns `undefined` while connected. Otherwise returns a promise of the connection, which rejects on timeout. */
+  whenConnected(timeout: number): Promise<unknown> | undefined;
   /** Sends a request, and passes on its replies until it fails or the returned function is called. */
-  ask(question: Question, listener: CoreListener): () => void;
+  ask(request: CoreRequest, listener: CoreListener): () => void;
 }

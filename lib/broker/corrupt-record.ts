@@ -12,7 +12,7 @@ export class CorruptRecord extends Error {
   }
 }
 
-/** Tells the user of a corrupt record. It must not throw. */
+/** Reports a corrupt record to the user. It must not throw. */
 export type ReportCorrupt = (error: CorruptRecord) => void;
 
 /** Returns the command that deletes one message. */

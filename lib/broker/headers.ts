@@ -9,7 +9,7 @@ export const MESSAGE_ID = 'Nats-Msg-Id';
 export const VERSION = 'Njs-Version';
 export const EXPECTED_SUBJECT_SEQUENCE = 'Nats-Expected-Last-Subject-Sequence';
 
-/** Takes names and values as they are, unchecked. */
+/** Builds headers without validating their names or values. */
 export function headersFrom(entries: HeaderEntries): MessageHeaders {
   const headers = new MsgHdrsImpl();
   for (const [name, values] of entries) headers.headers.set(name, values);
@@ -20,7 +20,7 @@ export function isClientHeaders(value: unknown): value is MessageHeaders {
   return value instanceof MsgHdrsImpl;
 }
 
-/** Reads a header block. Unlike the client's parser it never throws on a name that another client let through. */
+/** Parses a header block. Unlike the client's parser, it accepts an invalid name that another client has sent. */
 export function parseHeaders(block: string): MessageHeaders {
   const entries = new Map<string, string[]>();
   for (const line of block.split('\r\n').slice(1)) {
@@ -34,7 +34,7 @@ export function parseHeaders(block: string): MessageHeaders {
   return headersFrom(entries);
 }
 
-/** The bytes that the headers take of `max_payload`. */
+/** Returns how many bytes of `max_payload` the headers use. */
 export function headerBytes(headers: MessageHeaders): number {
   let bytes = 'NATS/1.0\r\n\r\n'.length;
   for (const [name, values] of headers) {
@@ -43,14 +43,14 @@ export function headerBytes(headers: MessageHeaders): number {
   return bytes;
 }
 
-/** Makes a publish fail unless the subject's newest message has this sequence; 0 means that it has none. */
+/** Returns headers that make a publish fail unless the subject's newest message has this sequence (0 for none). */
 export function expectSubjectSequence(sequence: number): MessageHeaders {
   return headersFrom([[EXPECTED_SUBJECT_SEQUENCE, [String(sequence)]]]);
 }
 
 const received = new WeakSet<object>();
 
-/** Notes that these headers came with a message, for when they are passed to a publish. */
+/** Records that these headers came with a message, so that a publish can recognise them when they are passed on. */
 export function markReceived(headers: MessageHeaders): MessageHeaders {
   received.add(headers);
   return headers;

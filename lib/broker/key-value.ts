@@ -6,25 +6,28 @@ import { CorruptRecord, removeCommand, type ReportCorrupt } from './corrupt-reco
 import { expectSubjectSequence } from './headers.js';
 
 export interface Entry<T> {
-  /** `undefined` once an operator deleted the key, or if the record is corrupt and cannot be recovered. */
+  /** The value, or `undefined` if an operator deleted the key or a corrupt record cannot be recovered. */
   value: T | undefined;
-  /** Set if the record is corrupt, which has then been reported. */
+  /** Set if the record is corrupt. The error has already been reported. */
   corrupt?: CorruptRecord;
   revision: number;
-  /** By the server's clock, in milliseconds. */
+  /** When the entry was written, in milliseconds by the server's clock. */
   writtenAt: number;
 }
 
 /** One kind of record in a bucket. */
 export interface RecordKind<T = never> {
-  /** What a report calls it, such as 'lease table'. */
+  /** The record's name in error messages, such as 'lease table'. */
   readonly name: string;
   readonly shape: Shape;
-  /** Says what a corrupt one leads to, and what to do. `remove` is the command that deletes it. */
+  /** Returns the effect of a corrupt record, and how to fix it. `remove` is the command that deletes the record. */
   advice(remove: string, recovered: unknown): string;
-  /** A corrupt one is overwritten with what this process last read or wrote. Only for kinds with a key per handler or stream. */
+  /**
+   * If true, a corrupt record is overwritten with the value that this process last read or wrote. The values stay in
+   * memory, so use it only for kinds with one key per handler or stream.
+   */
   readonly isRemembered?: boolean;
-  /** Works out from other data what to use in place of a corrupt one. */
+  /** Builds a substitute for a corrupt record from other data. */
   recover?(key: string, corrupt: { revision: number; writtenAt: number }): Promise<T | undefined>;
 }
 
@@ -32,11 +35,11 @@ const ANY_JSON: RecordKind = { name: 'record', shape: () => true, advice: (remov
 const MAX_REMEMBERED_REPORTS = 1000;
 const text = new TextDecoder();
 
-/** A NATS key-value bucket of JSON values, reached through the stream that it is. */
+/** A NATS key-value bucket of JSON values, accessed through its underlying stream. */
 export class KeyValue<T> {
   readonly stream: string;
   private readonly remembered = new Map<string, T>();
-  /** The revisions that were reported as corrupt, as some records are read every second. */
+  /** The corrupt revisions that were already reported. Some records are read every second, and would flood the log. */
   private readonly reported = new Set<number>();
 
   constructor(
@@ -68,7 +71,7 @@ export class KeyValue<T> {
     return this.read({ last_by_subj: this.subject(key) });
   }
 
-  /** The first entry written after that revision whose key matches. */
+  /** Returns the first entry after that revision whose key matches the filter. */
   after(filter: string, revision: number): Promise<Entry<T> | undefined> {
     return this.read({ next_by_subj: this.subject(filter), seq: revision + 1 });
   }
@@ -79,7 +82,10 @@ export class KeyValue<T> {
     return (await this.broker.publish(this.subject(key), Buffer.from(JSON.stringify(value)))).sequence;
   }
 
-  /** Writes only over that revision (0 for a new key), and gives the new one, or `undefined` if someone was faster. */
+  /**
+   * Writes only if the key is at that revision (0 for a new key). Returns the new revision, or `undefined` if another
+   * writer was first.
+   */
   async replace(key: string, value: T, revision: number): Promise<number | undefined> {
     try {
       const data = Buffer.from(JSON.stringify(value));
@@ -92,7 +98,7 @@ export class KeyValue<T> {
     }
   }
 
-  /** Removes that revision without leaving a marker. */
+  /** Removes that revision without leaving a delete marker. */
   remove(revision: number): Promise<void> {
     return this.broker.remove(this.stream, revision);
   }
@@ -115,7 +121,7 @@ export class KeyValue<T> {
     const value = remembered ?? (await kind.recover?.(key, entry));
     let advice = kind.advice(removeCommand(stream, revision), value);
     if (remembered !== undefined) {
-      // A user who may only read still gets the value.
+      // A failed write is only reported, so that a NATS user with read-only permissions still gets the value.
       await this.replace(key, remembered, revision).catch((error: unknown) => {
         advice += ` This process could not restore it: ${messageOf(error)}.`;
       });

@@ -1,7 +1,7 @@
 import type { NodeConnectionOptions } from '@nats-io/transport-node';
 import { unescape } from 'node:querystring';
 
-/** The user's options over defaults that suit a long-lived worker. */
+/** Returns the user's options, with defaults that suit a long-lived worker. */
 export function clientOptions(options: NodeConnectionOptions): NodeConnectionOptions {
   const servers = serverList(options);
   const given = Object.entries(options).filter(([, value]) => value !== undefined);
@@ -12,22 +12,22 @@ export function clientOptions(options: NodeConnectionOptions): NodeConnectionOpt
     pingInterval: 10_000,
     timeout: 5000,
     noAsyncTraces: true,
-    // The client ignores the scheme, and would send credentials in the clear to a server that offers no TLS.
+    // The client ignores the URL's scheme, and would send credentials unencrypted to a server that offers no TLS.
     ...(servers.some((server) => /^tls:/i.test(server)) && { tls: {} }),
     ...(hasCredentials ? {} : credentialsInUrl(servers[0] ?? '')),
     ...Object.fromEntries(given),
     ...(servers.length > 0 && { servers: servers.map(withoutCredentials) }),
-    // The transport waits by itself, in a way that closing the application can interrupt.
+    // The transport does this waiting itself, so that closing the application can interrupt it.
     waitOnFirstConnect: false,
   };
 }
 
-/** The servers' addresses, safe to log. */
+/** Returns the servers' addresses without credentials, so that they are safe to log. */
 export function describeServers(options: NodeConnectionOptions): string {
   return serverList(options).map(withoutCredentials).join(', ') || `127.0.0.1:${options.port ?? 4222}`;
 }
 
-// `NATS_URL` commonly holds a comma-separated list, and credentials; the client understands neither.
+// `NATS_URL` often contains a comma-separated list and credentials, and the client understands neither.
 function serverList({ servers = [] }: NodeConnectionOptions): string[] {
   const split = (list: string): string[] => list.split(list.includes('@') ? /,\s*(?=\w+:\/\/)/ : ',');
   return [servers]

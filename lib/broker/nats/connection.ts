@@ -19,26 +19,26 @@ import { clientOptions, describeServers } from './client-options.js';
 import { toBrokerError } from './failures.js';
 import { Requests } from './requests.js';
 
-/** How long start-up keeps dialling a server that is not there yet. */
-const FIRST_CONNECT_PATIENCE = 5000;
+/** How long start-up keeps trying to connect to a server that is not there yet. */
+const FIRST_CONNECT_TIMEOUT = 5000;
 const FLUSH_TIMEOUT = 1000;
 /** A client that closes sooner than this after connecting counts as a failed try. */
 const STABLE_AFTER = 5000;
 
-/** A NATS connection that is made again whenever the client gives it up. */
+/** A NATS connection that creates a new client whenever the current client closes. */
 export class Connection {
   serverVersion = '';
   maxPayload = 0;
   domain: string | undefined;
-  /** Told of each publish that the server denied. */
+  /** Called for each publish that the server denied. */
   onDenied: ((error: BrokerError, subject: string) => void) | undefined;
   // These three hold credentials. Unlike `private` fields, `#` fields are hidden from util.inspect and JSON.stringify.
   readonly #options: NodeConnectionOptions;
   #nats: NatsConnection | undefined;
   #requests: Requests | undefined;
-  private readonly turnTakers: (() => void)[] = [];
+  private readonly endOfTurnCallbacks: (() => void)[] = [];
   private up = false;
-  /** The subjects being tried by `mayPublish`, each with the answer to come and whether it was denied so far. */
+  /** The subjects that `mayPublish` is testing, each with its pending answer and whether it was denied so far. */
   private readonly probes = new Map<string, { readonly answer: Promise<boolean>; isDenied: boolean }>();
   /** How many clients in a row closed soon after they connected. */
   private earlyCloses = 0;
@@ -63,58 +63,59 @@ export class Connection {
     return this.#nats;
   }
 
-  /** The client, while it is connected. What is written at other times is dropped, so nothing should be. */
+  /** The client, only while it is connected. Write only to this one, because a disconnected client drops writes. */
   get live(): NatsConnection | undefined {
     return this.up && !this.#nats?.isClosed() && !this.#nats?.isDraining() ? this.#nats : undefined;
   }
 
-  /** Why there is no live client. */
-  get absence(): BrokerError {
+  /** The error that explains why there is no live client. */
+  get notConnectedError(): BrokerError {
     return this.closing.signal.aborted ? closedError() : new BrokerError('unavailable', 'not connected to NATS');
   }
 
-  /** Tells of each loss and return of the connection, until the returned function is called. */
+  /** Calls the watcher on each disconnect and reconnect, until the returned function is called. */
   watch(watcher: (up: boolean) => void): () => void {
     this.watchers.add(watcher);
     return () => this.watchers.delete(watcher);
   }
 
   async open(listener: ConnectionListener): Promise<void> {
-    const deadline = this.#options.waitOnFirstConnect ? Infinity : systemClock.now() + FIRST_CONNECT_PATIENCE;
+    const deadline = this.#options.waitOnFirstConnect ? Infinity : systemClock.now() + FIRST_CONNECT_TIMEOUT;
     this.watch((up) => (up ? listener.connected() : listener.disconnected()));
-    await this.dial(listener, (error) => isPermanent(error) || systemClock.now() > deadline);
+    await this.connectWithRetries(listener, (error) => isPermanent(error) || systemClock.now() > deadline);
   }
 
-  /** For while the connection is live. */
+  /** Sends a request. Call it only while the connection is live. */
   request(subject: string, body: Uint8Array | string, timeout: number, headers?: MsgHdrs): Promise<Msg> {
     return this.#requests!.send(subject, body, timeout, headers);
   }
 
-  /** All who ask are called in one go at the end of this turn of the event loop, so that they share one write. */
+  /** Runs all such callbacks together at the end of this event loop turn, so that they share one socket write. */
   atEndOfTurn(callback: () => void): void {
-    if (this.turnTakers.push(callback) > 1) return;
+    if (this.endOfTurnCallbacks.push(callback) > 1) return;
     setImmediate(() => {
-      for (const take of this.turnTakers.splice(0)) take();
+      for (const queued of this.endOfTurnCallbacks.splice(0)) queued();
     });
   }
 
-  /** The live client, waiting a bounded time for the connection to return. */
-  async whenLive(patience: number): Promise<NatsConnection> {
+  /** Returns the live client. If disconnected, it waits up to the timeout for a reconnect. */
+  async whenLive(timeout: number): Promise<NatsConnection> {
     let unwatch = (): void => {};
     if (!this.live && !this.closing.signal.aborted) {
-      await finishesWithin(systemClock, patience, new Promise((resolve) => (unwatch = this.watch(resolve))));
+      await finishesWithin(systemClock, timeout, new Promise((resolve) => (unwatch = this.watch(resolve))));
       unwatch();
     }
     if (this.live) return this.live;
-    throw this.absence;
+    throw this.notConnectedError;
   }
 
   /**
-   * Publishes a message that has no effect: no stream has the name that it expects, no consumer its sequence, and it is
-   * no valid request. Never ask about an API subject whose request may be empty, such as a purge: that would be done.
+   * Tests the permission by publishing a message that has no effect: it expects a stream name that cannot exist, it
+   * names no consumer's sequence, and it is not a valid API request. Never test an API subject that accepts an empty
+   * request, such as a purge, because the server would carry it out.
    */
   mayPublish(nats: NatsConnection, subject: string): Promise<boolean> {
-    // Callers share one probe, as the server's refusal does not say which publish it is for.
+    // Callers share one probe, because the server's refusal does not say which publish it refers to.
     if (!this.probes.has(subject)) {
       const answer = this.probe(nats, subject).finally(() => this.probes.delete(subject));
       this.probes.set(subject, { answer, isDenied: false });
@@ -127,7 +128,7 @@ export class Connection {
     this.closing.abort();
     this.up = false;
     for (const watcher of this.watchers) watcher(false);
-    // All that matters was confirmed by now. The flush is for what users wrote through `unwrap()`.
+    // The transport's own writes are already confirmed. The flush is for what users wrote through `unwrap()`.
     if (live) await Promise.allSettled([finishesWithin(systemClock, FLUSH_TIMEOUT, live.flush())]);
     this.#requests?.fail(closedError());
     await this.#nats?.close();
@@ -136,12 +137,12 @@ export class Connection {
   private async probe(nats: NatsConnection, subject: string): Promise<boolean> {
     nats.publish(subject, '+WPI', { headers: headersFrom([['Nats-Expected-Stream', ['.']]]) });
     await nats.flush();
-    // A refusal comes before the flush's answer, but reaches `follow` a few promise ticks later.
+    // A refusal arrives before the flush's answer, but reaches `followStatus` a few promise ticks later.
     await nextTurn();
     return !this.probes.get(subject)!.isDenied;
   }
 
-  private async dial(listener: ConnectionListener, givesUp: (error: unknown) => boolean): Promise<void> {
+  private async connectWithRetries(listener: ConnectionListener, givesUp: (error: unknown) => boolean): Promise<void> {
     let lastProblem = '';
     for (let failures = 1; !this.closing.signal.aborted; failures++) {
       try {
@@ -162,15 +163,15 @@ export class Connection {
   private adopt(nats: NatsConnection, listener: ConnectionListener): void {
     this.#nats = nats;
     this.#requests = new Requests(nats, this.inboxPrefix);
-    void this.follow(nats, listener);
+    void this.followStatus(nats, listener);
     void this.replaceWhenClosed(nats, listener);
-    this.setUp(true);
+    this.setConnected(true);
   }
 
-  private async follow(nats: NatsConnection, listener: ConnectionListener): Promise<void> {
+  private async followStatus(nats: NatsConnection, listener: ConnectionListener): Promise<void> {
     for await (const status of nats.status()) {
-      if (status.type === 'disconnect') this.setUp(false);
-      else if (status.type === 'reconnect') this.setUp(true);
+      if (status.type === 'disconnect') this.setConnected(false);
+      else if (status.type === 'reconnect') this.setConnected(true);
       else if (status.type === 'error') this.serverRefused(status.error, listener);
     }
   }
@@ -180,7 +181,10 @@ export class Connection {
       this.#requests?.fail(toBrokerError(error), error.subject);
       if (error.operation === 'publish') this.onDenied?.(toBrokerError(error), error.subject);
       const probe = error.operation === 'publish' && this.probes.get(error.subject);
-      if (probe) return void (probe.isDenied = true);
+      if (probe) {
+        probe.isDenied = true;
+        return;
+      }
     }
     listener.failed(error);
   }
@@ -189,22 +193,25 @@ export class Connection {
     const connectedAt = systemClock.now();
     const cause = await nats.closed();
     if (this.closing.signal.aborted) return;
-    this.setUp(false);
-    listener.failed(new Error(`The NATS connection closed${cause ? ` (${cause.message})` : ''}; making a new one.`));
+    this.setConnected(false);
+    listener.failed(new Error(`The NATS connection closed${cause ? ` (${cause.message})` : ''}; opening a new one.`));
     this.earlyCloses = systemClock.now() - connectedAt < STABLE_AFTER ? this.earlyCloses + 1 : 1;
     await sleep(systemClock, pauseAfter(this.earlyCloses + 1), this.closing.signal);
-    // It never gives up, so it only fails because the application is closing.
-    await Promise.allSettled([this.dial(listener, () => false)]);
+    // This call retries without limit, so it fails only when the application is closing.
+    await Promise.allSettled([this.connectWithRetries(listener, () => false)]);
   }
 
-  private setUp(up: boolean): void {
+  private setConnected(up: boolean): void {
     if (up === this.up || this.closing.signal.aborted) return;
     this.up = up;
     if (!up) this.#requests?.fail(new BrokerError('unavailable', 'the connection was lost'));
     const info = this.#nats?.info;
-    if (up && info) [this.serverVersion, this.maxPayload] = [info.version, info.max_payload];
-    // The client's type leaves this field out.
-    if (up && info) this.domain = (info as { domain?: string }).domain;
+    if (up && info) {
+      this.serverVersion = info.version;
+      this.maxPayload = info.max_payload;
+      // The client's type leaves this field out.
+      this.domain = (info as { domain?: string }).domain;
+    }
     for (const watcher of this.watchers) watcher(up);
   }
 

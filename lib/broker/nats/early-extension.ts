@@ -1,13 +1,13 @@
 import { systemClock, Ticker } from '../../util/clock.js';
 import type { Message } from '../broker.js';
 
-/** Two of these pass before a new leader first looks for overdue messages, which takes it 500 ms or more. */
+/** Two intervals must pass before a new leader first looks for overdue messages, which takes it 500 ms or more. */
 const INTERVAL = 150;
 
 /**
- * Extends a replicated consumer's messages once, soon after they arrive, unless they are settled by then.
- * Until a message is extended, a new leader counts its ack wait from when it was published, not delivered, so it would
- * deliver again at once all that is running from a backlog.
+ * Extends each message of a replicated consumer once, soon after it arrives, unless it is settled by then. Until a
+ * message is extended, a new leader counts its ack wait from its publish instead of its delivery. So that leader would
+ * immediately redeliver every running message that had waited long in the stream.
  */
 export class EarlyExtension {
   private newer = new Map<number, Message>();
@@ -36,7 +36,8 @@ export class EarlyExtension {
 
   private tick(): boolean {
     for (const message of this.older.values()) this.extend(message);
-    [this.older, this.newer] = [this.newer, new Map<number, Message>()];
+    this.older = this.newer;
+    this.newer = new Map();
     return this.older.size > 0;
   }
 }

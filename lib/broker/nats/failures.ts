@@ -8,15 +8,16 @@ export interface ApiError {
   description?: string;
 }
 
-// No leader, a cluster not ready, too many requests, or a write to the same subject or id still under way.
-const PASSING_CODES = new Set([10004, 10008, 10009, 10118, 10158, 10163, 10164, 10167]);
+// Temporary errors: no leader, a cluster not ready, too many requests, or a write in progress for the same subject or
+// id.
+const TEMPORARY_CODES = new Set([10004, 10008, 10009, 10118, 10158, 10163, 10164, 10167]);
 
 export function fromApiError({ err_code: code, description }: ApiError): BrokerError {
-  const failure = code !== undefined && PASSING_CODES.has(code) ? 'unavailable' : 'refused';
+  const failure = code !== undefined && TEMPORARY_CODES.has(code) ? 'unavailable' : 'refused';
   return new BrokerError(failure, description ?? 'unknown error', code);
 }
 
-/** Any error of the client, in the port's terms. */
+/** Converts any error of the NATS client to a `BrokerError`. */
 export function toBrokerError(thrown: unknown): BrokerError {
   if (thrown instanceof BrokerError) return thrown;
   for (let error = thrown; error; error = (error as Error).cause) {

@@ -3,14 +3,16 @@ import type { JetStreamManager } from '@nats-io/jetstream';
 import { toNanos } from '../../util/duration.js';
 import { BrokerError, type SequenceRange } from '../broker.js';
 
-/** Each can have 64 KB of headers, and the server cuts a connection off at 64 MB. */
+/** The batch is small because each message can have 64 KB of headers, and the server drops a connection at 64 MB. */
 const BATCH = 500;
-/** The shortest that the client allows. */
+/** The shortest expiry that the client allows. */
 const PULL_EXPIRY = 1000;
-/** The server deletes the consumer after this long unused, as a worker may not be permitted to. */
+/** The server deletes the consumer after this long without use, because a worker may lack the permission to. */
 const CONSUMER_LIFETIME = 3000;
 
-/** Lists sequences through a temporary consumer that delivers no payloads, as a read for each message could not keep up. */
+/**
+ * Lists sequences through a temporary consumer that delivers no payloads. A read for each message would be too slow.
+ */
 export async function listSequences(
   api: JetStreamManager,
   stream: string,

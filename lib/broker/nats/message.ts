@@ -11,8 +11,9 @@ const LARGE = 1024;
 const tokenStarts = new Uint16Array(16);
 
 /**
- * A delivered message. It reads the client's frame as bytes and makes text only on demand, since decoding and splitting
- * the ack subject would cost as much as parsing the payload. The client's version is pinned for the sake of this.
+ * A delivered message. It reads the client's frame as bytes and creates strings only on demand, because decoding and
+ * splitting the ack subject would cost as much as parsing the payload. It uses the client's internals, which is why the
+ * client's version is pinned.
  */
 export class NatsMessage implements Message {
   readonly ackSubject: Uint8Array;
@@ -21,7 +22,7 @@ export class NatsMessage implements Message {
   readonly deliverySequence: number;
   readonly time: number;
   readonly size: number;
-  /** Hidden from util.inspect, as it refers to the client and so to the credentials. */
+  /** A `#` field, hidden from util.inspect, because it refers to the client and so to the credentials. */
   readonly #msg: MsgImpl;
   private readonly timeStart: number;
   private parsedHeaders: MessageHeaders | undefined = undefined;
@@ -29,14 +30,15 @@ export class NatsMessage implements Message {
   constructor(
     msg: MsgImpl,
     readonly stream: string,
-    /** Which life of the consumer delivered it; see `Feed.disown`. */
+    /** The feed's generation at delivery, which rises when the consumer may have been recreated. See `Feed.disown`. */
     readonly generation: number,
   ) {
     this.#msg = msg;
     this.size = msg.size();
     // $JS.ACK[.<domain>.<account>].<stream>.<consumer>.<deliveries>.<sequence>.<consumer sequence>.<time>.<pending>
     const subject = msg._msg.reply!;
-    // It is a view of what the socket read, all of which it would keep alive until the ack is confirmed.
+    // The subject is a view of the socket's buffer. Without a copy, all of that stays in memory until the ack is
+    // confirmed.
     this.ackSubject = this.size > LARGE ? Buffer.from(subject) : subject;
     let tokens = 0;
     for (let at = 0; at < subject.length; at++) {
@@ -67,12 +69,12 @@ export class NatsMessage implements Message {
   }
 }
 
-/** Empty if the message has no headers. */
+/** Returns the raw header block, or an empty string if the message has no headers. */
 export function headerBlockOf({ _rdata: bytes, _msg: frame }: MsgImpl): string {
   return frame.hdr > 0 ? text.decode(bytes.subarray(0, frame.hdr)) : '';
 }
 
-/** A status has no subject to reply to. */
+/** Returns true for a status from the server, which unlike a message has no reply subject. */
 export function isStatus(msg: MsgImpl): boolean {
   return !msg._msg.reply?.length;
 }

@@ -32,12 +32,12 @@ import { timeOf, toConsumerState, toSourceState } from './states.js';
 
 /** Bounds both the wait for a lost connection and the wait for an answer. */
 const REQUEST_TIMEOUT = 5000;
-/** A pause needs an end, which has to fit in 64 bits of nanoseconds. */
-const FOR_GOOD = new Date('2200-01-01');
+/** A pause needs an end time, which must fit in 64 bits of nanoseconds. */
+const FAR_FUTURE = new Date('2200-01-01');
 
-/** The broker port on a real server. */
+/** The `Broker` for a real NATS server. */
 export class NatsBroker implements Broker {
-  private madeCore: NatsCore | undefined;
+  private lazyCore: NatsCore | undefined;
   /** The streams that had replicas when they, or a consumer of theirs, were last read. */
   private readonly replicated = new Set<string>();
 
@@ -48,7 +48,7 @@ export class NatsBroker implements Broker {
   ) {}
 
   get core(): CoreMessaging {
-    return (this.madeCore ??= new NatsCore(this.connection));
+    return (this.lazyCore ??= new NatsCore(this.connection));
   }
 
   get domain(): string | undefined {
@@ -122,9 +122,9 @@ export class NatsBroker implements Broker {
 
   async consumer(stream: string, name: string): Promise<ConsumerState | undefined> {
     let info = await this.consumerInfo(stream, name);
-    // For a moment a new leader has its place but not yet what is unsettled.
-    const seemsToForget = info?.num_ack_pending === 0 && info.ack_floor.consumer_seq < info.delivered.consumer_seq;
-    if (seemsToForget && this.replicated.has(stream)) info = await this.consumerInfo(stream, name);
+    // For a moment, a new leader knows the consumer's position but not its unsettled messages.
+    const looksIncomplete = info?.num_ack_pending === 0 && info.ack_floor.consumer_seq < info.delivered.consumer_seq;
+    if (looksIncomplete && this.replicated.has(stream)) info = await this.consumerInfo(stream, name);
     return info && toConsumerState(info);
   }
 
@@ -149,7 +149,7 @@ export class NatsBroker implements Broker {
 
   async pauseConsumer(stream: string, name: string, paused: boolean): Promise<void> {
     await this.manage(({ consumers }) =>
-      paused ? consumers.pause(stream, name, FOR_GOOD) : consumers.resume(stream, name),
+      paused ? consumers.pause(stream, name, FAR_FUTURE) : consumers.resume(stream, name),
     );
   }
 
@@ -169,7 +169,7 @@ export class NatsBroker implements Broker {
       timeout,
     );
     if (typeof ack.stream !== 'string' || typeof ack.seq !== 'number') throw notJetStream(subject);
-    // A 2.10 cluster says this of an id that it has seen on a message which it has not stored, and may never store.
+    // A 2.10 cluster answers this way if it has seen the id on a message that it has not stored, and may never store.
     if (ack.duplicate && ack.seq === 0) throw new BrokerError('unavailable', 'a message with this id is being stored');
     return { stream: ack.stream, sequence: ack.seq, duplicate: ack.duplicate === true };
   }
@@ -210,7 +210,9 @@ export class NatsBroker implements Broker {
     const subscribe = (): void => {
       if (subscription && !subscription.isClosed()) return;
       subscription = this.connection.live?.subscribe(subject, {
-        callback: (error) => void (error || callback()),
+        callback: (error) => {
+          if (!error) callback();
+        },
       });
     };
     subscribe();
@@ -227,16 +229,16 @@ export class NatsBroker implements Broker {
       this.manage((api) => api.consumers.info(stream, name)),
     );
     if (info?.cluster?.replicas?.length) this.replicated.add(stream);
-    // A server that has just started answers in the leader's place, with zeros or with old counts.
+    // A server that has just started answers instead of the leader, with zeros or with old counts.
     if (info && this.replicated.has(stream) && !info.cluster?.leader) {
       throw new BrokerError('unavailable', `a server that is not the leader of consumer ${name} answered for it`);
     }
     return info;
   }
 
-  private async call<T>(work: (nats: NatsConnection) => Promise<T>, patience = REQUEST_TIMEOUT): Promise<T> {
+  private async call<T>(work: (nats: NatsConnection) => Promise<T>, timeout = REQUEST_TIMEOUT): Promise<T> {
     try {
-      return await work(this.connection.live ?? (await this.connection.whenLive(patience)));
+      return await work(this.connection.live ?? (await this.connection.whenLive(timeout)));
     } catch (error) {
       throw toBrokerError(error);
     }
@@ -251,9 +253,9 @@ export class NatsBroker implements Broker {
     subject: string,
     body: Uint8Array | string,
     headers?: MessageHeaders,
-    patience = REQUEST_TIMEOUT,
+    wantedTimeout = REQUEST_TIMEOUT,
   ): Promise<T> {
-    const timeout = clamp(Math.ceil(patience), 1, REQUEST_TIMEOUT);
+    const timeout = clamp(Math.ceil(wantedTimeout), 1, REQUEST_TIMEOUT);
     const reply = await this.call(() => this.connection.request(subject, body, timeout, headers), timeout);
     let answer: (T & { error?: ApiError }) | null;
     try {
@@ -268,7 +270,7 @@ export class NatsBroker implements Broker {
 }
 
 function notJetStream(subject: string): BrokerError {
-  return new BrokerError('no-responders', `a subscriber that is no stream answered on ${subject}`);
+  return new BrokerError('no-responders', `a subscriber that is not a stream answered on ${subject}`);
 }
 
 async function all<T>(pages: AsyncIterable<T>): Promise<T[]> {

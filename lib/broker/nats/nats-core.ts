@@ -2,7 +2,7 @@ import { createInbox, type Msg, type MsgImpl, type NatsConnection, type Subscrip
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { finishesWithin, systemClock } from '../../util/clock.js';
 import { BrokerError } from '../broker.js';
-import type { Address, CoreListener, CoreMessage, CoreMessaging, Question } from '../core.js';
+import type { Address, CoreListener, CoreMessage, CoreMessaging, CoreRequest } from '../core.js';
 import { type MessageHeaders, parseHeaders } from '../headers.js';
 import type { Connection } from './connection.js';
 import { toBrokerError } from './failures.js';
@@ -14,13 +14,15 @@ const CONFIRM_TIMEOUT = 2000;
 /** Core NATS on the application's connection. All replies come to one subscription. */
 export class NatsCore implements CoreMessaging {
   private readonly inbox: string;
-  private readonly asked = new Map<string, { subject: string; listener: CoreListener }>();
-  /** Hidden from util.inspect, as a subscription refers to the client and so to the credentials. */
+  private readonly pendingRequests = new Map<string, { subject: string; listener: CoreListener }>();
+  /** A `#` field, hidden from util.inspect, because a subscription refers to the client and so to the credentials. */
   #replies: Subscription | undefined;
 
   constructor(private readonly connection: Connection) {
     this.inbox = createInbox(connection.inboxPrefix);
-    connection.watch((up) => up || this.fail(connection.absence));
+    connection.watch((up) => {
+      if (!up) this.fail(connection.notConnectedError);
+    });
     connection.onDenied = (error, subject) => this.fail(error, subject);
   }
 
@@ -45,7 +47,7 @@ export class NatsCore implements CoreMessaging {
   }
 
   async flush(): Promise<void> {
-    // It fails only if the connection is lost, which is reported, and whose return subscribes again.
+    // The flush fails only if the connection is lost. That is reported elsewhere, and the reconnect subscribes again.
     await finishesWithin(systemClock, CONFIRM_TIMEOUT, Promise.allSettled([this.connection.live?.flush()]));
     await nextTurn();
   }
@@ -58,46 +60,46 @@ export class NatsCore implements CoreMessaging {
     }
   }
 
-  whenConnected(patience: number): Promise<unknown> | undefined {
-    return this.connection.live ? undefined : this.connection.whenLive(patience);
+  whenConnected(timeout: number): Promise<unknown> | undefined {
+    return this.connection.live ? undefined : this.connection.whenLive(timeout);
   }
 
-  ask({ id, subject, data, headers }: Question, listener: CoreListener): () => void {
+  ask({ id, subject, data, headers }: CoreRequest, listener: CoreListener): () => void {
     const reply = `${this.inbox}.${id}`;
     try {
       const nats = this.live();
       if (!this.#replies || this.#replies.isClosed()) {
         this.#replies = nats.subscribe(`${this.inbox}.*`, {
-          callback: (error, msg) => (error ? this.fail(toBrokerError(error)) : this.answered(msg)),
+          callback: (error, msg) => (error ? this.fail(toBrokerError(error)) : this.onReply(msg)),
         });
       }
       nats.publish(subject, data, { reply, headers });
     } catch (error) {
       throw toBrokerError(error);
     }
-    this.asked.set(reply, { subject, listener });
-    return () => void this.asked.delete(reply);
+    this.pendingRequests.set(reply, { subject, listener });
+    return () => void this.pendingRequests.delete(reply);
   }
 
   private live(): NatsConnection {
     const nats = this.connection.live;
-    if (!nats) throw this.connection.absence;
+    if (!nats) throw this.connection.notConnectedError;
     return nats;
   }
 
-  private answered(msg: Msg): void {
-    const question = this.asked.get(msg.subject);
-    if (!question) return;
-    if (!isNoResponders(msg as MsgImpl)) return question.listener.receive(toMessage(msg));
-    this.asked.delete(msg.subject);
-    question.listener.failed(new BrokerError('no-responders', `nothing answers on ${question.subject}`));
+  private onReply(msg: Msg): void {
+    const request = this.pendingRequests.get(msg.subject);
+    if (!request) return;
+    if (!isNoResponders(msg as MsgImpl)) return request.listener.receive(toMessage(msg));
+    this.pendingRequests.delete(msg.subject);
+    request.listener.failed(new BrokerError('no-responders', `nothing answers on ${request.subject}`));
   }
 
   private fail(error: BrokerError, subject?: string): void {
-    // A copy, as a listener may ask again at once.
-    for (const [reply, question] of [...this.asked]) {
-      if (subject !== undefined && subject !== question.subject) continue;
-      if (this.asked.delete(reply)) question.listener.failed(error);
+    // The loop runs over a copy, because a listener may send a new request immediately.
+    for (const [reply, request] of [...this.pendingRequests]) {
+      if (subject !== undefined && subject !== request.subject) continue;
+      if (this.pendingRequests.delete(reply)) request.listener.failed(error);
     }
   }
 }

@@ -6,7 +6,7 @@ import type { NatsMessage } from './message.js';
 import { PullLoop } from './pull-loop.js';
 import { Settlements } from './settlements.js';
 
-/** Joins a pull loop and its settlements, and gives both their turn once per turn of the event loop. */
+/** Combines a consumer's pull loop and its settlements, and runs both at most once per turn of the event loop. */
 export class NatsFeed implements Feed {
   private readonly pulls: PullLoop;
   private readonly settlements: Settlements;
@@ -25,8 +25,9 @@ export class NatsFeed implements Feed {
     this.pulls = new PullLoop(connection, consumer, listener, () => this.disown(Infinity));
     this.reconfigure(consumer);
     this.unwatch = connection.watch((up) => {
-      // The server forgets pulls with the connection. On return, the repair tells whether the acks still name the same
-      // messages, and they go before any pull, so that what was finished during the outage is not delivered again.
+      // The server drops the open pulls when the connection is lost. After a reconnect, the repair first checks that
+      // the pending acks still refer to the same messages. The acks are then sent before any pull, so that messages
+      // finished during the outage are not redelivered.
       if (up) void this.pulls.recover(true, () => this.settlements.resend());
       else this.pulls.withdraw();
     });
@@ -101,7 +102,7 @@ export class NatsFeed implements Feed {
     this.disown(Infinity);
   }
 
-  // To a nak's delay the server adds what the consumer's `backoff` has grown by, so that is taken off here.
+  // The server adds the growth of the consumer's `backoff` to a nak's delay, so it is subtracted here.
   private nakBody({ deliveryCount }: Message, delay: number): string {
     if (delay === 0) return '-NAK';
     const steps = this.pulls.config.backoff ?? [];

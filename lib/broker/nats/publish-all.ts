@@ -1,12 +1,12 @@
 import type { NatsConnection, NatsConnectionImpl } from '@nats-io/transport-node';
 
 const PUB = Buffer.from('PUB ');
-/** ` <digit>\r\n` before the body and `\r\n` after it. */
+/** The bytes around a body: a space, its one-digit length and CRLF before it, and CRLF after it. */
 const FRAMING = 6;
 
 /**
- * Writes many publishes as one piece, which is several times cheaper than the client's `publish` for each.
- * The subjects must come from the server, as they are not checked, and each body must be under ten bytes.
+ * Writes many publishes as one buffer, which is several times cheaper than calling the client's `publish` for each. The
+ * subjects must come from the server, because they are not validated. Each body must be under ten bytes.
  */
 export function publishAll(nats: NatsConnection, messages: readonly { subject: Uint8Array; body: Uint8Array }[]): void {
   let length = 0;

@@ -1,9 +1,11 @@
 import type { MsgHdrs, MsgHdrsImpl, NatsConnection, NatsConnectionImpl } from '@nats-io/transport-node';
 
 const CRLF = Buffer.from('\r\n');
-const ONE_WORD = /^\S+$/;
+const NO_WHITESPACE = /^\S+$/;
 
-/** Does what the client's `publish` does, without its `TextEncoder`, which allocates outside Node's pool on every call. */
+/**
+ * Publishes like the client's `publish`, but avoids its `TextEncoder`, which allocates outside Node's pool each time.
+ */
 export function publishRequest(
   nats: NatsConnection,
   subject: string,
@@ -16,9 +18,9 @@ export function publishRequest(
   const blockSize = Buffer.byteLength(block);
   const size = blockSize + data.length;
   const { info } = nats;
-  const isSound = info && size <= info.max_payload && !nats.isDraining() && ONE_WORD.test(subject);
-  // The client is left to refuse, in its own words.
-  if (!isSound) return nats.publish(subject, data, { reply, headers });
+  const isValid = info && size <= info.max_payload && !nats.isDraining() && NO_WHITESPACE.test(subject);
+  // An invalid request goes to the client, so that the client throws its own error.
+  if (!isValid) return nats.publish(subject, data, { reply, headers });
 
   const { protocol } = nats as NatsConnectionImpl;
   const head = block

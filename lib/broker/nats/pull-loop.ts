@@ -11,18 +11,18 @@ import type { ConsumerConfig, ConsumerState, FeedListener } from '../broker.js';
 import type { Connection } from './connection.js';
 import { isStatus, NatsMessage } from './message.js';
 
-/** Several, so that the server is filling one while others are on their way. */
+/** Several pulls are open, so that the server fills one while others are on their way. */
 const MAX_OPEN_PULLS = 4;
 const PULL_BYTES = 4 * 1024 * 1024;
 /** Room for the subjects, which count against a pull's bytes but not against `max_payload`. */
 const SUBJECT_BYTES = 8192;
 const MISSED_HEARTBEATS = 3;
-/** During an election a repair may get no answer; pulling does not wait for it any longer than this. */
-const REPAIR_PATIENCE = 500;
+/** A repair may get no answer during a leader election, so pulling waits for it no longer than this. */
+const REPAIR_TIMEOUT = 500;
 
 /**
- * One request for messages. Each has its own subscription, so every message and status is tied to the pull that it
- * answers, and nothing that comes for an ended pull can be taken for news of a later one.
+ * One request for messages. Each pull has its own subscription, so every message and status belongs to a known pull,
+ * and a late answer to an ended pull cannot be mistaken for an answer to a newer one.
  */
 interface Pull {
   readonly subscription: Subscription;
@@ -37,9 +37,9 @@ interface Pull {
 export class PullLoop {
   generation = 0;
   config: ConsumerConfig;
-  /** Told of each message before the listener is. */
+  /** Called with each message before the listener gets it. */
   onMessage: ((message: NatsMessage) => void) | undefined = undefined;
-  /** Hidden from util.inspect, as a subscription refers to the client and so to the credentials. */
+  /** A `#` field, hidden from util.inspect, because a subscription refers to the client and so to the credentials. */
   readonly #open = new Set<Pull>();
   private readonly draining = new Set<Promise<unknown>>();
   private readonly stopped = new AbortController();
@@ -91,13 +91,13 @@ export class PullLoop {
     await Promise.all(this.draining);
   }
 
-  /** Pauses, longer with each failure in a row, and then pulls afresh. */
+  /** Pauses with exponential backoff, repairs the consumer if needed, and then pulls again. */
   async recover(needsRepair: boolean, beforePulling?: () => void): Promise<void> {
     const { signal } = this.stopped;
     this.pauses++;
     this.withdraw();
     if (this.failuresInARow > 0) await sleep(systemClock, pauseAfter(this.failuresInARow), signal);
-    if (needsRepair && !signal.aborted) await finishesWithin(systemClock, REPAIR_PATIENCE, this.listener.repair());
+    if (needsRepair && !signal.aborted) await finishesWithin(systemClock, REPAIR_TIMEOUT, this.listener.repair());
     this.pauses--;
     beforePulling?.();
     this.pull();
@@ -177,7 +177,7 @@ export class PullLoop {
     this.pull();
   }
 
-  // Ticks are counted, not time, so that a blocked event loop is not taken for a silent server.
+  // Counts ticks instead of time, so that a blocked event loop is not mistaken for a silent server.
   private checkHeartbeats(): boolean {
     for (const pull of this.#open) {
       if (++pull.silentTicks > MISSED_HEARTBEATS) this.interrupt('the server stopped sending heartbeats', true);

@@ -5,12 +5,12 @@ import { BrokerError } from '../broker.js';
 import { toBrokerError } from './failures.js';
 import { publishRequest } from './publish-request.js';
 
-/** Timeouts are kept to within this many milliseconds. */
+/** How often timeouts are checked, in milliseconds, which sets their precision. */
 const SWEEP_INTERVAL = 25;
 
 interface Pending {
   readonly subject: string;
-  /** Tells it from earlier holders of its ticket. Both are in the subject of its answer. */
+  /** Tells this request from earlier ones with the same ticket. The reply subject contains both numbers. */
   readonly serial: number;
   ticket: number;
   readonly deadline: number;
@@ -20,8 +20,8 @@ interface Pending {
 }
 
 /**
- * Requests on one client, for acks, publishes and reads. The client's own `request` makes a timer and an error with a
- * stack trace for each, which is most of the cost, and waits out its timeout when the connection is lost.
+ * Sends one client's requests: acks, publishes and reads. It replaces the client's own `request`, which spends most of
+ * its time creating a timer and an error with a stack trace, and waits for its whole timeout after a disconnect.
  */
 export class Requests {
   private readonly inbox: string;
@@ -32,7 +32,7 @@ export class Requests {
     () => this.sweep(),
   );
   private sent = 0;
-  private refusal: BrokerError | undefined;
+  private subscriptionError: BrokerError | undefined;
 
   constructor(
     private readonly nats: NatsConnection,
@@ -40,13 +40,17 @@ export class Requests {
   ) {
     this.inbox = createInbox(inboxPrefix);
     nats.subscribe(`${this.inbox}.*`, {
-      callback: (error, reply) => (error ? this.fail((this.refusal = toBrokerError(error))) : this.answered(reply)),
+      callback: (error, reply) => {
+        if (!error) return this.onReply(reply);
+        this.subscriptionError = toBrokerError(error);
+        this.fail(this.subscriptionError);
+      },
     });
   }
 
   send(subject: string, body: Uint8Array | string, timeout: number, headers?: MsgHdrs): Promise<Msg> {
     return new Promise((resolve, reject) => {
-      if (this.refusal) throw this.refusal;
+      if (this.subscriptionError) throw this.subscriptionError;
       const deadline = systemClock.now() + timeout;
       const request = { subject, serial: ++this.sent, ticket: 0, deadline, resolve, reject, isOverdue: false };
       request.ticket = this.pending.add(request);
@@ -60,13 +64,13 @@ export class Requests {
     });
   }
 
-  /** Fails those that wait on the subject, or all. */
+  /** Fails the pending requests to that subject, or all of them if no subject is given. */
   fail(error: BrokerError, subject?: string): void {
     for (const { reject } of this.take((request) => subject === undefined || subject === request.subject))
       reject(error);
   }
 
-  private answered(reply: Msg): void {
+  private onReply(reply: Msg): void {
     const [ticket, serial] = reply.subject.slice(this.inbox.length + 1).split('_');
     const request = this.pending.get(Number(ticket));
     if (request?.serial !== Number(serial)) return;
@@ -75,14 +79,15 @@ export class Requests {
     else request.reject(new BrokerError('no-responders', `nothing answers on ${request.subject}`));
   }
 
-  /** Oldest first, so that they are tried again in that order. */
+  /** Removes and returns the chosen requests, oldest first, so that they are retried in that order. */
   private take(isChosen: (request: Pending) => boolean): Pending[] {
     const chosen = this.pending.toArray().filter(isChosen);
     for (const { ticket } of chosen) this.pending.remove(ticket);
     return chosen.sort((a, b) => a.serial - b.serial);
   }
 
-  // Failed only on the second sweep, so that after a blocked event loop the answers that came meanwhile are read first.
+  // A request fails only on the second sweep after its deadline, so that replies which arrived while the event loop was
+  // blocked are read first.
   private sweep(): boolean {
     for (const { reject } of this.take(({ isOverdue }) => isOverdue)) {
       reject(new BrokerError('unavailable', 'the server did not answer in time'));

@@ -20,21 +20,23 @@ interface PendingAck {
 }
 
 interface Batch {
-  readonly words: readonly PendingAck[];
+  readonly acks: readonly PendingAck[];
   tries: number;
-  /** Rises with each send, so that the failure of an overtaken send is ignored. */
+  /** Counts the sends, so that the failure of an earlier send is ignored after a newer one has started. */
   sends: number;
   cancelResend?: () => void;
 }
 
 /**
- * Sends one consumer's settlements and sees that they arrive.
+ * Sends one consumer's settlements, and makes sure that they arrive.
  *
- * The acks of one turn of the event loop go out in one write, and only the first and the last ask for confirmation.
- * The server takes a connection's messages in order, so those two vouch for the rest, unless the consumer is replicated.
+ * The acks of one turn of the event loop go out in one write, and only the first and the last ask for confirmation. The
+ * server processes a connection's messages in order, so those two confirm the rest, unless the consumer is replicated.
  */
 export class Settlements {
-  /** For a replicated consumer. One leader may confirm the first ack and the next the last, with the rest lost. */
+  /**
+   * True for a replicated consumer, where two leaders may confirm the first and the last ack while the rest are lost.
+   */
   confirmsEach = false;
   private queued: PendingAck[] = [];
   private readonly batches = new Set<Batch>();
@@ -43,20 +45,20 @@ export class Settlements {
 
   constructor(
     private readonly connection: Connection,
-    /** Short enough for a second try to land within the ack wait. */
+    /** The first timeout for a confirmation. It is short enough for a second try to arrive within the ack wait. */
     private readonly firstConfirmWait: number,
     private readonly failed: (error: Error) => void,
   ) {}
 
   get unconfirmed(): number {
     let count = this.queued.length + this.naksInFlight;
-    for (const batch of this.batches) count += batch.words.length;
+    for (const batch of this.batches) count += batch.acks.length;
     return count;
   }
 
   isUnconfirmed(sequence: number): boolean {
-    const lists = [this.queued, ...Array.from(this.batches, ({ words }) => words)];
-    return lists.some((words) => words.some((word) => word.sequence === sequence));
+    const lists = [this.queued, ...Array.from(this.batches, ({ acks }) => acks)];
+    return lists.some((acks) => acks.some((ack) => ack.sequence === sequence));
   }
 
   confirmed(): Promise<void> {
@@ -67,12 +69,12 @@ export class Settlements {
     this.connection.live?.publish(text.decode(subject), '+WPI');
   }
 
-  /** Queues the word for the next `flush`. */
+  /** Queues the ack or the terminate for the next `flush`. */
   finish({ ackSubject: subject, sequence }: NatsMessage, how: 'ack' | 'terminate', done?: PendingAck['done']): void {
     this.queued.push({ sequence, subject, body: how === 'ack' ? ACK : TERMINATE, done });
   }
 
-  /** Never sent twice: by then the message may be running elsewhere, and a stale nak would start it a second time. */
+  /** Sends a nak, only once. Later the message may be running elsewhere, and a stale nak would start it again. */
   retry(subject: Uint8Array, nak: string): void {
     const lost = (reason: string): void =>
       this.failed(
@@ -91,7 +93,7 @@ export class Settlements {
 
   flush(): void {
     if (this.queued.length === 0) return;
-    const batch: Batch = { words: this.queued, tries: 0, sends: 0 };
+    const batch: Batch = { acks: this.queued, tries: 0, sends: 0 };
     this.queued = [];
     this.batches.add(batch);
     this.send(batch);
@@ -101,9 +103,9 @@ export class Settlements {
     for (const batch of this.batches) this.send(batch);
   }
 
-  /** Forgets all that is unconfirmed. */
+  /** Drops every unconfirmed ack. */
   discard(): void {
-    for (const word of this.queued.splice(0)) word.done?.(false);
+    for (const ack of this.queued.splice(0)) ack.done?.(false);
     for (const batch of this.batches) this.end(batch, false);
     this.idle.check();
   }
@@ -124,22 +126,22 @@ export class Settlements {
     );
   }
 
-  private write(nats: NatsConnection, { words, tries }: Batch): Promise<unknown> {
+  private write(nats: NatsConnection, { acks, tries }: Batch): Promise<unknown> {
     const timeout = Math.min(this.firstConfirmWait * 2 ** tries, MAX_CONFIRM_WAIT);
-    const ask = ({ subject, body }: PendingAck): Promise<unknown> =>
+    const request = ({ subject, body }: PendingAck): Promise<unknown> =>
       this.connection.request(text.decode(subject), body, timeout);
-    if (words.length === 1) return ask(words[0]!);
-    // A leader answers only the last of a message's acks that it has under way.
-    if (this.confirmsEach) return Promise.all(Array.from(new Map(words.map(bySequence)).values(), ask));
-    const first = ask(words[0]!);
-    publishAll(nats, words.slice(1, -1));
-    return Promise.all([first, ask(words.at(-1)!)]);
+    if (acks.length === 1) return request(acks[0]!);
+    // Each message is acked once, because a leader answers only the last of a message's acks that are in progress.
+    if (this.confirmsEach) return Promise.all(Array.from(new Map(acks.map(bySequence)).values(), request));
+    const first = request(acks[0]!);
+    publishAll(nats, acks.slice(1, -1));
+    return Promise.all([first, request(acks.at(-1)!)]);
   }
 
   private sendFailed(batch: Batch, error: unknown): void {
     const givesUp = ++batch.tries >= MAX_TRIES;
     const next = givesUp ? 'giving up, so they may be delivered again' : 'sending them again';
-    this.failed(new Error(`${batch.words.length} ack(s) not confirmed (${toBrokerError(error).message}); ${next}.`));
+    this.failed(new Error(`${batch.acks.length} ack(s) not confirmed (${toBrokerError(error).message}); ${next}.`));
     if (givesUp) this.end(batch, false);
     else batch.cancelResend = systemClock.after(pauseAfter(batch.tries), () => this.send(batch));
     this.idle.check();
@@ -147,10 +149,10 @@ export class Settlements {
 
   private end(batch: Batch, confirmed: boolean): void {
     batch.cancelResend?.();
-    if (this.batches.delete(batch)) for (const word of batch.words) word.done?.(confirmed);
+    if (this.batches.delete(batch)) for (const ack of batch.acks) ack.done?.(confirmed);
   }
 }
 
-function bySequence(word: PendingAck): [number, PendingAck] {
-  return [word.sequence, word];
+function bySequence(ack: PendingAck): [number, PendingAck] {
+  return [ack.sequence, ack];
 }

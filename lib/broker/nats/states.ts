@@ -31,7 +31,7 @@ function lastActive({ last_active: time }: ConsumerInfo['delivered']): number {
   return time ? new Date(time).getTime() : 0;
 }
 
-/** The server says "never" with the year 1 or 1970. */
+/** Returns milliseconds, or `undefined` for "never", which the server writes as the year 1 or 1970. */
 export function timeOf(date: string): number | undefined {
   const time = Date.parse(date);
   return time > 0 ? time : undefined;

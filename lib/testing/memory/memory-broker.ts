@@ -29,13 +29,13 @@ import { MemorySources, UNREACHABLE } from './memory-sources.js';
 import { type MemoryMessage, MemoryStream, sizeOf } from './memory-stream.js';
 import { checkTransform, transform } from './transforms.js';
 
-/** JetStream in memory, as far as the transport uses it. docs/testing.md lists what it leaves out. */
+/** The parts of JetStream that the transport uses, in memory. docs/testing.md lists what is left out. */
 export class MemoryBroker implements Broker, FeedHost {
   readonly serverVersion = '2.15.0';
   readonly domain = undefined;
   readonly maxPayload = 1024 * 1024;
   readonly core = new MemoryCore(this.maxPayload);
-  /** Deliveries stop at zero, which is what ends an endless cascade. */
+  /** How many more deliveries are allowed. The limit ends an endless cascade of messages. */
   deliveriesLeft = Infinity;
   losesAck: FeedHost['losesAck'] = () => false;
   protected readonly streams = new Map<string, MemoryStream>();
@@ -43,22 +43,22 @@ export class MemoryBroker implements Broker, FeedHost {
   protected readonly sources: MemorySources;
   private readonly feeds: MemoryFeed[] = [];
   private readonly signals = new EventEmitter();
-  private turn: NodeJS.Immediate | undefined;
+  private scheduledDelivery: NodeJS.Immediate | undefined;
   private closed = false;
 
   constructor(protected readonly clock: Clock) {
     this.sources = new MemorySources(this.streams, this.allConsumers, clock, () => this.wake());
   }
 
-  /** Whether deliveries are about to be made. */
+  /** True if deliveries are scheduled for the next turn of the event loop. */
   get isAwake(): boolean {
-    return this.turn !== undefined;
+    return this.scheduledDelivery !== undefined;
   }
 
   wake(): void {
     if (this.closed) return;
-    this.turn ??= setImmediate(() => {
-      this.turn = undefined;
+    this.scheduledDelivery ??= setImmediate(() => {
+      this.scheduledDelivery = undefined;
       this.sources.pump();
       for (const feed of this.feeds) {
         if (this.deliveriesLeft > 0) this.deliveriesLeft -= feed.deliver();
@@ -73,8 +73,8 @@ export class MemoryBroker implements Broker, FeedHost {
   close(): Promise<void> {
     this.closed = true;
     this.core.close();
-    clearImmediate(this.turn);
-    this.turn = undefined;
+    clearImmediate(this.scheduledDelivery);
+    this.scheduledDelivery = undefined;
     return Promise.resolve();
   }
 
@@ -213,7 +213,7 @@ export class MemoryBroker implements Broker, FeedHost {
     const stream = this.streamHolding(subject);
     if (!stream) throw new BrokerError('no-responders', `nothing answers on ${subject}`);
     const renaming = stream.config.subject_transform;
-    // Values lose the space around them on the wire.
+    // Header values are trimmed, as they are when they pass through a server.
     const trimmed = headersFrom([...headers].map(([name, values]) => [name, values.map((value) => value.trim())]));
     const ack = stream.accept((renaming && transform(renaming, subject)) ?? subject, data, trimmed);
     if (!ack.duplicate) this.stored(stream.get(ack.sequence)!);
@@ -248,8 +248,8 @@ export class MemoryBroker implements Broker, FeedHost {
   }
 
   private check(config: NewStream): void {
-    const rivals = (config.subjects ?? []).flatMap((subject) => this.overlapping(subject));
-    if (rivals.some((rival) => rival.config.name !== config.name)) {
+    const overlappingStreams = (config.subjects ?? []).flatMap((subject) => this.overlapping(subject));
+    if (overlappingStreams.some((other) => other.config.name !== config.name)) {
       throw new BrokerError('refused', 'subjects overlap with an existing stream');
     }
     const transforms = sourcesOf(config).flatMap((source) => source.subject_transforms ?? []);

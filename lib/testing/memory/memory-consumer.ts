@@ -12,10 +12,10 @@ interface Pending {
   cancelTimer: () => void;
 }
 
-/** The server's side of one consumer: what is next, what is unsettled, and when that comes back. */
+/** The server's side of one consumer: its next message, its unsettled messages, and when those are redelivered. */
 export class MemoryConsumer {
   config: ConsumerConfig;
-  /** The highest sequence that it has passed. */
+  /** The highest sequence that the consumer has delivered or skipped. */
   private cursor: number;
   private lastDelivered: number;
   private deliveries = 0;
@@ -23,7 +23,7 @@ export class MemoryConsumer {
   private lastSettledAt = 0;
   private paused = false;
   private readonly pending = new Map<number, Pending>();
-  /** Pending sequences that are to be delivered again, in the order in which they fell due. */
+  /** The pending sequences that are due for redelivery, in the order in which they became due. */
   private readonly due = new Set<number>();
 
   constructor(
@@ -33,7 +33,8 @@ export class MemoryConsumer {
     private readonly wake: () => void,
   ) {
     this.config = { ack_wait: 30e9, max_ack_pending: 1000, max_deliver: -1, ...config } as ConsumerConfig;
-    this.cursor = this.lastDelivered = startingPoint(stream, this.config);
+    this.cursor = startingPoint(stream, this.config);
+    this.lastDelivered = this.cursor;
   }
 
   get name(): string {
@@ -91,12 +92,12 @@ export class MemoryConsumer {
     const pending = this.pending.get(sequence);
     if (!pending) return;
     pending.cancelTimer();
-    const fallDue = (): void => {
+    const becomeDue = (): void => {
       this.due.add(sequence);
       this.wake();
     };
-    if (delay > 0) pending.cancelTimer = this.clock.after(delay, fallDue);
-    else fallDue();
+    if (delay > 0) pending.cancelTimer = this.clock.after(delay, becomeDue);
+    else becomeDue();
   }
 
   finish(sequence: number): void {
@@ -115,7 +116,8 @@ export class MemoryConsumer {
     for (const { cancelTimer } of this.pending.values()) cancelTimer();
     this.pending.clear();
     this.due.clear();
-    this.cursor = this.lastDelivered = sequence - 1;
+    this.cursor = sequence - 1;
+    this.lastDelivered = this.cursor;
     this.deliveries = 0;
     this.wake();
   }
@@ -138,7 +140,7 @@ export class MemoryConsumer {
     this.lastDeliveryAt = this.clock.now();
     return {
       ...message,
-      // Each handler gets its own, as it would from the wire.
+      // Each delivery gets its own copy of the headers, as it would from a server.
       headers: headersFrom([...message.headers].map(([name, values]) => [name, [...values]])),
       deliveryCount: ++pending.deliveries,
       deliverySequence: ++this.deliveries,

@@ -1,14 +1,14 @@
 import type { Feed, FeedListener, Message } from '../../broker/broker.js';
 import type { MemoryConsumer } from './memory-consumer.js';
 
-/** What a feed needs of its broker. */
+/** What a feed needs from its broker. */
 export interface FeedHost {
   wake(): void;
-  /** Asked before each ack. */
+  /** Called before each ack. Returns true to simulate the loss of that ack. */
   losesAck(consumer: MemoryConsumer, message: Message): boolean;
 }
 
-/** A feed with no network in between: every settlement is confirmed at once. */
+/** A feed without a network, so every settlement is confirmed immediately. */
 export class MemoryFeed implements Feed {
   readonly unconfirmed = 0;
   private pulling = true;
@@ -20,12 +20,15 @@ export class MemoryFeed implements Feed {
     private readonly host: FeedHost,
   ) {}
 
-  /** Delivers what the listener wants, and says how many that was. */
+  /** Delivers as many messages as the listener wants, and returns how many it delivered. */
   deliver(): number {
     const wanted = this.pulling ? this.listener.demand(0) : 0;
     let delivered = 0;
-    for (let message; this.pulling && delivered < wanted && (message = this.consumer.next()); delivered++) {
+    while (this.pulling && delivered < wanted) {
+      const message = this.consumer.next();
+      if (!message) break;
       this.listener.receive(message);
+      delivered++;
     }
     return delivered;
   }

@@ -4,7 +4,7 @@ import { SCHEDULE_TARGET, SCHEDULE_TTL, TTL } from '../../broker/timing-headers.
 import type { Clock } from '../../util/clock.js';
 import type { MemoryMessage, MemoryStream } from './memory-stream.js';
 
-/** If the message carries a delayed one, stores that when it is due, with the headers that a server gives it. */
+/** If the message carries a delayed message, stores that when it is due, with the headers that a server would set. */
 export function schedule(
   carrier: MemoryMessage,
   stream: MemoryStream,
@@ -14,7 +14,7 @@ export function schedule(
   const delay = delayOf(carrier.headers);
   if (!delay) return;
   clock.after(delay.dueAt - clock.now(), () => {
-    // A later carrier on its subject has taken its place.
+    // A later carrier on the same subject replaces this one.
     const isCurrent = stream.read({ last_by_subj: carrier.subject }) === carrier;
     if (!isCurrent) return;
     for (const { sequence } of stream.all(carrier.subject)) stream.remove(sequence);

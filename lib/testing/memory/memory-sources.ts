@@ -18,7 +18,7 @@ export const UNREACHABLE: OriginApi = {
   pauseConsumer: refuse,
 };
 
-/** Copies between streams: directly, or through a durable consumer where a server would use one. */
+/** Copies messages between streams: directly, or through a durable consumer where a server would use one. */
 export class MemorySources {
   private readonly durables = new Map<StreamSource, { consumer: MemoryConsumer; target: MemoryStream }>();
 
@@ -36,7 +36,8 @@ export class MemorySources {
       if (!origin) continue;
       const consumer = this.durableOf(source, origin, target);
       if (consumer) this.durables.set(source, { consumer, target });
-      const [start, since] = [source.opt_start_seq ?? 0, Date.parse(source.opt_start_time ?? '') || 0];
+      const start = source.opt_start_seq ?? 0;
+      const since = Date.parse(source.opt_start_time ?? '') || 0;
       for (const message of consumer ? [] : origin.all()) {
         if (message.sequence >= start && message.storedAtMillis >= since) this.copy(message, source, target);
       }
@@ -53,12 +54,12 @@ export class MemorySources {
     this.pump();
   }
 
-  /** Copies the message as if it lay in each origin that is not here. */
+  /** Copies the message as if it were stored in each origin that the harness does not have. */
   spreadFromAbsent(message: MemoryMessage): void {
     this.copyTo(message, (source) => !this.originOf(source));
   }
 
-  /** Copies what the durable consumers have to deliver. */
+  /** Copies the messages that the durable consumers have not delivered yet. */
   pump(): void {
     for (const [source, { consumer, target }] of this.durables) {
       for (let next = consumer.next(); next; next = consumer.next()) {

@@ -17,7 +17,7 @@ const DEFAULT_DUPLICATE_WINDOW = 120e9;
 
 export interface MemoryMessage extends StoredMessage {
   readonly storedAtMillis: number;
-  /** When its own TTL ends. */
+  /** When the message's own TTL ends. */
   readonly expiresAt: number;
 }
 
@@ -77,7 +77,7 @@ export class MemoryStream {
     const sequence = ++this.lastSequence;
     const storedAtMillis = Math.floor(this.clock.now());
     this.lastStoredAt = storedAtMillis;
-    // The clock stands still, but no two messages have the same time on a server.
+    // A counter fills the nanoseconds, because the test clock stands still and a server's storage times are unique.
     const storedAt = `${storedAtMillis}${String((storedSoFar++ * 1000) % NANOS_PER_MILLI).padStart(6, '0')}`;
     const ttl = this.config.allow_msg_ttl ? headers.get(TTL) : '';
     const expiresAt = storedAtMillis + (parseDuration(/^\d+$/.test(ttl) ? `${ttl}s` : ttl) ?? Infinity);
@@ -98,7 +98,7 @@ export class MemoryStream {
     return message && now - message.storedAtMillis < maxAge && now < message.expiresAt ? message : undefined;
   }
 
-  /** Oldest first. */
+  /** Returns the messages that match the filter, oldest first. */
   all(filter = '>'): MemoryMessage[] {
     return [...this.messages.values()].filter(({ sequence, subject }) => this.get(sequence) && covers(filter, subject));
   }

@@ -14,12 +14,13 @@ export function checkTransform({ dest }: SubjectTransformConfig): void {
   }
 }
 
-/** The subject after the transform, or `undefined` if the transform does not apply to it. */
+/** Returns the transformed subject, or `undefined` if the transform does not apply to it. */
 export function transform({ src, dest }: SubjectTransformConfig, subject: string): string | undefined {
   const filter = src || '>';
   if (!covers(filter, subject)) return undefined;
   if (!dest) return subject;
-  const [pattern, tokens] = [filter.split('.'), subject.split('.')];
+  const pattern = filter.split('.');
+  const tokens = subject.split('.');
   const wildcards = tokens.filter((_, index) => pattern[index] === '*');
   const apply = (_: string, name: string | undefined, list: string | undefined, position: string): string => {
     const [first, ...rest] = (list ?? position).split(',').map(Number);
@@ -32,7 +33,7 @@ export function transform({ src, dest }: SubjectTransformConfig, subject: string
     .join('.');
 }
 
-/** The subject under which a source or a mirror stores the origin's message, or `undefined` if it leaves it out. */
+/** Returns the subject under which a source or a mirror stores a message, or `undefined` if it skips the message. */
 export function sourcedSubject(source: StreamSource, subject: string): string | undefined {
   const transforms = source.subject_transforms ?? [{ src: source.filter_subject, dest: '' }];
   return transforms.map((each) => transform(each, subject)).find((result) => result !== undefined);
