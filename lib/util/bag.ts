@@ -1,6 +1,6 @@
 /**
- * An unordered collection for things that come and go quickly. A `Set` used that way keeps rebuilding its table, and
- * the old tables keep short-lived messages alive long enough to make garbage collection the largest cost.
+ * An unordered collection for items that are added and removed quickly. A `Set` used that way keeps rebuilding its
+ * table, and the old tables keep short-lived messages alive long enough to make garbage collection the largest cost.
  */
 export class Bag<T extends object> {
   private readonly slots: (T | undefined)[] = [];
@@ -10,7 +10,7 @@ export class Bag<T extends object> {
     return this.slots.length - this.free.length;
   }
 
-  /** Gives the ticket for `remove`. */
+  /** Returns the item's ticket, which `get` and `remove` take. */
   add(item: T): number {
     const ticket = this.free.pop() ?? this.slots.length;
     this.slots[ticket] = item;

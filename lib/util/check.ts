@@ -2,7 +2,7 @@ import { types } from 'node:util';
 import { DAY, DURATION_FORMS, formatDuration, parseDuration } from './duration.js';
 import { show } from './text.js';
 
-/** Gives one sentence for each thing that is wrong with the option at that path. */
+/** Returns one sentence for each problem with the option at that path. */
 export type Check = (value: unknown, path: string) => string[];
 
 /** Node's timers overflow a little above this. */
@@ -16,7 +16,7 @@ export function is(expected: string, test: (value: unknown) => boolean): Check {
   return (value, path) => (test(value) ? [] : [`\`${path}\` must be ${expected}, but it is ${show(value)}.`]);
 }
 
-/** Like `is`, for a value that may hold credentials. */
+/** Like `is`, but the message does not show the value, which may contain credentials. */
 export function isUnseen(expected: string, test: (value: unknown) => boolean): Check {
   return (value, path) => (test(value) ? [] : [`\`${path}\` must be ${expected}.`]);
 }
@@ -64,7 +64,7 @@ export function listOf(item: Check): Check {
       : [`\`${path}\` must be an array.`];
 }
 
-/** An option that is `undefined` counts as left out. */
+/** Checks an object of options. An option that is `undefined` counts as left out. */
 export function object(fields: Readonly<Record<string, Check>>, required: readonly string[] = []): Check {
   return (value, path) => {
     if (!isObject(value)) {

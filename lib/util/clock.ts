@@ -2,7 +2,7 @@ import { performance } from 'node:perf_hooks';
 
 /** The transport's source of time. */
 export interface Clock {
-  /** Milliseconds since 1970 that never go backwards. */
+  /** Returns milliseconds since 1970. The value never decreases. */
   now(): number;
   /** Calls back once, unless the returned function is called first. */
   after(millis: number, callback: () => void): () => void;
@@ -10,7 +10,7 @@ export interface Clock {
 
 const origin = performance.timeOrigin;
 
-/** Node fires a longer timer at once. */
+/** The longest delay of a Node timer. Node fires a longer one immediately. */
 const LONGEST_TIMER = 2 ** 31 - 1;
 
 export const systemClock: Clock = {
@@ -39,7 +39,7 @@ export function sleep(clock: Clock, millis: number, signal?: AbortSignal): Promi
   });
 }
 
-/** Whether the work finished in time. It goes on either way. */
+/** Returns true if the work finished in time. The work is not cancelled if it did not. */
 export async function finishesWithin(clock: Clock, millis: number, work: Promise<unknown>): Promise<boolean> {
   let cancel = (): void => {};
   const expiry = new Promise<boolean>((resolve) => (cancel = clock.after(millis, () => resolve(false))));
@@ -50,9 +50,12 @@ export async function finishesWithin(clock: Clock, millis: number, work: Promise
   }
 }
 
-/** The pause after so many failures in a row: 50 ms, doubling up to a second, less up to a quarter at random. */
+/**
+ * Returns the exponential backoff after that many failures in a row: 50 ms, doubling up to a second. Random jitter
+ * takes off up to a quarter.
+ */
 export function pauseAfter(failures: number): number {
-  // Without jitter, all workers that one outage hit would try again at the same moments.
+  // Without jitter, all workers would retry at the same moments after an outage.
   return Math.round(Math.min(50 * 2 ** (failures - 1), 1000) * (1 - Math.random() / 4));
 }
 

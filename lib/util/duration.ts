@@ -38,7 +38,7 @@ export function toNanos(millis: number): number {
   return Math.round(millis * NANOS_PER_MILLI);
 }
 
-/** The largest unit that gives a whole number: 90000 is `90s`. */
+/** Formats with the largest unit that gives a whole number: 90000 is `90s`. */
 export function formatDuration(millis: number): string {
   const rounded = Math.round(millis);
   const [unit, size] = Object.entries(UNIT_MILLIS).findLast(([, n]) => rounded >= n && rounded % n === 0) ?? ['ms', 1];

@@ -12,7 +12,7 @@ export interface StoredError {
   stack: string;
   /** The `code` of the error or of its body, if it has one. */
   code?: string | number;
-  /** Its `cause`, the `errors` of an `AggregateError`, and theirs in turn: at most 10, outermost first. */
+  /** The error's `cause`, the `errors` of an `AggregateError`, and their causes: at most 10, outermost first. */
   causes?: { name: string; message: string; code?: string | number }[];
 }
 
@@ -22,13 +22,13 @@ export type Described = Omit<StoredError, 'causes'>;
 const MAX_CAUSES = 10;
 const MAX_NAME_LENGTH = 100;
 const MAX_CAUSE_LENGTH = 500;
-/** The fields that a description shows in a place of their own. */
+/** The fields that a stored error already shows separately. */
 const SHOWN_ELSEWHERE = ['name', 'message', 'stack', 'code', 'cause', 'errors'];
 const ANY_SYMBOL = Symbol('probe');
 
 const revived = new WeakMap<Error, StoredError>();
 
-/** JavaScript can throw anything. Returns an `Error` whose name and message are strings, and never throws. */
+/** Converts any thrown value to an `Error` whose name and message are strings. Never throws. */
 export function toError(thrown: unknown): Error {
   if (!isError(thrown)) {
     const error = new Error(textOf(thrown), { cause: thrown });
@@ -45,24 +45,24 @@ export function toError(thrown: unknown): Error {
   return Object.setPrototypeOf(copy, thrown) as Error;
 }
 
-/** Returns what the value says, and never throws. */
+/** Returns the message of any thrown value. Never throws. */
 export function messageOf(thrown: unknown): string {
-  return isError(thrown) ? saidBy(thrown) : textOf(thrown);
+  return isError(thrown) ? messageWithBody(thrown) : textOf(thrown);
 }
 
 /** Returns the error and then its causes as plain data, and never throws. */
 export function describeWithCauses(error: Error): [Described, ...Described[]] {
   const found: [Described, ...Described[]] = [describe(error)];
   const seen = new Set<unknown>();
-  const visit = (parent: unknown, said: string): void => {
-    // A cycle shows as the error that closes it.
+  const visit = (parent: unknown, parentMessage: string): void => {
+    // In a cycle of causes, the error that closes the cycle is listed, and its causes are not visited again.
     if (seen.has(parent)) return;
     seen.add(parent);
     for (const cause of causesOf(parent)) {
       if (found.length > MAX_CAUSES || seen.size > 2 * MAX_CAUSES) return;
       const described = describe(cause);
-      // `toError` keeps a value that is no error as the cause, and has repeated what it says.
-      if (isError(cause) || described.message !== said || described.stack) found.push(described);
+      // `toError` keeps a value that is not an error as the cause, and copies its message. That cause adds nothing.
+      if (isError(cause) || described.message !== parentMessage || described.stack) found.push(described);
       visit(cause, described.message);
     }
   };
@@ -70,12 +70,12 @@ export function describeWithCauses(error: Error): [Described, ...Described[]] {
   return found;
 }
 
-/** The error as plain data whose JSON takes at most `maxBytes`. The stack is cut first, and the message last. */
+/** Returns the error as plain data whose JSON fits in `maxBytes`. The stack is cut first, and the message last. */
 export function storeError(error: Error, maxBytes: number): StoredError {
   const stored = { ...(revived.get(error) ?? toStored(describeWithCauses(error))) };
   const isTooLarge = (value: unknown): boolean => Buffer.byteLength(JSON.stringify(value)) > maxBytes;
   const half = (text: string): string => text.slice(0, Math.min(maxBytes, text.length >> 1));
-  // A message that can never fit whole leaves room for the rest.
+  // A message that is too large by itself is cut to a quarter of the limit, to leave room for the other fields.
   if (isTooLarge(stored.message)) stored.message = stored.message.slice(0, maxBytes >> 2);
   while (stored.stack && isTooLarge(stored)) stored.stack = half(stored.stack);
   while (stored.causes && isTooLarge(stored)) {
@@ -89,7 +89,7 @@ export function storeError(error: Error, maxBytes: number): StoredError {
   return stored;
 }
 
-/** Returns an error that is stored again as it was. */
+/** Turns a stored error into an `Error`, which `storeError` turns back into the same data. */
 export function reviveError(stored: StoredError): Error {
   const error = Object.assign(new Error(), stored);
   revived.set(error, stored);
@@ -116,13 +116,15 @@ function toStored([error, ...causes]: [Described, ...Described[]]): StoredError 
   return { ...error, stack: stacks.join('\nCaused by: '), ...(causes.length > 0 && { causes: summaries }) };
 }
 
-/** False for a proxy that refuses the checks which the transport makes of an error. */
+/** Returns true for an error, but false for a proxy that throws on the checks that the transport makes of errors. */
 function isError(value: unknown): value is Error {
   return tryTo(() => (value instanceof Error || types.isNativeError(value)) && !(ANY_SYMBOL in value)) ?? false;
 }
 
 function describe(value: unknown): Described {
-  const [name, stack, code] = [fieldOf(value, 'name'), fieldOf(value, 'stack'), codeOf(value)];
+  const name = fieldOf(value, 'name');
+  const stack = fieldOf(value, 'stack');
+  const code = codeOf(value);
   return {
     name: typeof name === 'string' ? name.slice(0, MAX_NAME_LENGTH) : 'Error',
     message: messageOf(value),
@@ -131,34 +133,36 @@ function describe(value: unknown): Described {
   };
 }
 
-/** What a value says without the help of a body. */
+/** Returns the value's own message, without the body of a Nest exception. */
 function textOf(value: unknown): string {
   const message = typeof value === 'string' ? value : fieldOf(value, 'message');
   return typeof message === 'string' ? message : render(value);
 }
 
-function saidBy(error: Error): string {
+function messageWithBody(error: Error): string {
   const given = fieldOf(error, 'message') ?? '';
   const message = typeof given === 'string' ? given : render(given);
   const body = bodyOf(error);
-  const more = body === undefined ? (message ? undefined : insteadOfMessage(error)) : addedBy(body, message);
+  const more = body === undefined ? (message ? undefined : insteadOfMessage(error)) : detailsOfBody(body, message);
   return [message, more].filter(Boolean).join(': ');
 }
 
-/** Node's error for a host that refuses a connection on several addresses has no message, only `errors`. */
+/**
+ * Describes an error with no message. Node's has only `errors` when a host refuses connections on several addresses.
+ */
 function insteadOfMessage(error: Error): string | undefined {
   const inner = itemsOf(fieldOf(error, 'errors'), MAX_CAUSES).map(textOf);
   return inner.length > 0 ? inner.join('; ') : renderExcept(error, SHOWN_ELSEWHERE);
 }
 
-function addedBy(body: unknown, message: string): string | undefined {
+function detailsOfBody(body: unknown, message: string): string | undefined {
   if (body === message || isError(body)) return undefined;
   const lines = validationLines(body);
   if (lines.length > 0) return lines.join('; ');
   if (fieldOf(body, 'message') !== message) return render(body);
   // Nest's own bodies repeat the kind of exception in these fields.
-  const isNests = fieldOf(body, 'statusCode') !== undefined && typeof fieldOf(body, 'error') === 'string';
-  const repeated = [...(isNests ? ['error'] : []), ...(fieldOf(body, 'status') === 'error' ? ['status'] : [])];
+  const isNestBody = fieldOf(body, 'statusCode') !== undefined && typeof fieldOf(body, 'error') === 'string';
+  const repeated = [...(isNestBody ? ['error'] : []), ...(fieldOf(body, 'status') === 'error' ? ['status'] : [])];
   return renderExcept(body, ['message', 'code', 'statusCode', ...repeated]);
 }
 
@@ -170,7 +174,7 @@ function codeOf(value: unknown): string | number | undefined {
 
 function causesOf(value: unknown): unknown[] {
   const aggregated = itemsOf(fieldOf(value, 'errors'), MAX_CAUSES);
-  // In any other error, `errors` is a list of invalid fields, with their values.
+  // Outside an `AggregateError`, `errors` may list invalid fields with their values, so only real errors count.
   const inner = fieldOf(value, 'name') === 'AggregateError' ? aggregated : aggregated.filter(isError);
   const causes = [fieldOf(value, 'cause'), ...[bodyOf(value)].filter(isError), ...inner];
   return [...new Set(causes)].filter((cause) => cause !== undefined && cause !== null);

@@ -3,8 +3,8 @@ import { type Clock, pauseAfter } from './clock.js';
 import { toError } from './error-text.js';
 
 /**
- * Background work that runs one pass at a time: when it is woken, and when the last pass asked for the next.
- * Wakes that come during a pass make one more. After a failure it pauses, whatever wakes it.
+ * Runs background work one pass at a time: on `wake`, and after the delay that the last pass returned. Any wakes during
+ * a pass cause one more pass. After a failure it backs off, and ignores wakes until the pause ends.
  */
 export class Loop {
   private running: Promise<void> | undefined;
@@ -13,12 +13,12 @@ export class Loop {
   private isPausing = false;
   private isStopped = false;
   private failures = 0;
-  /** Not in the async context of whoever woke it, whose trace it would join for good. */
+  /** Bound to the loop's own async context, because otherwise the loop would stay in the trace of whoever woke it. */
   private readonly start = AsyncResource.bind(() => this.run());
 
   constructor(
     private readonly clock: Clock,
-    /** Gives the milliseconds until the next pass, which may be `Infinity`. */
+    /** Runs one pass, and returns the milliseconds until the next one, which may be `Infinity`. */
     private readonly pass: () => Promise<number>,
     private readonly onError: (error: Error) => void,
   ) {}
@@ -26,11 +26,11 @@ export class Loop {
   wake(): void {
     if (this.isStopped || this.isPausing) return;
     this.isWanted = true;
-    // Not at once, so that all which arrives together is taken together.
+    // The pass starts in a microtask, so that work which arrives together is handled in one pass.
     this.running ??= Promise.resolve().then(this.start);
   }
 
-  /** Resolves when the pass under way, if there is one, has ended. */
+  /** Stops the loop, and resolves when any pass in progress has ended. */
   async stop(): Promise<void> {
     this.isStopped = true;
     this.cancelTimer?.();

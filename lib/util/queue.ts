@@ -1,4 +1,4 @@
-/** First in, first out, without the cost of `Array.shift` on long arrays. */
+/** A first-in, first-out queue that avoids the cost of `Array.shift` on long arrays. */
 export class Queue<T> {
   private items: (T | undefined)[] = [];
   private head = 0;

@@ -4,7 +4,7 @@ import { toError } from './error-text.js';
 /** A step of `retryPaced` returns this to ask for another try. */
 export const TRY_AGAIN = Symbol('try again');
 
-/** `tries` counts from 1. */
+/** One try of the work. `tries` counts from 1. */
 type Step<T> = (tries: number) => Promise<T | typeof TRY_AGAIN>;
 
 /**

@@ -33,7 +33,7 @@ export function mapOf(item: Shape): Shape {
   return (value) => isObject(value) && Object.values(value).every(item);
 }
 
-/** Other fields are allowed, as a newer version of the library may have written them. */
+/** Tests an object's fields. Other fields are allowed, because a newer version of the library may have written them. */
 export function object(fields: Readonly<Record<string, Shape>>): Shape {
   const entries = Object.entries(fields);
   return (value) => isObject(value) && entries.every(([name, shape]) => shape(value[name]));

@@ -1,18 +1,18 @@
 import crypto from 'node:crypto';
 import { inspect } from 'node:util';
 
-// The one-shot form is twice as fast, and came with Node 20.12.
+// `crypto.hash` is twice as fast as `createHash`, but needs Node 20.12.
 const sha256: (text: string) => string =
   typeof crypto.hash === 'function'
     ? (text) => crypto.hash('sha256', text)
     : (text) => crypto.createHash('sha256').update(text).digest('hex');
 
-/** Hex digits of the SHA-256 of the parts as a JSON array. Stored names are made from it: never change it. */
+/** Returns hex digits of the SHA-256 of the parts as a JSON array. Never change it: stored names are built from it. */
 export function digest(length: number, ...parts: string[]): string {
   return sha256(JSON.stringify(parts)).slice(0, length);
 }
 
-/** Text from outside, made safe for one line of a log or a terminal. */
+/** Escapes control characters, so that untrusted text is safe in one line of a log or a terminal. */
 export function printable(text: string): string {
   return text.replace(/\p{Cc}/gu, (char) => `\\x${char.charCodeAt(0).toString(16).padStart(2, '0')}`);
 }
@@ -22,7 +22,7 @@ export function clip(text: string, limit: number): string {
   return text.length <= limit ? text : `${text.slice(0, limit - 3).replace(/[\ud800-\udbff]$/, '')}...`;
 }
 
-/** A short rendering of any value, for an error message. */
+/** Returns a short rendering of any value, for an error message. */
 export function show(value: unknown): string {
   return inspect(value, { depth: 2, breakLength: Infinity, maxStringLength: 200, maxArrayLength: 10 });
 }

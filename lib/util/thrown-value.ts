@@ -1,5 +1,5 @@
-// Reads what a thrown value says. The value is the application's: any read of it may throw, and its fields may hold
-// credentials, as an HTTP client's error holds its request.
+// Reads thrown values safely. They come from the application, so any read may throw, and their fields may contain
+// credentials. For example, an HTTP client's error contains its request.
 import { isObject } from './check.js';
 import { clip, show } from './text.js';
 
@@ -22,18 +22,18 @@ export function fieldOf(value: unknown, name: string): unknown {
   return tryTo(() => (value as Record<string, unknown> | null | undefined)?.[name]);
 }
 
-/** The items of an array, up to the limit. Anything else has none. */
+/** Returns an array's items up to the limit, or an empty list if the value is not an array. */
 export function itemsOf(value: unknown, limit = MAX_ENTRIES): unknown[] {
   const length = tryTo(() => (Array.isArray(value) ? Math.min(value.length, limit) : 0)) ?? 0;
   return Array.from({ length }, (_, index) => fieldOf(value, String(index)));
 }
 
-/** A short rendering of any value, without the fields whose names suggest a credential. */
+/** Returns a short rendering of any value, and hides the fields whose names suggest a credential. */
 export function render(value: unknown): string {
   return clip(tryTo(() => show(plainCopy(value, MAX_DEPTH))) ?? '[a value that cannot be read]', MAX_TEXT);
 }
 
-/** Renders the value's own fields but those named, or returns nothing if it has no others. */
+/** Renders the value's own fields except the omitted ones. Returns `undefined` if no field is left. */
 export function renderExcept(value: unknown, omitted: readonly string[]): string | undefined {
   const names = (tryTo(() => Object.keys(value as object)) ?? []).filter((name) => !omitted.includes(name));
   const fields = names.slice(0, MAX_ENTRIES).map((name): [string, unknown] => [name, fieldOf(value, name)]);
@@ -54,14 +54,14 @@ function plainCopy(value: unknown, depth: number): unknown {
   return Object.fromEntries(names.map((name) => [name, copyOf(name)]));
 }
 
-/** The body of Nest's `HttpException` or `RpcException`, which keep what went wrong outside their message. */
+/** Returns the body of Nest's `HttpException` or `RpcException`, which keep their details outside their message. */
 export function bodyOf(error: unknown): unknown {
   const exception = error as { getStatus?(): unknown; getResponse(): unknown; getError?(): unknown };
   const body = tryTo(() => (exception.getStatus ? exception.getResponse() : exception.getError?.()));
   return body === error ? undefined : body;
 }
 
-/** One line for each failure that a validation pipe lists in an exception's body. */
+/** Returns one line for each failure that a validation pipe lists in an exception's body. */
 export function validationLines(body: unknown): string[] {
   const lines = (): string[] => {
     const { message, errors } = isObject(body) ? body : { message: body, errors: undefined };
@@ -74,7 +74,7 @@ export function validationLines(body: unknown): string[] {
   return tryTo(lines) ?? [];
 }
 
-/** Takes a message, a class-validator error or a Standard Schema issue. Their values stay out, as this is logged. */
+/** Takes a message, a class-validator error or a Standard Schema issue. Values are left out, because this is logged. */
 function linesOf(detail: unknown, path: readonly unknown[]): string[] {
   if (typeof detail === 'string') return [path.length > 0 ? `${path.map(String).join('.')}: ${detail}` : detail];
   if (!isObject(detail)) return [render(detail)];

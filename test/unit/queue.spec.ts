@@ -2,13 +2,14 @@ import { Queue } from '../../lib/util/queue';
 import { range } from '../support/wait';
 import { fc } from './property';
 
-// Runs long enough to make the queue compact itself.
+// A step repeats its action often enough to make the queue compact itself.
 const step = fc.tuple(fc.constantFrom('push', 'push', 'shift', 'shift', 'takeAll'), fc.nat(2500));
 
 it('a Queue behaves like an array', () => {
   fc.assert(
     fc.property(fc.array(step), (steps) => {
-      const [queue, model] = [new Queue<number>(), [] as number[]];
+      const queue = new Queue<number>();
+      const model: number[] = [];
       let next = 0;
       for (const [action, times] of steps) {
         if (action === 'push') {

@@ -1,7 +1,7 @@
 import { covers, overlaps, SubjectPattern } from '../../lib/util/subject';
 import { fc } from './property';
 
-// The two literals are regular expressions that would match other tokens. No filter holds the third token.
+// Read as regular expressions, the two literals would match other tokens. No filter contains the third token.
 const LITERALS = ['a+', '(a|🛒)'];
 const TOKENS = [...LITERALS, 'a'];
 
@@ -53,7 +53,7 @@ describe('subject filters, against a list of all subjects', () => {
     );
   });
 
-  it('take a parameter for a `*`, and give the token in its place', () => {
+  it('take a parameter for a `*`, and return the token in its place', () => {
     fc.assert(
       fc.property(filter, fc.nat(), (text, pick) => {
         const tokens = text.split('.');

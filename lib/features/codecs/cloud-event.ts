@@ -2,31 +2,34 @@ import { types } from 'node:util';
 import { DecodeError } from '../../core/delivery/json.js';
 import { show } from '../../util/text.js';
 
-/** A CloudEvent as a handler gets it. A publish may leave out `specversion`, `id`, and a `source` that its codec has. */
+/**
+ * A CloudEvent as a handler receives it. A publish may leave out `specversion` and `id`, and also `source` if the codec
+ * has one.
+ */
 export interface CloudEventPayload<Data = unknown> {
   /** The version of CloudEvents. */
   specversion: string;
-  /** Tells the event from the others of its source. */
+  /** Identifies the event among the events of its source. */
   id: string;
-  /** Where it happened, as a URI reference. */
+  /** Where the event happened, as a URI reference. */
   source: string;
-  /** What kind of thing happened. */
+  /** The kind of event. */
   type: string;
-  /** What it happened to, within the source. It is not the NATS subject. */
+  /** What the event is about, within the source. It is not the NATS subject. */
   subject?: string;
-  /** When it happened, in RFC 3339. */
+  /** When the event happened, in RFC 3339 format. */
   time?: string;
   /** The media type of `data`. */
   datacontenttype?: string;
   /** The schema of `data`. */
   dataschema?: string;
-  /** Parsed if it is JSON, a string if it is text, and bytes otherwise. */
+  /** The event's data: parsed if it is JSON, a string if it is text, and bytes otherwise. */
   data?: Data;
   /** Extension attributes. In binary mode they arrive as strings. */
   [extension: string]: unknown;
 }
 
-/** Options of `Codecs.cloudEvents`. They concern publishing: either mode is read. */
+/** Options of `Codecs.cloudEvents`. They apply only to publishing: a handler reads both modes. */
 export interface CloudEventsOptions {
   /** `'binary'`, the default, puts the attributes in headers, and `'structured'` puts the whole event in the body. */
   mode?: 'binary' | 'structured';
@@ -37,7 +40,7 @@ export interface CloudEventsOptions {
 /** @internal */
 export type Attributes = Record<string, string | number | boolean>;
 
-/** @internal What keeps these attributes from being an event's, if anything. */
+/** @internal Returns why the attributes are not a valid CloudEvent, or `undefined` if they are. */
 export function eventProblem(attributes: Readonly<Record<string, unknown>>): string | undefined {
   for (const name of ['specversion', 'id', 'source', 'type']) {
     const value = attributes[name];
@@ -46,17 +49,17 @@ export function eventProblem(attributes: Readonly<Record<string, unknown>>): str
   }
   return attributes.specversion === '1.0'
     ? undefined
-    : `its \`specversion\` is ${show(attributes.specversion)}, and not '1.0'`;
+    : `its \`specversion\` is ${show(attributes.specversion)}, but must be '1.0'`;
 }
 
-/** @internal The attributes that are set, in the forms that both modes can carry. */
+/** @internal Returns the attributes that are set, converted to types that both modes can carry. */
 export function toAttributes(given: Readonly<Record<string, unknown>>): Attributes {
   const attributes: Attributes = {};
   for (const [name, value] of Object.entries(given)) {
     if (value === undefined || value === null) continue;
     if (!/^[a-z0-9]+$/.test(name)) {
       throw new TypeError(
-        `a CloudEvent's attribute has a name of lower-case letters and digits, unlike ${show(name)}. Your own fields belong in \`data\`.`,
+        `a CloudEvent's attribute name may contain only lower-case letters and digits, but it is ${show(name)}. Your own fields belong in \`data\`.`,
       );
     }
     attributes[name] = toAttribute(name, value);
@@ -75,17 +78,20 @@ function toAttribute(name: string, value: unknown): Attributes[string] {
   );
 }
 
-/** @internal A stored format: never change it. Neither part can hold a space once it is encoded. */
+/**
+ * @internal Returns the event's message id. It is a stored format, so never change it. The space is a safe separator,
+ * because encoding removes spaces from both parts.
+ */
 export function identityOf({ source, id }: Pick<CloudEventPayload, 'source' | 'id'>): string {
   return `${toHeaderValue(source)} ${toHeaderValue(id)}`;
 }
 
-/** @internal Percent-encodes space, `"`, `%`, and all that is not printable ASCII. */
+/** @internal Percent-encodes space, `"`, `%`, and everything that is not printable ASCII. */
 export function toHeaderValue(text: string): string {
   return text.replace(/[^!#$&-~]+/g, (run) => Buffer.from(run).toString('hex').toUpperCase().replace(/../g, '%$&'));
 }
 
-/** @internal Older senders quote values instead of encoding them, and leave a `%` as it is. */
+/** @internal Decodes a header value. Older senders quote values instead of encoding them, and do not escape `%`. */
 export function fromHeaderValue(name: string, value: string): string {
   const unquoted = /^".*"$/s.test(value) ? value.slice(1, -1).replace(/\\(.)/gs, '$1') : value;
   try {

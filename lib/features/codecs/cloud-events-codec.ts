@@ -34,7 +34,7 @@ export function cloudEventsCodec(options: CloudEventsOptions = {}): Codec<CloudE
   return {
     encode(event, { headers }) {
       const { attributes, data } = complete(event, options.source, headers.get(MESSAGE_ID));
-      // Passed on from another event, they would become attributes of this one.
+      // Headers that were passed on from another event are removed, or they would become attributes of this one.
       for (const name of headers.keys()) if (/^(ce-|content-type$)/i.test(name)) headers.delete(name);
       return write(attributes, data, headers);
     },
@@ -53,7 +53,7 @@ function complete(event: unknown, source: string | undefined, id: string): { att
   const data = typeof base64 === 'string' && !ArrayBuffer.isView(given) ? Buffer.from(base64, 'base64') : given;
   const attributes = { specversion: '1.0', id: id || randomUUID(), ...(source && { source }), ...toAttributes(rest) };
   const problem = eventProblem(attributes);
-  if (problem) throw new TypeError(`the payload is no CloudEvent, as ${problem}.`);
+  if (problem) throw new TypeError(`the payload is not a CloudEvent, because ${problem}.`);
   if (id && id !== attributes.id) {
     throw new TypeError(
       `the event's \`id\` is ${show(attributes.id)}, and the publish's is ${show(id)}. Give only one.`,
@@ -71,7 +71,7 @@ function complete(event: unknown, source: string | undefined, id: string): { att
 function writeBinary(attributes: Attributes, data: unknown, headers: MessageHeaders): Uint8Array {
   for (const [name, value] of Object.entries(attributes)) headers.set(`ce-${name}`, toHeaderValue(String(value)));
   const type = String(attributes.datacontenttype ?? '');
-  // Readers that follow the HTTP binding look for it here.
+  // Readers that follow the HTTP binding look for the content type in this header.
   if (type && !STRUCTURED.test(type)) headers.set('Content-Type', type);
   return typeof data === 'string' && !JSON_TYPE.test(type) ? Buffer.from(data) : encodeJson(data);
 }
@@ -83,7 +83,7 @@ function writeStructured(attributes: Attributes, data: unknown, headers: Message
   return encodeJson({ ...attributes, data_base64: base64 });
 }
 
-/** Gives nothing in structured mode, for which senders that predate NATS headers set none at all. */
+/** Reads a binary-mode event. Returns `undefined` for structured mode, where older senders set no headers at all. */
 function readHeaders(headers: MessageHeaders): CloudEventPayload | undefined {
   const entries = [...headers].map(([name, [value = '']]) => [name.toLowerCase(), value] as const);
   const contentType = entries.find(([name]) => name === 'content-type')?.[1] ?? '';
@@ -99,22 +99,22 @@ function readBody(data: Uint8Array): CloudEventPayload {
   try {
     body = decodeJson(data);
   } catch (cause) {
-    throw new DecodeError(`The message is no CloudEvent in binary mode, nor in structured mode. ${messageOf(cause)}`);
+    throw new DecodeError(`The message is not a CloudEvent in binary mode or in structured mode. ${messageOf(cause)}`);
   }
   if (check.isObject(body)) return checked(body);
-  const what = Array.isArray(body) ? 'a batch, which the NATS binding does not have' : 'no JSON object';
-  throw new DecodeError(`The message is no CloudEvent, as its body is ${what}.`);
+  const what = Array.isArray(body) ? 'a batch, which the NATS binding does not support' : 'not a JSON object';
+  throw new DecodeError(`The message is not a CloudEvent, because its body is ${what}.`);
 }
 
 function checked(attributes: Record<string, unknown>): CloudEventPayload {
   const problem = eventProblem(attributes);
-  if (problem) throw new DecodeError(`The message is no CloudEvent, as ${problem}.`);
+  if (problem) throw new DecodeError(`The message is not a CloudEvent, because ${problem}.`);
   return attributes as CloudEventPayload;
 }
 
 function withData({ data_base64: base64, ...event }: CloudEventPayload): CloudEventPayload {
   if (base64 === undefined || base64 === null) return event;
-  // Node would skip what is not Base64 in silence.
+  // Node would silently skip the characters that are not Base64.
   if (typeof base64 !== 'string' || !/^[\w+/\s-]*={0,2}$/.test(base64.trim())) {
     throw new DecodeError("The CloudEvent's `data_base64` is not Base64.");
   }

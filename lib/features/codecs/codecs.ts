@@ -11,7 +11,7 @@ const bytes: Codec<Uint8Array> = {
     if (payload === undefined || ArrayBuffer.isView(payload)) return encodeJson(payload);
     throw new TypeError(`Codecs.bytes takes a Uint8Array or a Buffer, but got a value of the type ${typeof payload}.`);
   },
-  // Copied, so that what a handler does to it reaches neither its next attempt nor its dead letter.
+  // The bytes are copied, so that a handler's changes affect neither its next attempt nor its dead letter.
   decode: (data) => Buffer.from(data),
 };
 
@@ -33,7 +33,10 @@ const nestEnvelope: Codec = {
   },
 };
 
-/** A plain payload may have the same keys, so the pattern must also be the subject, but for a prefix that a stream added. */
+/**
+ * Returns true for Nest's envelope. A plain payload may have the same keys, so the pattern must also equal the subject,
+ * apart from a prefix that a stream added.
+ */
 function isEnvelope(body: unknown, subject: string): body is { data?: unknown } {
   if (!isObject(body) || (typeof body.pattern !== 'string' && typeof body.pattern !== 'number')) return false;
   return `.${subject}`.endsWith(`.${body.pattern}`) && Object.keys(body).every((key) => ENVELOPE_KEYS.includes(key));
@@ -46,13 +49,15 @@ function isEnvelope(body: unknown, subject: string): body is { data?: unknown } 
  * @JetStreamHandler('logs.>', { codec: Codecs.text })
  */
 export const Codecs: {
-  /** The default. Bytes are published as they are, and `undefined` is an empty body. */
+  /** JSON, the default. Bytes are published unchanged, and `undefined` is an empty body. */
   readonly json: Codec;
-  /** The body as it is. */
+  /** The body as raw bytes. */
   readonly bytes: Codec<Uint8Array>;
-  /** The body as UTF-8. */
+  /** The body as UTF-8 text. */
   readonly text: Codec<string>;
-  /** The `{ pattern, data }` envelope of Nest's own client. It also reads plain JSON, for the time of a migration. */
+  /**
+   * The `{ pattern, data }` envelope of Nest's own client. It also reads plain JSON, which helps during a migration.
+   */
   readonly nestEnvelope: Codec;
   /** CloudEvents 1.0 in the NATS binding. The payload is the whole event, and `source` with `id` is the message's id. */
   cloudEvents(options?: CloudEventsOptions): Codec<CloudEventPayload>;

@@ -2,24 +2,24 @@ import { isObject } from '../../../util/check.js';
 import { SqlState } from '../sql-state.js';
 import type { PgClientLike } from './driver-types.js';
 
-/** pg fails with these if it cannot convert a parameter or a column, and the connection is then as sound as before. */
+/** pg throws these if it cannot convert a parameter or a column. They do not harm the connection. */
 const CONVERSION_ERRORS: unknown[] = ['TypeError', 'SyntaxError', 'RangeError'];
 
-/** What a pooled client also has, though not in every version of pg's types. */
+/** More methods of a pooled client, which some versions of pg's types leave out. */
 interface Connection {
-  /** `PgClientLike` does not ask for it, so a wrapper of a client may lack it. */
+  /** Optional, because `PgClientLike` does not require it and a wrapper of a client may lack it. */
   end?(): unknown;
   on(event: 'notice', listener: (notice: { code?: string }) => void): unknown;
   off(event: 'notice', listener: (notice: { code?: string }) => void): unknown;
 }
 
 /**
- * @internal Watches a pooled node-postgres connection during one transaction, and decides whether the pool may lend it again.
- * Only a connection that is known to be idle and able to write may.
+ * @internal Watches a pooled node-postgres connection during one transaction, and decides whether the pool may reuse
+ * it. The pool may reuse only a connection that is known to be idle and able to write.
  */
 export class BorrowedConnection {
-  /** Set once the connection was closed because nobody can tell what the server has run on it. */
-  doubt: Error | undefined;
+  /** Why the connection was closed. It is closed when there is no way to know what the server has run on it. */
+  closeReason: Error | undefined;
   private isIdle = true;
   private isReadOnly = false;
   private readonly client: Connection;
@@ -29,12 +29,12 @@ export class BorrowedConnection {
   }
 
   get isReusable(): boolean {
-    return this.isIdle && !this.isReadOnly && !this.doubt;
+    return this.isIdle && !this.isReadOnly && !this.closeReason;
   }
 
   /**
-   * Rejects if other code had returned the connection to the pool with its transaction open. PostgreSQL only warns of
-   * the second BEGIN, and our COMMIT would then commit that code's unfinished work.
+   * Sends the BEGIN, and rejects if other code returned the connection to the pool with a transaction still open.
+   * PostgreSQL only warns about the second BEGIN, and our COMMIT would then commit that code's unfinished work.
    */
   async begin<T>(send: () => Promise<T>): Promise<T> {
     let wasInTransaction = false;
@@ -49,22 +49,23 @@ export class BorrowedConnection {
     } finally {
       this.client.off('notice', onNotice);
     }
-    throw this.close(new Error('The pool lent a connection on which other code had left a transaction open'));
+    throw this.close(new Error('The pool provided a connection on which other code had left a transaction open'));
   }
 
-  /** Other code has sent the BEGIN. */
+  /** Records that other code has sent the BEGIN. */
   began(): void {
     this.isIdle = false;
   }
 
-  /** The server has confirmed a COMMIT or a ROLLBACK. */
+  /** Records that the server has confirmed a COMMIT or a ROLLBACK. */
   ended(): void {
     this.isIdle = true;
   }
 
   /**
-   * Takes note of the driver's error for a statement. If the server did not send it, as with `query_timeout`, the statement
-   * may still be running or may never have been sent, and the same can happen to a ROLLBACK.
+   * Records the driver's error for a statement. An error that did not come from the server, such as `query_timeout`,
+   * closes the connection: the statement may still be running or may never have been sent, and the same can happen to a
+   * ROLLBACK.
    */
   failed(error: unknown): void {
     const isKnown = isObject(error) && ('severity' in error || CONVERSION_ERRORS.includes(error.name));
@@ -72,9 +73,10 @@ export class BorrowedConnection {
     else if (error.code === SqlState.readOnly) this.isReadOnly = true;
   }
 
-  /** The server rolls back, statements that are still queued fail, and the pool drops the connection when it gets it back. */
+  /** Closes the connection. The server rolls back, queued statements fail, and the pool drops it on release. */
   close(reason: Error): Error {
-    if (!this.doubt) void this.client.end?.();
-    return (this.doubt ??= reason);
+    if (!this.closeReason) void this.client.end?.();
+    this.closeReason ??= reason;
+    return this.closeReason;
   }
 }

@@ -1,10 +1,10 @@
 // The adapters describe pg and TypeORM by shape, so that the package depends on neither.
 
-/** What is used of pg's `PoolClient`. */
+/** The part of pg's `PoolClient` that the adapter uses. */
 export interface PgClientLike {
   /** Runs a statement. */
   query(sql: string, params?: string[]): Promise<{ rows: unknown[] }>;
-  /** Gives the client back, or destroys it. */
+  /** Returns the client to the pool, or destroys it. */
   release(destroy?: boolean): void;
   /** Adds a listener. */
   on(event: 'error' | 'notification', listener: (event: never) => void): unknown;
@@ -12,32 +12,32 @@ export interface PgClientLike {
   off(event: 'error', listener: (error: Error) => void): unknown;
 }
 
-/** What is used of pg's `Pool`. */
+/** The part of pg's `Pool` that the adapter uses. */
 export interface PgPoolLike extends Pick<PgClientLike, 'query'> {
-  /** Lends a client. */
+  /** Takes a client from the pool. */
   connect(): Promise<PgClientLike>;
   /** Adds a listener. */
   on(event: 'error', listener: (error: Error) => void): unknown;
   /** The pool's settings. */
   readonly options: { readonly max?: number | undefined };
-  /** How many clients it has. */
+  /** How many clients the pool has. */
   readonly totalCount: number;
 }
 
-/** What is used of TypeORM's `EntityManager`. */
+/** The part of TypeORM's `EntityManager` that the adapter uses. */
 export interface TypeOrmManagerLike {
   /** Runs a statement. */
   query(sql: string, params?: string[]): Promise<unknown>;
 }
 
-/** What is used of TypeORM's `DataSource`. */
+/** The part of TypeORM's `DataSource` that the adapter uses. */
 export interface TypeOrmDataSourceLike extends TypeOrmManagerLike {
   /** Runs work in a transaction. */
   transaction<T>(work: (manager: TypeOrmManagerLike) => Promise<T>): Promise<T>;
-  /** Makes a `QueryRunner`, which holds one connection. */
+  /** Creates a `QueryRunner`, which holds one connection. */
   createQueryRunner?(): object;
-  /** Its settings. */
+  /** The data source's settings. */
   readonly options: { type: string; poolSize?: number | undefined; extra?: { max?: number } };
-  /** Its driver, which holds the pool. */
+  /** The data source's driver, which holds the pool. */
   readonly driver: object;
 }

@@ -4,11 +4,11 @@ import type { PgClientLike, PgPoolLike } from './driver-types.js';
 import { inTransaction, isPool, pgDatabase } from './pg.js';
 import { type PgliteLike, pgliteDatabase } from './pglite.js';
 
-/** What is used of the database that Drizzle's `drizzle()` gives. */
+/** The part of a Drizzle database, as returned by `drizzle()`, that the adapter uses. */
 export interface DrizzleDbLike {
   /** The driver's own client. */
   readonly $client?: unknown;
-  /** Drizzle's way to its session. */
+  /** Drizzle's internals, which hold its session. */
   readonly _: { readonly session: object };
 }
 
@@ -20,17 +20,18 @@ interface Session {
 }
 
 /**
- * Uses a Drizzle database on a node-postgres `Pool`, or on PGlite. `@Tx()` gives Drizzle's transaction.
+ * Uses a Drizzle database on a node-postgres `Pool`, or on PGlite. `@Tx()` injects Drizzle's transaction.
  *
  * @example
  * JetStreamSqlModule.forRoot({ database: drizzleDatabase(drizzle(pool, { schema })) });
  */
 export function drizzleDatabase(db: DrizzleDbLike): SqlDatabase {
-  const [client, session] = [db?.$client, db?._?.session as Session | undefined];
+  const client = db?.$client;
+  const session = db?._?.session as Session | undefined;
   const isPglite = typeof (client as PgliteLike | undefined)?.listen === 'function' && 'exec' in (client as object);
   if (!session || session.client !== client || !(isPglite || isPool(client))) {
     throw new JetStreamConfigurationError(
-      'drizzleDatabase takes what drizzle() gives for a node-postgres Pool or for PGlite. For another driver, write a SqlDatabase.',
+      'drizzleDatabase takes what drizzle() returns for a node-postgres Pool or for PGlite. For another driver, write a SqlDatabase.',
     );
   }
   const transaction: SqlDatabase<DrizzleDbLike>['transaction'] = (work) =>
@@ -46,7 +47,8 @@ export function drizzleDatabase(db: DrizzleDbLike): SqlDatabase {
         const result = await ((tx ?? db)._.session as Session).prepareQuery({ sql, params }).execute();
         return Array.isArray(result) ? result : result.rows;
       } catch (error) {
-        // Drizzle's own error quotes the parameters, and so the payload.
+        // Drizzle's own error quotes the parameters, which include the payload, so the driver's error is thrown
+        // instead.
         throw (error as Error).cause ?? error;
       }
     },
@@ -55,17 +57,17 @@ export function drizzleDatabase(db: DrizzleDbLike): SqlDatabase {
 }
 
 /**
- * Drizzle's own transaction loses its connection if BEGIN fails, lets a dropped one end the process, and goes on working
- * after its end. So it is run inside one of ours, with its BEGIN, COMMIT and ROLLBACK left out.
+ * Runs Drizzle's transaction inside one of ours, and skips its BEGIN, COMMIT and ROLLBACK. By itself, it leaks its
+ * connection if BEGIN fails, lets a dropped connection crash the process, and accepts statements after it has ended.
  */
 function onPool<T>(pool: PgPoolLike, session: Session, work: (tx: DrizzleDbLike) => Promise<T>): Promise<T> {
-  return inTransaction(pool, (lent) => {
+  return inTransaction(pool, (pooledClient) => {
     let isInside = false;
     const client: Pick<PgClientLike, 'query'> = {
       query: (config, params) =>
         !isInside && /^(begin|commit|rollback)$/.test((config as unknown as { text: string }).text)
           ? Promise.resolve({ rows: [] })
-          : lent.query(config, params),
+          : pooledClient.query(config, params),
     };
     return (Object.create(session, { client: { value: client } }) as Session).transaction((tx) => {
       isInside = true;

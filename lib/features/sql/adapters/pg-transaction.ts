@@ -4,22 +4,26 @@ import type { PgClientLike } from './driver-types.js';
 
 type Callback = (error: Error | null | undefined, result?: unknown) => void;
 
-/** It has the same command tag as a ROLLBACK of the whole transaction. */
+/** A rollback to a savepoint is recognised by its text, because it has the same command tag as a full ROLLBACK. */
 const ROLLBACK_TO_SAVEPOINT = /\brollback\s+(?:(?:work|transaction)\s+)?to\b/i;
 
 /** @internal One transaction on a client of a node-postgres pool. */
 export class PgTransaction {
-  /** What users' code is given. The client goes on to serve other transactions, in which a late query must not end up. */
+  /**
+   * The client for users' code. It refuses late queries, which could otherwise run in the client's next transaction.
+   */
   readonly tx: PgClientLike;
   private readonly connection: BorrowedConnection;
   private isOpen = true;
-  /** Set if a statement on `tx` rolled the transaction back. A BEGIN after it would make another that looks the same. */
+  /**
+   * True if a statement on `tx` rolled back. It is tracked because a later BEGIN would make the transaction look open.
+   */
   private isRolledBack = false;
 
   constructor(private readonly client: PgClientLike) {
     this.connection = new BorrowedConnection(client);
     client.on('error', this.onError);
-    const query = (...args: unknown[]): unknown => this.queryOfUser(args);
+    const query = (...args: unknown[]): unknown => this.runUserQuery(args);
     this.tx = new Proxy(client, {
       get: (target, key): unknown =>
         key === 'query' ? query : key === 'release' ? refuseRelease : Reflect.get(target, key),
@@ -37,7 +41,7 @@ export class PgTransaction {
     this.connection.ended();
   }
 
-  /** Never rejects. If it fails, `release` destroys the connection, which rolls back too. */
+  /** Never rejects. If the ROLLBACK fails, `release` destroys the connection, which also rolls back. */
   async rollBack(): Promise<void> {
     this.isOpen = false;
     await this.send('rollback').then(
@@ -52,11 +56,11 @@ export class PgTransaction {
     if (isReusable) this.client.off('error', this.onError);
   }
 
-  /** The next statement fails with this error. */
+  /** Handles a connection error. The next statement fails with it. */
   private readonly onError = (error: Error): void => void this.connection.close(error);
 
   private async send(sql: string): Promise<void> {
-    if (this.connection.doubt) throw this.connection.doubt;
+    if (this.connection.closeReason) throw this.connection.closeReason;
     try {
       await this.client.query(sql);
     } catch (error) {
@@ -65,8 +69,10 @@ export class PgTransaction {
     }
   }
 
-  /** Takes every form of pg's `query`: with a promise, with a callback, or with a cursor that is returned as it is. */
-  private queryOfUser(args: unknown[]): unknown {
+  /**
+   * Supports every form of pg's `query`: with a promise, with a callback, or with a cursor that is returned unchanged.
+   */
+  private runUserQuery(args: unknown[]): unknown {
     const last = args.at(-1);
     const callback = typeof last === 'function' ? (last as Callback) : undefined;
     const refusal = this.refusal();
@@ -76,7 +82,7 @@ export class PgTransaction {
     if (callback) {
       const watched: Callback = (error, result) => {
         if (error) this.connection.failed(error);
-        else this.answered(statement, result);
+        else this.detectRollback(statement, result);
         callback(error, result);
       };
       args[args.length - 1] = watched;
@@ -84,7 +90,7 @@ export class PgTransaction {
     const answer = this.client.query(...(args as [string]));
     if (answer === statement || typeof answer?.then !== 'function') return answer;
     return answer.then(
-      (result) => this.answered(statement, result),
+      (result) => this.detectRollback(statement, result),
       (error: unknown) => {
         this.connection.failed(error);
         throw error;
@@ -92,13 +98,13 @@ export class PgTransaction {
     );
   }
 
-  /** After a ROLLBACK, each further statement would commit on its own. */
+  /** Returns why no statement may run, if so. After a ROLLBACK, each further statement would commit on its own. */
   private refusal(): Error | undefined {
     if (!this.isOpen) return transactionEnded();
-    return this.isRolledBack ? notATransaction() : this.connection.doubt;
+    return this.isRolledBack ? notATransaction() : this.connection.closeReason;
   }
 
-  private answered(statement: unknown, result: unknown): unknown {
+  private detectRollback(statement: unknown, result: unknown): unknown {
     for (const each of (Array.isArray(result) ? result : [result]) as ({ command?: string } | undefined)[]) {
       if (each?.command === 'ROLLBACK' && !ROLLBACK_TO_SAVEPOINT.test(textOf(statement))) this.isRolledBack = true;
     }

@@ -7,7 +7,7 @@ import { PgTransaction } from './pg-transaction.js';
 export const MIN_POOL_TO_LISTEN = 4;
 
 /**
- * Uses a `Pool` of the `pg` package. `@Tx()` gives a `PoolClient`.
+ * Uses a `Pool` of the `pg` package. `@Tx()` injects a `PoolClient`.
  *
  * @example
  * JetStreamSqlModule.forRoot({ database: pgDatabase(new Pool({ connectionString })) });
@@ -25,7 +25,7 @@ export function pgDatabase(pool: PgPoolLike): SqlDatabase {
     transaction,
     verifyingTransaction: transaction,
     query: async (sql, params, tx) => (await targetOf(pool, tx).query(sql, params)).rows,
-    // With no listener, an idle connection that the server drops would end the process.
+    // Without a listener, an idle connection that the server drops would crash the process.
     onError: (report) => pool.on('error', report),
     ...(poolSize >= MIN_POOL_TO_LISTEN && { listen: (channel, listener) => listenOn(pool, channel, listener) }),
   };
@@ -58,7 +58,7 @@ export async function inTransaction<T>(pool: PgPoolLike, work: (tx: PgClientLike
 export async function listenOn(pool: PgPoolLike, channel: string, listener: SqlListener): Promise<() => void> {
   const client = await pool.connect();
   let isHeld = true;
-  // Destroyed, so that the pool never lends a connection that still listens.
+  // The client is destroyed, so that the pool never reuses a connection that is still listening.
   const stop = (): void => {
     if (isHeld) client.release(true);
     isHeld = false;

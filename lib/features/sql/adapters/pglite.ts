@@ -1,13 +1,13 @@
 import { JetStreamConfigurationError } from '../../../core/errors.js';
 import { type SqlDatabase, targetOf } from '../database.js';
 
-/** What is used of PGlite's `Transaction`. */
+/** The part of PGlite's `Transaction` that the adapter uses. */
 export interface PgliteTransactionLike {
   /** Runs a statement. */
   query(sql: string, params?: string[]): Promise<{ rows: unknown[] }>;
 }
 
-/** What is used of `PGlite`. */
+/** The part of `PGlite` that the adapter uses. */
 export interface PgliteLike extends PgliteTransactionLike {
   /** Runs work in a transaction. */
   transaction<T>(work: (tx: PgliteTransactionLike) => Promise<T>): Promise<T>;
@@ -16,8 +16,8 @@ export interface PgliteLike extends PgliteTransactionLike {
 }
 
 /**
- * Uses a `PGlite`, which suits samples and tests. `@Tx()` gives its `Transaction`. It has one connection, so a handler
- * that awaits a query outside `tx` waits for ever.
+ * Uses a `PGlite`, which suits samples and tests. `@Tx()` injects its `Transaction`. PGlite has one connection, so a
+ * handler that awaits a query outside `tx` waits forever.
  */
 export function pgliteDatabase(pglite: PgliteLike): SqlDatabase {
   if (typeof pglite?.listen !== 'function') throw new JetStreamConfigurationError('pgliteDatabase takes a PGlite.');

@@ -4,7 +4,7 @@ import type { PgClientLike, TypeOrmManagerLike } from './driver-types.js';
 
 const WHOLE_ROLLBACK = /^\s*rollback[\s;]*$/i;
 
-/** @internal What is used of TypeORM's `QueryRunner`. */
+/** @internal The part of TypeORM's `QueryRunner` that the adapter uses. */
 export interface QueryRunner {
   readonly manager: { transaction<T>(work: (manager: TypeOrmManagerLike) => Promise<T>): Promise<T> };
   readonly isReleased: boolean;
@@ -25,7 +25,7 @@ export function inTransaction<T>(runner: QueryRunner, work: Work<T>): Promise<T>
   return borrow(runner, (connection) => runner.manager.transaction(guard(runner, connection, work)));
 }
 
-/** @internal For a transaction that the application's own code starts and ends. Its connection is watched from here on. */
+/** @internal Runs work in a transaction that the application's own code starts and ends, and watches its connection. */
 export async function inStartedTransaction<T>(manager: TypeOrmManagerLike, work: Work<T>): Promise<T> {
   const runner = (manager as TypeOrmManagerLike & { queryRunner: QueryRunner }).queryRunner;
   const { connection, release } = await watch(runner);
@@ -35,12 +35,12 @@ export async function inStartedTransaction<T>(manager: TypeOrmManagerLike, work:
 }
 
 /**
- * TypeORM takes statements until it has the answer to its COMMIT or ROLLBACK, so one from a branch of the handler that is
- * still running would be queued behind that, and commit on its own.
+ * Refuses statements after the transaction has ended. TypeORM accepts them until its COMMIT or ROLLBACK is answered, so
+ * a statement from a branch of the handler that is still running would be queued behind it and commit on its own.
  */
 function guard<T>(runner: QueryRunner, connection: BorrowedConnection, work: Work<T>): Work<T> {
   const query = runner.query.bind(runner);
-  // While it is `starting` or `committing`, subscribers may write too.
+  // TypeORM's subscribers may also write in the states `starting` and `committing`.
   let state: 'starting' | 'open' | 'rolled back' | 'committing' | 'ended' = 'starting';
   const end = async (sql: string): Promise<void> => {
     state = 'ended';
@@ -50,10 +50,10 @@ function guard<T>(runner: QueryRunner, connection: BorrowedConnection, work: Wor
   runner.query = (sql, ...rest) => {
     if (state === 'starting' && sql === 'START TRANSACTION') return connection.begin(() => query(sql));
     if (state === 'rolled back') return Promise.reject(notATransaction());
-    // The handler may send it, and so does TypeORM if a nested transaction could not start.
+    // The handler may send a ROLLBACK, and TypeORM sends one if a nested transaction could not start.
     if (state === 'open' && WHOLE_ROLLBACK.test(sql)) state = 'rolled back';
     if (state !== 'committing' && state !== 'ended') return query(sql, ...rest);
-    // With a nested transaction left open, TypeORM would end only that.
+    // If a nested transaction was left open, TypeORM would roll back only that one.
     if (sql.startsWith('ROLLBACK')) return end('ROLLBACK');
     if (state === 'ended' || sql.startsWith('RELEASE')) return Promise.reject(transactionEnded());
     // A subscriber may have caught an SQL error, after which a bare COMMIT would silently roll back.
@@ -82,12 +82,16 @@ async function borrow<T>(runner: QueryRunner, use: (connection: BorrowedConnecti
   }
 }
 
-/** TypeORM returns a connection to the pool whatever has failed on it, even its ROLLBACK. This `release` does not. */
+/**
+ * Watches the runner's connection, and returns a `release` that closes it if it is not reusable. TypeORM's own returns
+ * a connection to the pool after any failure, even a failed ROLLBACK.
+ */
 async function watch(runner: QueryRunner): Promise<{ connection: BorrowedConnection; release: () => Promise<void> }> {
   const connection = new BorrowedConnection(await runner.connect());
-  const [query, returnToPool] = [runner.query.bind(runner), runner.release.bind(runner)];
+  const query = runner.query.bind(runner);
+  const returnToPool = runner.release.bind(runner);
   runner.query = async (...args) => {
-    if (connection.doubt) throw connection.doubt;
+    if (connection.closeReason) throw connection.closeReason;
     try {
       return await query(...args);
     } catch (error) {
@@ -97,7 +101,7 @@ async function watch(runner: QueryRunner): Promise<{ connection: BorrowedConnect
     }
   };
   const release = (): Promise<void> => {
-    // The pool drops a connection that is closed. TypeORM has released one that reported an error.
+    // The pool drops a closed connection. TypeORM has already released a connection that reported an error.
     if (!connection.isReusable && !runner.isReleased) connection.close(transactionEnded());
     runner.release = returnToPool;
     return returnToPool();

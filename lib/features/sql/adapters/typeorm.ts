@@ -5,7 +5,7 @@ import { listenOn, MIN_POOL_TO_LISTEN } from './pg.js';
 import { inStartedTransaction, inTransaction, queryAlone, type QueryRunner } from './typeorm-transaction.js';
 
 /**
- * Uses a TypeORM `DataSource` of the type `postgres`. `@Tx()` gives an `EntityManager`.
+ * Uses a TypeORM `DataSource` of the type `postgres`. `@Tx()` injects an `EntityManager`.
  *
  * @example
  * JetStreamSqlModule.forRootAsync({
@@ -31,7 +31,7 @@ export function typeOrmDatabase(dataSource: TypeOrmDataSourceLike): SqlDatabase 
           ? targetOf(dataSource, tx).query(sql, params)
           : queryAlone(newRunner(), sql, params);
       const result = ((await answer) ?? []) as unknown[];
-      // For UPDATE and DELETE it is [rows, count].
+      // For UPDATE and DELETE, TypeORM returns [rows, count].
       return Array.isArray(result[0]) ? (result[0] as unknown[]) : result;
     },
     ...(poolSize >= MIN_POOL_TO_LISTEN && {
@@ -41,7 +41,7 @@ export function typeOrmDatabase(dataSource: TypeOrmDataSourceLike): SqlDatabase 
   return database;
 }
 
-/** Returns true if the application has replaced `transaction`, as it may to choose a role or a tenant. */
+/** Returns true if the application has replaced `transaction`, for example to choose a role or a tenant. */
 function hasOwnTransaction(dataSource: TypeOrmDataSourceLike): boolean {
   let definitions = 0;
   for (let each: object | null = dataSource; each; each = Reflect.getPrototypeOf(each)) {
