@@ -9,7 +9,8 @@ const itFrom = (minorVersion: number) => (serverMinorVersion() >= minorVersion ?
 
 describe.each(releases)('consumers of release $name', (release) => {
   /** Each subject gets one message that the release handles, and one that it leaves for the current code. */
-  async function expectEachToGoOn(service: Service, subjects: string[]) {
+  async function expectEachToGoOn(createService: () => Promise<Service>, subjects: string[]) {
+    const service = await createService();
     const old = await service.start(release);
     await old.publishAll(subjects.map((subject, n) => ({ subject, job: { n } })));
     await old.until(() => old.successes.length >= subjects.length);
@@ -25,6 +26,11 @@ describe.each(releases)('consumers of release $name', (release) => {
 
     expect(sorted(numbersOf(worker.starts))).toEqual(subjects.map((_, n) => 100 + n));
     expect(worker.errors).toEqual([]);
+
+    // A worker can adopt a name that it finds, so only an empty server shows which names the current code chooses.
+    const fresh = await createService();
+    await fresh.start(current);
+    expect(Object.keys(await fresh.topology()).sort()).toEqual(Object.keys(topology).sort());
   }
 
   it('keep their names and their places', async () => {
@@ -37,22 +43,26 @@ describe.each(releases)('consumers of release $name', (release) => {
       'jobs.{region}.ordered.{id}': { ordered: { key: ['id', 'region'] } },
       'legacy.run': { bind: true, durable: 'legacy' },
     };
-    const service = await Service.create({ handlers });
-    const { streams, consumers } = service.nats.jsm;
-    await streams.add({ name: 'LEGACY', subjects: ['legacy.run'] });
-    await consumers.add('LEGACY', { durable_name: 'legacy', ack_policy: AckPolicy.Explicit, max_deliver: 5 });
+    const createService = async () => {
+      const service = await Service.create({ handlers });
+      const { streams, consumers } = service.nats.jsm;
+      await streams.add({ name: 'LEGACY', subjects: ['legacy.run'] });
+      await consumers.add('LEGACY', { durable_name: 'legacy', ack_policy: AckPolicy.Explicit, max_deliver: 5 });
+      return service;
+    };
 
     const subjects = ['jobs.1.placed', 'jobs.all.of.it', longSubject, 'jobs.named', 'jobs.eu.ordered.1', 'legacy.run'];
-    await expectEachToGoOn(service, subjects);
+    await expectEachToGoOn(createService, subjects);
   });
 
   itFrom(14)('go on copying from a work queue for an ordered handler', async () => {
-    const service = await Service.create({
-      handlers: { 'jobs.{key}.run': { ordered: { key: 'key' } } },
-      module: { streams: [{ ...JOBS, retention: RetentionPolicy.Workqueue }] },
-    });
+    const createService = () =>
+      Service.create({
+        handlers: { 'jobs.{key}.run': { ordered: { key: 'key' } } },
+        module: { streams: [{ ...JOBS, retention: RetentionPolicy.Workqueue }] },
+      });
 
-    await expectEachToGoOn(service, ['jobs.a.run', 'jobs.b.run']);
+    await expectEachToGoOn(createService, ['jobs.a.run', 'jobs.b.run']);
   });
 
   it('still skip a duplicate of finished work', async () => {
