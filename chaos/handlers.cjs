@@ -2,7 +2,8 @@
 exports.HANDLERS = {
   plain: { share: 76, options: { concurrency: 128 } },
   idempotent: { share: 5, options: { idempotency: { key: businessKey } } },
-  ordered: { share: 12, options: { ordered: { key: 'key', partitions: 6, onExhausted: 'skip' } } },
+  ordered: { share: 8, options: { ordered: { key: 'key', partitions: 6, onExhausted: 'skip' } } },
+  'no-copy': { share: 4, options: { ordered: { key: 'key', copy: false, onExhausted: 'skip' } } },
   transactional: { share: 2, options: { transactional: true, idempotency: { key: businessKey } } },
   staged: { share: 2, options: { transactional: 'staged' } },
   ledger: { share: 3, options: { transactional: true, ordered: { key: 'key', partitions: 4, onExhausted: 'park' } } },
