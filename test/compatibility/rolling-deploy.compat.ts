@@ -33,7 +33,8 @@ async function deployAndRollBack(service: Service, release: Build, end: (worker:
   let running = await service.start(release);
   const workers = [running];
   const topology = await service.topology();
-  const load = new Load(service.nats);
+  const successes = () => workers.flatMap((worker) => worker.successes);
+  const load = new Load(service.nats, () => successes().length);
   await allWork(load, [running]);
 
   for (const build of [current, release]) {
@@ -48,7 +49,6 @@ async function deployAndRollBack(service: Service, release: Build, end: (worker:
   }
 
   await load.stop();
-  const successes = () => workers.flatMap((worker) => worker.successes);
   await running.until(() =>
     KEYS.every((key) => successes().some((run) => run.key === key && run.n === load.rounds - 1)),
   );
