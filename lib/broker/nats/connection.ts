@@ -13,6 +13,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { inspect } from 'node:util';
 import { finishesWithin, pauseAfter, sleep, systemClock } from '../../util/clock.js';
 import { messageOf } from '../../util/error-text.js';
+import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
 import { BrokerError, type ConnectionListener } from '../broker.js';
 import { headersFrom } from '../headers.js';
 import { clientOptions, describeServers } from './client-options.js';
@@ -144,20 +145,27 @@ export class Connection {
 
   private async connectWithRetries(listener: ConnectionListener, givesUp: (error: unknown) => boolean): Promise<void> {
     let lastProblem = '';
-    for (let failures = 1; !this.closing.signal.aborted; failures++) {
+    const { signal } = this.closing;
+    const tryToConnect = async (): Promise<boolean | typeof TRY_AGAIN> => {
+      if (signal.aborted) return false;
       try {
         const nats = await connect(clientOptions(this.#options));
-        if (!this.closing.signal.aborted) return this.adopt(nats, listener);
-        await nats.close();
+        if (signal.aborted) {
+          await nats.close();
+          return false;
+        }
+        this.adopt(nats, listener);
+        return true;
       } catch (error) {
         const problem = this.describe(error);
         if (givesUp(error)) throw new BrokerError('unavailable', problem);
         if (problem !== lastProblem) listener.failed(new Error(problem));
         lastProblem = problem;
-        await sleep(systemClock, pauseAfter(failures), this.closing.signal);
+        return TRY_AGAIN;
       }
-    }
-    throw closedError();
+    };
+    const isConnected = await retryPaced(systemClock, tryToConnect, signal);
+    if (!isConnected) throw closedError();
   }
 
   private adopt(nats: NatsConnection, listener: ConnectionListener): void {
