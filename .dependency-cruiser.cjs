@@ -4,15 +4,15 @@ const TIERS = [
   ['broker', '^lib/broker/'],
   ['core', '^lib/core/'],
   ['features', '^lib/features/'],
-  ['create-engine', '^lib/create-engine\\.ts$'],
-  ['ways-in', '^lib/(admin|cli|nest|options)/'],
+  ['assembly', '^lib/(options/|create-engine\\.ts$)'],
+  ['ways-in', '^lib/(admin|cli|nest)/'],
   ['entry-points', '^lib/(index\\.ts$|jetstream\\.module\\.ts$|sql/|testing/)'],
 ];
 const pathsOf = (tiers) => tiers.map(([, path]) => path);
 
 /** The features that each feature builds on. The others import no feature. */
 const BUILDS_ON = {
-  ordering: ['dead-letters', 'sourcing'],
+  ordering: ['dead-letters', 'idempotency', 'sourcing'],
   publishing: ['scheduling'],
   requests: ['publishing'],
   sql: ['idempotency', 'ordering', 'publishing', 'scheduling'],

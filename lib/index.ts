@@ -33,24 +33,20 @@ export { JetStreamContext } from './nest/context.js';
 export { JetStreamHandler } from './nest/handler.decorator.js';
 export { jetStreamToken } from './nest/named-connection.js';
 export { JetStreamServer, jetStreamTransport } from './nest/server.js';
+export type { DeadLetterLimits } from './features/dead-letters/options.js';
 export type {
-  DeadLetterLimits,
   DurationField,
-  IdempotencyOptions,
-  InstanceOrProvider,
-  JetStreamErrorInfo,
-  JetStreamFailureInfo,
-  JetStreamHandlerOptions,
-  JetStreamModuleOptions,
   JetStreamSourceOptions,
   JetStreamStreamOptions,
-  KeyFunction,
-  LoggingOptions,
-  OrderedOptions,
-  RetryOptions,
   SourceConsumerOptions,
-  VersionedOptions,
-} from './options/types.js';
+} from './core/config/stream-options.js';
+export type { IdempotencyOptions } from './features/idempotency/options.js';
+export type { InstanceOrProvider } from './core/config/option-rules.js';
+export type { JetStreamErrorInfo, JetStreamFailureInfo, LoggingOptions } from './core/logging/hooks.js';
+export type { JetStreamHandlerOptions } from './options/handler-options.js';
+export type { JetStreamModuleOptions } from './options/module-options.js';
+export type { KeyFunction, OrderedOptions, VersionedOptions } from './features/ordering/options.js';
+export type { RetryOptions } from './core/config/route-options.js';
 export type { KeyLoad, Load } from './features/ordering/leases/load-meter.js';
 export type { PublishOptions } from './features/publishing/outgoing.js';
 export { PublishError, type PublishErrorCode, type PublishResult } from './features/publishing/publish-error.js';

@@ -11,67 +11,61 @@ import { JetStreamAdmin } from './admin/admin.js';
 import { JetStreamHealthIndicator } from './admin/health.js';
 import type { Broker } from './broker/broker.js';
 import { NatsBroker } from './broker/nats/nats-broker.js';
-import { type Settings, toSettings } from './options/module-options.js';
+import { type JetStreamModuleOptions, type ModuleSettings, toSettings } from './options/module-options.js';
 import { JetStreamConfigurationError } from './core/errors.js';
 import { type JetStreamModuleAsyncOptions, optionProviders } from './nest/async-options.js';
 import { ClientHost } from './nest/client-hosts.js';
 import { JetStreamClientProxy } from './nest/client-proxy.js';
 import { JetStreamLifecycleModule } from './nest/lifecycle.js';
 import { nestLog } from './nest/logger.js';
-import { namedConnection } from './nest/named-connection.js';
+import { connectionProviders, namedConnection } from './nest/named-connection.js';
 import { JetStreamServer } from './nest/server.js';
-import { BROKER, CLOCK, ENGINE, NEW_BROKER, type NewBroker, OPTIONS, SERVER, SETTINGS } from './nest/tokens.js';
-import type { JetStreamModuleOptions } from './options/types.js';
+import {
+  ASSEMBLY,
+  BROKER,
+  CLOCK,
+  NEW_BROKER,
+  type NewBroker,
+  OPTIONS,
+  SERVER,
+  SETTINGS,
+  TIMINGS,
+} from './nest/tokens.js';
 import { JetStreamPublisher } from './features/publishing/publisher.js';
-import { Engine } from './core/runtime/engine.js';
-import { Services } from './core/runtime/services.js';
-import { TelemetrySetUp } from './features/telemetry/feature.js';
 import { isObject } from './util/check.js';
 import { type Clock, systemClock } from './util/clock.js';
+import { realTimings, type Timings } from './core/config/timings.js';
+import { type Assembly, createEngine } from './create-engine.js';
 
 const providers: Provider[] = [
   { provide: SETTINGS, inject: [OPTIONS], useFactory: toSettings },
   { provide: CLOCK, useValue: systemClock },
-  { provide: NEW_BROKER, useValue: ({ connectionOptions }: Settings) => new NatsBroker(connectionOptions()) },
+  { provide: TIMINGS, inject: [CLOCK], useFactory: realTimings },
+  { provide: NEW_BROKER, useValue: ({ connectionOptions }: ModuleSettings) => new NatsBroker(connectionOptions()) },
   {
     provide: BROKER,
     inject: [NEW_BROKER, SETTINGS],
-    useFactory: (make: NewBroker, settings: Settings) => make(settings),
+    useFactory: (make: NewBroker, settings: ModuleSettings) => make(settings),
   },
-  { provide: TelemetrySetUp, inject: [SETTINGS], useFactory: (settings: Settings) => TelemetrySetUp.load(settings) },
   {
-    provide: ENGINE,
-    inject: [SETTINGS, BROKER, CLOCK, TelemetrySetUp],
-    useFactory: (settings: Settings, broker: Broker, clock: Clock, telemetry: TelemetrySetUp) => {
-      const services = new Services(settings, broker, clock, nestLog('JetStream'));
-      telemetry.attach(services);
-      return new Engine(services);
-    },
+    provide: ASSEMBLY,
+    inject: [SETTINGS, BROKER, CLOCK, TIMINGS],
+    useFactory: (settings: ModuleSettings, broker: Broker, clock: Clock, timings: Timings) =>
+      createEngine(settings, { broker, clock, timings, log: nestLog('JetStream') }),
   },
   {
     provide: JetStreamServer,
-    inject: [ENGINE, ModulesContainer, ModuleRef, ApplicationConfig, TelemetrySetUp],
-    useFactory: (...args: [Engine, ModulesContainer, ModuleRef, ApplicationConfig, TelemetrySetUp]) =>
-      new JetStreamServer(...args),
+    inject: [ASSEMBLY, ModulesContainer, ModuleRef, ApplicationConfig],
+    useFactory: (...args: [Assembly, ModulesContainer, ModuleRef, ApplicationConfig]) => new JetStreamServer(...args),
   },
   { provide: SERVER, useExisting: JetStreamServer },
-  {
-    provide: JetStreamPublisher,
-    inject: [ENGINE],
-    useFactory: (engine: Engine) => new JetStreamPublisher(engine),
-  },
+  ...connectionProviders(ASSEMBLY, (type) => type),
   {
     provide: ClientHost,
-    inject: [ENGINE, JetStreamPublisher, JetStreamServer, ModulesContainer],
-    useFactory: (...args: [Engine, JetStreamPublisher, JetStreamServer, ModulesContainer]) => new ClientHost(...args),
+    inject: [ASSEMBLY, JetStreamPublisher, JetStreamServer, ModulesContainer],
+    useFactory: (...args: [Assembly, JetStreamPublisher, JetStreamServer, ModulesContainer]) => new ClientHost(...args),
   },
   { provide: JetStreamClientProxy, inject: [ClientHost], useFactory: () => new JetStreamClientProxy() },
-  { provide: JetStreamAdmin, inject: [ENGINE], useFactory: (engine: Engine) => new JetStreamAdmin(engine) },
-  {
-    provide: JetStreamHealthIndicator,
-    inject: [ENGINE],
-    useFactory: (engine: Engine) => new JetStreamHealthIndicator(engine),
-  },
 ];
 
 /**
@@ -92,7 +86,7 @@ export class JetStreamModule implements OnModuleInit, OnApplicationShutdown {
     @Inject(SERVER) private readonly server: JetStreamServer,
     @Inject(ModulesContainer) modules: ModulesContainer,
   ) {
-    if ([...modules.values()].filter((module) => module.providers.has(ENGINE)).length > 1) {
+    if ([...modules.values()].filter((module) => module.providers.has(ASSEMBLY)).length > 1) {
       throw new JetStreamConfigurationError(
         'JetStreamModule is registered more than once. It is global: keep one forRoot, in the root module, and give any further connection a `name`.',
       );
@@ -115,8 +109,9 @@ export class JetStreamModule implements OnModuleInit, OnApplicationShutdown {
       imports: [...(options.imports ?? []), JetStreamLifecycleModule],
       providers: [...optionProviders('JetStreamModule', OPTIONS, 'createJetStreamOptions', options), ...providers],
       exports: [
+        ASSEMBLY,
         CLOCK,
-        ENGINE,
+        TIMINGS,
         NEW_BROKER,
         SERVER,
         JetStreamServer,

@@ -1,9 +1,9 @@
 import { CorruptRecord } from '../broker/corrupt-record.js';
 import { JetStreamAdminError } from '../core/errors.js';
-import type { Engine } from '../core/runtime/engine.js';
+import type { Assembly } from '../create-engine.js';
 import { pauseSource, type SourceSelector } from '../features/sourcing/pause.js';
 import * as check from '../util/check.js';
-import { needServer, pauseConsumer, recordOf } from './consumers.js';
+import { needServer, pauseConsumer } from './consumers.js';
 import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
 import { type Found, type FoundCorrupt, Letters } from './letters.js';
 import { Redriver } from './redriver.js';
@@ -43,22 +43,22 @@ export class JetStreamAdmin {
   private readonly statusReader: StatusReader;
 
   /** @internal */
-  constructor(private readonly engine: Engine) {
-    this.letters = new Letters(engine.services);
-    this.statusReader = new StatusReader(engine.services);
+  constructor(private readonly assembly: Assembly) {
+    this.letters = new Letters(assembly);
+    this.statusReader = new StatusReader(assembly);
   }
 
   /** What waits and what is stuck: consumers, sources, dead letters, and the SQL backlogs. */
   async status(options: StatusOptions = {}): Promise<ServiceStatus> {
     refuse('status', checkStatus(options, ''));
-    await this.engine.ready();
-    return this.statusReader.read(this.engine.consumers, options);
+    await this.assembly.engine.ready();
+    return this.statusReader.read(options);
   }
 
   /** The service's dead letters, oldest first, and after them the letters of parked keys. A corrupt one goes to `onError`. */
   async listDeadLetters(query: DeadLetterQuery = {}): Promise<DeadLetter[]> {
     refuse('listDeadLetters', checkQuery(query, ''));
-    await this.engine.ready();
+    await this.assembly.engine.ready();
     const list: DeadLetter[] = [];
     for await (const found of this.letters.find(query)) {
       const letter = await this.letters.openIfStill(found);
@@ -74,7 +74,7 @@ export class JetStreamAdmin {
    */
   async getDeadLetter(id: string): Promise<DeadLetter | undefined> {
     refuse('getDeadLetter', checkLetterId(id, 'id'));
-    await this.engine.ready();
+    await this.assembly.engine.ready();
     const found = await this.letters.byId(id);
     const letter = found && (await this.letters.open(found));
     if (letter instanceof CorruptRecord) throw new JetStreamAdminError('corrupt', letter.message);
@@ -89,7 +89,7 @@ export class JetStreamAdmin {
    */
   async redrive(selection: DeadLetterSelection): Promise<{ redriven: number; missing: string[] }> {
     refuse('redrive', selectionProblems(selection));
-    const redriver = new Redriver(this.engine.services, this.letters, selection.dryRun ?? false);
+    const redriver = new Redriver(this.assembly, this.letters, selection.dryRun ?? false);
     const { count, missing } = await this.forEach(selection, async (found) => {
       if (!('corrupt' in found)) return redriver.redrive(found);
       this.letters.report(found.corrupt);
@@ -120,8 +120,8 @@ export class JetStreamAdmin {
   async reset(consumer: string, options: ResetOptions = {}): Promise<ResetResult> {
     refuse('reset', [...check.natsName(consumer, 'consumer'), ...checkReset(options, '')]);
     if (options.sequence !== undefined && options.time) refuse('reset', ['Give either `sequence` or `time`.']);
-    await this.engine.ready();
-    return reset(this.engine.services, consumer, options);
+    await this.assembly.engine.ready();
+    return reset(this.assembly, consumer, options);
   }
 
   /**
@@ -139,20 +139,21 @@ export class JetStreamAdmin {
 
   private async setPaused(method: 'pause' | 'resume', target: string | SourceSelector): Promise<void> {
     refuse(method, typeof target === 'object' ? checkSource(target, '') : check.natsName(target, 'consumer'));
-    await this.engine.ready();
-    const [{ services }, paused] = [this.engine, method === 'pause'];
-    needServer(services, '2.11', method);
+    await this.assembly.engine.ready();
+    const { assembly } = this;
+    const paused = method === 'pause';
+    needServer(assembly.context, '2.11', method);
     await (typeof target === 'object'
-      ? pauseSource(services, target, paused)
-      : pauseConsumer(services, target, paused));
+      ? pauseSource(assembly.sourcing.context, target, paused)
+      : pauseConsumer(assembly, target, paused));
   }
 
   private async forEach(
     { ids, dryRun, onProgress, ...filter }: DeadLetterSelection,
     act: (found: Found | FoundCorrupt) => Promise<number>,
   ): Promise<{ count: number; missing: string[] }> {
-    await this.engine.ready();
-    const record = filter.consumer ? await recordOf(this.engine.services, filter.consumer) : undefined;
+    await this.assembly.engine.ready();
+    const record = filter.consumer ? await this.assembly.directory.recordOf(filter.consumer) : undefined;
     // All are looked up first, as freeing a key takes its other letters off the list.
     const named = new Map<string, Found | FoundCorrupt | undefined>();
     for (const id of ids ?? []) named.set(id, await this.letters.byId(id, filter.consumer));
@@ -162,7 +163,7 @@ export class JetStreamAdmin {
       count += await act(found);
       onProgress?.(count);
     }
-    if (record?.kind === 'ordered' && !ids && !dryRun) await this.letters.freeEmptyKeys(record.consumer, filter.key);
+    if (record && !ids && !dryRun) await this.assembly.ordering.parkedKeys.freeEmptyKeys(record, filter.key);
     return { count, missing: [...named.keys()].filter((id) => !named.get(id)) };
   }
 }

@@ -1,13 +1,12 @@
-import type { Engine } from '../core/runtime/engine.js';
-import { readSources } from '../features/sourcing/status.js';
+import type { Findings } from '../core/runtime/feature.js';
+import type { Assembly } from '../create-engine.js';
 import * as check from '../util/check.js';
 import { finishesWithin } from '../util/clock.js';
 import { type Duration, formatDuration, toMillis } from '../util/duration.js';
 import { messageOf } from '../util/error-text.js';
-import { locate, type Located } from './consumers.js';
-import { copyProblems } from '../features/ordering/status.js';
-import { DEFAULT_STALL_AFTER, relayStall, Stalls } from '../core/progress/stalls.js';
-import { fullLetterProblems, fullWindowProblem } from './status.js';
+import type { Located } from '../core/runtime/consumer-kind.js';
+import { DEFAULT_STALL_AFTER, Stalls } from '../core/progress/stalls.js';
+import { fullWindowProblem } from './status.js';
 
 /** When `JetStreamHealthIndicator` takes something for stuck. */
 export interface HealthOptions {
@@ -27,8 +26,6 @@ export interface JetStreamHealth {
   warnings: string[];
 }
 
-type Findings = Omit<JetStreamHealth, 'status'>;
-
 const READ_TIMEOUT = 3000;
 const MAX_LONG_RUNNERS_NAMED = 10;
 const checkOptions = check.object({ stallAfter: check.duration(1), heldTooLong: check.duration(1) });
@@ -46,8 +43,8 @@ export class JetStreamHealthIndicator {
   private readonly stalls: Stalls;
 
   /** @internal */
-  constructor(private readonly engine: Engine) {
-    this.stalls = new Stalls(engine.services);
+  constructor(private readonly assembly: Assembly) {
+    this.stalls = new Stalls(assembly.context, assembly.progress);
   }
 
   /** Answers within about three seconds, whatever is down. */
@@ -58,7 +55,7 @@ export class JetStreamHealthIndicator {
     const mistakes = checkOptions(options, '');
     if (mistakes.length > 0) throw new TypeError(`JetStreamHealthIndicator: ${mistakes.join(' ')}`);
     const found: Findings = { problems: [], warnings: this.longRunners(toMillis(options.heldTooLong ?? '5m')) };
-    const { status } = this.engine;
+    const { status } = this.assembly.engine;
     if (status === 'connected') await this.inspect(found, toMillis(options.stallAfter ?? DEFAULT_STALL_AFTER));
     else
       found.problems.push(
@@ -69,70 +66,43 @@ export class JetStreamHealthIndicator {
   }
 
   private async inspect(found: Findings, stallAfter: number): Promise<void> {
-    const { services, consumers } = this.engine;
+    const { context, directory, engine, features } = this.assembly;
     const bounded = async (what: string, work: Promise<void>): Promise<void> => {
       try {
-        if (!(await finishesWithin(services.clock, READ_TIMEOUT, work))) throw new Error('there was no answer in time');
+        if (!(await finishesWithin(context.clock, READ_TIMEOUT, work))) throw new Error('there was no answer in time');
       } catch (error) {
         found.problems.push(`${what} could not be read: ${messageOf(error)}.`);
       }
     };
     await Promise.all([
-      ...consumers.map((record) =>
+      ...engine.handlers.map(({ record }) =>
         bounded(
           `Consumer ${record.consumer}`,
-          locate(services, record).then((located) => this.inspectHandler(located, found, stallAfter)),
+          directory.locate(record).then((located) => this.inspectHandler(located, found, stallAfter)),
         ),
       ),
-      bounded('The dead letters', consumers.length > 0 ? this.inspectDeadLetters(found) : Promise.resolve()),
-      bounded('The sources', this.inspectSources(found, stallAfter)),
-      bounded('The outbox', this.inspectRelay(found, stallAfter)),
+      ...features
+        .flatMap(({ healthCheck }) => healthCheck ?? [])
+        .map((each) => bounded(each.what, each.run(found, stallAfter))),
     ]);
   }
 
   private async inspectHandler(located: Located, found: Findings, stallAfter: number): Promise<void> {
-    const { consumer, instance, states } = located;
+    const { consumer, instance, kind, states } = located;
     if (states.length === 0) return void found.problems.push(`Consumer ${consumer} is gone.`);
     if (states.some(({ paused }) => paused)) found.warnings.push(`Consumer ${consumer} is paused.`);
     found.warnings.push(...states.flatMap((state) => fullWindowProblem(state) ?? []));
-    const { broker, redrives } = this.engine.services;
-    const redriving = instance ? undefined : await broker.consumer(redrives.box.stream.name, consumer);
-    const [stalls, ofCopy] = await Promise.all([
+    const redriving = instance ? undefined : await this.assembly.deadLetters.redrives.consumerOf(consumer);
+    const [stalls, ofKind = []] = await Promise.all([
       this.stalls.find(located, stallAfter, redriving ? [redriving] : []),
-      copyProblems(this.engine.services, located, stallAfter),
+      kind.readProblems?.(located, stallAfter),
     ]);
-    found.problems.push(...stalls, ...ofCopy.map((problem) => `Consumer ${consumer} is stalled. ${problem}`));
-  }
-
-  private async inspectDeadLetters(found: Findings): Promise<void> {
-    const { broker, deadLetters } = this.engine.services;
-    found.warnings.push(...fullLetterProblems(await broker.stream(deadLetters.box.stream.name)));
-  }
-
-  private async inspectSources(found: Findings, stallAfter: number): Promise<void> {
-    const { services } = this.engine;
-    const copies = services.settings.streams.flatMap(({ name, sources, mirror }) =>
-      (mirror ?? sources?.[0]) ? name : [],
-    );
-    for (const { stream, origin, paused, problems } of await readSources(services, copies, stallAfter)) {
-      found.problems.push(...problems.map((problem) => `Source ${origin} of stream ${stream}: ${problem}`));
-      if (paused) found.warnings.push(`Source ${origin} of stream ${stream} is paused.`);
-    }
-  }
-
-  private async inspectRelay(found: Findings, stallAfter: number): Promise<void> {
-    const { database } = this.engine.services;
-    if (!database) return;
-    found.problems.push(...(await relayStall(this.engine.services, stallAfter)));
-    const [first, ...others] = (await database.status()).outbox.failing;
-    if (!first) return;
-    const more = others.length > 0 ? `, nor can ${others.length} more` : '';
-    found.warnings.push(`Outbox row ${first.row} cannot be published (${first.error})${more}.`);
+    found.problems.push(...stalls, ...ofKind.map((problem) => `Consumer ${consumer} is stalled. ${problem}`));
   }
 
   private longRunners(limit: number): string[] {
-    const startedBy = this.engine.services.clock.now() - limit;
-    return this.engine.unsettled
+    const startedBy = this.assembly.context.clock.now() - limit;
+    return this.assembly.engine.unsettled
       .filter(({ startedAt, isWaiting }) => !isWaiting && startedAt !== undefined && startedAt <= startedBy)
       .slice(0, MAX_LONG_RUNNERS_NAMED)
       .map(

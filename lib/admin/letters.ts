@@ -1,6 +1,9 @@
 import { CorruptRecord } from '../broker/corrupt-record.js';
 import type { Entry } from '../broker/key-value.js';
-import type { Services } from '../core/runtime/services.js';
+import type { Notifier } from '../core/logging/notifier.js';
+import type { Assembly } from '../create-engine.js';
+import type { MessageStore } from '../features/dead-letters/message-store.js';
+import type { ParkedKeys } from '../features/ordering/parked-keys.js';
 import type { Failure } from '../features/dead-letters/store.js';
 import {
   type CorruptLetter,
@@ -12,13 +15,10 @@ import {
 import {
   backlogAddress,
   type BacklogHead,
-  type KeyAddress,
   markKey,
   type BlockedKeyRecord,
-  orderAt,
+  type OrderStore,
 } from '../features/ordering/keys/order-store.js';
-import { nudgeSubject } from '../core/topology/names.js';
-import { pauseAfter, sleep } from '../util/clock.js';
 import { NANOS_PER_MILLI } from '../util/duration.js';
 import { covers } from '../util/subject.js';
 import { show } from '../util/text.js';
@@ -39,7 +39,17 @@ export interface FoundCorrupt {
 
 /** Reads and changes both kinds of dead letter as one list: first the ordinary ones, then those of parked keys. */
 export class Letters {
-  constructor(private readonly services: Services) {}
+  private readonly box: MessageStore<Head & Failure>;
+  private readonly order: OrderStore;
+  private readonly parkedKeys: ParkedKeys;
+  private readonly notifier: Notifier;
+
+  constructor({ context, deadLetters, ordering }: Assembly) {
+    this.box = deadLetters.queue.store.box;
+    this.order = ordering.store;
+    this.parkedKeys = ordering.parkedKeys;
+    this.notifier = context.notifier;
+  }
 
   /** `after` need not exist any more. With `key`, only that parked key's letters. */
   async *find(query: Query): AsyncGenerator<Found | FoundCorrupt> {
@@ -62,12 +72,12 @@ export class Letters {
   }
 
   private async *all({ consumer = '*', key, after }: Query): AsyncGenerator<Found | FoundCorrupt> {
-    const { deadLetters, order } = this.services;
+    const { box, order } = this;
     const [, isParked, entry = 0] = LETTER_ID.exec(after ?? '') ?? [];
     if (!isParked && key === undefined) {
-      for await (const letter of deadLetters.box.allWithCorrupt(`${consumer}.*`, Number(entry))) {
+      for await (const letter of box.allWithCorrupt(`${consumer}.*`, Number(entry))) {
         const id = letterId(letter);
-        yield letter.head ? { id, letter } : { id, letter, corrupt: deadLetters.box.corruption(letter) };
+        yield letter.head ? { id, letter } : { id, letter, corrupt: box.corruption(letter) };
       }
     }
     const filter = key === undefined ? `${consumer}.*.*` : backlogAddress({ consumer, key }, '*');
@@ -87,8 +97,8 @@ export class Letters {
 
   /** Like `find`, without the letters that come while the caller works through them. */
   async *findPresent(query: Query): AsyncGenerator<Found | FoundCorrupt> {
-    const { deadLetters, order } = this.services;
-    const [lastOrdinary, lastParked] = [await deadLetters.box.lastEntry(), await order.backlogs.lastEntry()];
+    const { box, order } = this;
+    const [lastOrdinary, lastParked] = [await box.lastEntry(), await order.backlogs.lastEntry()];
     for await (const found of this.find(query)) {
       if (found.letter.entry <= (isInBacklog(found) ? lastParked : lastOrdinary)) yield found;
       else if (isInBacklog(found)) return;
@@ -111,15 +121,15 @@ export class Letters {
   }
 
   report(corrupt: CorruptRecord): void {
-    this.services.notifier.report(corrupt, { source: 'dead-letter' });
+    this.notifier.report(corrupt, { source: 'dead-letter' });
   }
 
   /** Returns nothing if someone has removed a large letter since its head was read. */
   async open(found: Found | FoundCorrupt): Promise<DeadLetter | CorruptRecord | undefined> {
     if ('corrupt' in found) return found.corrupt;
-    const { deadLetters, order } = this.services;
+    const { box, order } = this;
     const { consumer, stream, sequence } = found.letter.head;
-    const original = await (found.mark ? order.backlogs.open(found.letter) : deadLetters.box.open(found.letter));
+    const original = await (found.mark ? order.backlogs.open(found.letter) : box.open(found.letter));
     if (original instanceof CorruptRecord) return (await this.byId(found.id)) && original;
     const { reason, error, attempts, failedAt } = failureOf(found);
     const key = found.mark && { key: found.letter.head.key };
@@ -137,75 +147,11 @@ export class Letters {
     };
   }
 
-  async discard(found: Found | FoundCorrupt): Promise<void> {
-    const { deadLetters, order } = this.services;
-    if ('corrupt' in found) {
-      return isInBacklog(found) ? this.discardCorruptEntry(found.letter) : deadLetters.box.remove(found.letter);
-    }
-    if (!found.mark) return deadLetters.box.remove(found.letter);
-    const { head } = found.letter;
-    if (!(await this.passVersion(head, head.order))) return;
-    await order.backlogs.remove(found.letter);
-    await this.forgetAttempts(head);
-    await this.freeIfEmpty(head);
-  }
-
-  private async discardCorruptEntry(letter: CorruptLetter): Promise<void> {
-    const { order } = this.services;
-    const mark = await order.markAt(letter.address);
-    // An intact entry at the same address is the same version, and still has to run.
-    if (mark && !(await order.backlogs.after(letter.address, 0))) await this.passVersion(mark, orderAt(letter.address));
-    await order.backlogs.remove(letter);
-    if (mark) await this.freeIfEmpty(mark);
-  }
-
-  /** Goes before a removal, so that a key never waits for a version that is gone. Returns true if it is still parked. */
-  private passVersion(key: KeyAddress, version: number): Promise<boolean> {
-    return this.change(key, (mark) => (mark.next === version ? { ...mark, next: version + 1 } : mark));
-  }
-
-  /** An operator who was cut off after discarding a key's last letter leaves it parked, with nothing to select it by. */
-  async freeEmptyKeys(consumer: string, key: string | undefined): Promise<void> {
-    for await (const mark of this.services.order.allMarks(consumer)) {
-      if (mark.state === 'parked' && mark.key === (key ?? mark.key)) await this.freeIfEmpty(mark);
-    }
-  }
-
-  private async freeIfEmpty(key: KeyAddress): Promise<void> {
-    if (!(await this.services.order.backlogs.next(backlogAddress(key, '*'), 0))) await this.free(key);
-  }
-
-  /** Lets the key's owner run its backlog, and gives how many letters that holds. It is one write, so it is safe to repeat. */
-  async free(key: KeyAddress, dryRun = false): Promise<number> {
-    const { order, broker, settings } = this.services;
-    const { value: mark } = (await order.marks.get(markKey(key))) ?? {};
-    if (mark?.state !== 'parked') return 0;
-    let count = 0;
-    for await (const { head } of order.backlogs.all(backlogAddress(key, '*'))) {
-      if (!dryRun && head.order === mark.failure?.order) await this.forgetAttempts(head);
-      if (head.order >= (mark.next ?? 0)) count++;
-    }
-    if (dryRun) return count;
-    const acceptsGap = mark.failure?.reason === 'gap' && count > 0;
-    const freed = await this.change(key, (parked) => ({ ...parked, state: 'waiting', failure: undefined, acceptsGap }));
-    broker.signal(nudgeSubject(settings.service, key.consumer));
-    return freed ? count : 0;
-  }
-
-  private async forgetAttempts(head: Head): Promise<void> {
-    const record = await this.services.attempts.read(head);
-    if (record) await this.services.attempts.remove(record.revision);
-  }
-
-  /** Says whether the key was still parked. */
-  private async change(key: KeyAddress, change: (mark: BlockedKeyRecord) => BlockedKeyRecord): Promise<boolean> {
-    const { marks } = this.services.order;
-    for (let conflicts = 1; ; conflicts++) {
-      const entry = await marks.get(markKey(key));
-      if (entry?.value?.state !== 'parked') return false;
-      if ((await marks.replace(markKey(key), change(entry.value), entry.revision)) !== undefined) return true;
-      await sleep(this.services.clock, pauseAfter(conflicts));
-    }
+  discard(found: Found | FoundCorrupt): Promise<void> {
+    const { box, parkedKeys } = this;
+    if ('corrupt' in found)
+      return isInBacklog(found) ? parkedKeys.discardCorrupt(found.letter) : box.remove(found.letter);
+    return found.mark ? parkedKeys.discard(found.letter) : box.remove(found.letter);
   }
 }
 

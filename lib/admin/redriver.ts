@@ -1,8 +1,7 @@
-import type { Services } from '../core/runtime/services.js';
+import type { Assembly } from '../create-engine.js';
 import { markKey } from '../features/ordering/keys/order-store.js';
 import { applyConsumer } from '../core/topology/consumers.js';
 import { redriveNudgeSubject } from '../core/topology/names.js';
-import { findConsumer } from './consumers.js';
 import type { Found, Letters } from './letters.js';
 
 /** One call of `redrive`. Each step is safe to repeat, and to race with another operator's. */
@@ -16,19 +15,19 @@ export class Redriver {
   private readonly dealtWith = new Map<string, number>();
 
   constructor(
-    private readonly services: Services,
+    private readonly assembly: Assembly,
     private readonly letters: Letters,
     private readonly dryRun: boolean,
   ) {}
 
   /** Gives how many letters that sent on their way. */
   async redrive(found: Found): Promise<number> {
-    const { deadLetters, redrives } = this.services;
+    const { queue, redrives } = this.assembly.deadLetters;
     if (found.mark) {
       const key = markKey(found.letter.head);
       if (this.freedKeys.has(key)) return 0;
       this.freedKeys.add(key);
-      return this.letters.free(found.letter.head, this.dryRun);
+      return this.assembly.ordering.parkedKeys.free(found.letter.head, this.dryRun);
     }
     const { consumer, sequence, storedAt, generation } = found.letter.head;
     await this.prepare(consumer);
@@ -42,18 +41,19 @@ export class Redriver {
     // The copy goes first. If this process ends before the removal, the worker that gets the copy does it.
     const isNew = !isSecond && (await redrives.add(found.letter.head, original));
     if (isNew) this.dealtWith.set(message, Infinity);
-    await deadLetters.box.remove(found.letter);
+    await queue.store.box.remove(found.letter);
     return isNew ? 1 : 0;
   }
 
   private async prepare(consumer: string): Promise<void> {
     if (this.readyConsumers.has(consumer)) return;
-    const { broker, deadLetters, redrives, settings } = this.services;
-    const { config, paused } = (await findConsumer(this.services, consumer)).states[0]!;
+    const { broker, settings } = this.assembly.context;
+    const { queue, redrives } = this.assembly.deadLetters;
+    const { config, paused } = (await this.assembly.directory.findOperable(consumer)).states[0]!;
     this.readyConsumers.add(consumer);
     if (this.dryRun) return;
     const { stream } = redrives.box;
-    await stream.ensure({ num_replicas: (await broker.stream(deadLetters.box.stream.name))?.config.num_replicas });
+    await stream.ensure({ num_replicas: (await broker.stream(queue.store.box.stream.name))?.config.num_replicas });
     const redriving = await applyConsumer(broker, redrives.plan(consumer, config));
     if (redriving.paused !== paused) await broker.pauseConsumer(stream.name, consumer, paused);
     broker.signal(redriveNudgeSubject(settings.service));

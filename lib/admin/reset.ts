@@ -1,11 +1,9 @@
 import type { Broker, ConsumerState, StreamState } from '../broker/broker.js';
-import { EPOCH_LIFETIME } from '../core/runtime/epoch.js';
-import type { Services } from '../core/runtime/services.js';
+import type { ResetGuard } from '../core/runtime/consumer-kind.js';
+import type { Assembly } from '../create-engine.js';
 import { filtersOf } from '../core/topology/consumers.js';
 import { sequenceAt } from '../core/topology/stream-time.js';
-import { sleep } from '../util/clock.js';
-import { findConsumer, needServer } from './consumers.js';
-import { forgetPositions, holdingLease, refuseBlockedKeys, refusePartialVersions } from '../features/ordering/reset.js';
+import { needServer } from './consumers.js';
 import { JetStreamAdminError } from '../core/errors.js';
 
 /** Where `JetStreamAdmin.reset` moves a consumer. With neither `sequence` nor `time`, to its oldest unsettled message. */
@@ -33,40 +31,30 @@ export interface ResetResult {
 }
 
 /** @internal */
-export async function reset(services: Services, consumer: string, options: ResetOptions): Promise<ResetResult> {
-  const { kind, copy, states } = await findConsumer(services, consumer);
-  const isOrdered = kind === 'ordered';
-  if (isOrdered && copy !== false) {
-    throw new JetStreamAdminError(
-      'unsupported',
-      `${consumer} is \`ordered\`, and cannot be reset, as its partitions keep only what is unsettled. To replay in ` +
-        'order, deploy the handler with a new `durable` and with `startAt`. One with `ordered.copy: false` can be reset.',
-    );
-  }
-  needServer(services, '2.14', 'reset');
-  const state = states[0]!;
-  const result = await plan(services, state, options, isOrdered);
+export async function reset(assembly: Assembly, consumer: string, options: ResetOptions): Promise<ResetResult> {
+  const { context, directory } = assembly;
+  const located = await directory.findOperable(consumer);
+  const guard = located.kind.resetGuard;
+  guard?.refuseHandler(located);
+  needServer(context, '2.14', 'reset');
+  const state = located.states[0]!;
+  const result = await plan(context.broker, state, options, guard);
   if (options.dryRun) return result;
-  if (!isOrdered) return move(services, state, options, result);
-  return holdingLease(services, state, async (confirm) => {
-    // The worker went on until it let go.
-    const now = (await findConsumer(services, consumer)).states[0]!;
-    return move(services, now, options, await plan(services, now, options, true), async () => {
-      confirm();
-      if (options.reprocess) await forgetPositions(services, consumer);
-      confirm();
-    });
+  if (!guard) return move(assembly, state, options, result);
+  return guard.exclusively(state, options.reprocess ?? false, async (beforeMoving) => {
+    // The consumer is read again, because its worker went on until it let go.
+    const now = (await directory.findOperable(consumer)).states[0]!;
+    return move(assembly, now, options, await plan(context.broker, now, options, guard), beforeMoving);
   });
 }
 
 /** Returns what the reset would do, or refuses it. */
 async function plan(
-  services: Services,
+  broker: Broker,
   state: ConsumerState,
   options: ResetOptions,
-  isOrdered: boolean,
+  guard: ResetGuard | undefined,
 ): Promise<ResetResult> {
-  const { broker } = services;
   const stream = (await broker.stream(state.stream))!;
   const from = state.settledUpTo + 1;
   const sequence = options.time ? await sequenceAt(broker, stream, options.time.getTime()) : options.sequence;
@@ -74,23 +62,22 @@ async function plan(
     await refuseBeforeStart(broker, stream, state, sequence);
     if (!options.force) await refuseSkip(broker, stream, state, sequence);
   }
-  if (isOrdered) await refuseBlockedKeys(services, state.name);
-  if (isOrdered && options.reprocess && !options.force) {
-    await refusePartialVersions(services, state.name, stream, sequence ?? from);
-  }
+  const { reprocess = false, force = false } = options;
+  await guard?.refuseRequest(state.name, stream, { sequence: sequence ?? from, reprocess, force });
   return { sequence: sequence ?? from, from, deliveredUpTo: state.deliveredUpTo };
 }
 
 async function move(
-  services: Services,
+  { context, control }: Assembly,
   { stream, name }: ConsumerState,
   { time, sequence, reprocess = false }: ResetOptions,
   result: ResetResult,
   beforeMoving?: () => Promise<void>,
 ): Promise<ResetResult> {
-  const { broker, clock, control } = services;
+  const { broker, timings } = context;
   await control.noteReset(name, reprocess);
-  if (reprocess && !services.hasManualClock) await sleep(clock, EPOCH_LIFETIME * 1.1);
+  // Every worker has to have read the new epoch before the replay begins.
+  if (reprocess) await timings.pause(timings.epochLifetime * 1.1);
   await beforeMoving?.();
   await broker.resetConsumer(stream, name, time ? result.sequence : sequence);
   return result;

@@ -1,12 +1,12 @@
-import type { ConsumerState, StreamState } from '../broker/broker.js';
-import type { DatabaseStatus } from '../features/sql/database-status.js';
-import type { Services } from '../core/runtime/services.js';
-import { readSources, type SourceStatus } from '../features/sourcing/status.js';
-import type { ConsumerRecord } from '../core/storage/control-store.js';
+import type { ConsumerState } from '../broker/broker.js';
+import type { DatabaseStatus, RelayTrouble } from '../features/sql/database-status.js';
+import type { Assembly } from '../create-engine.js';
+import { readRelayTrouble, relayStall } from '../features/sql/relay-stall.js';
+import type { SourceStatus } from '../features/sourcing/status.js';
 import { type Duration, toMillis } from '../util/duration.js';
-import { consumersOn, locate, type Located } from './consumers.js';
-import { type OrderedStatus, readOrdered } from '../features/ordering/status.js';
-import { DEFAULT_STALL_AFTER, isWindowFull, relayStall, Stalls } from '../core/progress/stalls.js';
+import type { Located } from '../core/runtime/consumer-kind.js';
+import type { OrderedStatus } from '../features/ordering/status.js';
+import { DEFAULT_STALL_AFTER, isWindowFull, Stalls } from '../core/progress/stalls.js';
 import { WaitingMessages } from '../core/progress/waiting.js';
 
 /** What `JetStreamAdmin.status()` gives. It has `inbox` and `outbox` where `JetStreamSqlModule` is registered. */
@@ -56,31 +56,39 @@ export class StatusReader {
   private readonly messages: WaitingMessages;
   private readonly stalls: Stalls;
 
-  constructor(private readonly services: Services) {
-    this.messages = new WaitingMessages(services.broker);
-    this.stalls = new Stalls(services, this.messages);
+  constructor(private readonly assembly: Assembly) {
+    this.messages = new WaitingMessages(assembly.context.broker);
+    this.stalls = new Stalls(assembly.context, assembly.progress, this.messages);
   }
 
-  /** `own` are this process's handlers. Any other whose consumer is gone is taken to have been removed. */
-  async read(own: readonly ConsumerRecord[], options: StatusOptions = {}): Promise<ServiceStatus> {
-    const { services } = this;
-    const { broker, control, database, deadLetters, redrives } = services;
+  /** A handler of another process whose consumer is gone counts as removed, and is left out. */
+  async read(options: StatusOptions): Promise<ServiceStatus> {
+    const { control, database, deadLetters, directory, engine, sourcing } = this.assembly;
     const stallAfter = toMillis(options.stallAfter ?? DEFAULT_STALL_AFTER);
+    const own = engine.handlers.map(({ record }) => record);
     const records = new Map([...(await control.allConsumers()), ...own].map((record) => [record.consumer, record]));
-    const located = await Promise.all([...records.values()].map((record) => locate(services, record)));
+    const located = await Promise.all([...records.values()].map((record) => directory.locate(record)));
     const present = located.filter(
       ({ consumer, states }) => states.length > 0 || own.some((each) => each.consumer === consumer),
     );
-    const redriving = await consumersOn(broker, redrives.box.stream.name);
+    const redriving = await deadLetters.redrives.allConsumers();
     const consumers = await Promise.all(present.map((each) => this.consumerStatus(each, redriving, stallAfter)));
-    const letters = await broker.stream(deadLetters.box.stream.name);
+    const letters = await deadLetters.queue.store.status();
     return {
       consumers: consumers.sort((a, b) => a.consumer.localeCompare(b.consumer)),
-      sources: await readSources(services, await presentCopies(services), stallAfter),
-      deadLetters: letters?.messages ?? 0,
-      problems: [...fullLetterProblems(letters), ...(await relayStall(services, stallAfter))],
+      sources: await sourcing.status(stallAfter),
+      deadLetters: letters.messages,
+      problems: [...letters.problems, ...relayStall(await this.relayTrouble(), stallAfter)],
       ...(await database?.status()),
     };
+  }
+
+  private relayTrouble(): Promise<RelayTrouble | undefined> {
+    const { context, database, deadLetters, progress } = this.assembly;
+    if (database) return database.relayTrouble();
+    // Any stream tells the server's time, and this is one that an operator may ask about.
+    const { name } = deadLetters.queue.store.box.stream;
+    return readRelayTrouble(progress.store, async () => (await context.broker.stream(name))?.now);
   }
 
   private async consumerStatus(
@@ -99,43 +107,21 @@ export class StatusReader {
     ];
     if (!paused && ownRedrives[0]?.paused) problems.push('Its redrives are still paused. Resume it.');
     if (states.length === 0) problems.push('The consumer is gone. Create it again if it is bound; else restart.');
-    const isOrdered = kind === 'ordered' && states.length > 0;
-    const copy = isOrdered ? await readOrdered(this.services, consumer, states, stallAfter) : undefined;
-    const oldest = (await this.messages.oldest(states)) ?? copy?.uncopiedSince;
+    const ofKind = states.length > 0 ? await kind.readStatus?.(located, stallAfter) : undefined;
+    const oldest = (await this.messages.oldest(states)) ?? ofKind?.upstreamSince;
     return {
       consumer,
       stream,
-      lag: sum(states, 'lag') + (copy?.uncopied ?? 0),
+      lag: sum(states, 'lag') + (ofKind?.upstream ?? 0),
       unsettled: sum(states, 'unsettled'),
       oldestAt: oldest === undefined ? null : new Date(oldest),
       redriving: sum(ownRedrives, 'lag') + sum(ownRedrives, 'unsettled'),
       paused,
       idle: states.some((state) => state.lag > 0 && state.unsettled === 0 && !state.isPulled && !state.paused),
-      problems: [...problems, ...(copy?.problems ?? [])],
-      ...(copy && { ordered: copy.ordered }),
+      problems: [...problems, ...(ofKind?.problems ?? [])],
+      ...ofKind?.fields,
     };
   }
-}
-
-/** A copy that is gone, and that this process does not declare, is taken to have been retired. */
-async function presentCopies({ broker, control, settings }: Services): Promise<string[]> {
-  const copies: string[] = [];
-  for (const name of await control.allCopies()) {
-    if (settings.streams.some((each) => each.name === name) || (await broker.stream(name))) copies.push(name);
-  }
-  return copies;
-}
-
-/** @internal */
-export function fullLetterProblems(letters: StreamState | undefined): string[] {
-  if (!letters) return [];
-  const { messages, bytes, config } = letters;
-  // Full for a letter of the usual size.
-  const isFull =
-    (config.max_msgs > 0 && messages >= config.max_msgs) ||
-    (config.max_bytes > 0 && bytes + bytes / messages > config.max_bytes);
-  const fix = 'Redrive or discard some, or raise the limits in `deadLetters`.';
-  return isFull ? [`The dead letters are at their limit, so messages that fail stay unsettled. ${fix}`] : [];
 }
 
 /** @internal */

@@ -64,7 +64,7 @@ async function askAndDiscard(session: Session, wanted: DeadLetterSelection): Pro
   const selection = wanted.ids ? wanted : { ...wanted, until };
   const preview = await apply(session, 'discard', { ...selection, dryRun: true });
   if (preview.count === 0) return preview;
-  const owner = wanted.consumer ?? `the service ${session.services.settings.service}`;
+  const owner = wanted.consumer ?? `the service ${session.assembly.settings.service}`;
   const neverRan =
     wanted.reason || wanted.ids
       ? 0
@@ -75,9 +75,9 @@ async function askAndDiscard(session: Session, wanted: DeadLetterSelection): Pro
 }
 
 async function apply(session: Session, verb: Verb, selection: DeadLetterSelection): Promise<Tally> {
-  const { admin, services } = session;
+  const { admin, assembly } = session;
   const { ids, consumer, dryRun } = selection;
-  const consumers = ids || consumer ? [consumer] : (await services.control.allConsumers()).map((each) => each.consumer);
+  const consumers = ids || consumer ? [consumer] : (await assembly.control.allConsumers()).map((each) => each.consumer);
   const tally: Tally = { count: 0, missing: [] };
   const work = async (signal?: AbortSignal): Promise<void> => {
     const refusals: JetStreamAdminError[] = [];

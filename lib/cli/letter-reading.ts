@@ -1,5 +1,4 @@
 import type { Command } from 'commander';
-import { recordOf } from '../admin/consumers.js';
 import type { DeadLetterQuery } from '../admin/selection.js';
 import { CliError, Exit, type ExitCode, usage } from './exit.js';
 import { addFilterFlags, filterOf } from './letter-filter.js';
@@ -37,8 +36,8 @@ export function noSuchLetters(ids: readonly string[], consumer?: string): CliErr
   return new CliError(Exit.notFound, `There is no ${letter}. Someone may have redriven or discarded it.`);
 }
 
-async function list({ admin, services, json }: Session, page: Page): Promise<ExitCode> {
-  if (page.consumer) await recordOf(services, page.consumer);
+async function list({ admin, assembly, json }: Session, page: Page): Promise<ExitCode> {
+  if (page.consumer) await assembly.directory.recordOf(page.consumer);
   const reading = admin.listDeadLetters({ ...page, limit: page.limit + 1 });
   const found = await withProgress(() => 'Reading dead letters', reading);
   const letters = found.slice(0, page.limit);

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { findConsumer, needServer } from '../admin/consumers.js';
+import { needServer } from '../admin/consumers.js';
 import { pauseSource, type SourceSelector } from '../features/sourcing/pause.js';
 import { show } from '../util/text.js';
 import { CliError, Exit, type ExitCode, usage } from './exit.js';
@@ -51,7 +51,7 @@ async function setPaused(
       () => `${VERBS[verb].doing} ${what}`,
       changing(() => session.admin[verb](target)),
     );
-  else if (!isConsumer) await pauseSource(session.services, target, verb === 'pause', true);
+  else if (!isConsumer) await pauseSource(session.assembly.sourcing.context, target, verb === 'pause', true);
   session.answer({ ...(isConsumer ? { consumer: target } : target), paused: verb === 'pause', dryRun }, [
     `${dryRun ? `Would ${verb}` : VERBS[verb].did} ${what}.`,
   ]);
@@ -59,13 +59,13 @@ async function setPaused(
 }
 
 /** Makes the admin's own checks, as its `pause` has no dry run. */
-async function describeConsumer({ services }: Session, verb: Verb, consumer: string): Promise<string> {
-  needServer(services, '2.11', verb);
-  await findConsumer(services, consumer);
+async function describeConsumer({ assembly }: Session, verb: Verb, consumer: string): Promise<string> {
+  needServer(assembly.context, '2.11', verb);
+  await assembly.directory.findOperable(consumer);
   return consumer;
 }
 
-async function describeSources({ admin, services }: Session, { stream, origin }: SourceSelector): Promise<string> {
+async function describeSources({ admin, assembly }: Session, { stream, origin }: SourceSelector): Promise<string> {
   const { sources } = await admin.status();
   const chosen = sources.filter((each) => each.stream === stream && each.origin === (origin ?? each.origin));
   if (chosen.length > 0) return `the sourcing of ${stream} from ${chosen.map((each) => each.origin).join(', ')}`;
@@ -73,6 +73,6 @@ async function describeSources({ admin, services }: Session, { stream, origin }:
   const known = sources.map((each) => `${each.stream} from ${each.origin}`).join(', ') || 'none';
   throw new CliError(
     Exit.notFound,
-    `The service ${services.settings.service} does not source ${wanted}. It has ${known}.`,
+    `The service ${assembly.settings.service} does not source ${wanted}. It has ${known}.`,
   );
 }

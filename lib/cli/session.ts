@@ -3,8 +3,10 @@ import { JetStreamAdmin } from '../admin/admin.js';
 import { failedWith } from '../broker/broker.js';
 import { NatsBroker } from '../broker/nats/nats-broker.js';
 import { toSettings } from '../options/module-options.js';
-import { Engine } from '../core/runtime/engine.js';
-import { Services } from '../core/runtime/services.js';
+import { realTimings } from '../core/config/timings.js';
+import type { Context } from '../core/context.js';
+import type { Engine } from '../core/runtime/engine.js';
+import { type Assembly, createEngine } from '../create-engine.js';
 import { controlBucket } from '../core/topology/names.js';
 import { systemClock } from '../util/clock.js';
 import { messageOf } from '../util/error-text.js';
@@ -16,7 +18,7 @@ import { note, print, printJson } from './output.js';
 /** What a command works with, once connected to a service that exists. */
 export interface Session {
   readonly admin: JetStreamAdmin;
-  readonly services: Services;
+  readonly assembly: Assembly;
   readonly json: boolean;
   /** Prints a result, in the form that was asked for. */
   readonly answer: (value: object, lines: readonly string[]) => void;
@@ -35,18 +37,19 @@ export async function withSession(program: Command, work: Work): Promise<ExitCod
   let isConnected = false;
   // Failed tries at the first connection are not news: if the last one fails too, it is thrown.
   const log = (message: string): void => void (isConnected && note(message));
-  const services = new Services(toSettings({ service, connection }), new NatsBroker(connection), systemClock, {
-    log,
-    warn: log,
-    error: log,
+  const assembly = await createEngine(toSettings({ service, connection, telemetry: false }), {
+    broker: new NatsBroker(connection),
+    clock: systemClock,
+    timings: realTimings(systemClock),
+    log: { log, warn: log, error: log },
   });
-  const engine = new Engine(services);
+  const { engine } = assembly;
   try {
     await connect(engine);
     isConnected = true;
-    await requireService(services);
+    await requireService(assembly);
     const answer: Session['answer'] = (value, lines) => (json ? printJson(value) : print(lines));
-    return await work({ admin: new JetStreamAdmin(engine), services, json, answer });
+    return await work({ admin: new JetStreamAdmin(assembly), assembly, json, answer });
   } finally {
     await engine.close();
   }
@@ -64,14 +67,13 @@ async function connect(engine: Engine): Promise<void> {
 }
 
 /** To the admin, a mistyped service is one with nothing wrong. */
-async function requireService(services: Services): Promise<void> {
-  const { broker, control, settings } = services;
-  if (await broker.stream(control.stream.name)) return;
+async function requireService({ context, control, settings }: Assembly): Promise<void> {
+  if (await context.broker.stream(control.stream.name)) return;
   const missing = `No service ${show(settings.service)} has started with a handler in this NATS account.`;
-  throw new CliError(Exit.notFound, `${missing} ${await otherServices(services)}`);
+  throw new CliError(Exit.notFound, `${missing} ${await otherServices(context)}`);
 }
 
-async function otherServices({ broker }: Services): Promise<string> {
+async function otherServices({ broker }: Context): Promise<string> {
   const prefix = `KV_${controlBucket('')}`;
   try {
     const buckets = (await broker.streamsFor('$KV.>')).filter((name) => name.startsWith(prefix));

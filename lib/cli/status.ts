@@ -63,7 +63,7 @@ function outage(session: Session, error: unknown): Reading {
   return reading(session, { error: message }, [`The status could not be read: ${message}`], exitCode);
 }
 
-function reading({ services }: Session, value: object, lines: string[], code: ExitCode): Reading {
-  const [{ service }, at] = [services.settings, new Date()];
+function reading({ assembly }: Session, value: object, lines: string[], code: ExitCode): Reading {
+  const [{ service }, at] = [assembly.settings, new Date()];
   return { value: { service, at, ...value }, lines: [`Service ${service} at ${timestamp(at)}`, '', ...lines], code };
 }

@@ -1,6 +1,6 @@
 import type { FactoryProvider, ModuleMetadata, Provider, Type } from '@nestjs/common';
 import { JetStreamConfigurationError } from '../core/errors.js';
-import type { JetStreamModuleOptions } from '../options/types.js';
+import type { JetStreamModuleOptions } from '../options/module-options.js';
 
 /** A provider that makes the module's options, for `useClass` and `useExisting`. */
 export interface JetStreamOptionsFactory {

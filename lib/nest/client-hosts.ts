@@ -4,7 +4,7 @@ import type { ModulesContainer } from '@nestjs/core';
 import { JetStreamConfigurationError } from '../core/errors.js';
 import type { JetStreamPublisher } from '../features/publishing/publisher.js';
 import { Requester } from '../features/requests/requester.js';
-import type { Engine } from '../core/runtime/engine.js';
+import type { Assembly } from '../create-engine.js';
 import { sleep, systemClock } from '../util/clock.js';
 import type { JetStreamServer } from './server.js';
 
@@ -13,7 +13,7 @@ const PATIENCE = 10_000;
 const PAUSE = 10;
 
 // Shared between copies of this package. Weak, as tests make applications that they never close.
-const SHARED = Symbol.for('nest-jetstream.client-hosts.v1');
+const SHARED = Symbol.for('nest-jetstream.client-hosts.v2');
 const shared = ((globalThis as { [SHARED]?: { hosts: readonly WeakRef<ClientHost>[] } })[SHARED] ??= { hosts: [] });
 
 /** @internal What an application lends to its clients. */
@@ -21,13 +21,13 @@ export class ClientHost {
   readonly requester: Requester;
 
   constructor(
-    readonly engine: Engine,
+    readonly assembly: Assembly,
     readonly publisher: JetStreamPublisher,
     readonly server: JetStreamServer,
     private readonly modules: ModulesContainer,
   ) {
-    this.requester = new Requester(engine);
-    const open = shared.hosts.filter((host) => host.deref() && host.deref()?.engine.status !== 'closed');
+    this.requester = new Requester(assembly.context, assembly.engine);
+    const open = shared.hosts.filter((host) => host.deref() && host.deref()?.assembly.engine.status !== 'closed');
     shared.hosts = [...open, new WeakRef(this)];
   }
 

@@ -55,7 +55,7 @@ export class JetStreamClientProxy extends ClientProxy<JetStreamEvents> {
 
   /** Resolves once the module is connected. There is no need to call it. */
   async connect(): Promise<void> {
-    await (await this.#link.find()).engine.ready();
+    await (await this.#link.find()).assembly.engine.ready();
   }
 
   /** Does nothing, as the connection closes with the application. */
@@ -114,9 +114,9 @@ export class JetStreamClientProxy extends ClientProxy<JetStreamEvents> {
     { pattern, data }: ReadPacket<unknown>,
     callback: (packet: WritePacket<unknown>) => void,
   ): () => void {
-    const { requester, engine } = this.#link.current!;
+    const { requester, assembly } = this.#link.current!;
     const subject = this.normalizePattern(pattern as string);
-    const timeout = this.#timeout ?? engine.services.settings.requests.timeout;
+    const timeout = this.#timeout ?? assembly.settings.requests.timeout;
     const { payload, headers } = this.#unpack(
       data,
       (cause) => new RequestError('invalid', subject, cause.message, cause),
@@ -145,7 +145,7 @@ export class JetStreamClientProxy extends ClientProxy<JetStreamEvents> {
   }
 
   #report(error: unknown): void {
-    const notifier = this.#link.current?.engine.services.notifier;
+    const notifier = this.#link.current?.assembly.context.notifier;
     if (notifier) notifier.report(toError(error), { source: 'client' });
     else new Logger('JetStream').error(messageOf(error));
   }

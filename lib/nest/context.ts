@@ -3,6 +3,7 @@ import { BaseRpcContext } from '@nestjs/microservices';
 import { markReceived, type MessageHeaders } from '../broker/headers.js';
 import type { Delivery } from '../core/delivery/delivery.js';
 import { printedFields } from '../core/delivery/printed-fields.js';
+import { OPEN_TRANSACTION } from '../features/sql/open-transaction.js';
 
 type ContextSource = Omit<Delivery, 'data' | 'payload' | 'abort' | 'extend'>;
 
@@ -84,7 +85,7 @@ export class JetStreamContext extends BaseRpcContext<[subject: string]> {
 
   /** @internal What `@Tx()` gives. */
   get transaction(): unknown {
-    return this.#delivery.transaction;
+    return OPEN_TRANSACTION.get(this.#delivery);
   }
 
   /** Aborts at the handler's `timeout`, at `shutdownTimeout`, and when a lease is lost. */

@@ -2,7 +2,7 @@ import type { Type } from '@nestjs/common';
 import { MetadataScanner, type ModulesContainer } from '@nestjs/core';
 import { TRANSPORT_METADATA } from '@nestjs/microservices/constants.js';
 import { handlerProblems } from '../options/handler-options.js';
-import type { Settings } from '../options/module-options.js';
+import type { ModuleSettings } from '../options/module-options.js';
 import { derivedConsumerName } from '../core/topology/names.js';
 import { messageOf } from '../util/error-text.js';
 import { covers, filterProblem, SubjectPattern } from '../util/subject.js';
@@ -68,7 +68,7 @@ export function providerProblems(modules: ModulesContainer): string[] {
 /** The handlers of one of the named connections that are sound, and a sentence for each mistake in the others. */
 export function checkHandlers(
   methods: readonly HandlerMethod[],
-  settings: Settings,
+  settings: ModuleSettings,
   connection: string | undefined,
   connections: readonly (string | undefined)[],
 ): { handlers: Handler[]; problems: string[] } {

@@ -1,6 +1,6 @@
 import { EventPattern } from '@nestjs/microservices';
 import { PATTERN_METADATA } from '@nestjs/microservices/constants.js';
-import type { JetStreamHandlerOptions } from '../options/types.js';
+import type { JetStreamHandlerOptions } from '../options/handler-options.js';
 import { type Method, watchedMethod } from './invocation.js';
 
 /** @internal */

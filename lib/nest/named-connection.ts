@@ -1,21 +1,36 @@
-import { type DynamicModule, Module, type Provider } from '@nestjs/common';
+import { type DynamicModule, type FactoryProvider, type InjectionToken, Module, type Provider } from '@nestjs/common';
 import { JetStreamAdmin } from '../admin/admin.js';
 import { JetStreamHealthIndicator } from '../admin/health.js';
-import { toSettings } from '../options/module-options.js';
+import { type JetStreamModuleOptions, toSettings } from '../options/module-options.js';
 import { JetStreamConfigurationError, refuseIfAny } from '../core/errors.js';
-import type { JetStreamModuleOptions } from '../options/types.js';
 import { JetStreamPublisher } from '../features/publishing/publisher.js';
-import { Engine } from '../core/runtime/engine.js';
-import { Services } from '../core/runtime/services.js';
-import { TelemetrySetUp } from '../features/telemetry/feature.js';
 import * as check from '../util/check.js';
 import type { Clock } from '../util/clock.js';
 import { type JetStreamModuleAsyncOptions, optionProviders } from './async-options.js';
 import { nestLog } from './logger.js';
 import type { JetStreamServer } from './server.js';
-import { CLOCK, NEW_BROKER, type NewBroker, SERVER } from './tokens.js';
+import { CLOCK, NEW_BROKER, type NewBroker, SERVER, TIMINGS } from './tokens.js';
+import type { Timings } from '../core/config/timings.js';
+import { type Assembly, createEngine } from '../create-engine.js';
 
 const PROVIDED = [JetStreamPublisher, JetStreamAdmin, JetStreamHealthIndicator];
+
+/** @internal The providers that every connection has, named or not. */
+export function connectionProviders(
+  assemblyToken: symbol,
+  tokenFor: (type: (typeof PROVIDED)[number]) => InjectionToken,
+): FactoryProvider[] {
+  const provider = (type: (typeof PROVIDED)[number], useFactory: (assembly: Assembly) => object): FactoryProvider => ({
+    provide: tokenFor(type),
+    inject: [assemblyToken],
+    useFactory,
+  });
+  return [
+    provider(JetStreamPublisher, ({ publishing }) => new JetStreamPublisher(publishing)),
+    provider(JetStreamAdmin, (assembly) => new JetStreamAdmin(assembly)),
+    provider(JetStreamHealthIndicator, (assembly) => new JetStreamHealthIndicator(assembly)),
+  ];
+}
 
 /**
  * The token of a named connection's publisher, admin or health indicator.
@@ -45,32 +60,34 @@ class JetStreamConnectionModule {}
 /** @internal It has no hooks of its own: the default connection's transport starts and stops it. */
 export function namedConnection(name: string, options: JetStreamModuleAsyncOptions): DynamicModule {
   refuseIfAny(check.natsName(name, 'name').map((problem) => `JetStreamModule: ${problem}`));
-  const [optionsToken, engineToken] = [tokenOf('options', name), tokenOf('engine', name)];
-  const ofDefault = [SERVER, NEW_BROKER, CLOCK].map((token) => ({ token, optional: true }));
-  const engine: Provider = {
-    provide: engineToken,
+  const [optionsToken, assemblyToken] = [tokenOf('options', name), tokenOf('assembly', name)];
+  const ofDefault = [SERVER, NEW_BROKER, CLOCK, TIMINGS].map((token) => ({ token, optional: true }));
+  const assembly: Provider = {
+    provide: assemblyToken,
     inject: [optionsToken, ...ofDefault],
-    useFactory: (given: JetStreamModuleOptions, server?: JetStreamServer, newBroker?: NewBroker, clock?: Clock) => {
+    useFactory: (
+      given: JetStreamModuleOptions,
+      server?: JetStreamServer,
+      newBroker?: NewBroker,
+      clock?: Clock,
+      timings?: Timings,
+    ) => {
       if (!server) {
         throw new JetStreamConfigurationError(
           `JetStreamModule: the connection ${name} needs a default one. Register one with no \`name\`.`,
         );
       }
-      return open(name, given, server, newBroker!, clock!);
+      return open(name, given, server, newBroker!, { clock: clock!, timings: timings! });
     },
   };
-  const provided = PROVIDED.map((type) => ({
-    provide: jetStreamToken(type, name),
-    inject: [engineToken],
-    useFactory: (each: Engine) => new type(each),
-  }));
+  const provided = connectionProviders(assemblyToken, (type) => jetStreamToken(type, name));
   return {
     module: JetStreamConnectionModule,
     global: true,
     imports: options.imports ?? [],
     providers: [
       ...optionProviders('JetStreamModule', optionsToken, 'createJetStreamOptions', options),
-      engine,
+      assembly,
       ...provided,
     ],
     exports: provided.map(({ provide }) => provide),
@@ -82,15 +99,18 @@ async function open(
   options: JetStreamModuleOptions,
   server: JetStreamServer,
   newBroker: NewBroker,
-  clock: Clock,
-): Promise<Engine> {
+  time: { clock: Clock; timings: Timings },
+): Promise<Assembly> {
   const settings = toSettings(options);
   const misplaced = (['eventPatterns', 'requests'] as const).filter((option) => options[option]);
   refuseIfAny(
     misplaced.map((option) => `JetStreamModule: \`${option}\` is for the default connection. Remove it from ${name}.`),
   );
-  const services = new Services(settings, newBroker(settings), clock, nestLog(`JetStream:${name}`));
-  const telemetry = await TelemetrySetUp.load(settings);
-  telemetry.attach(services);
-  return server.connections.add({ name, telemetry, engine: new Engine(services) });
+  const assembly = await createEngine(settings, {
+    ...time,
+    broker: newBroker(settings),
+    log: nestLog(`JetStream:${name}`),
+  });
+  server.connections.add({ name, assembly });
+  return assembly;
 }

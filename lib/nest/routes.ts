@@ -1,24 +1,39 @@
 import type { ModuleRef } from '@nestjs/core';
-import { mergeOptions } from '../options/handler-options.js';
-import { toOrdering } from '../features/ordering/options.js';
+import { type MergedOptions, mergeOptions } from '../options/handler-options.js';
+import { type OrderedOptions, type Ordering, toOrdering } from '../features/ordering/options.js';
 import type { Delivery } from '../core/delivery/delivery.js';
 import { JetStreamConfigurationError } from '../core/errors.js';
-import type { OrderedOptions } from '../options/types.js';
 import type { Route } from '../core/runtime/route.js';
-import type { Services } from '../core/runtime/services.js';
+import type { Assembly } from '../create-engine.js';
+import type { Batching } from '../features/batches/feature.js';
+import type { Idempotency } from '../features/idempotency/options.js';
 import { runInCleanContext } from '../util/async-context.js';
 import { JetStreamContext } from './context.js';
 import type { Handler } from './discovery.js';
 
-/** Gives the handler its defaults, and the providers that its options name. */
+/** The options of a route, in the form in which the features read them. */
+type ResolvedOptions = Omit<MergedOptions, 'batch' | 'idempotency' | 'interceptors' | 'ordered'> & {
+  batch: Batching | undefined;
+  idempotency: Idempotency | undefined;
+  ordered: Ordering | undefined;
+};
+
+/** The functions that call a handler's method, with one message or with a batch. */
+export interface HandlerCalls {
+  readonly handle: Route['handle'];
+  readonly handleBatch: Batching['handle'];
+}
+
+/** Merges the handler's options with the defaults, and resolves the providers and key functions that they name. */
 export function toRoute(
   handler: Handler,
-  { settings, database }: Services,
+  { settings, database }: Assembly,
   moduleRef: ModuleRef,
-  handlers: Pick<Route, 'handle' | 'handleBatch'>,
-): Route {
+  { handle, handleBatch }: HandlerCalls,
+): Route<ResolvedOptions> {
   const { label, consumer, pattern } = handler;
   const {
+    batch,
     idempotency,
     ordered,
     interceptors = [],
@@ -56,14 +71,17 @@ export function toRoute(
     label,
     consumer,
     pattern,
-    options,
-    ...handlers,
+    handle,
     interceptors: interceptors.map((interceptor) => resolve(interceptor, 'interceptors', 'intercept')),
-    ordering: ordered ? { ...toOrdering(ordered, pattern), key } : undefined,
-    idempotency: idempotency && {
-      key: withContext(idempotency.key),
-      ttl: idempotency.ttl,
-      store: idempotency.store && resolve(idempotency.store, 'idempotency.store', 'claim'),
+    options: {
+      ...options,
+      batch: batch ? { ...batch, handle: handleBatch } : undefined,
+      ordered: ordered ? { ...toOrdering(ordered, pattern), key } : undefined,
+      idempotency: idempotency && {
+        key: withContext(idempotency.key),
+        ttl: idempotency.ttl,
+        store: idempotency.store && resolve(idempotency.store, 'idempotency.store', 'claim'),
+      },
     },
   };
 }

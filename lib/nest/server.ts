@@ -12,12 +12,10 @@ import { mergeOptions } from '../options/handler-options.js';
 import type { Outcome } from '../core/delivery/delivery.js';
 import type { HeldMessage } from '../core/delivery/held-message.js';
 import { refuseIfAny } from '../core/errors.js';
-import { Responder } from '../features/requests/responder.js';
-import type { Engine, JetStreamStatus } from '../core/runtime/engine.js';
+import type { JetStreamStatus } from '../core/runtime/engine.js';
+import type { Assembly } from '../create-engine.js';
 import type { JetStreamEvents } from '../core/logging/notifier.js';
 import type { Route } from '../core/runtime/route.js';
-import type { Services } from '../core/runtime/services.js';
-import type { TelemetrySetUp } from '../features/telemetry/feature.js';
 import { toError } from '../util/error-text.js';
 import { show } from '../util/text.js';
 import { JetStreamBatchContext } from './batch-context.js';
@@ -28,9 +26,8 @@ import { checkHandlers, type Handler, providerProblems } from './discovery.js';
 import { adoptEventPatterns } from './event-patterns.js';
 import { type Declared, DECLARED, TRANSPORT } from './handler.decorator.js';
 import { Handlers } from './handlers.js';
-import { checkMessagePatterns } from './message-patterns.js';
-import { plainMethods } from './plain-patterns.js';
-import { toRoute } from './routes.js';
+import { RequestServing } from './request-serving.js';
+import { type HandlerCalls, toRoute } from './routes.js';
 import { SERVER } from './tokens.js';
 import { transactionProblems } from './transaction-checks.js';
 
@@ -52,7 +49,7 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
   /** A function, so that logging the server does not print Nest's container, which holds the NATS password. */
   private readonly nest: () => { modules: ModulesContainer; moduleRef: ModuleRef; handlers: Handlers };
   private readonly warned = new Set<string>();
-  private readonly requestHandlers = new Map<string, MessageHandler>();
+  private readonly requests: RequestServing;
   private readonly toSubject = (pattern: unknown): string => this.normalizePattern(pattern as string);
   private readonly foreignPatterns: unknown[] = [];
   private readonly defaultStartHook: unknown;
@@ -61,19 +58,22 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
 
   /** @internal */
   constructor(
-    private readonly engine: Engine,
+    private readonly assembly: Assembly,
     modules: ModulesContainer,
     moduleRef: ModuleRef,
     application: ApplicationConfig,
-    telemetry: TelemetrySetUp,
   ) {
     super();
-    this.connections = new Connections({ name: undefined, engine, telemetry });
+    const { engine, settings } = assembly;
+    this.connections = new Connections({ name: undefined, assembly });
+    this.requests = new RequestServing(assembly, this.toSubject, (context, work, report) =>
+      this.isInstrumented ? this.betweenHooks(context, work, report) : work(),
+    );
     this.defaultStartHook = this.onProcessingStartHook;
     engine.onStatus = (status) => this._status$.next(status);
     const handlers = new Handlers(modules, application);
     this.nest = () => ({ modules, moduleRef, handlers });
-    if (engine.services.settings.eventPatterns) {
+    if (settings.eventPatterns) {
       const { methods, release } = adoptEventPatterns(modules, this.toSubject);
       handlers.add(methods);
       engine.finishBeforeClose(() => Promise.resolve(release()));
@@ -88,8 +88,8 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
     extras: Record<string, unknown> = {},
   ): void {
     const declared = extras[DECLARED] as Declared | undefined;
-    if (!declared && !isEvent && this.engine.services.settings.requests.isServed) {
-      return void this.requestHandlers.set(this.toSubject(pattern), pipeline);
+    if (!declared && !isEvent && this.assembly.settings.requests.isServed) {
+      return void this.requests.handlers.set(this.toSubject(pattern), pipeline);
     }
     if (!declared) return void this.foreignPatterns.push(pattern);
     this.nest().handlers.bind(declared, pipeline);
@@ -99,8 +99,8 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
   async listen(callback: (error?: unknown) => void): Promise<void> {
     try {
       await this.prepare();
-      if (this.engine.services.settings.consume) for (const text of this.nest().handlers.unbound()) this.warnOnce(text);
-      await this.engine.prepareRequests(() => this.responder());
+      if (this.assembly.settings.consume) for (const text of this.nest().handlers.unbound()) this.warnOnce(text);
+      await this.requests.prepare(this.nest().modules, this.hasNestNats);
       this.listening = true;
       await this.startIfReady();
     } catch (error) {
@@ -120,12 +120,12 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
     event: Event,
     listener: Listener,
   ): void {
-    this.engine.services.notifier.on(event, listener);
+    this.assembly.context.notifier.on(event, listener);
   }
 
   /** The client's `NatsConnection`. Ask again after a `reconnect` event, as a closed one is replaced. */
   unwrap<T = NatsConnection>(): T {
-    const connection = this.engine.services.broker.unwrap();
+    const connection = this.assembly.context.broker.unwrap();
     if (!connection)
       throw new Error('There is no NATS connection yet. Call unwrap() once the application has started.');
     return connection as T;
@@ -138,13 +138,14 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
 
   /** @internal */
   async applicationBootstrapped(): Promise<void> {
-    const { clock, notifier, settings, shutdown } = this.engine.services;
-    for (const { engine, telemetry, routes = [] } of this.connections.all) telemetry.start(engine, routes);
+    const { context, settings } = this.assembly;
+    const { clock, notifier, shutdown } = context;
+    for (const { assembly } of this.connections.all) assembly.telemetry.applicationBootstrapped();
     this.nest().handlers.captureErrors();
     if (settings.consume) for (const warning of this.nest().handlers.idle()) this.warnOnce(warning);
     this.bootstrapped = true;
     await this.startIfReady();
-    const hasHandlers = this.nest().handlers.methods.length + this.requestHandlers.size > 0;
+    const hasHandlers = this.nest().handlers.methods.length + this.requests.handlers.size > 0;
     if (this.listening || !settings.consume || !hasHandlers || shutdown.draining.aborted) return;
     const cancel = clock.after(LISTEN_REMINDER, () => {
       if (!this.listening)
@@ -160,14 +161,14 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
     if (!this.listening || !this.bootstrapped) return;
     if (this.foreignPatterns.length > 0 && this.transports().length === 1) {
       const patterns = this.foreignPatterns.splice(0).map(show).join(', ');
-      this.engine.services.notifier.log(
+      this.assembly.context.notifier.log(
         'warn',
         `No transport serves @EventPattern or @MessagePattern for ${patterns}. ` +
           'For JetStream, use @JetStreamHandler, or see the module options `eventPatterns` and `requests`.',
       );
     }
-    await this.engine.serve();
-    for (const { engine } of this.connections.all) engine.start();
+    await this.requests.serve();
+    for (const { assembly } of this.connections.all) assembly.engine.start();
   }
 
   /** Nest's own NATS transport subscribes to the same patterns, so each request would run twice. */
@@ -190,8 +191,8 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
     return (connection.routes ??= this.findRoutes(connection));
   }
 
-  private findRoutes({ name, engine: { services } }: Connection): Route[] {
-    const { settings, database } = services;
+  private findRoutes({ name, assembly }: Connection): Route[] {
+    const { settings, database } = assembly;
     const names = this.connections.all.map((each) => each.name);
     const { handlers, problems } = checkHandlers(this.nest().handlers.finalise(), settings, name, names);
     if (settings.consume && handlers.length > 0 && !this.transports().includes(this)) {
@@ -205,16 +206,16 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
     if (settings.consume) problems.push(...handlers.flatMap((each) => transactionProblems(each, settings, database)));
     refuseIfAny([...providerProblems(this.nest().modules), ...problems]);
     return (settings.consume ? handlers : []).map((handler) =>
-      toRoute(handler, services, this.nest().moduleRef, this.callsOf(handler, services)),
+      toRoute(handler, assembly, this.nest().moduleRef, this.callsOf(handler, assembly)),
     );
   }
 
-  private callsOf({ declared, declaration }: Handler, { settings }: Services): Pick<Route, 'handle' | 'handleBatch'> {
+  private callsOf({ declared, declaration }: Handler, { settings }: Assembly): HandlerCalls {
     const { batch, timeout, transactional } = mergeOptions(settings.defaults, declaration.options);
     const { handlers } = this.nest();
     const observer: CallObserver = {
       needsContextEarly: Boolean(batch || timeout || transactional),
-      onLateError: this.engine.services.notifier.reporter('hook'),
+      onLateError: this.assembly.context.notifier.reporter('hook'),
       onHint: (hint) => this.warnOnce(hint),
     };
     const call = (payload: unknown, context: HandlerContext, messages: readonly HeldMessage[]): Promise<Outcome> => {
@@ -234,27 +235,8 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
 
   /** There is at most one such line for each handler, guard and filter of the application. */
   private warnOnce(text: string): void {
-    if (!this.warned.has(text)) this.engine.services.notifier.log('warn', text);
+    if (!this.warned.has(text)) this.assembly.context.notifier.log('warn', text);
     this.warned.add(text);
-  }
-
-  /** What serves the `@MessagePattern` methods, if any are this transport's to serve. */
-  private responder(): Responder | undefined {
-    const { services } = this.engine;
-    const { consume, requests } = services.settings;
-    if (!consume || this.requestHandlers.size === 0) return undefined;
-    if (this.hasNestNats) {
-      services.notifier.log('log', "Nest's own NATS transport is attached, so @MessagePattern is left to it.");
-      return undefined;
-    }
-    const report = (error: unknown): void => services.notifier.report(toError(error), { source: 'hook' });
-    const { routes, problems } = checkMessagePatterns(plainMethods(this.nest().modules, 'MESSAGE'), requests, {
-      toSubject: this.toSubject,
-      pipelineOf: (subject) => this.requestHandlers.get(subject)!,
-      instrument: (context, work) => (this.isInstrumented ? this.betweenHooks(context, work, report) : work()),
-    });
-    refuseIfAny(problems);
-    return new Responder(services, routes, this.toSubject);
   }
 
   /** Runs the work between Nest's instrumentation hooks, neither of which can change its outcome. */

@@ -1,5 +1,5 @@
 import { mergeOptions } from '../options/handler-options.js';
-import type { Settings } from '../options/module-options.js';
+import type { ModuleSettings } from '../options/module-options.js';
 import type { Database } from '../features/sql/database-status.js';
 import { formatDuration, toMillis } from '../util/duration.js';
 import type { Handler } from './discovery.js';
@@ -8,7 +8,7 @@ import { TAKES_TRANSACTION } from './handler.decorator.js';
 /** A sentence for each way in which the handler and `transactional` do not fit. */
 export function transactionProblems(
   { label, owner, name, declaration }: Handler,
-  { defaults }: Settings,
+  { defaults }: ModuleSettings,
   database: Database | undefined,
 ): string[] {
   const { transactional, ordered, idempotency } = mergeOptions(defaults, declaration.options);

@@ -1,81 +1,88 @@
-import { types } from 'node:util';
-import { MAX_RETRY_DELAY } from '../core/retries/backoff.js';
-import type { IdempotencyOptions, JetStreamHandlerOptions } from './types.js';
+import { implementing, type InstanceOrProvider, type OptionRules } from '../core/config/option-rules.js';
+import { type RetryOptions, routeFields } from '../core/config/route-options.js';
+import type { Codec } from '../core/delivery/codec.js';
+import type { DeliveryInterceptor } from '../core/delivery/delivery.js';
+import { batchRules } from '../features/batches/options.js';
+import { broadcastRules } from '../features/broadcast/options.js';
+import { type IdempotencyOptions, idempotencyRules } from '../features/idempotency/options.js';
+import { type OrderedOptions, orderedRules } from '../features/ordering/options.js';
+import { rateLimitRules } from '../features/rate-limit/options.js';
+import { transactionalRules } from '../features/sql/transactional.js';
 import * as check from '../util/check.js';
-import { DAY } from '../util/duration.js';
+import type { Duration } from '../util/duration.js';
 import type { SubjectPattern } from '../util/subject.js';
-import { combinationProblems } from './combinations.js';
-import { checkOrdered, orderedProblems } from '../features/ordering/options.js';
 
-const delay = check.duration(0, MAX_RETRY_DELAY);
+/** Options of `@JetStreamHandler`. */
+export interface JetStreamHandlerOptions {
+  /** The consumer's name, used as given. Default: derived from the service and the subject. */
+  durable?: string;
+  /** The `name` of the connection that it reads from. Default: the one with no name. */
+  connection?: string;
+  /** Default: the stream that holds the subject. */
+  stream?: string;
+  /** Use the existing consumer `durable` as it is, and never create or change it. */
+  bind?: boolean;
+  /** Where the consumer starts when it is created. Default `'first'`. */
+  startAt?: 'first' | 'new' | number | Date;
+  /** Handlers running at once in one process. Default 32, and 4 with `batch`. */
+  concurrency?: number;
+  /** The most messages held unstarted. Fewer are, unless the handler is fast. Default 2,000. */
+  prefetch?: number;
+  /** The server's cap on unsettled messages, those waiting for a retry included. Default 20,000. */
+  maxAckPending?: number;
+  /** How soon a dead worker's messages come back. It is no limit on a job. Default `'30s'`. */
+  ackWait?: Duration;
+  /** Aborts `ctx.signal`. The message is held until the handler returns, and a late success is still a success. */
+  timeout?: Duration;
+  /** When and how often a failed message is tried again. */
+  retry?: RetryOptions;
+  /** Run the handler once for each message id, or for each key of your own. Default off. */
+  idempotency?: boolean | IdempotencyOptions;
+  /** Run each key's messages one at a time and in order, across all workers. Default off. */
+  ordered?: OrderedOptions | false;
+  /**
+   * Run the handler in a database transaction that commits once for each message. With `'staged'`, messages are first
+   * moved into a table, and handled from there. It needs `JetStreamSqlModule`. Default off.
+   */
+  transactional?: boolean | 'staged';
+  /** Give the handler an array of up to `size` payloads, at the latest `wait` after the first came. Default off. */
+  batch?: { size: number; wait: Duration } | false;
+  /** Have every running instance handle every message that is published while it runs. Default off. */
+  broadcast?: boolean;
+  /** Start at most `max` messages in any period of `per`, across all instances. Default off. */
+  rateLimit?: { max: number; per: Duration } | false;
+  /** How the payload is read. Default: the module's `codec`. */
+  codec?: Codec;
+  /** Steps around the handler and Nest's pipeline, outermost first. */
+  interceptors?: readonly InstanceOrProvider<DeliveryInterceptor>[];
+}
 
-const exponential = check.object({
-  initial: delay,
-  max: delay,
-  factor: check.is('a number of at least 1', (value) => typeof value === 'number' && value >= 1),
-  jitter: check.is('a number from 0 to 1', (value) => typeof value === 'number' && value >= 0 && value <= 1),
-});
-
-const backoff: check.Check = (value, path) => {
-  if (check.isObject(value)) return exponential(value, path);
-  if (Array.isArray(value) && value.length > 0) return check.listOf(delay)(value, path);
-  const forms = "a list such as ['1s', '10s'], { initial, factor, max, jitter }, or a function";
-  return check.is(forms, () => typeof value === 'function')(value, path);
+const FEATURE_RULES = {
+  idempotency: idempotencyRules,
+  ordered: orderedRules,
+  batch: batchRules,
+  broadcast: broadcastRules,
+  rateLimit: rateLimitRules,
+  transactional: transactionalRules,
 };
-
-function implementing(method: string): check.Check {
-  return check.isUnseen(`an object with the method ${method}(), or the class of such a provider`, (value) => {
-    const instance: unknown = typeof value === 'function' ? value.prototype : value;
-    return typeof value === 'function'
-      ? instance !== undefined
-      : check.isObject(instance) && typeof instance[method] === 'function';
-  });
-}
-
-function falseOr(other: check.Check): check.Check {
-  return (value, path) => (value === false ? [] : other(value, path));
-}
-
-const idempotency = check.object({
-  key: check.callable,
-  ttl: check.duration(100, 3650 * DAY),
-  store: implementing('claim'),
-});
+type FeatureOption = keyof typeof FEATURE_RULES;
+const featureRules = Object.entries(FEATURE_RULES) as [FeatureOption, OptionRules<MergedOptions>][];
 
 const sharedFields: Record<Exclude<keyof JetStreamHandlerOptions, 'durable' | 'connection'>, check.Check> = {
-  stream: check.natsName,
-  bind: check.boolean,
-  startAt: check.is("'first', 'new', a stream sequence from 1, or a Date", (value) =>
-    types.isDate(value)
-      ? !Number.isNaN(value.getTime())
-      : value === 'first' || value === 'new' || (Number.isSafeInteger(value) && (value as number) >= 1),
-  ),
-  concurrency: check.wholeNumber(1),
-  prefetch: check.wholeNumber(0),
-  maxAckPending: check.wholeNumber(1),
-  ackWait: check.duration(100),
-  timeout: check.duration(1),
-  retry: check.object({
-    attempts: (value, path) => (value === Infinity ? [] : check.wholeNumber(1)(value, path)),
-    backoff,
-    maxCrashes: check.wholeNumber(1),
-  }),
-  idempotency: (value, path) =>
-    check.isObject(value)
-      ? idempotency(value, path)
-      : check.is('true, false or { key, ttl, store }', () => typeof value === 'boolean')(value, path),
-  ordered: falseOr(checkOrdered),
-  batch: falseOr(check.object({ size: check.wholeNumber(1), wait: check.duration(1) }, ['size', 'wait'])),
-  broadcast: check.boolean,
-  rateLimit: falseOr(check.object({ max: check.wholeNumber(1), per: check.duration(10) }, ['max', 'per'])),
-  transactional: check.is("true, false or 'staged'", (value) => typeof value === 'boolean' || value === 'staged'),
+  ...routeFields,
+  ...(Object.fromEntries(featureRules.map(([name, rules]) => [name, rules.check])) as Record<
+    FeatureOption,
+    check.Check
+  >),
   codec: check.codec,
   interceptors: check.listOf(implementing('intercept')),
 };
 
+/** @internal */
 export const checkDefaults = check.object(sharedFields);
 const checkFields = check.object({ durable: check.natsName, connection: check.natsName, ...sharedFields });
 
+/** @internal Returns a sentence for each mistake in a handler's options. `pattern` is missing if its subject is invalid. */
 export function handlerProblems(
   options: JetStreamHandlerOptions,
   defaults: JetStreamHandlerOptions,
@@ -84,26 +91,43 @@ export function handlerProblems(
   const problems = checkFields(options, '');
   if (problems.length > 0) return problems;
   const merged = mergeOptions(defaults, options);
-  const { bind = false, ordered } = merged;
-  problems.push(...combinationProblems(merged));
-  if (ordered && pattern) problems.push(...orderedProblems(ordered, pattern, bind));
-  if (!bind) return problems;
-  if (!options.durable) problems.push('`bind` needs `durable`, the name of the existing consumer.');
-  for (const option of ['startAt', 'ackWait', 'maxAckPending'] as const) {
-    if (options[option] !== undefined) {
-      problems.push(
-        `\`${option}\` has no effect with \`bind\`, which changes nothing. Set it on the consumer instead.`,
-      );
-    }
-  }
-  return problems;
+  const used = featureRules.filter(([name]) => merged[name]);
+  return [
+    ...used.flatMap(([name, rules]) => conflictProblems(name, rules, merged)),
+    ...used.flatMap(([, rules]) => rules.problems?.(merged, pattern) ?? []),
+    ...(merged.bind ? bindProblems(options) : []),
+  ];
 }
 
+function conflictProblems(
+  name: string,
+  { conflicts = {} }: OptionRules<MergedOptions>,
+  options: MergedOptions,
+): string[] {
+  return Object.entries(conflicts)
+    .filter(([other]) => options[other as keyof MergedOptions])
+    .map(
+      ([other, why]) =>
+        `\`${name}\` cannot be combined with \`${other}\`, as ${why}. Remove one, or if it comes from \`defaults\`, set it to false here.`,
+    );
+}
+
+function bindProblems(options: JetStreamHandlerOptions): string[] {
+  const ignored = (['startAt', 'ackWait', 'maxAckPending'] as const).filter((name) => options[name] !== undefined);
+  return [
+    ...(options.durable ? [] : ['`bind` needs `durable`, the name of the existing consumer.']),
+    ...ignored.map(
+      (name) => `\`${name}\` has no effect with \`bind\`, which changes nothing. Set it on the consumer instead.`,
+    ),
+  ];
+}
+
+/** @internal */
 export type MergedOptions = Omit<JetStreamHandlerOptions, 'idempotency'> & {
   idempotency: IdempotencyOptions | undefined;
 };
 
-/** `retry` and `idempotency` merge field by field, and the default interceptors go around the handler's own. */
+/** @internal `retry` and `idempotency` merge field by field, and the default interceptors go around the handler's own. */
 export function mergeOptions(defaults: JetStreamHandlerOptions, options: JetStreamHandlerOptions): MergedOptions {
   const fields = ({ idempotency }: JetStreamHandlerOptions): IdempotencyOptions =>
     typeof idempotency === 'object' ? check.withoutUndefined(idempotency) : {};

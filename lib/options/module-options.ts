@@ -1,29 +1,58 @@
 import type { NodeConnectionOptions } from '@nats-io/transport-node';
-import type { NewStream } from '../broker/broker.js';
+import type { Settings } from '../core/config/settings.js';
+import type { JetStreamStreamOptions } from '../core/config/stream-options.js';
 import type { Codec } from '../core/delivery/codec.js';
 import { refuseIfAny } from '../core/errors.js';
-import type { DeadLetterLimits, JetStreamHandlerOptions, JetStreamModuleOptions } from './types.js';
+import type { JetStreamErrorInfo, LoggingOptions } from '../core/logging/hooks.js';
+import { checkDeadLetterLimits, type DeadLetterLimits } from '../features/dead-letters/options.js';
 import * as check from '../util/check.js';
-import { DAY, toMillis } from '../util/duration.js';
-import { checkDefaults } from './handler-options.js';
-import { patternFields, type PatternSettings, toPatternSettings } from '../features/requests/options.js';
+import { type Duration, toMillis } from '../util/duration.js';
+import { checkDefaults, type JetStreamHandlerOptions } from './handler-options.js';
+import {
+  patternFields,
+  type PatternOptions,
+  type PatternSettings,
+  toPatternSettings,
+} from '../features/requests/options.js';
 import { checkStreams, toStreamConfig } from './stream-options.js';
 
-/** The module's options, checked and with their defaults. */
-export interface Settings extends PatternSettings {
-  readonly service: string;
-  /** A function, so that the credentials are not printed with an object that holds the settings. */
+/** Options of `JetStreamModule`. */
+export interface JetStreamModuleOptions extends PatternOptions {
+  /** Names this service's consumers, buckets and dead letters. Letters, digits, `-` and `_`. */
+  service: string;
+  /** The NATS client's own options. Default: `127.0.0.1:4222`, reconnecting for ever. */
+  connection?: NodeConnectionOptions;
+  /** Streams to create or update at start. */
+  streams?: readonly JetStreamStreamOptions[];
+  /** Options for every handler. */
+  defaults?: Omit<JetStreamHandlerOptions, 'durable' | 'connection'>;
+  /** How handlers read payloads and publishes write them, unless they have a `codec` of their own. Default JSON. */
+  codec?: Codec;
+  /** Set `false` to run no handlers in this process, as in a script or an HTTP-only deployment. */
+  consume?: boolean;
+  /** How long a publish is retried before it fails. Default `'30s'`. */
+  publishTimeout?: Duration;
+  /** How long running handlers get to finish at shutdown. Default `'25s'`. */
+  shutdownTimeout?: Duration;
+  /** Limits of the service's dead letters. By default there are none. */
+  deadLetters?: DeadLetterLimits;
+  /** Set `false` to make no OpenTelemetry spans and metrics, even where an SDK is registered. */
+  telemetry?: boolean;
+  /** Replaces the log lines of retries and dead letters. Default: Nest's logger. */
+  logging?: LoggingOptions;
+  /** Told of trouble outside handlers, which is logged when this is not given. It is never awaited. */
+  onError?: (error: Error, info: JetStreamErrorInfo) => unknown;
+}
+
+/** @internal The module's options, checked and with their defaults. */
+export interface ModuleSettings extends Settings, PatternSettings {
+  /** A function, so that printing the settings does not print the credentials. */
   readonly connectionOptions: () => NodeConnectionOptions;
-  readonly streams: readonly NewStream[];
   readonly defaults: JetStreamHandlerOptions;
-  readonly codec: Codec | undefined;
   readonly consume: boolean;
   readonly publishTimeout: number;
-  readonly shutdownTimeout: number;
   readonly deadLetters: DeadLetterLimits | undefined;
   readonly telemetry: boolean;
-  readonly logging: JetStreamModuleOptions['logging'];
-  readonly onError: JetStreamModuleOptions['onError'];
 }
 
 const text = check.isUnseen('a string', (value) => typeof value === 'string');
@@ -76,18 +105,15 @@ const fields: Record<keyof JetStreamModuleOptions, check.Check> = {
   consume: check.boolean,
   publishTimeout: check.duration(1),
   shutdownTimeout: check.duration(),
-  deadLetters: check.object({
-    maxAge: check.duration(1000, 3650 * DAY),
-    maxBytes: check.wholeNumber(1),
-    maxMessages: check.wholeNumber(1),
-  }),
+  deadLetters: checkDeadLetterLimits,
   telemetry: check.boolean,
   logging: check.object({ onRetry: check.callable, onDeadLetter: check.callable }),
   onError: check.callable,
   ...patternFields,
 };
 
-export function toSettings(options: JetStreamModuleOptions): Settings {
+/** @internal */
+export function toSettings(options: JetStreamModuleOptions): ModuleSettings {
   const problems = check.object(fields, ['service'])(options, '');
   if (check.isObject(options) && 'name' in options)
     problems.push('In forRootAsync, `name` stands beside `useFactory`.');

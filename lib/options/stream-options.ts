@@ -1,5 +1,5 @@
 import type { NewStream, StreamConfig } from '../broker/broker.js';
-import type { JetStreamStreamOptions } from './types.js';
+import type { JetStreamStreamOptions } from '../core/config/stream-options.js';
 import { carrierFilter } from '../core/topology/names.js';
 import * as check from '../util/check.js';
 import { parseDuration, toMillis, toNanos } from '../util/duration.js';

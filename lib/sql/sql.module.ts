@@ -1,11 +1,11 @@
 import { type DynamicModule, type FactoryProvider, Module, type ModuleMetadata, type Type } from '@nestjs/common';
 import { JetStreamConfigurationError } from '../core/errors.js';
 import { optionProviders } from '../nest/async-options.js';
-import { ENGINE, SQL_OPTIONS } from '../nest/tokens.js';
-import type { Engine } from '../core/runtime/engine.js';
+import { ASSEMBLY, SQL_OPTIONS } from '../nest/tokens.js';
+import type { Assembly } from '../create-engine.js';
 import { type JetStreamSqlOptions, toSqlSettings } from '../features/sql/options.js';
 import { Outbox } from '../features/sql/outbox.js';
-import { SqlRuntime } from '../features/sql/feature.js';
+import { SqlFeature } from '../features/sql/feature.js';
 
 /** A provider that makes the SQL module's options, for `useClass` and `useExisting`. */
 export interface JetStreamSqlOptionsFactory {
@@ -48,22 +48,26 @@ export class JetStreamSqlModule {
       imports: options.imports ?? [],
       providers: [
         ...optionProviders('JetStreamSqlModule', SQL_OPTIONS, 'createJetStreamSqlOptions', options),
-        { provide: Outbox, inject: [SQL_OPTIONS, { token: ENGINE, optional: true }], useFactory: attach },
+        { provide: Outbox, inject: [SQL_OPTIONS, { token: ASSEMBLY, optional: true }], useFactory: attach },
       ],
       exports: [Outbox],
     };
   }
 }
 
-function attach(options: JetStreamSqlOptions, engine: Engine | undefined): Outbox {
-  if (!engine)
+function attach(options: JetStreamSqlOptions, assembly: Assembly | undefined): Outbox {
+  if (!assembly)
     throw new JetStreamConfigurationError('JetStreamSqlModule needs JetStreamModule. Import both in the root module.');
-  if (engine.services.database) {
+  if (assembly.database) {
     throw new JetStreamConfigurationError(
       'JetStreamSqlModule is registered more than once. It is global: keep one forRoot, in the root module.',
     );
   }
-  const runtime = new SqlRuntime(toSqlSettings(options), engine);
-  engine.services.database = runtime;
-  return new Outbox(runtime.sql, engine);
+  const { context, workers, control, progress, publishing, ordering } = assembly;
+  const dependencies = { workers, control, progress, publishing, leaseTables: ordering.store.tables };
+  const feature = new SqlFeature(context, toSqlSettings(options), dependencies);
+  assembly.database = feature;
+  assembly.features.push(feature);
+  assembly.engine.addService(feature);
+  return new Outbox(feature.sql, publishing);
 }

@@ -1,6 +1,7 @@
 import type { HeldMessage } from '../core/delivery/held-message.js';
-import type { Engine } from '../core/runtime/engine.js';
 import type { Route } from '../core/runtime/route.js';
+import type { Assembly } from '../create-engine.js';
+import { OPEN_TRANSACTION } from '../features/sql/open-transaction.js';
 import { formatDuration } from '../util/duration.js';
 import type { HarnessBroker } from './harness-broker.js';
 import { type Handling, toHandling } from './handling.js';
@@ -16,7 +17,7 @@ export interface ActivityLimits {
 
 /** One connection of the application. */
 export interface Watched {
-  readonly engine: Engine;
+  readonly assembly: Assembly;
   readonly broker: HarnessBroker;
   readonly routes: readonly Route[];
 }
@@ -36,8 +37,10 @@ export class Activity {
     private readonly connections: readonly Watched[],
     readonly limits: ActivityLimits,
   ) {
-    for (const { engine } of connections) {
-      engine.services.onOutcome = (route, held, outcome) => this.history.push(toHandling(route.label, held, outcome));
+    for (const { assembly } of connections) {
+      assembly.features.push({
+        settled: (route, held, outcome) => this.history.push(toHandling(route.label, held, outcome)),
+      });
     }
     this.renewBudget();
   }
@@ -58,7 +61,7 @@ export class Activity {
   }
 
   async rest(): Promise<void> {
-    const { database } = this.connections[0]!.engine.services;
+    const { database } = this.connections[0]!.assembly;
     await this.quiet();
     // The application's own transactions may have committed outbox rows, and nothing polls for those here.
     for (let before = -1; database && before < this.history.length; await this.quiet()) {
@@ -85,14 +88,16 @@ export class Activity {
 
   private awaited(): HeldMessage[] {
     return this.connections
-      .flatMap(({ engine }) => engine.unsettled)
+      .flatMap(({ assembly }) => assembly.engine.unsettled)
       .filter((held) => held.isRunning && !held.isWaiting && !this.isExcused(held));
   }
 
   // A handler that waits for the clock may be holding the only connection.
   private awaitsDatabase(): boolean {
-    const { services, unsettled } = this.connections[0]!.engine;
-    return services.database?.isBusy === true && !unsettled.some((held) => held.transaction && this.isExcused(held));
+    const { database, engine } = this.connections[0]!.assembly;
+    return (
+      database?.isBusy === true && !engine.unsettled.some((held) => OPEN_TRANSACTION.get(held) && this.isExcused(held))
+    );
   }
 
   // Once its signal has aborted, a handler has nothing more to expect of the clock.
@@ -128,7 +133,7 @@ export class Activity {
   }
 
   private routeOf(held: HeldMessage): Route {
-    const { routes } = this.connections.find(({ engine }) => engine.unsettled.includes(held))!;
+    const { routes } = this.connections.find(({ assembly }) => assembly.engine.unsettled.includes(held))!;
     return routes.find(({ consumer }) => consumer === held.consumer)!;
   }
 }

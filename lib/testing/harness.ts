@@ -46,18 +46,18 @@ const checkOptions = check.object({
  */
 export class JetStreamTestHarness {
   // Nest's container holds the module's options, whose credentials logging the harness must not print.
-  readonly #rig: TestApp;
+  readonly #testApp: TestApp;
   readonly #own: TestConnection;
 
   /** @internal */
-  private constructor(rig: TestApp, own: TestConnection) {
-    this.#rig = rig;
+  private constructor(testApp: TestApp, own: TestConnection) {
+    this.#testApp = testApp;
     this.#own = own;
   }
 
   /** The running application. */
   get app(): INestMicroservice {
-    return this.#rig.app;
+    return this.#testApp.app;
   }
 
   /** Compiles the module and starts its handlers. It must import `JetStreamModule`, whose `connection` is not used. */
@@ -75,15 +75,15 @@ export class JetStreamTestHarness {
       stallTimeout: toMillis(options.stallTimeout ?? '2s'),
       maxDeliveries: options.maxDeliveries ?? 10_000,
     };
-    const rig = await TestApp.start(builder, limits, options.configure);
-    return new JetStreamTestHarness(rig, rig.connections[0]!);
+    const testApp = await TestApp.start(builder, limits, options.configure);
+    return new JetStreamTestHarness(testApp, testApp.connections[0]!);
   }
 
   /** The same harness, publishing on and looking at a named connection's broker. */
   connection(name: string): JetStreamTestHarness {
-    const own = this.#rig.connections.find((each) => each.name === name);
+    const own = this.#testApp.connections.find((each) => each.name === name);
     if (!own) throw new Error(`The application has no connection named ${show(name)}.`);
-    return new JetStreamTestHarness(this.#rig, own);
+    return new JetStreamTestHarness(this.#testApp, own);
   }
 
   /**
@@ -92,8 +92,8 @@ export class JetStreamTestHarness {
    * @returns What happened to this message in each handler of its subject.
    */
   async publish(subject: string, data?: unknown, options?: PublishOptions): Promise<Handling[]> {
-    this.#rig.refuseIfClosed();
-    const message = toOutgoing(this.#own.engine.services, subject, data, options);
+    this.#testApp.refuseIfClosed();
+    const message = toOutgoing(this.#own.assembly.publishing, subject, data, options);
     const { stream, sequence, duplicate } = message.timing
       ? await this.injectTimed(message)
       : this.#own.broker.inject(message);
@@ -117,7 +117,7 @@ export class JetStreamTestHarness {
 
   /** Sends a request as another service would. Gives its last reply, or rejects with its error, once all has settled. */
   request<Reply = unknown>(pattern: string | object, data?: unknown): Promise<Reply> {
-    return request(this, this.#rig.activity.limits.stallTimeout, pattern, data);
+    return request(this, this.#testApp.activity.limits.stallTimeout, pattern, data);
   }
 
   /**
@@ -127,14 +127,14 @@ export class JetStreamTestHarness {
    * @returns Every outcome on the way, in order.
    */
   advance(duration: Duration): Promise<Handling[]> {
-    return this.#rig.observe(async () => {
-      const target = this.#rig.clock.now() + toMillis(duration);
+    return this.#testApp.observe(async () => {
+      const target = this.#testApp.clock.now() + toMillis(duration);
       // A publish that was not awaited gets to start its handlers.
       await nextTurn();
       await nextTurn();
-      this.#rig.activity.excuseHandlersWithTimeouts();
-      do await this.#rig.activity.rest();
-      while (this.#rig.clock.step(target));
+      this.#testApp.activity.excuseHandlersWithTimeouts();
+      do await this.#testApp.activity.rest();
+      while (this.#testApp.clock.step(target));
     });
   }
 
@@ -144,7 +144,7 @@ export class JetStreamTestHarness {
    * @returns Every outcome on the way, in order.
    */
   settle(): Promise<Handling[]> {
-    return this.#rig.observe(() => this.#rig.activity.rest());
+    return this.#testApp.observe(() => this.#testApp.activity.rest());
   }
 
   /**
@@ -155,7 +155,7 @@ export class JetStreamTestHarness {
    */
   published<Data = unknown>(subject = '>', options: Pick<PublishOptions, 'codec'> = {}): PublishedMessage<Data>[] {
     const filter = toFilter(subject);
-    const codec = options.codec ?? this.#own.engine.services.settings.codec ?? Codecs.json;
+    const codec = options.codec ?? this.#own.assembly.settings.codec ?? Codecs.json;
     return this.#own.broker.log
       .filter((message) => covers(filter, message.subject))
       .map((message) => toPublished(message, codec) as PublishedMessage<Data>);
@@ -177,8 +177,8 @@ export class JetStreamTestHarness {
    * @param message An entry of `published()`, for all of its handlers, or one of those that `publish()` gave, for that handler.
    */
   async redeliver(message: { stream: string; sequence: number; consumer?: string }): Promise<Handling[]> {
-    this.#rig.refuseIfClosed();
-    this.#own.engine.forgetFinished();
+    this.#testApp.refuseIfClosed();
+    this.#own.assembly.engine.forgetFinished();
     if (!this.#own.broker.redeliver(message?.stream, message?.sequence, message?.consumer)) {
       throw new Error(
         `No handler has had the message ${show(message)}. Pass one entry of what publish() or published() gave.`,
@@ -199,14 +199,14 @@ export class JetStreamTestHarness {
 
   /** Shuts the application down. A handler that is still running meets `shutdownTimeout` with no real waiting. */
   close(): Promise<void> {
-    return this.#rig.close();
+    return this.#testApp.close();
   }
 
   private async injectTimed(message: Outgoing): Promise<PublishAck> {
     try {
       return this.#own.broker.inject({
         ...message,
-        subject: await this.#own.engine.services.schedules.subjectFor(message),
+        subject: await this.#own.assembly.publishing.schedules.subjectFor(message),
       });
     } catch (error) {
       throw failure('refused', message, refusalOf(error), error);

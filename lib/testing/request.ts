@@ -2,12 +2,11 @@ import { lastValueFrom } from 'rxjs';
 import { JetStreamClientProxy } from '../nest/client-proxy.js';
 import { formatDuration } from '../util/duration.js';
 import { show } from '../util/text.js';
-import type { JetStreamTestHarness } from './harness.js';
 import { setTimeout } from './real-time.js';
 
 /** @internal Sends a request, and gives its last reply once all that it caused has settled too. */
 export async function request<Reply>(
-  harness: JetStreamTestHarness,
+  harness: { get(token: typeof JetStreamClientProxy): JetStreamClientProxy; settle(): Promise<unknown> },
   stallTimeout: number,
   pattern: unknown,
   data: unknown,

@@ -3,14 +3,13 @@ import type { TestingModule, TestingModuleBuilder } from '@nestjs/testing';
 import { JetStreamAdmin } from '../admin/admin.js';
 import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
 import { type JetStreamServer, jetStreamTransport } from '../nest/server.js';
-import { CLOCK, NEW_BROKER, SERVER } from '../nest/tokens.js';
+import { CLOCK, NEW_BROKER, SERVER, TIMINGS } from '../nest/tokens.js';
 import { Activity, type ActivityLimits, type Watched } from './activity.js';
 import type { Handling } from './handling.js';
 import { HarnessBroker } from './harness-broker.js';
 import { ManualClock } from './manual-clock.js';
+import { manualTimings } from './manual-timings.js';
 import { nextTurn, realNow, shortPause } from './real-time.js';
-
-const FOREVER = 1e14;
 
 /** One connection of the application under test, with a broker of its own. */
 export interface TestConnection extends Watched {
@@ -43,27 +42,28 @@ export class TestApp {
       .useValue(() => new HarnessBroker(clock))
       .overrideProvider(CLOCK)
       .useValue(clock)
+      .overrideProvider(TIMINGS)
+      .useValue(manualTimings(clock))
       .compile();
     const server = serverOf(module);
     const app = module.createNestMicroservice(jetStreamTransport());
     try {
       await configure?.(app);
       const connections = server.connections.all.map((connection): TestConnection => {
-        const { name, engine } = connection;
-        const broker = engine.services.broker as HarnessBroker;
-        return { name, engine, broker, routes: server.routes(connection), letters: [] };
+        const { name, assembly } = connection;
+        const broker = assembly.context.broker as HarnessBroker;
+        return { name, assembly, broker, routes: server.routes(connection), letters: [] };
       });
-      const rig = new TestApp(app, clock, connections, limits);
-      for (const { engine, broker, routes } of connections) {
-        engine.services.leaseTiming = { lease: FOREVER, beat: FOREVER / 2 };
-        engine.services.hasManualClock = true;
+      const testApp = new TestApp(app, clock, connections, limits);
+      for (const { assembly, broker, routes } of connections) {
+        const { engine } = assembly;
         broker.onAckLost = () => engine.forgetFinished();
         await engine.ready();
         await broker.supply(routes);
       }
       await app.listen();
-      await rig.observe(() => rig.activity.rest());
-      return rig;
+      await testApp.observe(() => testApp.activity.rest());
+      return testApp;
     } catch (error) {
       await runToEnd(server.connections.close(), clock, server.connections.all, limits);
       throw error;
@@ -77,7 +77,7 @@ export class TestApp {
     this.activity.renewBudget();
     await work();
     for (const connection of this.closing ? [] : this.connections) {
-      connection.letters = await new JetStreamAdmin(connection.engine).listDeadLetters({
+      connection.letters = await new JetStreamAdmin(connection.assembly).listDeadLetters({
         limit: Number.MAX_SAFE_INTEGER,
       });
     }
@@ -112,7 +112,7 @@ function serverOf(module: TestingModule): JetStreamServer {
 async function runToEnd(
   work: Promise<void>,
   clock: ManualClock,
-  connections: readonly Pick<Watched, 'engine'>[],
+  connections: readonly Pick<Watched, 'assembly'>[],
   { stallTimeout }: ActivityLimits,
 ): Promise<void> {
   let ended = false;
@@ -123,7 +123,7 @@ async function runToEnd(
   let idleAt = realNow();
   while (!ended) {
     await shortPause();
-    const isBusy = connections.some(({ engine }) => engine.services.database?.isBusy);
+    const isBusy = connections.some(({ assembly }) => assembly.database?.isBusy);
     if (!isBusy) idleAt = realNow();
     if (!isBusy || realNow() - idleAt > stallTimeout) clock.step(Infinity);
   }

@@ -13,8 +13,8 @@ describe('a rate limit', () => {
     const options = { durable: 'run', rateLimit: { max: 10, per: '1s' }, retry: { attempts: 1 } };
     const controllers = [handler('jobs.run', options, () => void startedAt.push(performance.now()))];
     const apps = await Promise.all(range(3).map(() => startApp(nats, { controllers })));
-    const { clock } = apps[0]!.app.get(Symbol.for('nest-jetstream.engine')).services.control.serverClock;
-    apps[0]!.app.get(Symbol.for('nest-jetstream.engine')).services.control.serverClock.clock = {
+    const { clock } = apps[0]!.app.get(Symbol.for('nest-jetstream.assembly')).control.serverClock;
+    apps[0]!.app.get(Symbol.for('nest-jetstream.assembly')).control.serverClock.clock = {
       now: () => clock.now() + 3_600_000,
     };
 

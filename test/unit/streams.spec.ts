@@ -1,5 +1,5 @@
 import { type Broker, BrokerError } from '../../lib/broker/broker';
-import { raiseReplicas } from '../../lib/core/storage/replicas';
+import { raiseReplicasOrWarn } from '../../lib/core/storage/replicas';
 import { setUp } from '../../lib/core/topology/step';
 import { applyStream } from '../../lib/core/topology/streams';
 import { systemClock } from '../../lib/util/clock';
@@ -28,7 +28,7 @@ describe("more replicas for the service's redrive stream", () => {
     } as unknown as Broker;
     const log = jest.fn();
 
-    await raiseReplicas({ broker, notifier: { log } }, 'REDRIVE', 3);
+    await raiseReplicasOrWarn({ broker, notifier: { log } }, 'REDRIVE', 3);
 
     expect(log).toHaveBeenCalledWith('warn', expect.stringContaining('nats stream edit REDRIVE --replicas 3'));
   });

@@ -1,6 +1,7 @@
 import type { Feed, FeedListener, Message } from '../../broker/broker.js';
 import { Bag } from '../../util/bag.js';
 import { toError } from '../../util/error-text.js';
+import { IdleWaiters } from '../../util/idle-waiters.js';
 import type { SubjectPattern } from '../../util/subject.js';
 import type { Codec } from './codec.js';
 import type { Outcome } from './delivery.js';
@@ -54,7 +55,7 @@ export class Consumer {
   private heldBytes = 0;
   /** No held message has a higher sequence. */
   private highestHeld = 0;
-  private onEmpty: (() => void) | undefined;
+  private readonly empty = new IdleWaiters(() => this.held.size === 0);
 
   constructor(private readonly parts: ConsumerParts) {
     const { intake, supervisor } = parts;
@@ -91,7 +92,7 @@ export class Consumer {
   /** Stops pulling, and resolves when all that it holds is settled and confirmed. */
   async drain(): Promise<void> {
     await this.feed.stopPulling();
-    if (this.held.size > 0) await new Promise<void>((resolve) => (this.onEmpty = resolve));
+    await this.empty.wait();
     await this.feed.confirmed();
   }
 
@@ -126,22 +127,24 @@ export class Consumer {
     return { kind: 'retry', delay: DELAY_AFTER_FAULT };
   }
 
-  /** If it is, the new delivery takes the place of the old. */
+  /** Returns true if the message is already in progress, and keeps its newer delivery for the ack. */
   private isHeld(message: Message): boolean {
     this.highestHeld = message.sequence;
     let found = false;
     for (const held of this.held.toArray()) {
       this.highestHeld = Math.max(this.highestHeld, held.message.sequence);
       if (held.message.sequence !== message.sequence) continue;
-      if (held.message.time === message.time) [held.message, found] = [message, true];
-      else held.isSuperseded = true;
+      if (held.message.time === message.time) {
+        held.message = message;
+        found = true;
+      } else held.isSuperseded = true;
     }
     return found;
   }
 
   private settle(held: HeldMessage, outcome: Outcome): void {
     if (held.isSuperseded) {
-      held.onConfirmed?.(false);
+      held.confirm(false);
       this.feed.wake();
     } else if (outcome.kind === 'retry') this.feed.retry(held.message, outcome.delay);
     else {
@@ -150,6 +153,6 @@ export class Consumer {
     }
     this.parts.effort?.ended(outcome);
     this.parts.settled?.(held, outcome);
-    if (this.held.size === 0) this.onEmpty?.();
+    this.empty.check();
   }
 }

@@ -43,8 +43,6 @@ export interface Delivery {
   readonly ordering?: Placement | undefined;
   /** @internal What finished work is remembered under. An operator raises it to reprocess. */
   readonly epoch?: number | undefined;
-  /** @internal The open transaction of a `transactional` handler. */
-  readonly transaction?: unknown;
   /** Aborts when the work should stop. The message is held until it does. */
   readonly signal: AbortSignal;
   /** Aborts `signal`. */

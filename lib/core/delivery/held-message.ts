@@ -4,7 +4,7 @@ import { DELAYED_ID } from '../../broker/timing-headers.js';
 import type { AsyncContext } from '../../util/async-context.js';
 import type { SubjectPattern } from '../../util/subject.js';
 import { type Codec, decodeWith, identifyWith } from './codec.js';
-import type { Delivery } from './delivery.js';
+import type { Delivery, Placement } from './delivery.js';
 import { DecodeError, decodeJson } from './json.js';
 
 /** What the messages of one consumer share. */
@@ -25,12 +25,6 @@ export interface InPlace {
   readonly isFirstHere: boolean;
 }
 
-/** Tells a dead letter that is written again from a new one. */
-export interface GivenUp {
-  readonly id: string;
-  readonly at: string;
-}
-
 /** A dead letter's message, on its way to its handler again. */
 export interface Redriven extends StoredMessage {
   /** How often it has been redriven. */
@@ -44,47 +38,44 @@ export function messageId(message: Pick<Delivery, 'headers' | 'stream' | 'sequen
   );
 }
 
+type ConfirmListener = (confirmed: boolean) => void;
+
 const UNDECODED = Symbol('undecoded');
 
-/** A message from receipt to settlement. Whatever costs time is made only when asked for. */
+/**
+ * A message from receipt to settlement. Whatever costs time is made only when it is asked for. Its fields are the
+ * core's; a feature keeps its own state for a message in a `MessageState`.
+ */
 export class HeldMessage implements Delivery {
+  /** Set by the attempt history. */
   attempt = 1;
-  /** When it took its concurrency slot, while it holds one. */
-  startedAt: number | undefined = undefined;
-  /** In its slot, it waits for the clock: for its batch to fill, or for the rate limit. */
-  isWaiting = false;
-  /** It may be what has been killing workers, so nothing else of its handler runs beside it. */
+  /** Set by the attempt history if this message may be crashing workers. Nothing else of its handler runs beside it. */
   runsAlone = false;
-  /** Its stream was made again, and the server would apply its outcome to the new owner of its sequence. */
+  /** Set by the scheduler while the message has a concurrency slot: when it started. */
+  startedAt: number | undefined = undefined;
+  /** Set by the consumer if the stream was recreated. An ack would then settle the new message at this sequence. */
   isSuperseded = false;
-  /** Called once the server has confirmed its last word, or never will. */
-  onConfirmed: ((confirmed: boolean) => void) | undefined = undefined;
-  ordering: Delivery['ordering'] = undefined;
-  transaction: unknown = undefined;
+  /** Set by the epoch step. */
   epoch: number | undefined;
-  /** Set once it is given up, and the same for each later delivery. */
-  givenUp: GivenUp | undefined = undefined;
-  /** Its id in the backlog of its key, which is its dead letter's id while the key is parked. */
-  backlogId: string | undefined = undefined;
-  /** The async context in which its failure is logged. Set when it fails, or earlier if it may fail outside its handler. */
+  /** The async context in which a failure is logged. Set on failure, or earlier if it can fail outside its handler. */
   context: AsyncContext | undefined = undefined;
-  /** What users' interceptors get in its place, made when the first of them runs. */
-  view: Delivery | undefined = undefined;
-  /** Set if `message` only carries this one. */
-  original: Redriven | undefined = undefined;
-  /** Set where it is retried without going back to the server, whose delivery count then says little. */
-  inPlace: InPlace | undefined = undefined;
+  private unwrapped: Redriven | undefined = undefined;
+  private waits = false;
+  private confirmListeners: ConfirmListener[] | undefined = undefined;
   private decoded: unknown = UNDECODED;
   private identity: string | DecodeError | undefined = undefined;
   private parsedParams: Record<string, string> | undefined = undefined;
-  /** For its own sake, and not for that of a batch that it was in. */
+  /** True if this message was aborted itself, rather than through a shared signal. */
   private wasAborted = false;
   private controller: AbortController | undefined = undefined;
 
   constructor(
-    /** Replaced when the server delivers it again while it is held. */
+    /** The consumer replaces it if the server redelivers the message while it is held. */
     public message: Message,
     private readonly origin: Origin,
+    readonly ordering?: Placement,
+    /** Set if it is retried without going back to the server, whose delivery count then says little. */
+    readonly inPlace?: InPlace,
   ) {
     this.epoch = message.epoch;
   }
@@ -93,12 +84,27 @@ export class HeldMessage implements Delivery {
     return this.startedAt !== undefined;
   }
 
+  /** True while it has a concurrency slot, but only waits for the clock. */
+  get isWaiting(): boolean {
+    return this.waits;
+  }
+
+  /** The message that `message` carries, once `unwrap` has been called. */
+  get original(): Redriven | undefined {
+    return this.unwrapped;
+  }
+
+  /** The callback for the server's confirmation, or `undefined` if nothing listens for it. */
+  get onConfirmed(): ConfirmListener | undefined {
+    return this.confirmListeners && ((confirmed) => this.confirm(confirmed));
+  }
+
   get generation(): number {
-    return this.original?.generation ?? 0;
+    return this.unwrapped?.generation ?? 0;
   }
 
   get subject(): string {
-    return (this.original ?? this.message).subject;
+    return (this.unwrapped ?? this.message).subject;
   }
 
   get params(): Readonly<Record<string, string>> {
@@ -106,11 +112,11 @@ export class HeldMessage implements Delivery {
   }
 
   get headers(): MessageHeaders {
-    return (this.original ?? this.message).headers;
+    return (this.unwrapped ?? this.message).headers;
   }
 
   get data(): Uint8Array {
-    return (this.original ?? this.message).data;
+    return (this.unwrapped ?? this.message).data;
   }
 
   get payload(): unknown {
@@ -124,7 +130,7 @@ export class HeldMessage implements Delivery {
   }
 
   get stream(): string {
-    return (this.original ?? this.message).stream;
+    return (this.unwrapped ?? this.message).stream;
   }
 
   get consumer(): string {
@@ -132,11 +138,11 @@ export class HeldMessage implements Delivery {
   }
 
   get sequence(): number {
-    return (this.original ?? this.message).sequence;
+    return (this.unwrapped ?? this.message).sequence;
   }
 
   get storedAt(): string {
-    return (this.original ?? this.message).storedAt;
+    return (this.unwrapped ?? this.message).storedAt;
   }
 
   get deliveryCount(): number {
@@ -156,14 +162,37 @@ export class HeldMessage implements Delivery {
     (this.controller ??= new AbortController()).abort(reason);
   }
 
-  /** For one call of a batch handler, it shares its signal with the others of the call. */
-  join(controller: AbortController, now: number): void {
-    [this.controller, this.isWaiting, this.startedAt] = [controller, false, now];
+  /** Makes this delivery look like the message that it carries. */
+  unwrap(original: Redriven): void {
+    this.unwrapped = original;
   }
 
-  /** The call may have changed its payload, and the next call must not be aborted for this one's sake. */
-  leave(): void {
-    [this.controller, this.isWaiting, this.decoded] = [undefined, true, UNDECODED];
+  /** Adds a listener for the moment at which the server confirms the ack, or it is clear that it never will. */
+  whenConfirmed(listener: ConfirmListener): void {
+    (this.confirmListeners ??= []).push(listener);
+  }
+
+  /** Calls each listener once, in the order in which they were added. */
+  confirm(confirmed: boolean): void {
+    const listeners = this.confirmListeners;
+    this.confirmListeners = undefined;
+    if (listeners) for (const listener of listeners) listener(confirmed);
+  }
+
+  /** Marks it as waiting for the clock, so that health does not report it as a long job. */
+  beginWait(): void {
+    this.waits = true;
+  }
+
+  /** Ends any wait, and counts its running time from now. */
+  endWait(now: number): void {
+    this.waits = false;
+    this.startedAt = now;
+  }
+
+  /** Makes `signal` that of a call which several messages share. With no controller, it gets a fresh signal of its own. */
+  shareSignal(controller: AbortController | undefined): void {
+    this.controller = controller;
   }
 
   /** Makes the next read decode the payload again, as a handler that ran may have changed it. */

@@ -1,12 +1,16 @@
 import type { Delivery, DeliveryInterceptor, Outcome } from './delivery.js';
 import { DeliveryView } from './delivery-view.js';
 import type { HeldMessage } from './held-message.js';
+import { MessageState } from './message-state.js';
 import type { Step } from './pipeline.js';
 import { currentContext } from '../../util/async-context.js';
 import { parseDuration } from '../../util/duration.js';
 import { toError } from '../../util/error-text.js';
 import { show } from '../../util/text.js';
 import { MAX_RETRY_DELAY } from '../retries/backoff.js';
+
+/** All of a message's interceptors get the same object, so that they can use it as a key. */
+const VIEW = new MessageState<Delivery>('view');
 
 /** Keeps a user's interceptor from settling a message that still runs, or from undoing a success by throwing. */
 export class UserInterceptor implements Step {
@@ -30,7 +34,7 @@ export class UserInterceptor implements Step {
     };
 
     try {
-      const view = (delivery.view ??= new DeliveryView(delivery));
+      const view = VIEW.get(delivery) ?? VIEW.set(delivery, new DeliveryView(delivery));
       const chosen = toOutcome(await this.inner.intercept(view, guardedNext));
       if (chosen.kind !== 'ack') delivery.context ??= currentContext();
       const last = await lastRun();

@@ -1,5 +1,6 @@
 import type { DeadLetterReason, Delivery } from '../delivery/delivery.js';
-import type { JetStreamErrorInfo, JetStreamModuleOptions } from '../../options/types.js';
+import type { JetStreamErrorInfo } from './hooks.js';
+import type { Settings } from '../config/settings.js';
 import { currentContext, runInCleanContext } from '../../util/async-context.js';
 import type { Clock } from '../../util/clock.js';
 import { messageOf, toError } from '../../util/error-text.js';
@@ -44,15 +45,13 @@ export interface LimitedLine {
 
 /** @internal The one way out to users' hooks, listeners and loggers. Nothing that they do comes back. */
 export class Notifier {
-  /** The label of each consumer's handler. */
-  readonly handlers = new Map<string, string>();
   private readonly listeners = new Map<keyof JetStreamEvents, ((...args: never[]) => unknown)[]>();
   private readonly limiter: LogLimiter<Topic>;
 
   constructor(
     private readonly logger: Log,
     clock: Clock,
-    private readonly hooks: Pick<JetStreamModuleOptions, 'onError'>,
+    private readonly hooks: Pick<Settings, 'onError'>,
   ) {
     this.limiter = new LogLimiter(clock, (topic, leftOut, last) => {
       const level = topic === 'retry' || topic === 'timeout' ? 'warn' : 'error';

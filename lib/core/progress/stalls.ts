@@ -1,12 +1,11 @@
 import type { ConsumerState } from '../../broker/broker.js';
 import { TABLE } from './effort.js';
-import { NOTE_DELAY, RELAY, sourceOf } from './tracker.js';
-import type { Services } from '../runtime/services.js';
-import { tableKey } from '../../features/ordering/keys/order-store.js';
+import { NOTE_DELAY, type ProgressTracker, sourceOf } from './tracker.js';
+import type { Context } from '../context.js';
 import { NOTE_LIFETIME, type ProgressNote } from './store.js';
 import { sleep } from '../../util/clock.js';
 import { formatDuration } from '../../util/duration.js';
-import type { Located } from '../../admin/consumers.js';
+import type { Located } from '../runtime/consumer-kind.js';
 import type { WaitingMessages } from './waiting.js';
 
 export const DEFAULT_STALL_AFTER = '30s';
@@ -25,14 +24,15 @@ export class Stalls {
   private readonly seenWaitingSince = new Map<string, number>();
 
   constructor(
-    private readonly services: Services,
+    private readonly context: Context,
+    private readonly progress: ProgressTracker,
     /** With it, one look is enough. Without it, waiting is timed from the first look that saw it. */
     private readonly messages?: WaitingMessages,
   ) {}
 
   /** A sentence on why the handler is stalled, if it is. `redriving` is its consumer on the redrive stream. */
   async find(located: Located, wanted: number, redriving: readonly ConsumerState[] = []): Promise<string[]> {
-    const { progress } = this.services;
+    const { progress } = this;
     const { consumer, kind, instance, states } = located;
     if (states.length === 0) return [];
     const now = states[0]!.now;
@@ -48,10 +48,11 @@ export class Stalls {
     const isQuiet = (state: ConsumerState): boolean => !state.isPulled && quietFor(state) >= stallAfter;
     const look = { notes, stallAfter, isAbandoned: !own && notes.length === 0 && all.every(isQuiet) };
     let finding = stuckWorker(notes, all, stallAfter);
-    for (const state of kind === 'broadcast' && !instance ? [] : all) {
-      finding ??= await this.notDelivered(state, states.includes(state) ? kind : 'redrive', look);
+    for (const state of kind.isPerInstance && !instance ? [] : all) {
+      const role = states.includes(state) ? { isPartition: kind.isPartitioned } : { isRedrive: true };
+      finding ??= await this.notDelivered(state, role, look);
     }
-    if (!own && kind !== 'broadcast') finding ??= await this.silentWorkers(located, all, stallAfter);
+    if (!own && !kind.isPerInstance) finding ??= await this.silentWorkers(located, all, stallAfter);
     if (!finding) return [];
     const error = notes.find((note) => note.error)?.error ?? progress.lastErrorOf(consumer);
     return [`Consumer ${consumer} is stalled: ${finding}.${error ? ` The last error: ${error}` : ''}`];
@@ -59,12 +60,11 @@ export class Stalls {
 
   private async notDelivered(
     state: ConsumerState,
-    kind: Located['kind'] | 'redrive',
+    { isPartition = false, isRedrive = false }: { isPartition?: boolean | undefined; isRedrive?: boolean },
     { notes, stallAfter, isAbandoned }: { notes: readonly ProgressNote[]; stallAfter: number; isAbandoned: boolean },
   ): Promise<string | undefined> {
     const { lag, unsettled, now } = state;
     const source = sourceOf(state);
-    const isPartition = kind === 'ordered';
     // A partition is pulled whatever the others run, but not while its owner works through what it holds.
     // Any other consumer may hold messages that wait for a job from the handler's other consumer.
     const isHolding = unsettled > 0 && (isPartition || notes.some((note) => note.runningSince));
@@ -82,7 +82,7 @@ export class Stalls {
     if (now - (storedAt ?? this.seenWaitingSince.get(source)!) < stallAfter) return;
     const where = isPartition && !isAbandoned ? ` in ${state.name}` : '';
     const cause = isAbandoned ? ', as no worker asks for them' : '';
-    const what = kind === 'redrive' ? 'redriven letter(s)' : 'message(s)';
+    const what = isRedrive ? 'redriven letter(s)' : 'message(s)';
     const count = isPartition && isAbandoned ? 'messages' : `${lag + unsettled} ${what}`;
     return `${count} wait${where}, and none was delivered for ${formatDuration(stallAfter)}${cause}`;
   }
@@ -93,7 +93,8 @@ export class Stalls {
     states: readonly ConsumerState[],
     stallAfter: number,
   ): Promise<string | undefined> {
-    const { broker, clock, order, progress } = this.services;
+    const { broker, clock } = this.context;
+    const { progress } = this;
     const settledAt = Math.max(...states.map(({ lastSettledAt }) => lastSettledAt));
     const latest = states.reduce((a, b) => (b.lastDeliveryAt > a.lastDeliveryAt ? b : a));
     const { lastDeliveryAt, now } = latest;
@@ -101,10 +102,7 @@ export class Stalls {
     if (latest.paused || latest.unsettled === 0 || now - lastDeliveryAt > stallAfter) return;
     if (now - settledAt < stallAfter || (await isExplained())) return;
     if (now - ((await this.messages?.oldest([latest])) ?? now) < stallAfter) return;
-    // An ordered handler extends the messages that wait out a backoff, which the server counts as deliveries.
-    // Its heartbeats show that the server would take a note.
-    const leases = kind === 'ordered' ? await order.tables.get(tableKey(handler)) : undefined;
-    if (leases && now - leases.writtenAt < NOTE_DELAY) return;
+    if (await kind.explainsSilence?.(handler, now)) return;
     await sleep(clock, Math.max(0, lastDeliveryAt + NOTE_DELAY - now));
     const after = await broker.consumer(latest.stream, latest.name);
     if (!after || after.lastSettledAt > settledAt || (await isExplained())) return;
@@ -137,21 +135,4 @@ function stuckWorker(
 
 function quietFor({ now, created, lastDeliveryAt, lastSettledAt }: ConsumerState): number {
   return now - Math.max(lastDeliveryAt, lastSettledAt, Date.parse(created));
-}
-
-/** Says why the outbox relay is stalled, if it is. */
-export async function relayStall(services: Services, stallAfter: number): Promise<string[]> {
-  const trouble = await (services.database ? services.database.relayTrouble() : notedRelayTrouble(services));
-  return trouble && trouble.millis >= stallAfter ? [`The outbox relay is stalled: ${trouble.reason}.`] : [];
-}
-
-async function notedRelayTrouble({
-  broker,
-  progress,
-  deadLetters,
-}: Services): Promise<{ millis: number; reason: string } | undefined> {
-  const { at = 0, stuck, error = '' } = (await progress.store.read(RELAY)).notes.at(-1) ?? {};
-  // For the server's clock, any stream will do that an operator may ask about.
-  const now = stuck && (await broker.stream(deadLetters.box.stream.name))?.now;
-  return stuck && now && now - at < NOTE_LIFETIME ? { millis: stuck[1] - stuck[0], reason: error } : undefined;
 }

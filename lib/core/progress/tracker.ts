@@ -1,32 +1,18 @@
 import { randomUUID } from 'node:crypto';
-import type { Broker, ConsumerState } from '../../broker/broker.js';
-import type { JetStreamErrorInfo } from '../../options/types.js';
+import type { ConsumerState } from '../../broker/broker.js';
+import type { JetStreamErrorInfo } from '../logging/hooks.js';
 import { type ProgressNote, ProgressStore } from './store.js';
-import { ServerClock } from '../storage/server-clock.js';
-import { type Clock, Ticker } from '../../util/clock.js';
+import { Ticker } from '../../util/clock.js';
 import { NANOS_PER_MILLI } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
-import { Loop } from '../../util/loop.js';
-import type { Database } from '../../features/sql/database-status.js';
-import type { Notifier } from '../logging/notifier.js';
 import { Effort, SETBACK_LIFETIME, TABLE } from './effort.js';
+import type { Context } from '../context.js';
+import type { ServerClock } from '../storage/server-clock.js';
 
-const NOTE_INTERVAL = 2000;
+export const NOTE_INTERVAL = 2000;
 /** Within this long of any delivery, either a message is settled or its worker has written a note. */
 export const NOTE_DELAY = 2 * NOTE_INTERVAL + 1000;
-const MAX_ERROR_LENGTH = 500;
-const RELAY_CHECK = 2 * NOTE_INTERVAL;
-/** Stands for the outbox relay among the handlers, none of whose names has a dot. */
-export const RELAY = '.outbox';
-
-interface Parts {
-  readonly broker: Broker;
-  readonly clock: Clock;
-  readonly notifier: Notifier;
-  readonly settings: { readonly service: string };
-  readonly control: { readonly stream: { readonly name: string } };
-  readonly hasManualClock: boolean;
-}
+export const MAX_ERROR_LENGTH = 500;
 
 interface Tracked {
   readonly efforts: Map<string, Effort>;
@@ -46,18 +32,21 @@ export class ProgressTracker {
   private readonly handlers = new Map<string, Tracked>();
   /** Errors name a handler, or one of its consumers on the server. */
   private readonly byAnyName = new Map<string, Tracked>();
-  private readonly serverClock: ServerClock;
+  private readonly interval: number;
   private readonly ticker: Ticker;
   private isClosed = false;
   private cannotWrite = false;
 
-  constructor(private readonly parts: Parts) {
-    const { broker, clock, control, notifier, settings } = parts;
+  constructor(
+    private readonly context: Context,
+    private readonly serverClock: ServerClock,
+  ) {
+    const { broker, clock, notifier, settings, timings } = context;
     this.store = new ProgressStore(broker, settings.service, (error) => notifier.report(error, { source: 'consumer' }));
-    this.serverClock = new ServerClock(broker, clock, control.stream.name);
+    this.interval = timings.pollInterval(NOTE_INTERVAL);
     this.ticker = new Ticker(
       clock,
-      () => NOTE_INTERVAL,
+      () => this.interval,
       () => this.tick(),
     );
     notifier.on('error', (error, info) => this.failed(error, info));
@@ -74,7 +63,7 @@ export class ProgressTracker {
     this.byAnyName.set(handler, tracked).set(consumer?.name ?? handler, tracked);
     const source = sourceOf(consumer);
     const ackWait = (consumer?.config.ack_wait ?? 0) / NANOS_PER_MILLI;
-    const effort = tracked.efforts.get(source) ?? new Effort(source, ackWait, this.parts.clock, this.start);
+    const effort = tracked.efforts.get(source) ?? new Effort(source, ackWait, this.context.clock, this.start);
     tracked.efforts.set(source, effort);
     this.start();
     return effort;
@@ -89,27 +78,7 @@ export class ProgressTracker {
   /** The handler's last error in this process, if that was a moment ago. */
   lastErrorOf(handler: string): string | undefined {
     const { message, at = -Infinity } = this.handlers.get(handler)?.lastError ?? {};
-    return this.parts.clock.now() - at <= SETBACK_LIFETIME ? message : undefined;
-  }
-
-  /** Passes the relay's trouble on to processes that cannot ask the database, such as the command line. */
-  watchRelay(database: Pick<Database, 'relayTrouble'>, until: AbortSignal): void {
-    const { clock, hasManualClock, notifier } = this.parts;
-    if (hasManualClock) return;
-    let hasNote = false;
-    const check = async (): Promise<number> => {
-      const { millis = 0, reason = '' } = (await database.relayTrouble()) ?? {};
-      const isStuck = millis >= NOTE_INTERVAL;
-      const note = { source: TABLE, worker: this.worker, error: reason.slice(0, MAX_ERROR_LENGTH) };
-      if (isStuck || hasNote) {
-        await this.write(RELAY, (now) => (isStuck ? [{ ...note, at: now, stuck: [now - millis, now] }] : []));
-      }
-      hasNote = isStuck;
-      return RELAY_CHECK;
-    };
-    const loop = new Loop(clock, check, (error) => notifier.report(error, { source: 'outbox' }));
-    until.addEventListener('abort', () => void loop.stop());
-    loop.wake();
+    return this.context.clock.now() - at <= SETBACK_LIFETIME ? message : undefined;
   }
 
   close(): void {
@@ -117,9 +86,8 @@ export class ProgressTracker {
     this.ticker.stop();
   }
 
-  // The test harness has no other process to tell.
   private readonly start = (): void => {
-    if (!this.isClosed && !this.parts.hasManualClock) this.ticker.start();
+    if (!this.isClosed && this.interval < Infinity) this.ticker.start();
   };
 
   private failed(error: Error, { source, consumer }: JetStreamErrorInfo): void {
@@ -127,7 +95,7 @@ export class ProgressTracker {
     // A failed hook holds nothing up, and a wait for a duplicate's transaction ends with that transaction.
     if (!tracked || source === 'hook' || 'isWait' in error) return;
     const message = messageOf(error).slice(0, MAX_ERROR_LENGTH);
-    tracked.lastError = { message, at: this.parts.clock.now() };
+    tracked.lastError = { message, at: this.context.clock.now() };
     for (const effort of tracked.efforts.values()) {
       if (source !== 'ack') {
         // Whether a table has rows is not known while it cannot be reached.
@@ -137,7 +105,7 @@ export class ProgressTracker {
   }
 
   private takeNotes({ efforts }: Tracked, now: number): ProgressNote[] {
-    const serverAhead = now - this.parts.clock.now();
+    const serverAhead = now - this.context.clock.now();
     const onServer = (time: number): number => Math.round(time + serverAhead);
     const samples = Array.from(efforts.values(), (effort) => {
       const { messages, hasWork, isResting } = effort.held;
@@ -166,7 +134,7 @@ export class ProgressTracker {
       const efforts = [...tracked.efforts.values()];
       const hasReceived = efforts.some((effort) => effort.hasReceived);
       const isFlowing = efforts.some((effort) => effort.hasSettled);
-      const notes = this.takeNotes(tracked, this.parts.clock.now());
+      const notes = this.takeNotes(tracked, this.context.clock.now());
       // A handler that settles messages needs no excuse, and so costs no write, unless a part of it is stuck.
       const isStuck = notes.some(({ stuck }) => stuck && stuck[1] - stuck[0] >= NOTE_INTERVAL);
       const hasNews = isStuck || (!isFlowing && (hasReceived || notes.length > 0));
@@ -184,8 +152,8 @@ export class ProgressTracker {
     tracked.isWriting = false;
   }
 
-  /** Never rejects. Of a run of failures, it reports the first. */
-  private async write(name: string, notesAt: (now: number) => ProgressNote[]): Promise<void> {
+  /** Replaces this worker's notes under that name. It never rejects, and reports only the first of a run of failures. */
+  async write(name: string, notesAt: (now: number) => ProgressNote[]): Promise<void> {
     try {
       const now = Math.round(await this.serverClock.now());
       await this.store.write(name, this.worker, notesAt(now), now);
@@ -194,7 +162,7 @@ export class ProgressTracker {
       if (this.isClosed || this.cannotWrite) return;
       this.cannotWrite = true;
       const message = `Progress notes cannot be stored, so other processes may misjudge a stall: ${messageOf(cause)}.`;
-      this.parts.notifier.report(new Error(message, { cause }), { source: 'consumer' });
+      this.context.notifier.report(new Error(message, { cause }), { source: 'consumer' });
     }
   }
 }

@@ -1,5 +1,5 @@
 import type { Broker, ConsumerState } from '../../broker/broker.js';
-import { readSubject } from '../runtime/permissions.js';
+import { readSubject } from '../topology/permissions.js';
 import { filtersOf } from '../topology/consumers.js';
 import { storedAtOf } from '../topology/stream-time.js';
 

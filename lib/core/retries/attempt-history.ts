@@ -1,9 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import { HAND_BACK, type Outcome } from '../delivery/delivery.js';
 import type { HeldMessage } from '../delivery/held-message.js';
+import { MessageState } from '../delivery/message-state.js';
 import type { Failure, Step } from '../delivery/pipeline.js';
 import type { Shutdown } from '../delivery/shutdown.js';
-import { type AttemptRecord, emptyRecord } from './attempt-store.js';
+import { type AttemptRecord, emptyRecord, type GivenUp } from './attempt-store.js';
 import type { Clock } from '../../util/clock.js';
 import { reviveError, type StoredError, toError } from '../../util/error-text.js';
 import { retryUntilSuccess } from '../../util/retry.js';
@@ -12,6 +13,9 @@ import type { CrashIsolation } from './crash-isolation.js';
 /** One unexplained redelivery is an ordinary accident. After this many, the message is a suspect. */
 const SUSPECT_AFTER = 2;
 const SUSPECT_DELAY = 1000;
+
+/** Set once a message is given up, and the same for each of its later deliveries. */
+export const GIVEN_UP = new MessageState<GivenUp>('given-up');
 
 export interface AttemptRecords {
   describe(error: Error): StoredError;
@@ -38,6 +42,8 @@ export interface AttemptHistoryOptions {
  */
 export class AttemptHistory implements Step {
   private readonly records = new WeakMap<HeldMessage, AttemptRecord>();
+  /** The latest revision of each message's stored record. */
+  private readonly revisions = new WeakMap<HeldMessage, number>();
 
   /** The step that belongs inside the scheduler, as it has to know when a suspect really starts. */
   readonly crashWatch: Step = {
@@ -63,7 +69,7 @@ export class AttemptHistory implements Step {
     if (read.value) this.removeWhenSettled(held, read.value.revision);
     held.attempt = record.failures + 1;
     if (record.verdict && record.error) {
-      held.givenUp = record.givenUp;
+      GIVEN_UP.set(held, record.givenUp);
       return { kind: 'terminate', reason: record.verdict, error: reviveError(record.error) };
     }
 
@@ -113,7 +119,7 @@ export class AttemptHistory implements Step {
     if (outcome.error) record.error = this.options.store.describe(outcome.error);
     if (outcome.kind === 'terminate') {
       record.verdict = outcome.reason;
-      record.givenUp = held.givenUp = { id: randomUUID(), at: new Date(this.options.clock.now()).toISOString() };
+      record.givenUp = GIVEN_UP.set(held, { id: randomUUID(), at: new Date(this.options.clock.now()).toISOString() });
     } else if (outcome.error) record.failures++;
     else record.handBacks++;
     await this.save(held, record);
@@ -127,10 +133,13 @@ export class AttemptHistory implements Step {
   }
 
   private removeWhenSettled(held: HeldMessage, revision: number): void {
-    held.onConfirmed = (confirmed) => {
-      if (!confirmed) return;
-      this.options.store.remove(revision).catch((error: unknown) => this.options.onError(toError(error), held));
-    };
+    const isListening = this.revisions.has(held);
+    this.revisions.set(held, revision);
+    if (isListening) return;
+    const { store, onError } = this.options;
+    held.whenConfirmed((confirmed) => {
+      if (confirmed) store.remove(this.revisions.get(held)!).catch((error: unknown) => onError(toError(error), held));
+    });
   }
 
   /** Going on without the record could run a condemned message or retry one for ever, so the message stays held. */

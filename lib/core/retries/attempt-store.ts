@@ -2,13 +2,14 @@ import type { Broker } from '../../broker/broker.js';
 import type { ReportCorrupt } from '../../broker/corrupt-record.js';
 import { KeyValue, type RecordKind } from '../../broker/key-value.js';
 import type { DeadLetterReason, Delivery } from '../delivery/delivery.js';
-import type { GivenUp } from '../delivery/held-message.js';
 import { attemptsBucket } from '../topology/names.js';
 import { DAY } from '../../util/duration.js';
 import { type StoredError, storeError } from '../../util/error-text.js';
 import * as shape from '../../util/shape.js';
 import { digest } from '../../util/text.js';
 import { OwnStream } from '../storage/own-stream.js';
+import type { Resource } from '../storage/resources.js';
+import { deleteSubject, readSubject } from '../topology/permissions.js';
 
 /** Longer than the longest retry delay. Records of settled messages are removed at once; this is for the strays. */
 const RECORD_LIFETIME = 35 * DAY;
@@ -19,6 +20,12 @@ export type Position = Pick<Delivery, 'stream' | 'consumer' | 'sequence' | 'stor
   /** How often it has been redriven. */
   readonly generation?: number;
 };
+
+/** Identifies one decision to give a message up, so that a dead letter that is written twice is known as the same. */
+export interface GivenUp {
+  readonly id: string;
+  readonly at: string;
+}
 
 export interface AttemptRecord {
   v: 1;
@@ -74,9 +81,9 @@ export class AttemptStore {
     this.stream = new OwnStream(broker, this.bucket.streamConfig(RECORD_LIFETIME));
   }
 
-  /** A subject like those that it writes to. */
-  get sampleSubject(): string {
-    return this.bucket.subject('0.0.0');
+  get resource(): Resource {
+    const { stream } = this;
+    return { stream, subjects: [this.bucket.subject('0.0.0'), readSubject(stream.name), deleteSubject(stream.name)] };
   }
 
   describe(error: Error): StoredError {

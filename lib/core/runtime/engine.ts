@@ -1,13 +1,13 @@
-import type { HeldMessage } from '../delivery/held-message.js';
-import type { Responder } from '../../features/requests/responder.js';
 import { finishesWithin } from '../../util/clock.js';
 import { formatDuration } from '../../util/duration.js';
-import { type Prepared, provisionRoutes, provisionStreams } from './provisioning.js';
-import { RedriveWatch } from '../../features/dead-letters/redrives.js';
+import type { Context } from '../context.js';
+import type { HeldMessage } from '../delivery/held-message.js';
+import type { ProgressTracker } from '../progress/tracker.js';
+import type { ReadyHandler } from './consumer-kind.js';
+import type { BackgroundService, Feature } from './feature.js';
+import type { Provisioner } from './provisioning.js';
 import type { Route } from './route.js';
 import type { Runner } from './runner.js';
-import type { Services } from './services.js';
-import type { Work } from './worker.js';
 
 /** What `JetStreamServer.status` emits. */
 export type JetStreamStatus = 'connected' | 'disconnected' | 'draining' | 'closed';
@@ -19,22 +19,26 @@ const ABORT_GRACE = 1000;
 export class Engine {
   onStatus: (status: JetStreamStatus) => void = () => {};
   status: JetStreamStatus | undefined;
-  private responder: Responder | undefined;
   private isUp = false;
+  private isStarted = false;
   private connecting: Promise<void> | undefined;
   private preparing: Promise<void> | undefined;
-  private serving: Promise<void> | undefined;
   private draining: Promise<void> | undefined;
   private closing: Promise<void> | undefined;
-  private prepared: readonly Prepared[] = [];
+  private prepared: readonly ReadyHandler[] = [];
   private readonly workers: Runner[] = [];
-  private redrives: RedriveWatch | undefined;
+  private readonly background: BackgroundService[] = [];
   private readonly beforeClose: (() => Promise<void>)[] = [];
 
-  constructor(readonly services: Services) {}
+  constructor(
+    private readonly context: Context,
+    private readonly features: readonly Feature[],
+    private readonly provisioner: Provisioner,
+    private readonly progress: ProgressTracker,
+  ) {}
 
-  /** Those of this process's handlers. */
-  get consumers(): readonly Prepared[] {
+  /** This process's handlers, once `prepare` has set them up. */
+  get handlers(): readonly ReadyHandler[] {
     return this.prepared;
   }
 
@@ -56,47 +60,39 @@ export class Engine {
     return (this.connecting ??= this.connect());
   }
 
-  /** Sets up the routes' consumers. If that fails the connection is closed, so that the process can exit. */
+  /** Sets up the routes' consumers. */
   prepare(routes: () => readonly Route[]): Promise<void> {
-    return (this.preparing ??= this.orClose(async () => {
+    return (this.preparing ??= this.closeOnFailure(async () => {
       const checked = routes();
       await this.ready();
-      await this.services.database?.prepare(checked);
-      this.prepared = await provisionRoutes(this.services, checked);
+      this.prepared = await this.provisioner.provisionRoutes(checked);
     }));
   }
 
-  /** Checks what is to serve requests, if anything is. If that fails the connection is closed. */
-  prepareRequests(responder: () => Responder | undefined): Promise<void> {
-    return this.orClose(async () => (this.responder ??= responder())?.check());
-  }
-
-  /** Resolves once requests are served. If the server refuses, the connection is closed. */
-  serve(): Promise<void> {
-    return (this.serving ??= this.orClose(async () => (this.draining ? undefined : this.responder?.start())));
-  }
-
   start(): void {
-    if (this.draining || this.workers.length > 0) return;
-    const redriveWork = new Map<string, () => Work>();
-    for (const prepared of this.prepared) {
-      const started = prepared.start();
+    if (this.draining || this.isStarted) return;
+    this.isStarted = true;
+    const running = this.prepared.map((handler) => {
+      const started = handler.start();
       this.workers.push(...started.runners);
-      if (started.redriveWork) redriveWork.set(prepared.consumer, started.redriveWork);
-    }
-    const { database, progress, shutdown } = this.services;
-    // A service with no handler has no control bucket, and the command line does not know it.
-    if (database && this.prepared.length > 0) progress.watchRelay(database, shutdown.draining);
-    if (redriveWork.size > 0) this.redrives = new RedriveWatch(this.services, redriveWork, this);
+      return { ...handler, ...started };
+    });
+    for (const feature of this.features) this.background.push(...(feature.start?.(running) ?? []));
   }
 
-  add(worker: Runner): void {
+  /** Takes a worker that a feature has started through the rest of the connection's life. */
+  addRunner(worker: Runner): void {
     this.workers.push(worker);
+  }
+
+  /** The same for a service that has to be stopped even if the handlers never start. */
+  addService(service: BackgroundService): void {
+    this.background.push(service);
   }
 
   /** Lets running handlers finish and hands the rest back. The connection stays open. */
   drain(): Promise<void> {
-    return (this.draining ??= this.drainWorkers().finally(() => this.services.database?.close()));
+    return (this.draining ??= this.drainWorkers().finally(() => this.background.forEach((each) => each.stop?.())));
   }
 
   /** Registers work that needs the connection to the very end. It must end by itself. */
@@ -109,13 +105,14 @@ export class Engine {
       await this.drain();
       await Promise.all(this.beforeClose.map((finish) => finish()));
       for (const worker of this.workers) worker.close();
-      this.services.progress.close();
+      this.progress.close();
       this.setStatus('closed');
-      await this.services.broker.close();
+      await this.context.broker.close();
     })());
   }
 
-  private async orClose(work: () => Promise<void>): Promise<void> {
+  /** Runs a step of start-up. If it fails the connection is closed, so that the process can exit. */
+  async closeOnFailure(work: () => Promise<void>): Promise<void> {
     try {
       await work();
     } catch (error) {
@@ -125,7 +122,7 @@ export class Engine {
   }
 
   private async connect(): Promise<void> {
-    const { broker, notifier } = this.services;
+    const { broker, notifier } = this.context;
     let isFirst = true;
     await broker.connect({
       connected: () => {
@@ -133,7 +130,7 @@ export class Engine {
         if (!this.draining) this.setStatus('connected');
         if (!isFirst) {
           for (const worker of this.workers) worker.reconnected();
-          this.redrives?.wake();
+          for (const service of this.background) service.reconnected?.();
           notifier.log('log', 'Connected to NATS again.');
           notifier.emit('reconnect');
         }
@@ -148,18 +145,17 @@ export class Engine {
       },
       failed: (error) => notifier.report(error, { source: 'connection' }),
     });
-    await provisionStreams(this.services);
+    await this.provisioner.provisionStreams();
   }
 
   private async drainWorkers(): Promise<void> {
-    const { clock, database, notifier, settings, shutdown } = this.services;
+    const { clock, notifier, settings, shutdown } = this.context;
     this.setStatus('draining');
     shutdown.begin(clock.now());
-    this.redrives?.stop();
     const running = this.unsettled.filter(({ isRunning }) => isRunning).length;
     if (running > 0) notifier.log('log', `Shutting down: waiting for ${running} running handler(s).`);
-    const drained = Promise.all([this.responder?.drain(), ...this.workers.map((worker) => worker.drain())]).then(() =>
-      database?.drain(),
+    const drained = Promise.all([...this.background, ...this.workers].map(async (each) => each.drain?.())).then(() =>
+      Promise.all(this.background.map(async (service) => service.flush?.())),
     );
     if (await finishesWithin(clock, settings.shutdownTimeout, drained)) return;
 
@@ -167,7 +163,7 @@ export class Engine {
     const reason = Object.assign(new Error(timeout), { name: 'AbortError' });
     shutdown.expire(reason);
     for (const worker of this.workers) this.abandon(worker, reason);
-    this.responder?.abandon(reason);
+    for (const service of this.background) service.abandon?.(reason);
     await finishesWithin(clock, ABORT_GRACE, drained);
   }
 
@@ -179,7 +175,7 @@ export class Engine {
     const error = new Error(
       `${reason.message} with ${left} and ${unconfirmed} ack(s) unconfirmed. They may be delivered again.`,
     );
-    this.services.notifier.report(error, { source: 'shutdown', consumer: consumerName });
+    this.context.notifier.report(error, { source: 'shutdown', consumer: consumerName });
   }
 
   private setStatus(status: JetStreamStatus): void {

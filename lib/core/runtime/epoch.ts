@@ -1,48 +1,52 @@
+import { retryUntilSuccess } from '../../util/retry.js';
+import type { Context } from '../context.js';
 import { HAND_BACK, type Outcome } from '../delivery/delivery.js';
 import type { HeldMessage } from '../delivery/held-message.js';
 import type { Step } from '../delivery/pipeline.js';
-import { retryUntilSuccess } from '../../util/retry.js';
-import type { Services } from './services.js';
+import type { ControlStore } from '../storage/control-store.js';
 
-/** No message starts on an older reading, so an operator who raises the epoch and waits this long has told every worker. */
-export const EPOCH_LIFETIME = 1000;
-
-/** Gives each message its consumer's epoch, under which finished work is remembered. */
+/**
+ * Gives each message its consumer's epoch, under which finished work is remembered. No message starts on a reading
+ * older than `epochLifetime`, so an operator who raises the epoch and waits that long has reached every worker.
+ */
 export class EpochStep implements Step {
   private epoch = 0;
   private readAt = -Infinity;
   private reading: Promise<boolean> | undefined;
 
   constructor(
-    private readonly services: Services,
+    private readonly context: Context,
+    private readonly control: ControlStore,
     private readonly consumer: string,
   ) {}
 
   intercept(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
-    // A staged message has the epoch that it was received in.
+    // A staged message keeps the epoch in which it was received.
     if (held.epoch !== undefined) return next();
-    if (this.services.hasManualClock) this.readAt = -Infinity;
-    const oldest = this.services.clock.now() - EPOCH_LIFETIME;
-    if (this.readAt < oldest) return this.afterReading(oldest, held, next);
+    const oldest = this.context.clock.now() - this.context.timings.epochLifetime;
+    if (this.readAt <= oldest) return this.afterReading(oldest, held, next);
     held.epoch = this.epoch;
     return next();
   }
 
   private async afterReading(oldest: number, held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
-    while (this.readAt < oldest) {
-      if (!(await (this.reading ??= this.read().finally(() => (this.reading = undefined))))) return HAND_BACK;
-    }
+    do {
+      this.reading ??= this.read().finally(() => (this.reading = undefined));
+      if (!(await this.reading)) return HAND_BACK;
+    } while (this.readAt < oldest);
     held.epoch = this.epoch;
     return next();
   }
 
+  /** Returns false if shutdown began before the epoch could be read. */
   private async read(): Promise<boolean> {
-    const { clock, control, notifier, shutdown } = this.services;
+    const { clock, notifier, shutdown } = this.context;
     const { consumer } = this;
     const report = (error: Error): void => notifier.report(error, { source: 'idempotency', consumer });
     const read = await retryUntilSuccess(clock, shutdown.draining, report, async () => {
       const startedAt = clock.now();
-      [this.epoch, this.readAt] = [await control.epoch(consumer), startedAt];
+      this.epoch = await this.control.epoch(consumer);
+      this.readAt = startedAt;
     });
     return read !== undefined;
   }

@@ -1,5 +1,5 @@
 import type { HeldMessage } from '../delivery/held-message.js';
-import type { Work } from './worker.js';
+import type { Work } from './work.js';
 
 /** A handler at work. */
 export interface Started {

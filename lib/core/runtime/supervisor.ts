@@ -1,13 +1,15 @@
 import type { ConsumerState, Feed, FeedListener, NewStream, StreamConfig } from '../../broker/broker.js';
 import type { HeldMessage } from '../delivery/held-message.js';
-import { type ConsumerPlan, createConsumer, placeOf, type StartAt } from '../topology/consumers.js';
+import { type ConsumerPlan, createConsumer, placeOf } from '../topology/consumers.js';
 import { isAtLeast } from '../topology/server-version.js';
 import { isSameStream, KEEPS_CREATED } from '../topology/stream-time.js';
 import { createStreamIfMissing } from '../topology/streams.js';
 import { Ticker } from '../../util/clock.js';
 import { NANOS_PER_MILLI, toNanos } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
-import type { Services } from './services.js';
+import type { StartAt } from '../config/route-options.js';
+import type { Context } from '../context.js';
+import type { ControlStore } from '../storage/control-store.js';
 
 /** While messages flow, the consumer's place and settings are read this often. */
 const REFRESH_INTERVAL = 2000;
@@ -39,14 +41,15 @@ export class Supervisor {
   private readonly refresher: Ticker;
 
   constructor(
-    private readonly services: Services,
+    private readonly context: Context,
+    private readonly control: ControlStore,
     private readonly provisioned: Provisioned,
   ) {
     this.state = provisioned.state;
     this.streamCreated = provisioned.streamCreated;
     this.resumeAt = placeOf(provisioned.state);
     this.refresher = new Ticker(
-      services.clock,
+      context.clock,
       () => REFRESH_INTERVAL,
       () => this.refresh(),
     );
@@ -54,7 +57,7 @@ export class Supervisor {
 
   /** The name that its handler goes by. */
   get name(): string {
-    return this.provisioned.plan.broadcastOf ?? this.state.name;
+    return this.provisioned.plan.instanceOf ?? this.state.name;
   }
 
   /** What another supervisor needs to go on from what this one has seen. */
@@ -73,6 +76,10 @@ export class Supervisor {
     return backoff?.length ? backoff.map((nanos) => nanos / NANOS_PER_MILLI) : undefined;
   }
 
+  get maxAckPending(): number {
+    return this.state.config.max_ack_pending!;
+  }
+
   get maxDeliver(): number {
     const limit = this.state.config.max_deliver ?? -1;
     return limit > 0 ? limit : Infinity;
@@ -80,7 +87,7 @@ export class Supervisor {
 
   open(listener: FeedListener, isBusy: () => boolean): Feed {
     this.isBusy = isBusy;
-    return (this.feed = this.services.broker.consume(this.provisioned.state, listener));
+    return (this.feed = this.context.broker.consume(this.provisioned.state, listener));
   }
 
   close(): void {
@@ -89,13 +96,16 @@ export class Supervisor {
   }
 
   active(): void {
-    if (this.sawReset || !this.knownReset) [this.knownReset, this.sawReset] = [this.lastReset(), false];
+    if (this.sawReset || !this.knownReset) {
+      this.knownReset = this.lastReset();
+      this.sawReset = false;
+    }
     this.sawMessages = true;
     this.refresher.start();
   }
 
   interrupted(error: Error): void {
-    const { notifier } = this.services;
+    const { notifier } = this.context;
     notifier.report(error, { source: 'consumer', consumer: this.state.name });
     if (!this.wasInterrupted) notifier.emit('consumerInterrupted', { consumer: this.state.name, error });
     this.wasInterrupted = true;
@@ -103,16 +113,16 @@ export class Supervisor {
 
   resumed(): void {
     this.wasInterrupted = false;
-    this.services.notifier.log('log', `Consumer ${this.state.name} resumed.`);
-    this.services.notifier.emit('consumerResumed', { consumer: this.state.name });
+    this.context.notifier.log('log', `Consumer ${this.state.name} resumed.`);
+    this.context.notifier.emit('consumerResumed', { consumer: this.state.name });
   }
 
   settlementFailed(error: Error): void {
-    this.services.notifier.report(error, { source: 'ack', consumer: this.state.name });
+    this.context.notifier.report(error, { source: 'ack', consumer: this.state.name });
   }
 
   faulted(error: Error, held: HeldMessage): void {
-    this.services.notifier.reporter('consumer')(error, held);
+    this.context.notifier.reporter('consumer')(error, held);
   }
 
   repair(): Promise<number> {
@@ -126,7 +136,7 @@ export class Supervisor {
 
   /** Reads the consumer as it is now. Says whether it exists. */
   async reread(): Promise<boolean> {
-    const state = await this.services.broker.consumer(this.state.stream, this.state.name);
+    const state = await this.context.broker.consumer(this.state.stream, this.state.name);
     if (!state) return false;
     // Another worker may have made both again while this one had no pull open to be told.
     if (state.created !== this.state.created) await this.rereadStream();
@@ -142,7 +152,7 @@ export class Supervisor {
   }
 
   private async restore(): Promise<number> {
-    const { broker, notifier, shutdown } = this.services;
+    const { broker, notifier, shutdown } = this.context;
     const { plan, streamConfig } = this.provisioned;
     const { created } = this.state;
     if (await this.reread()) {
@@ -164,14 +174,14 @@ export class Supervisor {
 
   private async lastReset(): Promise<number> {
     if (!this.provisioned.isResettable) return 0;
-    return this.services.control.lastReset(this.name).catch((error: unknown) => {
+    return this.control.lastReset(this.name).catch((error: unknown) => {
       this.complain(`may have been reset, which could not be read: ${messageOf(error)}`);
       return 0;
     });
   }
 
   private async rereadStream(): Promise<StreamConfig> {
-    const stream = await this.services.broker.stream(this.state.stream);
+    const stream = await this.context.broker.stream(this.state.stream);
     if (!stream) throw new Error(`its stream ${this.state.stream} is gone, and is not declared here`);
     if (!isSameStream(stream, this.streamCreated)) {
       this.resumeAt = 'first';
@@ -183,7 +193,7 @@ export class Supervisor {
 
   /** A consumer that outlived a restart proves that its stream did, which the stream's messages may not show later. */
   private async followCreated(): Promise<void> {
-    const { broker } = this.services;
+    const { broker } = this.context;
     if (isAtLeast(broker.serverVersion, KEEPS_CREATED) || this.state.isReplicated) return;
     const { stream: name, now } = this.state;
     const stream = await broker.stream(name);
@@ -206,7 +216,7 @@ export class Supervisor {
   private complain(trouble: string): void {
     if (!this.feed) return;
     const consumer = this.state.name;
-    this.services.notifier.report(new Error(`Consumer ${consumer} ${trouble}.`), {
+    this.context.notifier.report(new Error(`Consumer ${consumer} ${trouble}.`), {
       source: 'consumer',
       consumer,
     });

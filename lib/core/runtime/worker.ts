@@ -1,51 +1,19 @@
-import type { ConsumerState, Feed, FeedListener } from '../../broker/broker.js';
-import type { Codec } from '../delivery/codec.js';
-import { Consumer, type ConsumerParts, type Intake } from '../delivery/consumer.js';
+import type { Context } from '../context.js';
+import { Consumer, type Intake } from '../delivery/consumer.js';
 import { dispatchThrough } from '../delivery/dispatch.js';
 import type { HeldMessage } from '../delivery/held-message.js';
-import { compose, type Pipeline, type Step } from '../delivery/pipeline.js';
+import { compose } from '../delivery/pipeline.js';
 import { Prefetcher } from '../delivery/prefetcher.js';
 import { RecentlyFinished } from '../delivery/recently-finished.js';
 import { Scheduler } from '../delivery/scheduler.js';
 import { Window } from '../delivery/window.js';
 import { AckExtensionInterceptor } from '../delivery/ack-extension.js';
-import type { SubjectPattern } from '../../util/subject.js';
+import { inOrder } from '../delivery/stages.js';
 import type { Holdings } from '../progress/effort.js';
-import type { ConsumerLimits } from './route.js';
+import type { ProgressTracker } from '../progress/tracker.js';
 import type { Runner } from './runner.js';
 import { isBookkeeping } from '../delivery/server-messages.js';
-import type { Services } from './services.js';
-
-/** Where a worker's messages come from: a consumer on the server, or the table of a staged handler. */
-export type Source = ConsumerLimits &
-  ConsumerParts['supervisor'] & {
-    readonly name: string;
-    /** A table has none. */
-    readonly state?: ConsumerState;
-    open(listener: FeedListener, isBusy: () => boolean): Feed;
-    close(): void;
-  };
-
-/** What a worker does with its messages. */
-export interface Work {
-  readonly pattern: SubjectPattern;
-  readonly codec: Codec | undefined;
-  readonly concurrency: number;
-  readonly prefetch: number;
-  /** Steps that take no concurrency slot. */
-  readonly outside: readonly Step[];
-  /** Steps inside a slot. */
-  readonly inside: readonly Step[];
-  readonly handle: Pipeline;
-  /** Caps how many more messages are asked for. It calls `wake` when that rises. */
-  readonly room?: { demand: Intake['demand']; onGrowth(wake: () => void): void };
-  /** Another worker's, whose concurrency this one shares. */
-  readonly scheduler?: Scheduler;
-  readonly settled?: ConsumerParts['settled'];
-  /** Runs at shutdown, once all is settled. Must not reject. */
-  readonly drained?: () => Promise<void>;
-  readonly close?: () => void;
-}
+import { countsDeliveries, type Source, type Work } from './work.js';
 
 /** This process's share of one consumer, from its first pull to its shutdown. */
 export class Worker implements Runner {
@@ -57,14 +25,17 @@ export class Worker implements Runner {
   private readonly finished = new RecentlyFinished();
 
   constructor(
-    { clock, progress, shutdown }: Services,
+    { clock, shutdown }: Context,
+    progress: ProgressTracker,
     private readonly source: Source,
     private readonly work: Work,
   ) {
     this.consumerName = source.name;
-    const { pattern, codec, concurrency, prefetch, outside, inside, handle, room, settled } = work;
+    const { pattern, codec, concurrency, prefetch, steps, handle, room, settled } = work;
+    const outside = inOrder(steps, undefined, 'concurrency');
+    const inside = inOrder(steps, 'concurrency');
     // What is prefetched may have to be handed back, and `max_deliver` would count that.
-    const window = new Window(concurrency, source.maxDeliver < Infinity ? 0 : prefetch);
+    const window = new Window(concurrency, countsDeliveries(source) ? 0 : prefetch);
     const isLastChance = (held: HeldMessage): boolean =>
       held.deliveryCount >= source.maxDeliver && !shutdown.expired.aborted;
     this.scheduler = work.scheduler ?? new Scheduler(concurrency, window, clock, isLastChance);

@@ -1,6 +1,7 @@
 import { ApiCode, type Broker, BrokerError, failedWith, type NewStream } from '../../broker/broker.js';
 import { FORMAT, FORMAT_METADATA } from '../topology/names.js';
 import { applyStream, createStreamIfMissing } from '../topology/streams.js';
+import { raiseReplicas } from './replicas.js';
 
 /** A stream that the library keeps for itself. An operator may change its limits; unasked, it is only made to keep more. */
 export class OwnStream {
@@ -28,8 +29,8 @@ export class OwnStream {
     const { name, num_replicas: replicas = 1, max_age: age = 0 } = this.config;
     const existing = await createStreamIfMissing(this.broker, this.config);
     if (!existing) return;
-    const { num_replicas: oldReplicas, max_age: oldAge } = existing;
-    if (oldReplicas < replicas) await this.broker.updateStream({ name, num_replicas: replicas });
+    const oldAge = existing.max_age;
+    await raiseReplicas(this.broker, existing, replicas);
     if (needs.max_age && oldAge > 0 && oldAge < age) await this.broker.updateStream({ name, max_age: age });
   }
 

@@ -1,16 +1,25 @@
-import { type Broker, failedWith } from '../../broker/broker.js';
+import { type Broker, failedWith, type StreamConfig } from '../../broker/broker.js';
 
 interface Parts {
   readonly broker: Broker;
   readonly notifier: { log(level: 'warn', message: string): void };
 }
 
-/** For an own stream that a worker needs no permission to change, so that a refusal only warns. It may not exist. */
-export async function raiseReplicas({ broker, notifier }: Parts, name: string, replicas: number): Promise<void> {
+/** Gives the stream at least so many replicas. It never lowers them, because an operator may have asked for more. */
+export async function raiseReplicas(
+  broker: Broker,
+  { name, num_replicas: present }: Pick<StreamConfig, 'name' | 'num_replicas'>,
+  replicas: number,
+): Promise<void> {
+  if (present < replicas) await broker.updateStream({ name, num_replicas: replicas });
+}
+
+/** The same for a stream that may not exist, and that a worker needs no permission to change. A refusal only warns. */
+export async function raiseReplicasOrWarn({ broker, notifier }: Parts, name: string, replicas: number): Promise<void> {
   const present = replicas > 1 && (await broker.stream(name))?.config.num_replicas;
-  if (!present || present >= replicas) return;
+  if (!present) return;
   try {
-    await broker.updateStream({ name, num_replicas: replicas });
+    await raiseReplicas(broker, { name, num_replicas: present }, replicas);
   } catch (error) {
     if (!failedWith(error, 'denied', 'refused')) throw error;
     const fix = `Run \`nats stream edit ${name} --replicas ${replicas}\`.`;

@@ -6,7 +6,7 @@ import {
   type NewConsumer,
 } from '../../broker/broker.js';
 import { JetStreamConfigurationError } from '../errors.js';
-import type { JetStreamHandlerOptions } from '../../options/types.js';
+import type { RouteOptions, StartAt } from '../config/route-options.js';
 import { toMillis, toNanos } from '../../util/duration.js';
 import { overlaps, widen } from '../../util/subject.js';
 import { BROADCAST_METADATA, FORMAT, FORMAT_METADATA, FORMER_FILTERS_METADATA, SERVICE_METADATA } from './names.js';
@@ -20,13 +20,11 @@ export interface ConsumerPlan {
   readonly name: string;
   readonly filter: string;
   /** Set if it is one instance's own, to the name that its handler goes by. */
-  readonly broadcastOf?: string;
+  readonly instanceOf?: string;
   /** Stored with the consumer, besides the service's own. */
   readonly metadata?: Readonly<Record<string, string>>;
-  readonly options: Pick<JetStreamHandlerOptions, 'durable' | 'bind' | 'startAt' | 'ackWait' | 'maxAckPending'>;
+  readonly options: Pick<RouteOptions, 'durable' | 'bind' | 'startAt' | 'ackWait' | 'maxAckPending'>;
 }
-
-export type StartAt = NonNullable<JetStreamHandlerOptions['startAt']>;
 
 export const DEFAULT_MAX_ACK_PENDING = 20_000;
 const MAX_FORMER_FILTERS = 8;
@@ -37,6 +35,20 @@ export function placeOf({ settledUpTo, config, created }: ConsumerState): StartA
   // Until the first ack, some servers say 0 even for a consumer that started later in the stream.
   if (config.deliver_policy === 'new') return new Date(created);
   return config.opt_start_seq || (config.opt_start_time ? new Date(config.opt_start_time) : 'first');
+}
+
+/** Returns the stream's consumers, or none if the stream does not exist. */
+export async function consumersOn(broker: Broker, stream: string): Promise<ConsumerState[]> {
+  return (await broker.stream(stream)) ? broker.consumers(stream) : [];
+}
+
+/** Returns a handler's one consumer on the user's stream, or none if it is gone. */
+export async function ownConsumer(
+  broker: Broker,
+  { stream, consumer, instance }: { stream: string; consumer: string; instance?: string },
+): Promise<ConsumerState[]> {
+  const state = await broker.consumer(stream, instance ?? consumer);
+  return state ? [state] : [];
 }
 
 export function filtersOf(config: ConsumerConfig): string[] {
@@ -102,10 +114,10 @@ async function changeableConfig(broker: Broker, plan: ConsumerPlan): Promise<New
       ...plan.metadata,
       [SERVICE_METADATA]: plan.service,
       [FORMAT_METADATA]: FORMAT,
-      ...(plan.broadcastOf && { [BROADCAST_METADATA]: plan.broadcastOf }),
+      ...(plan.instanceOf && { [BROADCAST_METADATA]: plan.instanceOf }),
     },
     // For an instance that is killed. One that was only cut off makes it again where it stood.
-    ...(plan.broadcastOf && { inactive_threshold: 2 * ackWait }),
+    ...(plan.instanceOf && { inactive_threshold: 2 * ackWait }),
   };
 }
 

@@ -2,7 +2,16 @@ import type { Broker, ConsumerState } from '../../broker/broker.js';
 import { JetStreamConfigurationError } from '../errors.js';
 import { overlaps } from '../../util/subject.js';
 import { filtersOf } from './consumers.js';
-import { BROADCAST_METADATA, orderStream, SERVICE_METADATA } from './names.js';
+import { BROADCAST_METADATA, SERVICE_METADATA } from './names.js';
+
+/** A handler, present or former, whose consumers are on a copy of the stream that it reads. */
+export interface IndirectReader {
+  readonly stream: string;
+  readonly consumer: string;
+  readonly filter: string;
+  /** The stream that has to be removed to retire the handler. */
+  readonly copy: string;
+}
 
 /** An edited subject gives a new derived name, and a new consumer would run every stored message again. */
 export class ReplayGuard {
@@ -12,8 +21,7 @@ export class ReplayGuard {
     private readonly broker: Broker,
     private readonly service: string,
     private readonly declared: readonly { stream: string; consumer: string }[],
-    /** The service's ordered handlers, whose consumers are not on the stream that they read. */
-    private readonly ordered: readonly { origin: string; consumer: string; filter: string }[],
+    private readonly indirect: readonly IndirectReader[],
   ) {}
 
   /** Refuses a filter that overlaps a consumer of the service that no handler declares any more. */
@@ -22,18 +30,18 @@ export class ReplayGuard {
       .filter(
         ({ config }) => config.metadata?.[SERVICE_METADATA] === this.service && !config.metadata[BROADCAST_METADATA],
       )
-      .map(({ name, config }) => ({ name, filters: filtersOf(config) }));
-    const ordered = this.ordered
-      .filter(({ origin }) => origin === stream)
-      .map((each) => ({ name: each.consumer, filters: [each.filter] }));
-    const former = [...shared, ...ordered].find(
+      .map(({ name, config }) => ({ name, filters: filtersOf(config), copy: undefined }));
+    const indirect = this.indirect
+      .filter((each) => each.stream === stream)
+      .map((each) => ({ name: each.consumer, filters: [each.filter], copy: each.copy }));
+    const former = [...shared, ...indirect].find(
       ({ name, filters }) =>
         !this.declared.some((each) => each.consumer === name && each.stream === stream) &&
         filters.some((old) => overlaps(old, filter)),
     );
     if (!former) return;
-    const fix = ordered.includes(former)
-      ? `Let it finish, run \`nats stream rm ${orderStream(this.service, former.name)}\`, and set \`startAt\`.`
+    const fix = former.copy
+      ? `Let it finish, run \`nats stream rm ${former.copy}\`, and set \`startAt\`.`
       : `If you edited the subject, set \`durable: '${former.name}'\` to keep its place. Otherwise set \`startAt\` to 'new' or 'first'.`;
     throw new JetStreamConfigurationError(
       `${label}: a new consumer for ${filter} would replay messages that this service's consumer ${former.name} ` +

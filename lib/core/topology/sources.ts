@@ -1,5 +1,5 @@
 import type { NewStream, StreamSource } from '../../broker/broker.js';
-import type { JetStreamSourceOptions } from '../../options/types.js';
+import type { JetStreamSourceOptions } from '../config/stream-options.js';
 import { withoutUndefined } from '../../util/check.js';
 import { sourceDeliverSubject } from './names.js';
 

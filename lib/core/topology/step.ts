@@ -1,27 +1,42 @@
 import { BrokerError, failedWith } from '../../broker/broker.js';
-import { JetStreamConfigurationError } from '../errors.js';
-import { type Clock, pauseAfter, sleep } from '../../util/clock.js';
+import { JetStreamConfigurationError, refuseIfAny } from '../errors.js';
+import type { Clock } from '../../util/clock.js';
+import { messageOf } from '../../util/error-text.js';
+import { mapBounded } from '../../util/map-bounded.js';
+import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
 
 /** A cluster that is electing a leader gets this long before start-up fails. */
 const PATIENCE = 15_000;
+const STEPS_AT_ONCE = 16;
 
 /**
  * Runs one repeatable step of start-up. It is tried again while the server is unavailable, and any other failure of
  * the server becomes an error that says what was being set up.
  */
-export async function setUp<T>(clock: Clock, what: string, step: () => Promise<T>): Promise<T> {
+export function setUp<T>(clock: Clock, what: string, step: () => Promise<T>): Promise<T> {
   const deadline = clock.now() + PATIENCE;
-  for (let failures = 1; ; failures++) {
+  return retryPaced(clock, async () => {
     try {
       return await step();
     } catch (error) {
       if (!(error instanceof BrokerError)) throw error;
-      if (!failedWith(error, 'unavailable') || clock.now() > deadline) {
-        throw new JetStreamConfigurationError(`${what}: ${error.message}.${fixFor(error)}`, { cause: error });
-      }
-      await sleep(clock, pauseAfter(failures));
+      if (failedWith(error, 'unavailable') && clock.now() <= deadline) return TRY_AGAIN;
+      throw new JetStreamConfigurationError(`${what}: ${error.message}.${fixFor(error)}`, { cause: error });
     }
-  }
+  });
+}
+
+/** Runs a `setUp` step for every handler, a few at a time, and fails with one error that names the mistakes of all. */
+export async function setUpEach<Item extends { readonly route: { readonly label: string } }, T>(
+  clock: Clock,
+  items: readonly Item[],
+  step: (item: Item) => Promise<T>,
+): Promise<T[]> {
+  const settle = async (item: Item): Promise<PromiseSettledResult<T>> =>
+    (await Promise.allSettled([setUp(clock, item.route.label, () => step(item))]))[0];
+  const results = await mapBounded(items, settle, STEPS_AT_ONCE);
+  refuseIfAny(results.flatMap((result) => (result.status === 'rejected' ? messageOf(result.reason) : [])));
+  return results.map((result) => (result as PromiseFulfilledResult<T>).value);
 }
 
 /** For a stream that was just made or found. A cluster's server that has yet to make its replica says that there is none. */

@@ -51,7 +51,7 @@ export class Batcher {
   add(held: HeldMessage): Promise<Outcome> {
     // What cannot be decoded fails here, alone.
     void held.payload;
-    held.isWaiting = true;
+    held.beginWait();
     return new Promise((resolve, reject) => {
       const dueAt = this.options.clock.now() + (held.runsAlone ? 0 : this.options.wait);
       this.collected.push({ held, dueAt, resolve, reject });
@@ -116,7 +116,10 @@ export class Batcher {
       controller.abort(timeoutError(timeout!));
     };
     const cancel = timeout === undefined ? undefined : clock.after(timeout, expire);
-    for (const held of messages) held.join(controller, clock.now());
+    for (const held of messages) {
+      held.shareSignal(controller);
+      held.endWait(clock.now());
+    }
     try {
       // A call belongs to all of its messages, so it starts in the async context of none.
       const batch = { messages, signal: controller.signal, verdicts };
@@ -125,7 +128,12 @@ export class Batcher {
       return { error: toError(error) };
     } finally {
       cancel?.();
-      for (const held of messages) held.leave();
+      // A message may go into another call, which must not see this call's abort or its changes to the payload.
+      for (const held of messages) {
+        held.shareSignal(undefined);
+        held.forgetPayload();
+        held.beginWait();
+      }
     }
   }
 }

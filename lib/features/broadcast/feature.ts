@@ -1,75 +1,103 @@
 import { randomBytes } from 'node:crypto';
-import type { StreamState } from '../../broker/broker.js';
+import type { ConsumerState, StreamState } from '../../broker/broker.js';
+import type { Context } from '../../core/context.js';
 import { JetStreamConfigurationError } from '../../core/errors.js';
 import type { AttemptRecords } from '../../core/retries/attempt-history.js';
-import type { AttemptRecord } from '../../core/retries/attempt-store.js';
-import { type ConsumerPlan, createConsumer } from '../../core/topology/consumers.js';
-import { messageOf } from '../../util/error-text.js';
-import { checkPermissions } from '../../core/runtime/permissions.js';
-import type { Prepared } from '../../core/runtime/provisioning.js';
+import { type AttemptRecord, describeWithin } from '../../core/retries/attempt-store.js';
+import type { ConsumerKind, ProvisionedHandler } from '../../core/runtime/consumer-kind.js';
+import type { Feature } from '../../core/runtime/feature.js';
 import type { Route } from '../../core/runtime/route.js';
-import type { Services } from '../../core/runtime/services.js';
-import { sharedWork } from '../../core/runtime/shared-work.js';
-import { Supervisor } from '../../core/runtime/supervisor.js';
-import { Worker } from '../../core/runtime/worker.js';
+import type { Started } from '../../core/runtime/runner.js';
+import type { Provisioned } from '../../core/runtime/supervisor.js';
+import type { Workers } from '../../core/runtime/workers.js';
+import type { ConsumerRecord } from '../../core/storage/control-store.js';
+import { type ConsumerPlan, consumersOn, createConsumer, ownConsumer } from '../../core/topology/consumers.js';
+import { BROADCAST_METADATA } from '../../core/topology/names.js';
+import { checkPermissions, pullSubjects } from '../../core/topology/permissions.js';
+import { messageOf } from '../../util/error-text.js';
 
-/** Gives this instance a consumer of its own, which begins now and ends with the instance. */
-export async function provisionBroadcast(
-  services: Services,
-  route: Route,
-  { config, created }: StreamState,
-): Promise<Prepared> {
-  const { broker, notifier, settings } = services;
-  const { label, consumer, options, pattern } = route;
-  const stream = config.name;
-  if (config.retention === 'workqueue') {
-    throw new JetStreamConfigurationError(
-      `${label}: \`broadcast\` cannot read stream ${stream}, a work queue, which gives each message to one consumer only. ` +
-        'Use a stream with limits retention.',
-    );
-  }
-  const name = `${consumer}-${randomBytes(6).toString('hex')}`;
-  const plan: ConsumerPlan = {
-    label,
-    options,
-    stream,
-    name,
-    service: settings.service,
-    filter: pattern.filter,
-    broadcastOf: consumer,
-  };
-  await checkPermissions(services, label, [
-    `$JS.API.CONSUMER.MSG.NEXT.${stream}.${name}`,
-    `$JS.ACK.${stream}.${name}.0.0.0.0.0`,
-  ]);
-  const state = await createConsumer(broker, plan, 'new');
-  const streamConfig = settings.streams.find((each) => each.name === stream);
-
-  const remove = (): Promise<void> =>
-    broker.deleteConsumer(stream, name).catch((cause: unknown) => {
-      const error = new Error(`The consumer ${name} is left to expire: ${messageOf(cause)}.`, { cause });
-      notifier.report(error, { source: 'shutdown', consumer });
-    });
-  const start: Prepared['start'] = () => {
-    const supervisor = new Supervisor(services, { plan, state, streamConfig, streamCreated: created });
-    const limits = { ackWait: supervisor.ackWait, maxDeliver: Infinity, attempts: inMemory(services) };
-    return {
-      runners: [
-        new Worker(services, supervisor, { ...sharedWork(services, route, supervisor, limits), drained: remove }),
-      ],
-    };
-  };
-  return { stream, consumer, instance: name, kind: 'broadcast', keyLifetime: 0, start };
+/** The handler option `broadcast`. */
+export function broadcastFeature(context: Context, workers: Workers): Feature {
+  return { kind: new BroadcastKind(context, workers) };
 }
 
-/** Each instance counts its own attempts, and they end with it. There are no more than its unsettled messages. */
-function inMemory({ attempts }: Services): AttemptRecords {
-  const records = new Map<number, AttemptRecord>();
-  return {
-    describe: (error) => attempts.describe(error),
-    read: ({ sequence }) =>
-      Promise.resolve(records.get(sequence)).then((record) => record && { record, revision: sequence }),
-    write: ({ sequence }, record) => Promise.resolve(records.set(sequence, record)).then(() => sequence),
-    remove: (sequence) => Promise.resolve(void records.delete(sequence)),
-  };
+/** Gives each instance a consumer of its own, which starts at the end of the stream and is deleted at shutdown. */
+class BroadcastKind implements ConsumerKind {
+  readonly name = 'broadcast';
+  readonly isPerInstance = true;
+
+  constructor(
+    private readonly context: Context,
+    private readonly workers: Workers,
+  ) {}
+
+  claims({ options }: Route<{ broadcast?: boolean }>): boolean {
+    return options.broadcast === true;
+  }
+
+  async provision(route: Route, { config, created }: StreamState): Promise<ProvisionedHandler> {
+    const { broker, settings } = this.context;
+    const { label, consumer, options, pattern } = route;
+    const stream = config.name;
+    if (config.retention === 'workqueue') {
+      throw new JetStreamConfigurationError(
+        `${label}: \`broadcast\` cannot read stream ${stream}, a work queue, which gives each message to one consumer only. ` +
+          'Use a stream with limits retention.',
+      );
+    }
+    const name = `${consumer}-${randomBytes(6).toString('hex')}`;
+    const { service, streams } = settings;
+    const plan: ConsumerPlan = { label, options, stream, name, service, filter: pattern.filter, instanceOf: consumer };
+    await checkPermissions(broker, label, pullSubjects(stream, name));
+    const state = await createConsumer(broker, plan, 'new');
+    const provisioned = {
+      plan,
+      state,
+      streamConfig: streams.find((each) => each.name === stream),
+      streamCreated: created,
+    };
+    return { state, record: { instance: name }, start: () => this.start(route, provisioned) };
+  }
+
+  /** A process that runs the handler looks at its own consumer, and any other process at those of all instances. */
+  async locate(record: ConsumerRecord): Promise<ConsumerState[]> {
+    const { broker } = this.context;
+    if (record.instance) return ownConsumer(broker, record);
+    const all = await consumersOn(broker, record.stream);
+    return all.filter(({ config }) => config.metadata?.[BROADCAST_METADATA] === record.consumer);
+  }
+
+  whyNotOperable(consumer: string): string {
+    return `${consumer} is a \`broadcast\`, whose consumers come and go with its instances. It cannot be redriven, reset or paused.`;
+  }
+
+  private start(route: Route, provisioned: Provisioned): Started {
+    const { workers } = this;
+    const supervisor = workers.supervise(provisioned);
+    const { ackWait, maxAckPending } = supervisor;
+    const limits = { ackWait, maxAckPending, maxDeliver: Infinity, attempts: this.attemptsInMemory() };
+    const drained = (): Promise<void> => this.deleteConsumer(provisioned.plan, route.consumer);
+    return { runners: [workers.start(supervisor, { ...workers.workOf(route, supervisor, limits), drained })] };
+  }
+
+  private async deleteConsumer({ stream, name }: ConsumerPlan, consumer: string): Promise<void> {
+    try {
+      await this.context.broker.deleteConsumer(stream, name);
+    } catch (cause) {
+      const error = new Error(`The consumer ${name} is left to expire: ${messageOf(cause)}.`, { cause });
+      this.context.notifier.report(error, { source: 'shutdown', consumer });
+    }
+  }
+
+  /** Each instance counts its own attempts. It holds at most one record for each of its unsettled messages. */
+  private attemptsInMemory(): AttemptRecords {
+    const records = new Map<number, AttemptRecord>();
+    return {
+      describe: (error) => describeWithin(this.context.broker.maxPayload, error),
+      read: ({ sequence }) =>
+        Promise.resolve(records.get(sequence)).then((record) => record && { record, revision: sequence }),
+      write: ({ sequence }, record) => Promise.resolve(records.set(sequence, record)).then(() => sequence),
+      remove: (sequence) => Promise.resolve(void records.delete(sequence)),
+    };
+  }
 }

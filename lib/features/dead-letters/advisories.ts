@@ -1,7 +1,7 @@
 import type { ConsumerState, NewStream } from '../../broker/broker.js';
 import { CorruptRecord } from '../../broker/corrupt-record.js';
 import { ACK, type Delivery, type Outcome } from '../../core/delivery/delivery.js';
-import { raiseReplicas } from '../../core/storage/replicas.js';
+import { raiseReplicasOrWarn } from '../../core/storage/replicas.js';
 import { applyConsumer, type ConsumerPlan } from '../../core/topology/consumers.js';
 import { advisoryName, advisorySubject, FORMAT, FORMAT_METADATA } from '../../core/topology/names.js';
 import { createStreamIfMissing } from '../../core/topology/streams.js';
@@ -9,10 +9,10 @@ import { NANOS_PER_MILLI } from '../../util/duration.js';
 import { reviveError, toError } from '../../util/error-text.js';
 import * as shape from '../../util/shape.js';
 import { SubjectPattern } from '../../util/subject.js';
-import { storeDeadLetter } from '../../core/logging/outcomes.js';
-import type { Services } from '../../core/runtime/services.js';
+import { checkPermissions, readSubject } from '../../core/topology/permissions.js';
 import type { Provisioned } from '../../core/runtime/supervisor.js';
-import type { Work } from '../../core/runtime/worker.js';
+import type { Work } from '../../core/runtime/work.js';
+import type { DeadLetterContext } from './context.js';
 
 // When a bound consumer's `max_deliver` runs out with no verdict, only the server's advisory tells of it. A stream
 // keeps the advisories while all workers are down, and a consumer gives each to one worker.
@@ -37,12 +37,13 @@ const RETRY_DELAY = 2000;
 
 /** Uses an operator's stream if one captures the advisories already, as a subject can lie in one stream only. */
 export async function provisionAdvisories(
-  services: Services,
+  context: DeadLetterContext,
   label: string,
   bound: ConsumerState,
   replicas: number,
 ): Promise<Provisioned> {
-  const { broker } = services;
+  const { broker } = context;
+  await checkPermissions(broker, label, [readSubject(bound.stream)]);
   const name = advisoryName(bound.stream, bound.name);
   const filter = advisorySubject(bound.stream, bound.name);
   const [stream = name] = await broker.streamsFor(filter);
@@ -52,7 +53,7 @@ export async function provisionAdvisories(
       ? { name, subjects: [filter], retention: 'workqueue', num_replicas: replicas, metadata }
       : undefined;
   if (streamConfig && (await createStreamIfMissing(broker, streamConfig)))
-    await raiseReplicas(services, name, replicas);
+    await raiseReplicasOrWarn(context, name, replicas);
   // An operator's stream also holds advisories from before this service, which are not its business.
   const options = { durable: name, startAt: streamConfig ? 'first' : 'new' } as const;
   // Services that share the bound consumer share this one too, so it belongs to none of them.
@@ -61,8 +62,8 @@ export async function provisionAdvisories(
   return { plan, state, streamConfig, streamCreated: (await broker.stream(stream))?.created ?? '' };
 }
 
-export function advisoryWork(services: Services): Work {
-  const report = services.notifier.reporter('dead-letter');
+export function advisoryWork(context: DeadLetterContext): Work {
+  const report = context.notifier.reporter('dead-letter');
   const handle = async (delivery: Delivery): Promise<Outcome> => {
     const advisory = shape.parse<Advisory>(new TextDecoder().decode(delivery.data), ADVISORY);
     if (!advisory || advisorySubject(advisory.stream, advisory.consumer) !== delivery.subject) {
@@ -71,7 +72,7 @@ export function advisoryWork(services: Services): Work {
       return ACK;
     }
     try {
-      await deadLetterFrom(services, advisory);
+      await deadLetterFrom(context, advisory);
       return ACK;
     } catch (error) {
       report(toError(error), delivery);
@@ -83,28 +84,27 @@ export function advisoryWork(services: Services): Work {
     codec: undefined,
     concurrency: 4,
     prefetch: 0,
-    outside: [],
-    inside: [],
+    steps: {},
     handle,
   };
 }
 
-async function deadLetterFrom(services: Services, advisory: Advisory): Promise<void> {
+async function deadLetterFrom(context: DeadLetterContext, advisory: Advisory): Promise<void> {
   const { stream, consumer, stream_seq: sequence, deliveries } = advisory;
-  const original = await services.broker.read(stream, { seq: sequence });
+  const original = await context.broker.read(stream, { seq: sequence });
   const ranOut = `The consumer's max_deliver ran out after ${deliveries} deliveries`;
   // A message that is newer than the advisory belongs to a stream that was made again.
   if (!original || Math.floor(Number(original.storedAt) / NANOS_PER_MILLI) > Date.parse(advisory.timestamp)) {
     // A late ack or termination removes it from a work queue, so this need not be a loss; there is nothing to keep.
     const error = new Error(`${ranOut}, but the message has left ${stream} since, so no dead letter is made of it.`);
-    return services.notifier.report(error, { source: 'dead-letter', consumer, sequence });
+    return context.notifier.report(error, { source: 'dead-letter', consumer, sequence });
   }
   const failed = { ...original, consumer, attempt: deliveries };
-  const history = await services.attempts.read(failed);
+  const history = await context.attempts.read(failed);
   const error = history?.record.error
     ? reviveError(history.record.error)
     : new Error(`${ranOut}, with no word from a worker`);
   const { verdict = 'max-deliveries', givenUp } = history?.record ?? {};
-  await storeDeadLetter(services, { ...failed, givenUp }, verdict, error);
-  if (history) await services.attempts.remove(history.revision);
+  await context.queue.add(failed, verdict, error, givenUp);
+  if (history) await context.attempts.remove(history.revision);
 }

@@ -1,5 +1,6 @@
-import type { Broker, ConsumerConfig } from '../../broker/broker.js';
-import type { ConsumerPlan } from '../../core/topology/consumers.js';
+import type { Broker, ConsumerConfig, ConsumerState } from '../../broker/broker.js';
+import type { Resource } from '../../core/storage/resources.js';
+import { type ConsumerPlan, consumersOn } from '../../core/topology/consumers.js';
 import { redriveStream, redriveSubjectPrefix } from '../../core/topology/names.js';
 import { NANOS_PER_MILLI, toNanos } from '../../util/duration.js';
 import * as shape from '../../util/shape.js';
@@ -25,13 +26,27 @@ export class RedriveStore {
   readonly box: MessageStore<RedriveHead>;
 
   constructor(
-    broker: Broker,
+    private readonly broker: Broker,
     private readonly service: string,
   ) {
     this.box = new MessageStore(broker, redriveStream(service), redriveSubjectPrefix(service), REDRIVEN_LETTER, {
       retention: 'workqueue',
       duplicate_window: toNanos(DUPLICATE_WINDOW),
     });
+  }
+
+  get resource(): Resource {
+    const { stream } = this.box;
+    return { stream, isOnDemand: true, subjects: [`$JS.API.STREAM.INFO.${stream.name}`] };
+  }
+
+  /** Returns the handler's consumer on this stream. It has one from its first redrive on. */
+  consumerOf(handler: string): Promise<ConsumerState | undefined> {
+    return this.broker.consumer(this.box.stream.name, handler);
+  }
+
+  allConsumers(): Promise<ConsumerState[]> {
+    return consumersOn(this.broker, this.box.stream.name);
   }
 
   /** A handler's consumer on this stream has the name and the limits of its own. */

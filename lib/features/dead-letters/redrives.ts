@@ -10,28 +10,34 @@ import { toError } from '../../util/error-text.js';
 import { retryUntilSuccess } from '../../util/retry.js';
 import { Loop } from '../../util/loop.js';
 import type { Runner } from '../../core/runtime/runner.js';
-import type { Services } from '../../core/runtime/services.js';
-import { Supervisor } from '../../core/runtime/supervisor.js';
-import { type Work, Worker } from '../../core/runtime/worker.js';
+import type { BackgroundService } from '../../core/runtime/feature.js';
+import type { Work } from '../../core/runtime/work.js';
+import type { DeadLetterContext } from './context.js';
 
 /** In case a nudge was lost. */
 const POLL_INTERVAL = 30_000;
+
+/** The part of the engine that runs this feature's workers. */
+export interface RedriveHost {
+  readonly isConnected: boolean;
+  addRunner(runner: Runner): void;
+}
 
 /**
  * Starts a second worker for a handler once an operator has redriven one of its letters. Until then the handler has no
  * consumer on the redrive stream, and costs nothing there.
  */
-export class RedriveWatch {
+export class RedriveWatch implements BackgroundService {
   private readonly loop: Loop;
   private readonly unlisten: () => void;
 
   constructor(
-    private readonly services: Services,
+    private readonly context: DeadLetterContext,
     /** The handlers that have no such worker yet, by consumer. */
     private readonly waiting: Map<string, () => Work>,
-    private readonly host: { readonly isConnected: boolean; add(runner: Runner): void },
+    private readonly host: RedriveHost,
   ) {
-    const { broker, clock, notifier, settings } = services;
+    const { broker, clock, notifier, settings } = context;
     const report = (cause: Error): void => {
       // A lost connection is reported once, and not by each thing that it stops.
       if (!host.isConnected) return;
@@ -40,43 +46,42 @@ export class RedriveWatch {
       });
     };
     this.loop = new Loop(clock, () => this.look(), report);
-    this.unlisten = broker.listen(redriveNudgeSubject(settings.service), () => this.wake());
-    this.wake();
-  }
-
-  wake(): void {
+    this.unlisten = broker.listen(redriveNudgeSubject(settings.service), () => this.loop.wake());
     this.loop.wake();
   }
 
-  stop(): void {
+  reconnected(): void {
+    this.loop.wake();
+  }
+
+  drain(): void {
     this.unlisten();
     void this.loop.stop();
   }
 
   private async look(): Promise<number> {
-    const { broker, redrives, hasManualClock } = this.services;
+    const { broker, redrives, timings } = this.context;
     const stream = await broker.stream(redrives.box.stream.name);
     for (const state of stream ? await broker.consumers(stream.config.name) : []) this.start(state, stream!.created);
-    return hasManualClock || this.waiting.size === 0 ? Infinity : POLL_INTERVAL;
+    return this.waiting.size === 0 ? Infinity : timings.pollInterval(POLL_INTERVAL);
   }
 
   private start(state: ConsumerState, streamCreated: string): void {
-    const { services } = this;
-    const work = services.shutdown.draining.aborted ? undefined : this.waiting.get(state.name)?.();
+    const { context } = this;
+    const work = context.shutdown.draining.aborted ? undefined : this.waiting.get(state.name)?.();
     if (!work) return;
     this.waiting.delete(state.name);
-    const plan = services.redrives.plan(state.name, state.config);
-    const streamConfig = services.redrives.box.stream.wanted;
-    const supervisor = new Supervisor(services, { plan, state, streamCreated, streamConfig });
-    this.host.add(
-      new Worker(services, supervisor, { ...work, prefetch: 0, outside: [unwrapping(services), ...work.outside] }),
-    );
+    const plan = context.redrives.plan(state.name, state.config);
+    const streamConfig = context.redrives.box.stream.wanted;
+    const supervisor = context.workers.supervise({ plan, state, streamCreated, streamConfig });
+    const steps = { ...work.steps, redrive: unwrapping(context) };
+    this.host.addRunner(context.workers.start(supervisor, { ...work, prefetch: 0, steps }));
   }
 }
 
 /** Makes the delivery look like the original message. */
-function unwrapping(services: Services): Step {
-  const { clock, notifier, redrives, shutdown } = services;
+function unwrapping(context: DeadLetterContext): Step {
+  const { clock, notifier, redrives, shutdown } = context;
   const report = notifier.reporter('dead-letter');
   return {
     async intercept(held, next) {
@@ -84,7 +89,7 @@ function unwrapping(services: Services): Step {
         clock,
         shutdown.draining,
         (error) => report(error, held),
-        () => open(services, held),
+        () => open(context, held),
       );
       if (!opened) return HAND_BACK;
       if (opened.value instanceof CorruptRecord) {
@@ -93,21 +98,18 @@ function unwrapping(services: Services): Step {
       }
       const { head, original } = opened.value;
       const { stream, sequence, storedAt, generation } = head;
-      held.original = { ...original, stream, sequence, storedAt, generation };
-      const outcome = await next();
-      const { onConfirmed } = held;
-      held.onConfirmed = (confirmed) => {
-        onConfirmed?.(confirmed);
+      held.unwrap({ ...original, stream, sequence, storedAt, generation });
+      held.whenConfirmed((confirmed) => {
         if (confirmed) redrives.box.removeParts(head).catch((error: unknown) => report(toError(error), held));
-      };
-      return outcome;
+      });
+      return next();
     },
   };
 }
 
 /** A corrupt letter is moved among the dead letters, so that it neither blocks the others nor is lost. */
 async function open(
-  { deadLetters, redrives }: Services,
+  { queue: { store: deadLetters }, redrives }: DeadLetterContext,
   { consumer, message }: HeldMessage,
 ): Promise<{ head: RedriveHead; original: Original } | CorruptRecord> {
   const letter = redrives.box.parse(message);

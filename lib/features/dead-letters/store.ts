@@ -1,8 +1,8 @@
-import type { Broker, StoredMessage } from '../../broker/broker.js';
+import type { Broker, NewStream, StoredMessage } from '../../broker/broker.js';
 import { CorruptRecord } from '../../broker/corrupt-record.js';
 import type { DeadLetterReason, Delivery } from '../../core/delivery/delivery.js';
-import type { GivenUp } from '../../core/delivery/held-message.js';
-import type { DeadLetterLimits } from '../../options/types.js';
+import type { Resource } from '../../core/storage/resources.js';
+import type { DeadLetterLimits } from './options.js';
 import { deadLetterStream, deadLetterSubjectPrefix } from '../../core/topology/names.js';
 import { isAtLeast } from '../../core/topology/server-version.js';
 import type { Clock } from '../../util/clock.js';
@@ -10,14 +10,14 @@ import { toMillis, toNanos } from '../../util/duration.js';
 import type { StoredError } from '../../util/error-text.js';
 import * as shape from '../../util/shape.js';
 import { digest } from '../../util/text.js';
-import { describeWithin, type Position, STORED_ERROR } from '../../core/retries/attempt-store.js';
+import { describeWithin, type GivenUp, type Position, STORED_ERROR } from '../../core/retries/attempt-store.js';
 import { MessageStore, type LetterKind } from './message-store.js';
 import { HEAD_FIELDS, type Head, headOf, keyOf, letterId, type Original } from './letter-format.js';
 
 /** The server's default. For this long, a letter that was redriven or discarded is not written again. */
 const DUPLICATE_WINDOW = 120_000;
 
-export type Failed = Position & Original & Pick<Delivery, 'attempt'> & { givenUp?: GivenUp | undefined };
+export type Failed = Position & Original & Pick<Delivery, 'attempt'>;
 
 export interface Failure {
   reason: DeadLetterReason;
@@ -47,16 +47,29 @@ export class DeadLetterStore {
     this.box = new MessageStore(broker, deadLetterStream(service), deadLetterSubjectPrefix(service), DEAD_LETTER);
   }
 
-  /** With limits given, the stream has those and no others. Without, it keeps whatever an operator has set. */
-  async ensure(replicas: number, limits: DeadLetterLimits | undefined): Promise<void> {
-    const { stream } = this.box;
-    await stream.ensure({ num_replicas: replicas });
-    if (!limits) return;
-    const { maxAge = 0, maxBytes = -1, maxMessages = -1 } = limits;
-    const max_age = toNanos(toMillis(maxAge));
-    // A stream's duplicate window may not be longer than its age.
-    const duplicate_window = Math.min(toNanos(DUPLICATE_WINDOW), max_age || Infinity);
-    await stream.limit({ max_age, max_bytes: maxBytes, max_msgs: maxMessages, duplicate_window });
+  /** `consumer` is any of the service's, for a sample subject. */
+  resource(consumer: string, limits: DeadLetterLimits | undefined): Resource {
+    return {
+      stream: this.box.stream,
+      subjects: [this.box.subject(`${consumer}.0`)],
+      limits: limits && toLimits(limits),
+    };
+  }
+
+  /** Returns how many messages the stream holds, and a problem if it is full. */
+  async status(): Promise<{ messages: number; problems: string[] }> {
+    const stream = await this.broker.stream(this.box.stream.name);
+    if (!stream) return { messages: 0, problems: [] };
+    const { messages, bytes, config } = stream;
+    // It counts as full when a dead letter of the average size would not fit.
+    const isFull =
+      (config.max_msgs > 0 && messages >= config.max_msgs) ||
+      (config.max_bytes > 0 && bytes + bytes / messages > config.max_bytes);
+    const fix = 'Redrive or discard some, or raise the limits in `deadLetters`.';
+    return {
+      messages,
+      problems: isFull ? [`The dead letters are at their limit, so messages that fail stay unsettled. ${fix}`] : [],
+    };
   }
 
   describe(reason: DeadLetterReason, error: Error, attempts: number): Failure {
@@ -65,11 +78,11 @@ export class DeadLetterStore {
   }
 
   /** Stores the letter and returns its id, or `undefined` if it is stored already or was recently. */
-  async add(failed: Failed, reason: DeadLetterReason, error: Error): Promise<string | undefined> {
+  async add(failed: Failed, reason: DeadLetterReason, error: Error, givenUp?: GivenUp): Promise<string | undefined> {
     const head = { ...headOf(failed), ...this.describe(reason, error, failed.attempt) };
-    head.failedAt = failed.givenUp?.at ?? head.failedAt;
+    head.failedAt = givenUp?.at ?? head.failedAt;
     // An older cluster remembers the id of a letter that it refused, and so would not take it once it has room.
-    const id = isAtLeast(this.broker.serverVersion, '2.14') ? failed.givenUp?.id : undefined;
+    const id = isAtLeast(this.broker.serverVersion, '2.14') ? givenUp?.id : undefined;
     // A split letter gets none: were it dropped as a duplicate, nothing would ever remove its parts.
     const letter = await this.box.add(`${head.consumer}.${keyOf(head)}`, head, failed, { whole: id });
     return letter && letterId(letter);
@@ -89,4 +102,11 @@ export class DeadLetterStore {
     const letter = await this.box.after(`${head.consumer}.${keyOf(head)}`, 0);
     if (letter?.head.failedAt === failedAt) await this.box.remove(letter);
   }
+}
+
+function toLimits({ maxAge = 0, maxBytes = -1, maxMessages = -1 }: DeadLetterLimits): Omit<NewStream, 'name'> {
+  const max_age = toNanos(toMillis(maxAge));
+  // The server refuses a duplicate window that is longer than the stream's `max_age`.
+  const duplicate_window = Math.min(toNanos(DUPLICATE_WINDOW), max_age || Infinity);
+  return { max_age, max_bytes: maxBytes, max_msgs: maxMessages, duplicate_window };
 }

@@ -9,9 +9,10 @@ import {
 import { NonRetryableError } from '../../core/errors.js';
 import type { IdempotencyClaim, IdempotencyStore } from './store.js';
 import { Bag } from '../../util/bag.js';
-import { type Clock, pauseAfter, sleep, systemClock, Ticker } from '../../util/clock.js';
+import { type Clock, systemClock, Ticker } from '../../util/clock.js';
 import { DAY, type Duration, toMillis } from '../../util/duration.js';
 import { toError } from '../../util/error-text.js';
+import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
 import { digest, show } from '../../util/text.js';
 
 /** Options of {@link IdempotencyInterceptor}. */
@@ -37,6 +38,9 @@ export interface IdempotencyInterceptorOptions {
 /** @internal */
 export const DEFAULT_IDEMPOTENCY_TTL = DAY;
 const COMPLETE_TRIES = 10;
+
+/** `undefined` means that the key cannot be claimed now. */
+type ClaimResult = IdempotencyClaim | 'completed' | CorruptRecord | undefined;
 
 interface Running {
   readonly delivery: Delivery;
@@ -103,12 +107,9 @@ export class IdempotencyInterceptor implements DeliveryInterceptor {
     return this.scope.digest;
   }
 
-  private async claim(
-    key: string,
-    delivery: Delivery,
-  ): Promise<IdempotencyClaim | 'completed' | CorruptRecord | undefined> {
+  private claim(key: string, delivery: Delivery): Promise<ClaimResult> {
     const { store, waitsInPlace, draining } = this.options;
-    for (let tries = 1; ; tries++) {
+    const tryToClaim = async (): Promise<ClaimResult | typeof TRY_AGAIN> => {
       try {
         const claim = await store.claim(key, this.lease);
         if (claim !== 'running') return claim;
@@ -116,17 +117,17 @@ export class IdempotencyInterceptor implements DeliveryInterceptor {
         if (error instanceof CorruptRecord) return error;
         this.options.onError(toError(error), delivery);
       }
-      if (!waitsInPlace?.() || draining?.aborted) return undefined;
-      await sleep(this.clock, pauseAfter(tries), draining);
-    }
+      return waitsInPlace?.() ? TRY_AGAIN : undefined;
+    };
+    return retryPaced(this.clock, tryToClaim, draining);
   }
 
-  /** The work is done, so the message is acked even if the store never hears of it. */
-  private async complete({ delivery, claim }: Running): Promise<void> {
-    for (let tries = 1; !(await this.tryTo(delivery, () => claim.complete(this.ttl))); tries++) {
-      if (tries === COMPLETE_TRIES) return;
-      await sleep(this.clock, pauseAfter(tries));
-    }
+  /** The work is done, so the message is acked even if the store never records that. */
+  private complete({ delivery, claim }: Running): Promise<void> {
+    return retryPaced(this.clock, async (tries) => {
+      const isRecorded = await this.tryTo(delivery, () => claim.complete(this.ttl));
+      return isRecorded || tries === COMPLETE_TRIES ? undefined : TRY_AGAIN;
+    });
   }
 
   private renewAll(): boolean {

@@ -8,6 +8,8 @@ import * as shape from '../../util/shape.js';
 import type { IdempotencyClaim, IdempotencyStore } from './store.js';
 import { OwnStream } from '../../core/storage/own-stream.js';
 import { ServerClock } from '../../core/storage/server-clock.js';
+import type { Resource } from '../../core/storage/resources.js';
+import { readSubject } from '../../core/topology/permissions.js';
 
 /** It holds for `ttl` milliseconds from the time at which the server stored it. */
 interface KeyRecord {
@@ -37,9 +39,8 @@ export class KvIdempotencyStore implements IdempotencyStore {
     this.serverClock = new ServerClock(broker, clock, this.bucket.stream);
   }
 
-  /** A subject like those that it writes to. */
-  get sampleSubject(): string {
-    return this.bucket.subject('0.0.0');
+  get resource(): Resource {
+    return { stream: this.stream, subjects: [this.bucket.subject('0.0.0'), readSubject(this.stream.name)] };
   }
 
   /** @throws CorruptRecord if it cannot be known whether the work is finished. */

@@ -6,9 +6,9 @@ import type { LoadMeter } from './leases/load-meter.js';
 import { Bag } from '../../util/bag.js';
 import type { Clock } from '../../util/clock.js';
 import type { Effort } from '../../core/progress/effort.js';
-import type { OrderedRoute } from '../../core/runtime/route.js';
 import type { MessageJob } from './keys/key-store.js';
 import { PartitionLost, type PartitionLease } from './leases/partition-lease.js';
+import type { OrderedRoute } from './options.js';
 
 /** A job of a partition. Until it is settled or put in a backlog, the consumer holds a delivery for it. */
 export interface PartitionJob extends MessageJob {
@@ -53,20 +53,17 @@ export class JobRunner {
   /** The job as a handler sees it. Each attempt gets a new one, with a new signal and a payload of its own. */
   view(job: PartitionJob, key?: string): HeldMessage {
     const { route, partition, grant } = this.parts;
-    const held = new HeldMessage(job.message, this.origin);
-    held.original = job.original;
-    if (key === undefined) return held;
-    held.ordering = {
-      key,
-      partition,
-      fencingToken: grant.token,
-      version: route.ordering.versioned && job.order,
-    };
-    held.inPlace = {
+    const ordering =
+      key === undefined
+        ? undefined
+        : { key, partition, fencingToken: grant.token, version: route.ordering.versioned && job.order };
+    const inPlace = ordering && {
       lostOwners: grant.crashes,
       hasHistory: job.run !== undefined || job.entry !== undefined,
       isFirstHere: !job.run,
     };
+    const held = new HeldMessage(job.message, this.origin, ordering, inPlace);
+    if (job.original) held.unwrap(job.original);
     return held;
   }
 
@@ -98,8 +95,9 @@ export class JobRunner {
     const { tenure } = this.parts;
     if (!tenure.isSafe) return tenure.whenSafe().then(() => this.ack(job));
     return new Promise((resolve, reject) => {
-      job.delivery!.held.onConfirmed = (confirmed) =>
-        confirmed ? resolve() : reject(new Error('an ack was not confirmed'));
+      job.delivery!.held.whenConfirmed((confirmed) =>
+        confirmed ? resolve() : reject(new Error('an ack was not confirmed')),
+      );
       job.delivery!.settle(ACK);
     });
   }

@@ -5,11 +5,12 @@ import { corruptLayoutProblem, directLayoutOf, findLayout, type Layout, schemeOf
 import { markFilter } from './keys/order-store.js';
 import { LAYOUT_METADATA, orderStream, orderStreamSubject } from '../../core/topology/names.js';
 import { show } from '../../util/text.js';
-import type { OrderedRoute, Route } from '../../core/runtime/route.js';
-import type { Services } from '../../core/runtime/services.js';
+import type { Route } from '../../core/runtime/route.js';
+import type { OrderingContext } from './context.js';
+import type { OrderableRoute, OrderedRoute } from './options.js';
 
 /** The layouts of all of the service's partition streams, of present and former handlers. */
-export async function serviceLayouts({ broker, notifier, settings }: Services): Promise<Layout[]> {
+export async function serviceLayouts({ broker, notifier, settings }: OrderingContext): Promise<Layout[]> {
   const names = await broker.streamsFor(orderStreamSubject(settings.service));
   const streams = await Promise.all(names.map((name) => broker.stream(name)));
   return streams.flatMap((stream) => {
@@ -21,53 +22,58 @@ export async function serviceLayouts({ broker, notifier, settings }: Services): 
 
 /** Rewrites a corrupt layout, if the stream's source shows that it splits the messages as the handler wants. */
 export async function restoreLayout(
-  services: Services,
+  context: OrderingContext,
   route: Route,
   copy: StreamState,
   wanted: NewStream,
 ): Promise<void> {
   const splitOf = ({ sources }: NewStream): unknown => [sources?.[0]?.name, sources?.[0]?.subject_transforms];
   if (!isDeepStrictEqual(splitOf(copy.config), splitOf(wanted))) {
-    throw await changedCopy(services, route, 'its stream, subject, `ordered.key` or partitions were others', copy);
+    throw await changedCopy(context, route, 'its stream, subject, `ordered.key` or partitions were others', copy);
   }
   const metadata = { ...copy.config.metadata, [LAYOUT_METADATA]: wanted.metadata![LAYOUT_METADATA]! };
-  await services.broker.updateStream({ name: wanted.name, metadata });
+  await context.broker.updateStream({ name: wanted.name, metadata });
 }
 
-/** For a handler that is not ordered. */
-export async function refuseIfWasOrdered(services: Services, route: Route, layouts: readonly Layout[]): Promise<void> {
-  const { broker, control, settings } = services;
+/** For a handler that is not ordered. `startsAtEnd` is true if its new consumer will replay nothing. */
+export async function refuseIfWasOrdered(
+  context: OrderingContext,
+  route: Route,
+  layouts: readonly Layout[],
+  startsAtEnd: boolean,
+): Promise<void> {
+  const { broker, control, settings } = context;
   const hadCopy = layouts.some(({ consumer }) => consumer === route.consumer);
   const copy = hadCopy && (await broker.stream(orderStream(settings.service, route.consumer)));
-  if (copy) throw await changedCopy(services, route, 'it was `ordered` before', copy);
+  if (copy) throw await changedCopy(context, route, 'it was `ordered` before', copy);
   const former = await control.consumer(route.consumer);
   const origin = former?.kind === 'ordered' && (await broker.stream(former.stream));
   if (!origin) return;
   const consumer = await broker.consumer(former.stream, route.consumer);
   if (consumer && directLayoutOf(consumer)) throw changedConsumer(route, 'it was `ordered` before', consumer, origin);
-  if (!consumer && !route.options.broadcast) await guardSwitch(services, route, origin);
+  if (!consumer && !startsAtEnd) await guardSwitch(context, route, origin);
 }
 
 /**
  * For a handler that is about to be given a new consumer or partition stream. If it read the stream in another way before,
  * it needs `startAt`. Between a copy and no order that is only a warning, as such a handler used to start.
  */
-export async function guardSwitch(services: Services, route: Route, origin: StreamState): Promise<void> {
-  const { label, consumer, options, ordering } = route;
+export async function guardSwitch(context: OrderingContext, route: OrderableRoute, origin: StreamState): Promise<void> {
+  const { label, consumer, options } = route;
   const { name, retention } = origin.config;
   if (options.startAt !== undefined || retention === 'workqueue' || origin.messages === 0) return;
-  const former = await services.control.consumer(consumer);
-  const [before, now] = [former?.kind === 'ordered' ? (former.copy ?? true) : undefined, ordering?.copy];
+  const former = await context.control.consumer(consumer);
+  const [before, now] = [former?.kind === 'ordered' ? (former.copy ?? true) : undefined, options.ordered?.copy];
   if (former?.stream !== name || before === now) return;
   const what = `${label}: its \`ordered\` has changed, and without \`startAt\` it handles all that ${name} holds again.`;
-  if (before !== false && now !== false) return services.notifier.log('warn', what);
+  if (before !== false && now !== false) return context.notifier.log('warn', what);
   throw new JetStreamConfigurationError(
     `${what} Set \`startAt\` to the sequence after the last that it handled, or to 'first'.`,
   );
 }
 
 export async function refuseOtherScheme(
-  { order }: Services,
+  { order }: OrderingContext,
   { label, consumer, ordering }: OrderedRoute,
 ): Promise<void> {
   const mark = (await order.marks.after(markFilter(consumer), 0))?.value;
@@ -80,7 +86,7 @@ export async function refuseOtherScheme(
 
 /** The refusal of a change to a handler that has this partition stream. */
 export async function changedCopy(
-  { broker }: Services,
+  { broker }: OrderingContext,
   route: Route,
   change: string,
   { config }: StreamState,

@@ -1,11 +1,47 @@
 import type { Delivery } from '../../core/delivery/delivery.js';
-import type { OrderedOptions } from '../../options/types.js';
+import { falseOr, type OptionRules } from '../../core/config/option-rules.js';
+import type { Route } from '../../core/runtime/route.js';
+import type { IdempotencyOptions } from '../idempotency/options.js';
 import type { KeyQueuePolicy } from './keys/key-queue-ports.js';
 import * as check from '../../util/check.js';
-import { toMillis } from '../../util/duration.js';
+import { type Duration, toMillis } from '../../util/duration.js';
 import type { SubjectPattern } from '../../util/subject.js';
 import { show } from '../../util/text.js';
 
+/** How a handler's messages are kept in order. */
+export interface OrderedOptions {
+  /**
+   * Messages with one key run one at a time, in order. It is the name of a subject parameter, a list of them, or a
+   * function of the payload and the context; with a function, one worker runs all keys.
+   */
+  key: string | readonly string[] | KeyFunction;
+  /** How many parts the keys are split into, and so the most workers that can share them. Default 16. */
+  partitions?: number;
+  /**
+   * `false` reads your stream itself, with one active worker and the others standing by. By default the server keeps a
+   * partitioned copy of the stream, so that all workers share the keys.
+   */
+  copy?: boolean;
+  /** Order by the `version` that publishers give, and not by arrival. */
+  versioned?: boolean | VersionedOptions;
+  /** When a message is given up, `'park'` (the default) holds its key until a redrive, and `'skip'` goes on. */
+  onExhausted?: 'park' | 'skip';
+}
+
+/** Returns a message's key. It is taken from a method, whose parameters are compared loosely, so that the payload can be annotated with any type. */
+export type KeyFunction = NonNullable<IdempotencyOptions['key']>;
+
+/** How versions are followed. */
+export interface VersionedOptions {
+  /** A key's first version. Default 1. */
+  first?: number;
+  /** How long a missing version is waited for. Default `'30s'`. */
+  gapTimeout?: Duration;
+  /** After that, `'park'` (the default) holds the key until a redrive, and `'skip'` goes on without the version. */
+  onGap?: 'park' | 'skip';
+}
+
+/** @internal The option on a route, with its defaults. */
 export interface Ordering extends Omit<KeyQueuePolicy, 'maxHeld' | 'maxHeldByAll'> {
   /** Computes the key, unless `keyTokens` of the subject are the key. */
   readonly key: ((delivery: Delivery) => unknown) | undefined;
@@ -14,6 +50,12 @@ export interface Ordering extends Omit<KeyQueuePolicy, 'maxHeld' | 'maxHeldByAll
   /** `false` if it reads the user's stream itself, as one partition. */
   readonly copy: boolean;
 }
+
+/** @internal */
+export type OrderableRoute = Route<{ ordered?: Ordering | undefined }>;
+
+/** @internal */
+export type OrderedRoute = OrderableRoute & { readonly ordering: Ordering };
 
 const DEFAULT_PARTITIONS = 16;
 const MAX_PARTITIONS = 256;
@@ -24,7 +66,7 @@ const versioned = check.object({
   onGap: check.oneOf('park', 'skip'),
 });
 
-export const checkOrdered = check.object(
+const checkOrdered = check.object(
   {
     key: check.is(
       "a subject parameter's name, a list of them, or a function",
@@ -46,8 +88,15 @@ export const checkOrdered = check.object(
   ['key'],
 );
 
-/** What is wrong with well-formed options on this subject. */
-export function orderedProblems(
+/** @internal */
+export const orderedRules: OptionRules<{ ordered?: OrderedOptions | false }> = {
+  check: falseOr(checkOrdered),
+  conflicts: { rateLimit: 'a partition could not move while its messages wait' },
+  problems: ({ ordered, bind = false }, pattern) => (ordered && pattern ? orderedProblems(ordered, pattern, bind) : []),
+};
+
+/** Returns what is wrong with well-formed options on this subject. */
+function orderedProblems(
   { key, partitions = 1, copy = true }: OrderedOptions,
   pattern: SubjectPattern,
   bind: boolean,
@@ -76,6 +125,7 @@ export function orderedProblems(
   return problems;
 }
 
+/** @internal */
 export function toOrdering(
   { key, partitions = DEFAULT_PARTITIONS, copy = true, versioned: given, onExhausted = 'park' }: OrderedOptions,
   pattern: SubjectPattern,

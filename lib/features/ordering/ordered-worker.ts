@@ -3,6 +3,7 @@ import type { Step } from '../../core/delivery/pipeline.js';
 import { MAX_HELD_BYTES } from '../../core/delivery/prefetcher.js';
 import { RecentlyFinished } from '../../core/delivery/recently-finished.js';
 import { Scheduler } from '../../core/delivery/scheduler.js';
+import { inOrder } from '../../core/delivery/stages.js';
 import { Coordinator } from './leases/coordinator.js';
 import type { LeaseTable } from './leases/lease-table.js';
 import { LoadMeter } from './leases/load-meter.js';
@@ -10,10 +11,9 @@ import { nudgeSubject } from '../../core/topology/names.js';
 import { pauseAfter, sleep, Ticker } from '../../util/clock.js';
 import { NANOS_PER_MILLI } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
-import { DEFAULT_CONCURRENCY, type OrderedRoute, routeSteps } from '../../core/runtime/route.js';
+import { DEFAULT_CONCURRENCY } from '../../core/runtime/route.js';
 import type { Runner } from '../../core/runtime/runner.js';
-import type { Services } from '../../core/runtime/services.js';
-import { Supervisor } from '../../core/runtime/supervisor.js';
+import type { Supervisor } from '../../core/runtime/supervisor.js';
 import { runMaintenance } from './copy/maintenance.js';
 import type { JobRunner } from './job-runner.js';
 import { LeaseRecord } from './leases/lease-record.js';
@@ -21,6 +21,8 @@ import { Partition } from './partition.js';
 import type { Partitioned } from './provision.js';
 import { CopyReading, DirectReading, type Reading } from './reading.js';
 import { reviver } from './copy/restart.js';
+import type { OrderingContext } from './context.js';
+import type { OrderedRoute } from './options.js';
 
 /** Nobody else can run an owner's messages, so looking far ahead for other keys hoards nothing. */
 const DEFAULT_PREFETCH = 4000;
@@ -54,23 +56,26 @@ export class OrderedWorker implements Runner {
   private isKeepingHouse = false;
 
   constructor(
-    private readonly services: Services,
+    private readonly context: OrderingContext,
     private readonly route: OrderedRoute,
     private readonly partitioned: Partitioned,
   ) {
-    const { broker, clock, order, settings } = services;
+    const { broker, clock, order, settings, timings, workers } = context;
     this.consumerName = route.consumer;
     // A dead owner's messages come back after the ack wait, so a shorter lease would gain nothing.
-    const lease = partitioned.partitions[0]!.state.config.ack_wait! / NANOS_PER_MILLI;
-    const timing = services.leaseTiming ?? { lease, beat: Math.min(lease / BEATS_PER_LEASE, MAX_BEAT) };
-    const { history, inside, close } = routeSteps(services, route, { ackWait: lease, maxDeliver: Infinity });
+    const { config } = partitioned.partitions[0]!.state;
+    const lease = config.ack_wait! / NANOS_PER_MILLI;
+    const timing = timings.lease({ lease, beat: Math.min(lease / BEATS_PER_LEASE, MAX_BEAT) });
+    const limits = { ackWait: lease, maxAckPending: config.max_ack_pending!, maxDeliver: Infinity };
+    const { steps, close } = workers.pipelineOf(route, limits);
     this.scheduler = new Scheduler(route.options.concurrency ?? DEFAULT_CONCURRENCY, undefined, clock);
-    this.steps = [history, this.scheduler, ...inside];
+    // A key's queue acks and dead-letters its own messages, so the stages before `attempts` are left out.
+    this.steps = inOrder({ ...steps, concurrency: this.scheduler }, 'attempts');
     this.finished = partitioned.partitions.map(() => new RecentlyFinished());
     const { layout } = partitioned;
     const { copy, versioned } = route.ordering;
-    this.reading = copy ? new CopyReading(services, layout) : new DirectReading(services, layout, !!versioned);
-    this.observer = copy ? undefined : new Supervisor(services, partitioned.partitions[0]!);
+    this.reading = copy ? new CopyReading(context, layout) : new DirectReading(context, layout, !!versioned);
+    this.observer = copy ? undefined : workers.supervise(partitioned.partitions[0]!);
     this.revive = reviver(broker);
     this.meter = new LoadMeter(clock.now());
 
@@ -153,10 +158,10 @@ export class OrderedWorker implements Runner {
   }
 
   private begin(index: number, slot: LeaseTable['partitions'][number]): void {
-    const { services, route, steps, meter, scheduler, partitioned } = this;
+    const { context, route, steps, meter, scheduler, partitioned } = this;
     const { concurrency = DEFAULT_CONCURRENCY, prefetch = DEFAULT_PREFETCH } = route.options;
     const partition = new Partition({
-      services,
+      context,
       route,
       steps,
       meter,
@@ -185,7 +190,7 @@ export class OrderedWorker implements Runner {
 
   /** The partition counts as worked on through the pause, so that its next stint cannot begin sooner. */
   private async runPaced(partition: Partition): Promise<void> {
-    const { clock, shutdown } = this.services;
+    const { clock, shutdown } = this.context;
     const index = partition.parts.partition;
     const startedAt = clock.now();
     await partition.run();
@@ -216,7 +221,7 @@ export class OrderedWorker implements Runner {
   private async doChores(): Promise<string[]> {
     await this.observer?.reread();
     if (this.observer || !this.partitions.get(0)?.tenure.isSafe) return [];
-    return runMaintenance(this.services, this.partitioned.layout, this.revive);
+    return runMaintenance(this.context, this.partitioned.layout, this.revive);
   }
 
   private each(act: (partition: Partition) => unknown): void {
@@ -224,6 +229,6 @@ export class OrderedWorker implements Runner {
   }
 
   private report(message: string): void {
-    this.services.notifier.report(new Error(message), { source: 'ordering', consumer: this.route.consumer });
+    this.context.notifier.report(new Error(message), { source: 'ordering', consumer: this.route.consumer });
   }
 }

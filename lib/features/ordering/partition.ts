@@ -11,16 +11,15 @@ import { Barrier } from './barrier.js';
 import type { KeyQueuePorts } from './keys/key-queue-ports.js';
 import { KeyQueues } from './keys/key-queues.js';
 import { messageOf, toError } from '../../util/error-text.js';
-import { announce, storeDeadLetter, tellOutcome } from '../../core/logging/outcomes.js';
 import { isBookkeeping } from '../../core/delivery/server-messages.js';
 import type { Effort, Holdings } from '../../core/progress/effort.js';
-import type { Services } from '../../core/runtime/services.js';
-import { type Provisioned, Supervisor } from '../../core/runtime/supervisor.js';
+import type { Provisioned, Supervisor } from '../../core/runtime/supervisor.js';
 import { JobRunner, type JobRunnerParts, type PartitionJob } from './job-runner.js';
-import { KeyStore } from './keys/key-store.js';
+import { deadLetterIdOf, KeyStore } from './keys/key-store.js';
 import { placeOf } from './keys/placement.js';
 import type { Reading } from './reading.js';
 import { PartitionLost, PartitionLease } from './leases/partition-lease.js';
+import type { OrderingContext } from './context.js';
 
 /** With this many keys parked or waiting, a partition takes no more messages. */
 export const MAX_BLOCKED_KEYS = 10_000;
@@ -28,7 +27,7 @@ const MAX_HELD_BY_WAITING_KEY = 16;
 const AFTER_FAULT: Outcome = Object.freeze({ kind: 'retry', delay: 5000 });
 
 export interface PartitionParts extends Omit<JobRunnerParts, 'tenure' | 'clock' | 'effort'> {
-  readonly services: Services;
+  readonly context: OrderingContext;
   readonly provisioned: Provisioned;
   readonly reading: Reading;
   readonly lease: { readonly isSafe: boolean };
@@ -60,15 +59,15 @@ export class Partition {
   private orderOffset = 0;
 
   constructor(readonly parts: PartitionParts) {
-    const { services, provisioned, route, partition, grant } = parts;
-    const { clock } = services;
+    const { context, provisioned, route, partition, grant } = parts;
+    const { clock } = context;
     this.tenure = new PartitionLease(parts.lease, clock, (error) => this.report(error));
-    this.effort = services.progress.effortOf(route.consumer, provisioned.state);
+    this.effort = context.progress.effortOf(route.consumer, provisioned.state);
     this.effort.holdings = (): Holdings => ({ messages: this.jobs.attempts, hasWork: this.hasWork });
     this.jobs = new JobRunner({ ...parts, tenure: this.tenure, clock, effort: this.effort });
-    this.supervisor = new Supervisor(services, provisioned);
+    this.supervisor = context.workers.supervise(provisioned);
     this.extension = new AckExtensionInterceptor({ ackWait: () => this.supervisor.ackWait, clock });
-    this.store = new KeyStore(services, route, partition, grant.crashes, (call) => this.tenure.retryUntilSuccess(call));
+    this.store = new KeyStore(context, route, partition, grant.crashes, (call) => this.tenure.retryUntilSuccess(call));
     this.lanes = new KeyQueues(this.lanePorts(), (error) => this.fail(error));
     this.barrier = new Barrier({
       clock,
@@ -96,7 +95,7 @@ export class Partition {
     await stopped;
     const drained = this.consumer?.drain();
     for (const { settle } of this.barrier.close()) settle(HAND_BACK);
-    const cancelReport = this.parts.services.clock.after(this.supervisor.ackWait, () => this.reportHoldUp());
+    const cancelReport = this.parts.context.clock.after(this.supervisor.ackWait, () => this.reportHoldUp());
     await Promise.all([this.lanes.stop(), this.jobs.asidesEnded()]);
     cancelReport();
     await Promise.race([drained, lost]);
@@ -145,7 +144,7 @@ export class Partition {
   }
 
   private reportHoldUp(): void {
-    if (this.tenure.isLost || this.parts.services.shutdown.draining.aborted) return;
+    if (this.tenure.isLost || this.parts.context.shutdown.draining.aborted) return;
     const subjects = this.jobs.attempts
       .map(({ subject }) => subject)
       .slice(0, 5)
@@ -224,40 +223,42 @@ export class Partition {
     held: HeldMessage,
     outcome: Outcome & { kind: 'terminate' },
   ): Promise<void> {
-    const { services, route } = this.parts;
+    const { context, route } = this.parts;
     try {
-      await this.tenure.retryUntilSuccess(() => storeDeadLetter(services, held, outcome.reason, outcome.error));
+      await this.tenure.retryUntilSuccess(() => context.deadLetters.add(held, outcome.reason, outcome.error));
       delivery.settle(outcome);
-      tellOutcome(services, route, held, outcome);
+      context.workers.reportOutcome(route, held, outcome);
     } catch (error) {
       this.fail(error);
     }
   }
 
   private lanePorts(): KeyQueuePorts<PartitionJob> {
-    const { services, route, provisioned, partition, reading } = this.parts;
+    const { context, route, provisioned, partition, reading } = this.parts;
     const { jobs, store, tenure } = this;
     const { onExhausted, versioned } = route.ordering;
     const window = provisioned.state.config.max_ack_pending!;
     const maxHeld = Math.min(Math.floor(window / 8), MAX_HELD_BY_WAITING_KEY);
     return {
-      clock: services.clock,
+      clock: context.clock,
       policy: { onExhausted, versioned, maxHeld, maxHeldByAll: window / 2 },
       store,
       attempt: (key, job) => jobs.attempt(key, job).catch((error: unknown) => this.faulted(job, error)),
       ack: (job) => jobs.ack(job),
       handBack: (job) => job.delivery!.settle(HAND_BACK),
       deadLetter: (job, { reason, error }) =>
-        tenure.retryUntilSuccess(() => storeDeadLetter(services, job.run!, reason, error)),
+        tenure.retryUntilSuccess(() => context.deadLetters.add(job.run!, reason, error)),
       beganWaiting: () => this.consumer!.feed.wake(),
       reportGap: (error) => this.report(error),
       report: (key, job, outcome) => {
         const held = job.run ?? jobs.view(job, key);
         const isParked = outcome?.kind === 'terminate' && (onExhausted === 'park' || outcome.reason === 'parked');
-        if (isParked && outcome.reason !== 'parked') announce(services, held, outcome.reason, outcome.error, key);
+        if (isParked && outcome.reason !== 'parked') {
+          context.deadLetters.announce(held, outcome.reason, outcome.error, deadLetterIdOf(job), key);
+        }
         // A parked message's attempt record goes when an operator frees the key.
-        if (outcome && outcome.kind !== 'retry' && !isParked) held.onConfirmed?.(true);
-        tellOutcome(services, route, held, outcome);
+        if (outcome && outcome.kind !== 'retry' && !isParked) held.confirm(true);
+        context.workers.reportOutcome(route, held, outcome);
       },
       horizon: async () => {
         const last = await tenure.retryUntilSuccess(() => reading.lastSequence(partition));
@@ -291,6 +292,6 @@ export class Partition {
   }
 
   private report(error: Error): void {
-    this.parts.services.notifier.report(error, { source: 'ordering', consumer: this.parts.route.consumer });
+    this.parts.context.notifier.report(error, { source: 'ordering', consumer: this.parts.route.consumer });
   }
 }

@@ -4,37 +4,37 @@ import { directLayoutOf, type Layout, layoutChange } from './layout.js';
 import { tableKey } from './keys/order-store.js';
 import { applyConsumer, type ConsumerPlan } from '../../core/topology/consumers.js';
 import { LAYOUT_METADATA, orderStreamSubject } from '../../core/topology/names.js';
-import type { OrderedRoute } from '../../core/runtime/route.js';
-import type { Services } from '../../core/runtime/services.js';
 import type { Provisioned } from '../../core/runtime/supervisor.js';
 import { changedConsumer, changedCopy, guardSwitch, refuseOtherScheme } from './layout-changes.js';
+import type { OrderingContext } from './context.js';
+import type { OrderedRoute } from './options.js';
 
 /** Refuses what would replay or reorder messages if a handler with `copy: false` took it over. */
 export async function refuseOtherReading(
-  services: Services,
+  context: OrderingContext,
   route: OrderedRoute,
   layout: Layout,
   origin: StreamState,
 ): Promise<void> {
-  const { broker, settings } = services;
+  const { broker, settings } = context;
   // By subject, as this handler needs no permission on a partition stream.
   const [name] = await broker.streamsFor(orderStreamSubject(settings.service, route.consumer));
   const copy = name && (await broker.stream(name));
-  if (copy) throw await changedCopy(services, route, 'it had a copy before', copy);
+  if (copy) throw await changedCopy(context, route, 'it had a copy before', copy);
   const consumer = await broker.consumer(layout.origin, route.consumer);
   if (consumer) refuseOtherLayout(route, layout, consumer, origin);
 }
 
 /** Sets up the one consumer, on the user's stream, of an ordered handler with `copy: false`. */
 export async function provisionDirect(
-  services: Services,
+  context: OrderingContext,
   route: OrderedRoute,
   layout: Layout,
   origin: StreamState,
   refuseReplay: () => Promise<void>,
 ): Promise<Provisioned> {
-  const { broker, settings } = services;
-  await refuseOtherScheme(services, route);
+  const { broker, settings } = context;
+  await refuseOtherScheme(context, route);
   const plan: ConsumerPlan = {
     label: route.label,
     service: settings.service,
@@ -46,8 +46,8 @@ export async function provisionDirect(
   };
   const state = await applyConsumer(broker, plan, async () => {
     await refuseReplay();
-    await guardSwitch(services, route, origin);
-    await refuseLostConsumer(services, route, origin);
+    await guardSwitch(context, route, origin);
+    await refuseLostConsumer(context, route, origin);
   });
   // Another version may have made it meanwhile.
   refuseOtherLayout(route, layout, state, origin);
@@ -63,7 +63,7 @@ function refuseOtherLayout(route: OrderedRoute, wanted: Layout, consumer: Consum
 
 /** A lease table shows that the handler has run, and until when. */
 async function refuseLostConsumer(
-  { broker, order }: Services,
+  { broker, order }: OrderingContext,
   { label, consumer }: OrderedRoute,
   { config, firstStoredAt = Infinity }: StreamState,
 ): Promise<void> {

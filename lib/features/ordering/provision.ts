@@ -12,25 +12,23 @@ import {
 } from './layout.js';
 import { provisionOrderedSource } from './copy/source.js';
 import { tableKey } from './keys/order-store.js';
-import {
-  applyConsumer,
-  type ConsumerPlan,
-  DEFAULT_MAX_ACK_PENDING,
-  type StartAt,
-} from '../../core/topology/consumers.js';
+import { applyConsumer, type ConsumerPlan, DEFAULT_MAX_ACK_PENDING } from '../../core/topology/consumers.js';
 import { nudgeSubject, orderStream } from '../../core/topology/names.js';
 import { isAtLeast } from '../../core/topology/server-version.js';
 import { notThereYet } from '../../core/topology/step.js';
 import { createStreamIfMissing } from '../../core/topology/streams.js';
-import { checkPermissions, readSubject } from '../../core/runtime/permissions.js';
-import type { OrderedRoute, Route } from '../../core/runtime/route.js';
-import type { Services } from '../../core/runtime/services.js';
+import { deleteSubject, pullSubjects, readSubject } from '../../core/topology/permissions.js';
+import type { StartAt } from '../../core/config/route-options.js';
+import { raiseReplicas } from '../../core/storage/replicas.js';
+import type { OwnStream } from '../../core/storage/own-stream.js';
+import { applyResources, type Resource } from '../../core/storage/resources.js';
+import type { Route } from '../../core/runtime/route.js';
 import type { Provisioned } from '../../core/runtime/supervisor.js';
 import { reduceRisks } from './copy/risks.js';
 import { changedConsumer, changedCopy, guardSwitch, refuseOtherScheme, restoreLayout } from './layout-changes.js';
 import { provisionDirect, refuseOtherReading } from './provision-direct.js';
-
-export { refuseIfWasOrdered, serviceLayouts } from './layout-changes.js';
+import type { OrderingContext } from './context.js';
+import type { OrderedRoute } from './options.js';
 
 const WITHOUT_COPY = ' With `ordered.copy: false` it can be read as it is.';
 
@@ -43,7 +41,7 @@ export interface Partitioned {
 }
 
 export async function provisionOrdered(
-  services: Services,
+  context: OrderingContext,
   route: OrderedRoute,
   origin: StreamState,
   refuseReplay: () => Promise<void>,
@@ -51,23 +49,23 @@ export async function provisionOrdered(
   const { consumer, ordering, pattern } = route;
   const { keyTokens, partitions } = ordering;
   const layout: Layout = { consumer, origin: origin.config.name, filter: pattern.filter, keyTokens, partitions };
-  if (ordering.copy) return provisionCopy(services, route, layout, origin, refuseReplay);
+  if (ordering.copy) return provisionCopy(context, route, layout, origin, refuseReplay);
   const direct = { ...layout, copy: false };
   refuseLateStart(route, origin);
-  await refuseOtherReading(services, route, direct, origin);
-  await provisionOrderStore(services, route, origin, { stream: layout.origin, name: consumer });
-  const provisioned = await provisionDirect(services, route, direct, origin, refuseReplay);
+  await refuseOtherReading(context, route, direct, origin);
+  await provisionOrderStore(context, route, origin, { stream: layout.origin, name: consumer });
+  const provisioned = await provisionDirect(context, route, direct, origin, refuseReplay);
   return { layout: direct, created: provisioned.state.created, partitions: [provisioned] };
 }
 
 async function provisionCopy(
-  services: Services,
+  context: OrderingContext,
   route: OrderedRoute,
   layout: Layout,
   origin: StreamState,
   refuseReplay: () => Promise<void>,
 ): Promise<Partitioned> {
-  const { broker, settings, order } = services;
+  const { broker, settings, order } = context;
   const { consumer, options } = route;
   const count = layout.partitions;
   const name = orderStream(settings.service, consumer);
@@ -77,17 +75,17 @@ async function provisionCopy(
     const change = directLayoutOf(former) ? 'it had `ordered.copy: false` before' : 'it was not `ordered` before';
     throw changedConsumer(route, change, former, origin);
   }
-  await provisionOrderStore(services, route, origin, { stream: name, name: partitionConsumer(consumer, 0) });
+  await provisionOrderStore(context, route, origin, { stream: name, name: partitionConsumer(consumer, 0) });
 
   const start = sourceStart(options.startAt, origin);
   const config = partitionStreamConfig(settings.service, layout, origin, start, broker.serverVersion);
   const present = await broker.stream(name);
-  if (present && !findLayout(present.config)) await restoreLayout(services, route, present, config);
-  else if (present) await refuseOtherLayout(services, route, layout, present);
+  if (present && !findLayout(present.config)) await restoreLayout(context, route, present, config);
+  else if (present) await refuseOtherLayout(context, route, layout, present);
   else {
     if (options.startAt === undefined) {
       await refuseReplay();
-      await guardSwitch(services, route, origin);
+      await guardSwitch(context, route, origin);
       // Read second, as an instance that starts at the same time makes the stream before the table.
       if ((await order.tables.get(tableKey(consumer))) && !(await broker.stream(name))) {
         throw new JetStreamConfigurationError(
@@ -95,20 +93,18 @@ async function provisionCopy(
         );
       }
     }
-    await refuseOtherScheme(services, route);
+    await refuseOtherScheme(context, route);
   }
   const create = async (): Promise<void> => {
-    if (!present) await createStreamIfMissing(broker, { ...config, ...(await afterBacklogs(services, route)) });
+    if (!present) await createStreamIfMissing(broker, { ...config, ...(await afterBacklogs(context, route)) });
   };
-  await provisionOrderedSource(services, route.label, present?.config ?? config, create);
+  await provisionOrderedSource(context, route.label, present?.config ?? config, create);
   const stream = await broker.stream(name);
   if (!stream) throw notThereYet(name);
-  await refuseOtherLayout(services, route, layout, stream);
-  await refuseOtherScheme(services, route);
-  if (stream.config.num_replicas < origin.config.num_replicas) {
-    await broker.updateStream({ name, num_replicas: origin.config.num_replicas });
-  }
-  await reduceRisks(services, route.label, stream, origin);
+  await refuseOtherLayout(context, route, layout, stream);
+  await refuseOtherScheme(context, route);
+  await raiseReplicas(broker, stream.config, origin.config.num_replicas);
+  await reduceRisks(context, route.label, stream, origin);
 
   const maxAckPending = Math.ceil((options.maxAckPending ?? DEFAULT_MAX_ACK_PENDING) / count);
   const partitions = Array.from({ length: count }, async (_, partition): Promise<Provisioned> => {
@@ -129,7 +125,7 @@ async function provisionCopy(
 
 /** A backlog is ordered by the partition stream's sequences, so a new stream must not use an old one's again. */
 async function afterBacklogs(
-  { order }: Services,
+  { order }: OrderingContext,
   { consumer, ordering }: OrderedRoute,
 ): Promise<{ first_seq?: number }> {
   let highest = 0;
@@ -173,30 +169,33 @@ function refuseUnsafeOrigin(route: Route, origin: StreamState, version: string):
   );
 }
 
-async function refuseOtherLayout(services: Services, route: Route, wanted: Layout, copy: StreamState): Promise<void> {
+async function refuseOtherLayout(
+  context: OrderingContext,
+  route: Route,
+  wanted: Layout,
+  copy: StreamState,
+): Promise<void> {
   const change = layoutChange(layoutOf(copy.config), wanted);
-  if (change) throw await changedCopy(services, route, change, copy);
+  if (change) throw await changedCopy(context, route, change, copy);
 }
 
 /** Makes what every ordered handler keeps. `first` is its first partition's consumer. */
 async function provisionOrderStore(
-  services: Services,
+  context: OrderingContext,
   { label, consumer }: Route,
   { config }: StreamState,
   first: Pick<ConsumerState, 'stream' | 'name'>,
 ): Promise<void> {
-  const { order, settings } = services;
+  const { order, settings } = context;
   const { stream, name } = first;
-  await order.stream.ensure({ num_replicas: config.num_replicas });
-  await order.backlogs.stream.ensure({ num_replicas: config.num_replicas });
-  const own = [order.stream.name, order.backlogs.stream.name];
-  await checkPermissions(services, label, [
-    `$JS.API.CONSUMER.MSG.NEXT.${stream}.${name}`,
-    `$JS.ACK.${stream}.${name}.0.0.0.0.0`,
-    order.tables.subject('0.0'),
-    order.backlogs.subject('0.0.0'),
-    nudgeSubject(settings.service, consumer),
-    ...[stream, ...own].map(readSubject),
-    ...own.map((each) => `$JS.API.STREAM.MSG.DELETE.${each}`),
-  ]);
+  const resource = (own: OwnStream, sample: string): Resource => ({
+    stream: own,
+    subjects: [sample, readSubject(own.name), deleteSubject(own.name)],
+  });
+  const resources = [
+    resource(order.stream, order.tables.subject('0.0')),
+    resource(order.backlogs.stream, order.backlogs.subject('0.0.0')),
+  ];
+  const subjects = [...pullSubjects(stream, name), nudgeSubject(settings.service, consumer), readSubject(stream)];
+  await applyResources(context, label, resources, config.num_replicas, subjects);
 }

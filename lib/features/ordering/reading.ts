@@ -5,8 +5,8 @@ import type { Letter } from '../dead-letters/letter-format.js';
 import type { BacklogHead } from './keys/order-store.js';
 import { orderStream } from '../../core/topology/names.js';
 import { storedAtOf } from '../../core/topology/stream-time.js';
-import { pauseAfter, sleep } from '../../util/clock.js';
-import type { Services } from '../../core/runtime/services.js';
+import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
+import type { OrderingContext } from './context.js';
 
 /** About half a minute. */
 const COPY_CHECKS = 34;
@@ -34,7 +34,7 @@ export class CopyReading implements Reading {
   readonly restartsAtGap = false;
 
   constructor(
-    private readonly services: Services,
+    private readonly context: OrderingContext,
     private readonly layout: Layout,
   ) {}
 
@@ -43,14 +43,15 @@ export class CopyReading implements Reading {
   }
 
   async lastSequence(partition: number): Promise<number> {
-    const { broker, clock, settings } = this.services;
+    const { broker, clock, settings } = this.context;
     const name = orderStream(settings.service, this.layout.consumer);
-    let copy = await broker.stream(name);
-    const due = copy ? copy.lastSequence + copy.sourceLag : 0;
-    for (let tries = 1; copy && copy.sourceLag > 0 && copy.lastSequence < due && tries <= COPY_CHECKS; tries++) {
-      await sleep(clock, pauseAfter(tries));
-      copy = await broker.stream(name);
-    }
+    let due: number | undefined;
+    await retryPaced(clock, async (tries) => {
+      const copy = await broker.stream(name);
+      due ??= copy ? copy.lastSequence + copy.sourceLag : 0;
+      const isBehind = copy && copy.sourceLag > 0 && copy.lastSequence < due;
+      return isBehind && tries <= COPY_CHECKS ? TRY_AGAIN : undefined;
+    });
     return (await broker.read(name, { last_by_subj: partitionFilter(partition) }))?.sequence ?? 0;
   }
 
@@ -69,7 +70,7 @@ export class DirectReading implements Reading {
   private lastReset = 0;
 
   constructor(
-    private readonly services: Services,
+    private readonly context: OrderingContext,
     private readonly layout: Layout,
     private readonly isVersioned: boolean,
   ) {}
@@ -80,12 +81,12 @@ export class DirectReading implements Reading {
 
   async lastSequence(): Promise<number> {
     const { origin, filter } = this.layout;
-    return (await this.services.broker.read(origin, { last_by_subj: filter }))?.sequence ?? 0;
+    return (await this.context.broker.read(origin, { last_by_subj: filter }))?.sequence ?? 0;
   }
 
   /** A recreated stream uses its sequences again, and a backlog takes a message in a used place for a repeat. */
   async orderOffset(): Promise<number> {
-    const { broker } = this.services;
+    const { broker } = this.context;
     const newest = this.isVersioned ? undefined : await this.newestInBacklog();
     const stream = newest && (await broker.stream(this.layout.origin));
     if (!stream) return 0;
@@ -96,14 +97,14 @@ export class DirectReading implements Reading {
   }
 
   async wasReset(): Promise<boolean> {
-    const { control } = this.services;
+    const { control } = this.context;
     const known = this.lastReset;
     this.lastReset = await control.stream.use(() => control.lastReset(this.layout.consumer));
     return this.lastReset !== known;
   }
 
   private async newestInBacklog(): Promise<Letter<BacklogHead> | undefined> {
-    const { broker, order } = this.services;
+    const { broker, order } = this.context;
     const { backlogs } = order;
     const filter = `${this.layout.consumer}.*.*`;
     const query = { last_by_subj: backlogs.subject(filter) };

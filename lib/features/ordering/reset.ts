@@ -6,20 +6,47 @@ import { directLayoutOf } from './layout.js';
 import type { LeaseTable } from './leases/lease-table.js';
 import { LoadMeter } from './leases/load-meter.js';
 import { LeaseRecord } from './leases/lease-record.js';
-import type { Services } from '../../core/runtime/services.js';
 import { positionKey } from './keys/order-store.js';
 import { nudgeSubject } from '../../core/topology/names.js';
 import { finishesWithin } from '../../util/clock.js';
 import { formatDuration, NANOS_PER_MILLI } from '../../util/duration.js';
 import { show } from '../../util/text.js';
+import type { ResetGuard } from '../../core/runtime/consumer-kind.js';
+import type { OrderingContext } from './context.js';
 
 /** An operator may not subscribe to nudges, and so looks often. If it dies, the workers go on after its lease. */
 const TIMING = { lease: 10_000, beat: 200 };
 /** Time for a lapsed lease to be noticed, and for a hand-over. */
 const MARGIN = 5000;
 
+/** Only a handler with `copy: false` can be reset, and only while no worker has its lease. */
+export function orderedResetGuard(context: OrderingContext): ResetGuard {
+  return {
+    refuseHandler({ consumer, copy }) {
+      if (copy === false) return;
+      throw new JetStreamAdminError(
+        'unsupported',
+        `${consumer} is \`ordered\`, and cannot be reset, as its partitions keep only what is unsettled. To replay in ` +
+          'order, deploy the handler with a new `durable` and with `startAt`. One with `ordered.copy: false` can be reset.',
+      );
+    },
+    async refuseRequest(consumer, stream, { sequence, reprocess, force }) {
+      await refuseBlockedKeys(context, consumer);
+      if (reprocess && !force) await refusePartialVersions(context, consumer, stream, sequence);
+    },
+    exclusively: (state, reprocess, reset) =>
+      holdingLease(context, state, (confirmLease) =>
+        reset(async () => {
+          confirmLease();
+          if (reprocess) await forgetPositions(context, state.name);
+          confirmLease();
+        }),
+      ),
+  };
+}
+
 /** A backlog would run before the replay of the messages that came before it. */
-export async function refuseBlockedKeys({ order }: Services, consumer: string): Promise<void> {
+async function refuseBlockedKeys({ order }: OrderingContext, consumer: string): Promise<void> {
   for await (const { key } of order.allMarks(consumer)) {
     throw new JetStreamAdminError(
       'unsupported',
@@ -30,14 +57,14 @@ export async function refuseBlockedKeys({ order }: Services, consumer: string): 
 }
 
 /** `reprocess` makes every versioned key begin at its first version, so the replay has to begin there too. */
-export async function refusePartialVersions(
-  services: Services,
+async function refusePartialVersions(
+  context: OrderingContext,
   consumer: string,
   { config, firstSequence }: StreamState,
   sequence: number,
 ): Promise<void> {
   const isWhole = sequence <= firstSequence && firstSequence <= Math.max(config.first_seq ?? 0, 1);
-  if (isWhole || !(await services.order.positions.after(positionFilter(consumer), 0))) return;
+  if (isWhole || !(await context.order.positions.after(positionFilter(consumer), 0))) return;
   throw new JetStreamAdminError(
     'needs-force',
     `${consumer} is \`versioned\`, and \`reprocess\` makes each key expect its first version again. This replay does not ` +
@@ -45,7 +72,7 @@ export async function refusePartialVersions(
   );
 }
 
-export async function forgetPositions({ broker, order: { positions } }: Services, consumer: string): Promise<void> {
+async function forgetPositions({ broker, order: { positions } }: OrderingContext, consumer: string): Promise<void> {
   const filter = positions.subject(positionFilter(consumer));
   // An operator may write to the bucket, but not remove from it.
   const deletion = headersFrom([['KV-Operation', ['DEL']]]);
@@ -61,12 +88,12 @@ export async function forgetPositions({ broker, order: { positions } }: Services
  * Takes the lease of a handler with `copy: false` as a worker would, and keeps it during the work. So the active worker
  * has finished its running handlers and handed back the rest, and begins afresh afterwards. `confirm` throws if the lease is lost.
  */
-export async function holdingLease<T>(
-  services: Services,
+async function holdingLease<T>(
+  context: OrderingContext,
   state: ConsumerState,
   work: (confirm: () => void) => Promise<T>,
 ): Promise<T> {
-  const { broker, clock, order, settings } = services;
+  const { broker, clock, order, settings, timings } = context;
   const record = new LeaseRecord(order, directLayoutOf(state)!, state.created);
   const nudges = nudgeSubject(settings.service, state.name);
   let isWanted = true;
@@ -96,8 +123,9 @@ export async function holdingLease<T>(
     lapsed: () => {},
     failed: (error) => settle.reject(error),
   });
-  // The test harness has no heartbeats.
-  const unlisten = services.hasManualClock ? broker.listen(nudges, () => coordinator.look()) : undefined;
+  // Where workers do not poll, they answer only with a nudge.
+  const unlisten =
+    timings.pollInterval(TIMING.beat) === Infinity ? broker.listen(nudges, () => coordinator.look()) : undefined;
   const left = coordinator.run();
   try {
     const patience = (2 * state.config.ack_wait!) / NANOS_PER_MILLI + MARGIN;

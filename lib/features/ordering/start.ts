@@ -1,31 +1,29 @@
 import type { Outcome } from '../../core/delivery/delivery.js';
 import type { HeldMessage } from '../../core/delivery/held-message.js';
 import { partitionOf } from '../../util/partition.js';
-import { tellOutcome } from '../../core/logging/outcomes.js';
-import { DEFAULT_CONCURRENCY, type OrderedRoute } from '../../core/runtime/route.js';
+import { DEFAULT_CONCURRENCY } from '../../core/runtime/route.js';
 import type { Started } from '../../core/runtime/runner.js';
-import type { Services } from '../../core/runtime/services.js';
-import { deadLettering } from '../../core/runtime/shared-work.js';
-import type { Work } from '../../core/runtime/worker.js';
+import type { Work } from '../../core/runtime/work.js';
 import type { PartitionJob } from './job-runner.js';
 import { OrderedWorker } from './ordered-worker.js';
 import { placeOf } from './keys/placement.js';
 import type { Partitioned } from './provision.js';
+import type { OrderingContext } from './context.js';
+import type { OrderedRoute } from './options.js';
 
 /** A letter goes from worker to worker until it reaches its partition's owner. */
 const TO_ANOTHER_WORKER: Outcome = Object.freeze({ kind: 'retry', delay: 100 });
 
-export function startOrdered(services: Services, route: OrderedRoute, partitioned: Partitioned): Started {
-  const worker = new OrderedWorker(services, route, partitioned);
+export function startOrdered(context: OrderingContext, route: OrderedRoute, partitioned: Partitioned): Started {
+  const worker = new OrderedWorker(context, route, partitioned);
   const redriveWork = (): Work => ({
     pattern: route.pattern,
     codec: route.options.codec,
     concurrency: route.options.concurrency ?? DEFAULT_CONCURRENCY,
     prefetch: 0,
-    outside: [deadLettering(services)],
-    inside: [],
+    steps: { deadLetter: context.deadLetters.step },
     handle: (held) => runAside(worker, route, held),
-    settled: (held, outcome) => outcome !== TO_ANOTHER_WORKER && tellOutcome(services, route, held, outcome),
+    settled: (held, outcome) => outcome !== TO_ANOTHER_WORKER && context.workers.reportOutcome(route, held, outcome),
   });
   return { runners: [worker], redriveWork };
 }
@@ -40,7 +38,10 @@ async function runAside(worker: OrderedWorker, route: OrderedRoute, held: HeldMe
   const job: PartitionJob = { message: held.message, original: held.original, order: place.version ?? 0 };
   const outcome = await worker.jobsOf(partition)?.aside(place.key, job);
   if (!outcome) return TO_ANOTHER_WORKER;
-  [held.attempt, held.onConfirmed] = [job.run!.attempt, job.run!.onConfirmed];
-  held.context = job.run!.context;
+  // The handler ran on a view of the message, and it is the delivery that gets settled and logged.
+  const run = job.run!;
+  held.attempt = run.attempt;
+  held.context = run.context;
+  held.whenConfirmed((confirmed) => run.confirm(confirmed));
   return outcome;
 }

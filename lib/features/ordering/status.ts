@@ -5,12 +5,11 @@ import type { KeyLoad, Load } from './leases/load-meter.js';
 import { cutOffProblem, problemsOfCopy } from './copy/problems.js';
 import { inspectCopy } from './copy/inspect.js';
 import { MAX_BLOCKED_KEYS } from './partition.js';
-import type { Services } from '../../core/runtime/services.js';
-import { DEFAULT_COPY_STALL } from '../sourcing/stall.js';
 import { tableKey } from './keys/order-store.js';
 import { orderStream } from '../../core/topology/names.js';
 import { storedAtOf } from '../../core/topology/stream-time.js';
-import type { Located } from '../../admin/consumers.js';
+import type { KindStatus, Located } from '../../core/runtime/consumer-kind.js';
+import type { OrderingContext } from './context.js';
 
 /** The state of an ordered handler. */
 export interface OrderedStatus {
@@ -27,15 +26,15 @@ export interface OrderedStatus {
 const MAX_PARKED_KEYS_SHOWN = 1000;
 
 /** @internal Returns what keeps an ordered handler's messages from its partition stream, each with its fix. */
-export async function copyProblems(services: Services, located: Located, stallAfter: number): Promise<string[]> {
-  const copy = located.kind === 'ordered' ? await copyOf(services, located.consumer, located.states) : undefined;
+export async function copyProblems(context: OrderingContext, located: Located, stallAfter: number): Promise<string[]> {
+  const copy = await copyOf(context, located.consumer, located.states);
   if (copy && !findLayout(copy.config)) return [corruptLayoutProblem(copy.config)];
-  return copy ? problemsOfCopy(copy, await inspectCopy(services, copy), stallAfter) : [];
+  return copy ? problemsOfCopy(copy, await inspectCopy(context, copy), stallAfter) : [];
 }
 
 /** Returns nothing for a handler with `copy: false`, whose consumer is on the user's stream. */
 async function copyOf(
-  { broker, settings }: Services,
+  { broker, settings }: OrderingContext,
   consumer: string,
   states: readonly ConsumerState[],
 ): Promise<StreamState | undefined> {
@@ -43,19 +42,15 @@ async function copyOf(
   return states[0]?.stream === name ? broker.stream(name) : undefined;
 }
 
-/**
- * @internal `uncopied` counts the messages that have not reached the handler's consumers yet, and `uncopiedSince` is
- * when the oldest of them was stored, in milliseconds by the server's clock.
- */
+/** @internal */
 export async function readOrdered(
-  services: Services,
-  consumer: string,
-  states: readonly ConsumerState[],
-  stallAfter = DEFAULT_COPY_STALL,
-): Promise<{ ordered: OrderedStatus; problems: string[]; uncopied: number; uncopiedSince: number | undefined }> {
+  context: OrderingContext,
+  { consumer, states }: Located,
+  stallAfter: number,
+): Promise<KindStatus & { fields: { ordered: OrderedStatus } }> {
   const [copy, entry] = await Promise.all([
-    copyOf(services, consumer, states),
-    services.order.tables.get(tableKey(consumer)),
+    copyOf(context, consumer, states),
+    context.order.tables.get(tableKey(consumer)),
   ]);
   const layout = copy && findLayout(copy.config);
   const count = layout?.partitions ?? states.length;
@@ -69,8 +64,8 @@ export async function readOrdered(
   const hotKeys = Object.values(table?.workers ?? {})
     .flatMap((worker) => worker.hotKeys)
     .sort((a, b) => b.busy - a.busy);
-  const { parkedKeys, waitingKeys } = await readBlockedKeys(services, consumer);
-  const found = copy && layout && (await inspectCopy(services, copy));
+  const { parkedKeys, waitingKeys } = await readBlockedKeys(context, consumer);
+  const found = copy && layout && (await inspectCopy(context, copy));
   const ofCopy = copy && layout ? problemsOfCopy(copy, found, stallAfter) : [];
   const problems = [
     copy && !layout && corruptLayoutProblem(copy.config),
@@ -80,15 +75,15 @@ export async function readOrdered(
       `At least ${MAX_PARKED_KEYS_SHOWN} keys are parked, and a partition stops at ${MAX_BLOCKED_KEYS}. Redrive or discard them.`,
   ];
   return {
-    uncopied: found?.uncopied ?? 0,
-    uncopiedSince: found?.waiting && storedAtOf(found.waiting),
+    upstream: found?.uncopied ?? 0,
+    upstreamSince: found?.waiting && storedAtOf(found.waiting),
     problems: problems.filter((problem) => typeof problem === 'string'),
-    ordered: { partitions, hotKeys, waitingKeys, parkedKeys },
+    fields: { ordered: { partitions, hotKeys, waitingKeys, parkedKeys } },
   };
 }
 
 async function readBlockedKeys(
-  { order }: Services,
+  { order }: OrderingContext,
   consumer: string,
 ): Promise<Pick<OrderedStatus, 'parkedKeys' | 'waitingKeys'>> {
   const parkedKeys: OrderedStatus['parkedKeys'] = [];

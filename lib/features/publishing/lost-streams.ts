@@ -1,5 +1,5 @@
 import type { NewStream } from '../../broker/broker.js';
-import type { Services } from '../../core/runtime/services.js';
+import type { Context } from '../../core/context.js';
 import { createStreamIfMissing } from '../../core/topology/streams.js';
 import { pauseAfter } from '../../util/clock.js';
 import { covers } from '../../util/subject.js';
@@ -17,7 +17,7 @@ interface Recreation {
 export class LostStreams {
   private readonly tries = new Map<string, Recreation>();
 
-  constructor(private readonly services: Pick<Services, 'broker' | 'clock' | 'notifier' | 'settings'>) {}
+  constructor(private readonly context: Context) {}
 
   /**
    * Returns true if a declared stream holds the subject now, so that the publish is worth another try.
@@ -25,10 +25,10 @@ export class LostStreams {
    * @throws BrokerError if that stream is missing and could not be created.
    */
   async recreateFor(subject: string): Promise<boolean> {
-    const declared = this.services.settings.streams.find((stream) => holds(stream, subject));
+    const declared = this.context.settings.streams.find((stream) => holds(stream, subject));
     if (!declared) return false;
     const last = this.tries.get(declared.name);
-    const isShared = last && this.services.clock.now() < last.sharedUntil;
+    const isShared = last && this.context.clock.now() < last.sharedUntil;
     return holds(await (isShared ? last : this.start(declared, last?.failures ?? 0)).config, subject);
   }
 
@@ -36,7 +36,7 @@ export class LostStreams {
     const recreation = { config: this.create(declared), sharedUntil: Infinity, failures };
     const ended = (inARow: number): void => {
       recreation.failures = inARow;
-      recreation.sharedUntil = this.services.clock.now() + pauseAfter(inARow + 1);
+      recreation.sharedUntil = this.context.clock.now() + pauseAfter(inARow + 1);
     };
     recreation.config.then(
       () => ended(0),
@@ -47,7 +47,7 @@ export class LostStreams {
   }
 
   private async create(declared: NewStream): Promise<NewStream> {
-    const { broker, notifier } = this.services;
+    const { broker, notifier } = this.context;
     const existing = await createStreamIfMissing(broker, declared);
     if (!existing)
       notifier.log('warn', `Stream ${declared.name} was gone and has been recreated. Its messages are lost.`);

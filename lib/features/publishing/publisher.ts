@@ -1,6 +1,7 @@
-import type { Engine } from '../../core/runtime/engine.js';
 import * as check from '../../util/check.js';
+import { mapBounded } from '../../util/map-bounded.js';
 import { show } from '../../util/text.js';
+import type { PublishingContext } from './context.js';
 import { checkVersion, type Outgoing, type PublishOptions, type PublishSetting, toOutgoing } from './outgoing.js';
 import { PublishError, type PublishResult } from './publish-error.js';
 import { failure, MAX_IN_FLIGHT, Sender } from './sender.js';
@@ -24,9 +25,9 @@ export class JetStreamPublisher {
   private readonly setting: PublishSetting;
 
   /** @internal */
-  constructor(engine: Engine) {
-    this.sender = new Sender(engine);
-    this.setting = engine.services;
+  constructor(context: PublishingContext) {
+    this.sender = new Sender(context);
+    this.setting = context;
   }
 
   /**
@@ -55,31 +56,32 @@ export class JetStreamPublisher {
 
   private async sendAll(batch: readonly Outgoing[]): Promise<PublishResult[]> {
     const results: (PublishResult | PublishError)[] = [];
-    let next = 0;
-    let firstFailure: PublishError | undefined;
-    const lane = async (): Promise<void> => {
-      while (next < batch.length && !firstFailure) {
-        const index = next++;
-        try {
-          results[index] = await this.sender.send(batch[index]!);
-        } catch (error) {
-          results[index] = error as PublishError;
-          firstFailure ??= error as PublishError;
-        }
+    const send = async (message: Outgoing, index: number): Promise<PublishResult> => {
+      try {
+        return (results[index] = await this.sender.send(message));
+      } catch (error) {
+        results[index] = error as PublishError;
+        throw error;
       }
     };
-    await Promise.all(Array.from({ length: Math.min(batch.length, MAX_IN_FLIGHT) }, lane));
-    if (!firstFailure) return results as PublishResult[];
-
-    const all = batch.map(
-      (message, index) => results[index] ?? failure('skipped', message, 'an earlier message failed'),
-    );
-    const stored = all.filter((result) => !(result instanceof PublishError)).length;
-    const summary = `${stored} of ${batch.length} messages were stored. ${firstFailure.message}`;
-    throw Object.assign(new PublishError(firstFailure.code, summary, { cause: firstFailure }), {
-      results: all,
-    });
+    try {
+      return await mapBounded(batch, send, MAX_IN_FLIGHT);
+    } catch (error) {
+      throw batchFailure(batch, results, error as PublishError);
+    }
   }
+}
+
+/** `results` has a gap for each message that was never sent. */
+function batchFailure(
+  batch: readonly Outgoing[],
+  results: readonly (PublishResult | PublishError)[],
+  first: PublishError,
+): PublishError {
+  const all = batch.map((message, index) => results[index] ?? failure('skipped', message, 'an earlier message failed'));
+  const stored = all.filter((result) => !(result instanceof PublishError)).length;
+  const summary = `${stored} of ${batch.length} messages were stored. ${first.message}`;
+  return Object.assign(new PublishError(first.code, summary, { cause: first }), { results: all });
 }
 
 function toBatch(

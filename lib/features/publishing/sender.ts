@@ -1,8 +1,9 @@
 import { ApiCode, BrokerError, failedWith } from '../../broker/broker.js';
-import type { Engine } from '../../core/runtime/engine.js';
 import { finishesWithin, pauseAfter, sleep } from '../../util/clock.js';
 import { clamp, formatDuration } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
+import { IdleWaiters } from '../../util/idle-waiters.js';
+import type { PublishingContext } from './context.js';
 import { LostStreams } from './lost-streams.js';
 import type { Outgoing } from './outgoing.js';
 import { PublishError, type PublishErrorCode, type PublishResult } from './publish-error.js';
@@ -30,11 +31,11 @@ export class Sender {
   private calls = 0;
   private isReady = false;
   private closed = false;
-  private onIdle: (() => void) | undefined;
+  private readonly idle = new IdleWaiters(() => this.calls === 0);
 
-  constructor(private readonly engine: Engine) {
-    this.lostStreams = new LostStreams(engine.services);
-    engine.finishBeforeClose(() => this.finish());
+  constructor(private readonly context: PublishingContext) {
+    this.lostStreams = new LostStreams(context);
+    context.connection.finishBeforeClose(() => this.finish());
   }
 
   /** Keeps the connection open for a series of sends. */
@@ -43,13 +44,14 @@ export class Sender {
     try {
       return await work();
     } finally {
-      if (--this.calls === 0) this.onIdle?.();
+      this.calls--;
+      this.idle.check();
     }
   }
 
   send(message: Outgoing): Promise<PublishResult> {
-    const { telemetry } = this.engine.services;
-    return telemetry ? telemetry.send(message, (traced) => this.sendInTurn(traced)) : this.sendInTurn(message);
+    const { tracer } = this.context;
+    return tracer ? tracer.send(message, (traced) => this.sendInTurn(traced)) : this.sendInTurn(message);
   }
 
   private async sendInTurn(message: Outgoing): Promise<PublishResult> {
@@ -58,8 +60,8 @@ export class Sender {
       const waiting = `${this.pending} messages (${this.pendingBytes} bytes) are waiting already`;
       throw failure('overloaded', message, `${waiting}. Await earlier publishes, or use publishMany`);
     }
-    const { clock, settings } = this.engine.services;
-    const deadline = clock.now() + settings.publishTimeout;
+    const { clock, publishTimeout } = this.context;
+    const deadline = clock.now() + publishTimeout;
     this.pending++;
     this.pendingBytes += message.size;
     const turn = this.slots.take(message.size);
@@ -75,16 +77,17 @@ export class Sender {
   }
 
   private async awaitReady(message: Outgoing, deadline: number): Promise<void> {
-    const { clock } = this.engine.services;
+    const { clock } = this.context;
     try {
-      if (await finishesWithin(clock, Math.max(0, deadline - clock.now()), this.engine.ready())) this.isReady = true;
+      if (await finishesWithin(clock, Math.max(0, deadline - clock.now()), this.context.connection.ready()))
+        this.isReady = true;
     } catch (error) {
       throw failure('closed', message, `the transport did not start (${messageOf(error)})`, error);
     }
   }
 
   private async store(message: Outgoing, deadline: number): Promise<PublishResult> {
-    const { broker, clock, schedules, settings } = this.engine.services;
+    const { broker, clock, publishTimeout, schedules } = this.context;
     const { id, data, headers, size, timing } = message;
     let lastError: unknown = new Error(this.isReady ? 'it waited behind other messages' : 'not connected to NATS');
     for (let tries = 1; this.isReady && clock.now() < deadline; tries++) {
@@ -102,7 +105,7 @@ export class Sender {
         await sleep(clock, clamp(deadline - clock.now(), 0, this.pauseAfter(tries)));
       }
     }
-    const waited = `no ack within ${formatDuration(settings.publishTimeout)} (${messageOf(lastError)})`;
+    const waited = `no ack within ${formatDuration(publishTimeout)} (${messageOf(lastError)})`;
     throw failure(
       'timeout',
       message,
@@ -119,7 +122,7 @@ export class Sender {
   }
 
   private async carrierOf(message: Outgoing, deadline: number): Promise<string> {
-    const { clock, schedules } = this.engine.services;
+    const { clock, schedules } = this.context;
     const subject = schedules.subjectFor(message);
     if (await finishesWithin(clock, Math.max(0, deadline - clock.now()), subject)) return subject;
     throw new BrokerError('unavailable', 'the server did not say which stream holds the subject');
@@ -138,8 +141,8 @@ export class Sender {
     if (failedWith(error, 'closed')) throw failure('closed', message, reason, error);
     if (!failedWith(error, 'unavailable', 'no-responders')) throw failure('refused', message, reason, error);
     // The lost connection explains it, and the answers to the question below would shuffle the retries.
-    if (!this.engine.isConnected) return;
-    const { clock } = this.engine.services;
+    if (!this.context.connection.isConnected) return;
+    const { clock } = this.context;
     // The server answers in any order, so each answer waits for those before it, which keeps the retries in order.
     const answer = this.whyNoStream(message.subject);
     const missing = (this.lastAnswer = this.lastAnswer.then(() => answer));
@@ -150,7 +153,7 @@ export class Sender {
   /** Recreates a declared stream that is gone. Returns nothing if another try may succeed, and never rejects. */
   private async whyNoStream(subject: string): Promise<string | undefined> {
     // A stream that is electing a leader is as silent as one that does not exist. If asking fails, so will the next try.
-    const streams = await this.engine.services.broker.streamsFor(subject).catch(() => undefined);
+    const streams = await this.context.broker.streamsFor(subject).catch(() => undefined);
     if (streams?.length !== 0) return undefined;
     try {
       if (await this.lostStreams.recreateFor(subject)) return undefined;
@@ -162,10 +165,9 @@ export class Sender {
   }
 
   private async finish(): Promise<void> {
-    const { clock, notifier, settings, shutdown } = this.engine.services;
-    const idle = new Promise<void>((resolve) => (this.calls === 0 ? resolve() : (this.onIdle = resolve)));
+    const { clock, notifier, settings, shutdown } = this.context;
     const patience = Math.max(LAST_CHANCE, shutdown.beganAt + settings.shutdownTimeout - clock.now());
-    const finished = await finishesWithin(clock, patience, idle);
+    const finished = await finishesWithin(clock, patience, this.idle.wait());
     this.closed = true;
     if (!finished)
       notifier.report(new Error(`${this.pending} publish(es) were unconfirmed at shutdown.`), {

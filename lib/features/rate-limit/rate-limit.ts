@@ -64,10 +64,10 @@ export class RateLimit implements Step {
   }
 
   private async waitUntilOpen(held: HeldMessage): Promise<Outcome> {
-    held.isWaiting = true;
+    held.beginWait();
     this.loop.wake();
     await new Promise<void>((resolve) => this.untilOpen.push(resolve));
-    held.isWaiting = false;
+    held.endWait(this.parts.clock.now());
     return NOT_YET;
   }
 
@@ -77,7 +77,7 @@ export class RateLimit implements Step {
     if (!(await new Promise((resolve) => this.paying.push(resolve)))) return NOT_YET;
     this.unpaid.delete(held);
     this.loop.wake();
-    held.startedAt = this.parts.clock.now();
+    held.endWait(this.parts.clock.now());
     return next();
   }
 

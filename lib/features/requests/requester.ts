@@ -3,6 +3,7 @@ import { failedWith } from '../../broker/broker.js';
 import type { CoreListener, CoreMessage } from '../../broker/core.js';
 import type { MessageHeaders } from '../../broker/headers.js';
 import { decodeJson } from '../../core/delivery/json.js';
+import type { Context } from '../../core/context.js';
 import type { Engine } from '../../core/runtime/engine.js';
 import { formatDuration } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
@@ -12,6 +13,8 @@ import { RequestError } from './request-error.js';
 import { ackingStream, readReply, type Reply, SERVICE_ERROR, SERVICE_ERROR_CODE, writeRequest } from './wire.js';
 
 const MAX_PENDING = 100_000;
+
+type Connection = Pick<Engine, 'ready' | 'isConnected'>;
 
 export interface OutgoingRequest {
   readonly pattern: unknown;
@@ -26,7 +29,10 @@ export interface OutgoingRequest {
 export class Requester {
   private pending = 0;
 
-  constructor(private readonly engine: Engine) {}
+  constructor(
+    private readonly context: Context,
+    private readonly connection: Connection,
+  ) {}
 
   /** Passes on each reply or a failure, until the last of them or until the returned function is called. */
   send(request: OutgoingRequest, deliver: (reply: Reply) => void): () => void {
@@ -43,7 +49,7 @@ export class Requester {
       throw new RequestError('invalid', subject, messageOf(cause), cause);
     }
     this.pending++;
-    const call = new Call(this.engine, request, id, deliver, () => this.pending--);
+    const call = new Call(this.context, this.connection, request, id, deliver, () => this.pending--);
     call.start(data);
     return () => call.end();
   }
@@ -57,7 +63,8 @@ class Call implements CoreListener {
   private stopListening: (() => void) | undefined = undefined;
 
   constructor(
-    private readonly engine: Engine,
+    private readonly context: Context,
+    private readonly connection: Connection,
     private readonly request: OutgoingRequest,
     private readonly id: string,
     private readonly deliver: (reply: Reply) => void,
@@ -65,12 +72,12 @@ class Call implements CoreListener {
   ) {}
 
   start(data: Uint8Array): void {
-    const { engine } = this;
+    const { connection } = this;
     this.restartTimer();
-    if (engine.isConnected) return this.ask(data);
-    engine
+    if (connection.isConnected) return this.ask(data);
+    connection
       .ready()
-      .then(() => engine.services.broker.core.whenConnected(this.request.timeout))
+      .then(() => this.context.broker.core.whenConnected(this.request.timeout))
       .then(() => this.ask(data))
       .catch((error: unknown) => this.failed(error));
   }
@@ -113,7 +120,7 @@ class Call implements CoreListener {
     if (this.isOver) return;
     const { subject, headers } = this.request;
     try {
-      this.stopListening = this.engine.services.broker.core.ask({ id: this.id, subject, data, headers }, this);
+      this.stopListening = this.context.broker.core.ask({ id: this.id, subject, data, headers }, this);
     } catch (error) {
       this.failed(error);
     }
@@ -121,7 +128,7 @@ class Call implements CoreListener {
 
   private restartTimer(): void {
     this.stopTimer?.();
-    this.stopTimer = this.engine.services.clock.after(this.request.timeout, () => {
+    this.stopTimer = this.context.clock.after(this.request.timeout, () => {
       const limit = formatDuration(this.request.timeout);
       if (!this.stopListening) return this.fail('disconnected', `there was no connection to NATS for ${limit}`);
       const stored = this.ackedBy ? `. The stream ${this.ackedBy} holds this subject: for an event, use emit()` : '';

@@ -1,10 +1,13 @@
 import type { CoreMessage } from '../../broker/core.js';
 import { refuseIfAny } from '../../core/errors.js';
-import type { Services } from '../../core/runtime/services.js';
+import type { Context } from '../../core/context.js';
+import type { BackgroundService } from '../../core/runtime/feature.js';
 import { runInCleanContext } from '../../util/async-context.js';
 import { formatDuration } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
+import { IdleWaiters } from '../../util/idle-waiters.js';
 import { Exchange } from './exchange.js';
+import type { PatternSettings } from './options.js';
 import { chooserFor, refuseStoredSubjects, type RequestRoute } from './routing.js';
 import { readRequest, type ToSubject } from './wire.js';
 
@@ -13,28 +16,29 @@ const MAX_WAITING_BYTES = 64 * 1024 * 1024;
 const OVERLOAD_INTERVAL = 5000;
 
 /** Serves requests: a bounded number at once and in waiting, each for a bounded time. */
-export class Responder {
+export class Responder implements BackgroundService {
   private readonly running = new Set<Exchange>();
   /** In order of arrival. */
   private readonly waiting = new Map<Exchange, RequestRoute>();
   private waitingBytes = 0;
   private overloadReportedAt = -Infinity;
   private unsubscribers: (() => Promise<void>)[] = [];
-  private onIdle: (() => void) | undefined;
+  private readonly idle = new IdleWaiters(() => this.running.size === 0);
 
   constructor(
-    private readonly services: Services,
+    private readonly context: Context,
+    private readonly limits: PatternSettings['requests'],
     private readonly routes: readonly RequestRoute[],
     private readonly toSubject: ToSubject,
   ) {}
 
   check(): Promise<void> {
-    return refuseStoredSubjects(this.services.broker, this.services.clock, this.routes);
+    return refuseStoredSubjects(this.context.broker, this.context.clock, this.routes);
   }
 
   /** Resolves once the server sends requests here. */
   async start(): Promise<void> {
-    const { core } = this.services.broker;
+    const { core } = this.context.broker;
     const refusals: string[] = [];
     this.unsubscribers = this.routes.map((route) => {
       const choose = chooserFor(route, this.routes);
@@ -51,7 +55,7 @@ export class Responder {
   /** Takes no more requests, and resolves once those that it has are answered. */
   async drain(): Promise<void> {
     await Promise.all(this.unsubscribers.map((unsubscribe) => unsubscribe()));
-    if (this.running.size > 0) await new Promise<void>((resolve) => (this.onIdle = resolve));
+    await this.idle.wait();
   }
 
   /** Tells the callers that are left not to wait. */
@@ -60,15 +64,15 @@ export class Responder {
     if (left.length === 0) return;
     for (const exchange of left) exchange.refuse(503, 'The service shut down before it had answered');
     const error = new Error(`${reason.message} with ${left.length} request(s) unfinished.`);
-    this.services.notifier.report(error, { source: 'shutdown' });
+    this.context.notifier.report(error, { source: 'shutdown' });
   }
 
   private readonly report = (error: Error, subject: string): void =>
-    this.services.notifier.report(error, { source: 'request', subject });
+    this.context.notifier.report(error, { source: 'request', subject });
 
   private receive(route: RequestRoute | undefined, message: CoreMessage): void {
     if (!route) return;
-    const { broker, clock, settings } = this.services;
+    const { broker, clock } = this.context;
     let exchange: Exchange;
     try {
       exchange = new Exchange(broker.core, message, readRequest(message, this.toSubject), this.report);
@@ -76,7 +80,7 @@ export class Responder {
       this.report(new Error(`${route.label} got a request that it cannot read.`, { cause }), message.subject);
       return new Exchange(broker.core, message, { payload: undefined }, this.report).refuse(400, messageOf(cause));
     }
-    const { concurrency, maxWaiting } = settings.requests;
+    const { concurrency, maxWaiting } = this.limits;
     const mustWait = this.running.size >= concurrency;
     if (mustWait && (this.waiting.size >= maxWaiting || this.waitingBytes + message.data.length > MAX_WAITING_BYTES)) {
       return this.turnAway(exchange);
@@ -103,7 +107,7 @@ export class Responder {
       this.leaveQueue(next);
       return void this.run(nextRoute, next);
     }
-    if (this.running.size === 0) this.onIdle?.();
+    this.idle.check();
   }
 
   private leaveQueue(exchange: Exchange): void {
@@ -118,7 +122,7 @@ export class Responder {
 
   private turnAway(exchange: Exchange): void {
     exchange.refuse(503, 'The service is overloaded');
-    const now = this.services.clock.now();
+    const now = this.context.clock.now();
     if (now - this.overloadReportedAt < OVERLOAD_INTERVAL) return;
     this.overloadReportedAt = now;
     const load = `${this.running.size} are running and ${this.waiting.size} waiting`;

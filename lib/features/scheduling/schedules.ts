@@ -7,13 +7,18 @@ import type { Clock } from '../../util/clock.js';
 import { formatDuration, NANOS_PER_MILLI } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
 import { covers, overlaps } from '../../util/subject.js';
-import type { Outgoing } from '../publishing/outgoing.js';
+import type { Timing } from './timing.js';
 
 const TRUST_FOR = 5000;
 const MAX_STREAMS = 100;
 
 type Need = 'delay' | 'ttl';
-type Timed = Pick<Outgoing, 'subject' | 'id' | 'timing'>;
+
+interface Timed {
+  readonly subject: string;
+  readonly id: string;
+  readonly timing?: Timing | undefined;
+}
 
 /**
  * Finds where a message with `delay` or `ttl` is to be sent. A server acks many that it will never deliver or never

@@ -10,7 +10,7 @@ import { filtersOf } from '../../core/topology/consumers.js';
 import { SERVICE_METADATA } from '../../core/topology/names.js';
 import { sourcesOf } from '../../core/topology/sources.js';
 import { filterConfig, type Link, sameFilters } from './link.js';
-import type { SourceInspection } from './inspect.js';
+import type { SourceRecord } from './records.js';
 
 const DEFAULT_MAX_ACK_PENDING = 1000;
 
@@ -52,7 +52,7 @@ export async function updateConsumer(link: Link, origin: StreamState, present: C
 /** The origin's last sequence that the copy took, if the copy shows it. */
 export async function copiedUpTo(
   broker: Broker,
-  { link, copy, record }: SourceInspection,
+  { link, copy, record }: { link: Link; copy: StreamState | undefined; record: SourceRecord | undefined },
 ): Promise<number | undefined> {
   if (!copy) return undefined;
   if (copy.lastSequence === 0) return record?.settledUpTo;

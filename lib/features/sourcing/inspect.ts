@@ -1,11 +1,11 @@
 import { BrokerError, type ConsumerState, type SourceState, type StreamState } from '../../broker/broker.js';
-import type { Services } from '../../core/runtime/services.js';
 import { filtersOf } from '../../core/topology/consumers.js';
 import { apiOf, sourceFilters } from '../../core/topology/sources.js';
 import { finishesWithin } from '../../util/clock.js';
 import { type Link, sameFilters } from './link.js';
 import { type OriginChange, originChange } from './new-origin.js';
-import { readRecord, type SourceRecord } from './records.js';
+import type { SourceRecord } from './records.js';
+import type { SourcingContext } from './context.js';
 
 /** How both ends of a source stand. */
 export interface SourceInspection extends OriginSide {
@@ -44,13 +44,13 @@ export const LISTENS_FOR = 22_000;
 
 /** Only reads. It rejects if the copy's own JetStream fails, and not if the origin's does. */
 export async function inspectSource(
-  { broker, clock, control }: Pick<Services, 'broker' | 'clock' | 'control'>,
+  { broker, clock, sources }: SourcingContext,
   link: Link,
   patience: number,
 ): Promise<SourceInspection> {
   const copy = await broker.stream(link.stream);
   // Before the consumer, as another instance writes it after: else a consumer that is just being made would seem lost.
-  const record = copy && (await readRecord(control, link, copy));
+  const record = copy && (await sources.read(link, copy));
   const asking = askOrigin(link, broker.domain);
   const side = (await finishesWithin(clock, patience, asking))
     ? await asking

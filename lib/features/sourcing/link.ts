@@ -1,5 +1,5 @@
 import type { Broker, ConsumerConfig, NewConsumer, NewStream, OriginApi, StreamSource } from '../../broker/broker.js';
-import type { JetStreamSourceOptions } from '../../options/types.js';
+import type { JetStreamSourceOptions } from '../../core/config/stream-options.js';
 import { FORMAT, FORMAT_METADATA, SERVICE_METADATA } from '../../core/topology/names.js';
 import { apiOf, sourceFilters, sourcesOf, toServerSource } from '../../core/topology/sources.js';
 

@@ -1,4 +1,8 @@
-import type { JetStreamSourceOptions, JetStreamStreamOptions, SourceConsumerOptions } from '../../options/types.js';
+import type {
+  JetStreamSourceOptions,
+  JetStreamStreamOptions,
+  SourceConsumerOptions,
+} from '../../core/config/stream-options.js';
 import { apiOf, sourceFilters, sourcesOf } from '../../core/topology/sources.js';
 import * as check from '../../util/check.js';
 import { filterProblem, overlaps } from '../../util/subject.js';

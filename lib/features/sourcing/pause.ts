@@ -1,5 +1,4 @@
 import { JetStreamAdminError } from '../../core/errors.js';
-import type { Services } from '../../core/runtime/services.js';
 import { sleep } from '../../util/clock.js';
 import { copiedUpTo, createConsumer, startingAfter } from './consumer.js';
 import { mapBounded } from '../../util/map-bounded.js';
@@ -7,6 +6,7 @@ import { linksOf } from './link.js';
 import { canFollow, madeAgain, problemsOf, unreachable, wasMadeAgain } from './problems.js';
 import { LISTENS_FOR, LONG_WAIT, type SourceInspection, inspectSource } from './inspect.js';
 import { remember } from './reconcile.js';
+import type { SourcingContext } from './context.js';
 
 /** Which sources of a stream are meant. */
 export interface SourceSelector {
@@ -23,12 +23,12 @@ export interface SourceSelector {
  * consumer which is lost is to be made again, whatever was missed meanwhile. That can take `LISTENS_FOR`.
  */
 export async function pauseSource(
-  services: Services,
+  context: SourcingContext,
   selector: SourceSelector,
   paused: boolean,
   dryRun = false,
 ): Promise<void> {
-  const { broker, settings } = services;
+  const { broker, settings } = context;
   const { stream, origin, domain } = selector;
   const copy = await broker.stream(stream);
   if (!copy) throw new JetStreamAdminError('not-found', `There is no stream ${stream}.`);
@@ -43,7 +43,7 @@ export async function pauseSource(
       `Stream ${stream} has no such source or mirror. It copies ${origins || 'nothing'}.`,
     );
   }
-  const inspections = await mapBounded(links, (link) => inspectSource(services, link, LONG_WAIT));
+  const inspections = await mapBounded(links, (link) => inspectSource(context, link, LONG_WAIT));
   const obstacles = inspections.flatMap((found) => obstaclesTo(found, paused));
   if (obstacles.length > 0) {
     throw new JetStreamAdminError(
@@ -53,7 +53,7 @@ export async function pauseSource(
   }
   await mapBounded(dryRun ? [] : inspections, async (found) => {
     const { link } = found;
-    const name = found.consumer?.name ?? (link.wanted && (await makeAgain(services, found)));
+    const name = found.consumer?.name ?? (link.wanted && (await makeAgain(context, found)));
     if (name) await link.api.pauseConsumer(link.source.name, name, paused);
   });
 }
@@ -73,19 +73,19 @@ function obstaclesTo(found: SourceInspection, paused: boolean): string[] {
     : [`The server has no sourcing consumer on ${link.originLabel} just now. Try again when status() shows one.`];
 }
 
-async function makeAgain(services: Services, found: SourceInspection): Promise<string> {
-  const { clock, shutdown } = services;
+async function makeAgain(context: SourcingContext, found: SourceInspection): Promise<string> {
+  const { clock, shutdown } = context;
   const deadline = clock.now() + LISTENS_FOR;
   for (let now = found; !now.hasLetGo && clock.now() < deadline;) {
     await sleep(clock, 1000, shutdown.draining);
     if (shutdown.draining.aborted) throw new Error('The application shut down before the source was resumed.');
-    now = await inspectSource(services, found.link, LONG_WAIT);
+    now = await inspectSource(context, found.link, LONG_WAIT);
     if (now.consumer) return now.consumer.name;
   }
   const [origin, record] = [found.origin!, found.record!];
   // Too early a place does less harm than too late a one, as the server skips what it remembers having copied.
-  const place = found.originChange ? 0 : ((await copiedUpTo(services.broker, found)) ?? record.settledUpTo ?? 0);
+  const place = found.originChange ? 0 : ((await copiedUpTo(context.broker, found)) ?? record.settledUpTo ?? 0);
   const consumer = await createConsumer(found.link, origin, startingAfter(record.consumer!, origin, place));
-  await remember(services, found, consumer);
+  await remember(context, found, consumer);
   return consumer.name;
 }

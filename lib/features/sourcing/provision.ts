@@ -1,11 +1,11 @@
 import { failedWith, type NewStream, type StreamState } from '../../broker/broker.js';
 import { JetStreamConfigurationError, refuseIfAny } from '../../core/errors.js';
 import type { Route } from '../../core/runtime/route.js';
-import type { Services } from '../../core/runtime/services.js';
-import { raiseReplicas } from '../../core/storage/replicas.js';
+import { raiseReplicasOrWarn } from '../../core/storage/replicas.js';
+import { applyDeclaredStream } from '../../core/topology/declared-streams.js';
 import { apiOf, sourceFilters, sourcesOf } from '../../core/topology/sources.js';
 import { notThereYet, setUp } from '../../core/topology/step.js';
-import { pauseAfter, sleep } from '../../util/clock.js';
+import { pauseAfter } from '../../util/clock.js';
 import { overlaps } from '../../util/subject.js';
 import { mapBounded } from '../../util/map-bounded.js';
 import { type Link, linksOf } from './link.js';
@@ -13,39 +13,38 @@ import { mistakesOf } from './problems.js';
 import { SHORT_WAIT, type SourceInspection, inspectSource } from './inspect.js';
 import { reconcileSource } from './reconcile.js';
 import { watchSources } from './watch.js';
+import type { SourcingContext } from './context.js';
 
 /** About two and a half seconds, where the server takes a fifth of one. */
 const DURABLE_CHECKS = 6;
 
-/** Applies every declared stream, origins before their copies, and each copy together with its consumers. */
-export async function provisionCopies(services: Services, apply: (stream: NewStream) => Promise<void>): Promise<void> {
-  const { broker, clock, control, settings } = services;
+/** Applies the declared streams that copy others, each after its origins and together with its consumers. */
+export async function provisionCopies(context: SourcingContext): Promise<void> {
+  const { broker, clock, settings, sources } = context;
   const inspections: SourceInspection[] = [];
   for (const stream of originsFirst(settings.streams)) {
     const links = linksOf(broker, settings.service, stream);
-    if (links.length === 0) {
-      await apply(stream);
-      continue;
-    }
+    if (links.length === 0) continue;
     const label = `Stream ${stream.name}`;
+    const apply = (): Promise<void> => applyDeclaredStream(context, stream);
     await setUp(clock, label, async () => {
-      inspections.push(...(await provisionLinks(services, label, stream, links, () => apply(stream))));
-      await control.addCopy(stream.name);
+      inspections.push(...(await provisionLinks(context, label, stream, links, apply)));
+      await sources.addCopy(stream.name);
     });
   }
-  watchSources(services, inspections);
+  watchSources(context, inspections);
 }
 
 /** Sets up the sources of one stream around `apply`, which makes or changes that stream. */
 export async function provisionLinks(
-  services: Services,
+  context: SourcingContext,
   label: string,
   { num_replicas: replicas = 1 }: NewStream,
   links: readonly Link[],
   apply: () => Promise<void>,
 ): Promise<SourceInspection[]> {
-  const { broker, control } = services;
-  const before = await mapBounded(links, (link) => inspectSource(services, link, SHORT_WAIT));
+  const { broker, sources } = context;
+  const before = await mapBounded(links, (link) => inspectSource(context, link, SHORT_WAIT));
   // Only another JetStream is allowed to be away.
   const failure = before.find(
     ({ link, failure }) => failure && (!link.source.external || failure.failure === 'denied'),
@@ -53,26 +52,26 @@ export async function provisionLinks(
   if (failure) throw failure;
   refuseIfAny([...before.flatMap(mistakesOf), ...sharedWorkQueues(before)].map((mistake) => `${label}: ${mistake}`));
   const former = before[0]!.copy;
-  if (!(await control.stream.create(replicas))) await raiseReplicas(services, control.stream.name, replicas);
+  if (!(await sources.stream.create(replicas))) await raiseReplicasOrWarn(context, sources.stream.name, replicas);
 
   // A mirror cannot change, and a refusal should leave no consumer behind.
   if (former?.config.mirror) await apply();
   // Consumers come first: a server that misses one waits ten seconds before it looks again.
-  const reconciled = await mapBounded(before, (found) => reconcileAtStart(services, label, found));
+  const reconciled = await mapBounded(before, (found) => reconcileAtStart(context, label, found));
   if (!former?.config.mirror) await apply();
 
   const copy = await broker.stream(links[0]!.stream);
   if (!copy) throw notThereYet(links[0]!.stream);
   refuseDropped(label, links, copy);
-  if (former) warnOfLeftovers(services, former, copy);
+  if (former) warnOfLeftovers(context, former, copy);
   return mapBounded(reconciled, async (found) =>
-    reconcileAtStart(services, label, await withDurable(services, { ...found, copy })),
+    reconcileAtStart(context, label, await withDurable(context, { ...found, copy })),
   );
 }
 
 /** The server lets a handler's consumer overlap its own sourcing consumer, and each then takes messages from the other. */
 export function refuseCopiedWorkQueue(
-  { settings }: Services,
+  { settings }: SourcingContext,
   { label, pattern }: Route,
   { config }: StreamState,
 ): void {
@@ -93,9 +92,13 @@ export function refuseCopiedWorkQueue(
 }
 
 /** An origin that stops answering half-way is left to the background, like one that never did. */
-async function reconcileAtStart(services: Services, label: string, found: SourceInspection): Promise<SourceInspection> {
+async function reconcileAtStart(
+  context: SourcingContext,
+  label: string,
+  found: SourceInspection,
+): Promise<SourceInspection> {
   try {
-    return await reconcileSource(services, found, true);
+    return await reconcileSource(context, found, true);
   } catch (error) {
     if (error instanceof JetStreamConfigurationError)
       throw new JetStreamConfigurationError(`${label}: ${error.message}`);
@@ -105,13 +108,13 @@ async function reconcileAtStart(services: Services, label: string, found: Source
 }
 
 /** Waits for the server to make its own durable, without which an interest stream drops what is published next. */
-async function withDurable(services: Services, first: SourceInspection): Promise<SourceInspection> {
+async function withDurable(context: SourcingContext, first: SourceInspection): Promise<SourceInspection> {
   const isAwaited = ({ link, origin, consumer }: SourceInspection): boolean =>
     !link.wanted && !consumer && origin !== undefined && origin.config.retention !== 'limits';
   let found = first;
   for (let tries = 1; isAwaited(found) && tries <= DURABLE_CHECKS; tries++) {
-    if (!services.hasManualClock) await sleep(services.clock, pauseAfter(tries));
-    found = await inspectSource(services, found.link, SHORT_WAIT);
+    await context.timings.pause(pauseAfter(tries));
+    found = await inspectSource(context, found.link, SHORT_WAIT);
   }
   return found;
 }
@@ -141,7 +144,7 @@ function refuseDropped(label: string, links: readonly Link[], { config }: Stream
   );
 }
 
-function warnOfLeftovers({ notifier }: Services, former: StreamState, { config }: StreamState): void {
+function warnOfLeftovers({ notifier }: SourcingContext, former: StreamState, { config }: StreamState): void {
   for (const { name, consumer } of sourcesOf(former.config)) {
     if (!consumer || sourcesOf(config).some((each) => each.name === name && each.consumer?.name === consumer.name))
       continue;

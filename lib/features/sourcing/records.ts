@@ -1,8 +1,12 @@
 import { ApiCode, type ConsumerConfig, type NewConsumer, type StreamState, unless } from '../../broker/broker.js';
-import type { ControlStore } from '../../core/storage/control-store.js';
+import type { KeyValue, RecordKind } from '../../broker/key-value.js';
+import { rewrittenAtStart } from '../../core/storage/control-records.js';
+import { allRecords, controlKey, type ControlStore } from '../../core/storage/control-store.js';
+import type { OwnStream } from '../../core/storage/own-stream.js';
 import { controlBucket } from '../../core/topology/names.js';
 import { apiOf } from '../../core/topology/sources.js';
 import { isSameStream } from '../../core/topology/stream-time.js';
+import * as shape from '../../util/shape.js';
 import { digest } from '../../util/text.js';
 import type { Link } from './link.js';
 
@@ -18,19 +22,54 @@ export interface SourceRecord {
   readonly settledUpTo?: number;
 }
 
-/** The record of an earlier stream of the same name does not count. */
-export async function readRecord(
-  control: ControlStore,
-  link: Link,
-  copy: StreamState,
-): Promise<SourceRecord | undefined> {
-  const entry = await unless([ApiCode.streamNotFound], control.sources.get(keyOf(link)));
-  const record = entry?.value as SourceRecord | undefined;
-  return record && isSameStream(copy, record.copyCreated) ? record : undefined;
-}
+const COPY_RECORD: RecordKind = {
+  name: 'record of a stream with sources',
+  shape: shape.object({ stream: shape.text }),
+  isRemembered: true,
+  advice: (remove) => `status() leaves its sources out. ${rewrittenAtStart(remove)}`,
+};
 
-export async function writeRecord(control: ControlStore, link: Link, record: SourceRecord): Promise<void> {
-  await control.stream.use(() => control.sources.put(keyOf(link), record));
+const SOURCE_RECORD: RecordKind = {
+  name: 'source record',
+  shape: shape.object({
+    copyCreated: shape.text,
+    originCreated: shape.text,
+    consumer: shape.optional(shape.object({ durable_name: shape.text })),
+    settledUpTo: shape.optional(shape.count),
+  }),
+  advice: () =>
+    'An instance that declares the stream writes it again. If the sourcing consumer is lost too, check the copy for missing or repeated messages.',
+};
+
+/** What sourcing keeps in the control bucket: the declared streams that copy others, and a record for each source. */
+export class SourceStore {
+  readonly stream: OwnStream;
+  private readonly copies: KeyValue<{ v: 1; stream: string }>;
+  private readonly sources: KeyValue<SourceRecord>;
+
+  constructor(control: ControlStore) {
+    this.stream = control.stream;
+    this.copies = control.records(COPY_RECORD);
+    this.sources = control.records(SOURCE_RECORD);
+  }
+
+  async addCopy(stream: string): Promise<void> {
+    await this.stream.use(() => this.copies.put(controlKey('copy', stream), { v: 1, stream }));
+  }
+
+  async allCopies(): Promise<string[]> {
+    return (await allRecords(this.copies, 'copy.*')).map(({ stream }) => stream);
+  }
+
+  /** Ignores a record that was written for an earlier stream of the same name. */
+  async read(link: Link, copy: StreamState): Promise<SourceRecord | undefined> {
+    const record = (await unless([ApiCode.streamNotFound], this.sources.get(keyOf(link))))?.value;
+    return record && isSameStream(copy, record.copyCreated) ? record : undefined;
+  }
+
+  async write(link: Link, record: SourceRecord): Promise<void> {
+    await this.stream.use(() => this.sources.put(keyOf(link), record));
+  }
 }
 
 /** Returns the command that makes a running instance record both streams as they are now. */

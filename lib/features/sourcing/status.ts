@@ -1,9 +1,9 @@
-import type { Services } from '../../core/runtime/services.js';
 import { filtersOf } from '../../core/topology/consumers.js';
 import { mapBounded } from '../../util/map-bounded.js';
 import { linksOf } from './link.js';
 import { problemsOrStall } from './stall.js';
 import { SHORT_WAIT, type SourceInspection, inspectSource } from './inspect.js';
+import type { SourcingContext } from './context.js';
 
 /** One source or mirror of a stream. */
 export interface SourceStatus {
@@ -28,19 +28,23 @@ export interface SourceStatus {
 }
 
 /** @internal Needs no declarations, and waits less than two seconds for an origin. */
-export async function readSources(services: Services, streams: string[], stallAfter?: number): Promise<SourceStatus[]> {
-  const { broker, settings } = services;
+export async function readSources(
+  context: SourcingContext,
+  streams: string[],
+  stallAfter?: number,
+): Promise<SourceStatus[]> {
+  const { broker, settings } = context;
   const statuses = await mapBounded([...new Set(streams)], async (stream) => {
     const copy = await broker.stream(stream);
     if (!copy) return [gone(stream)];
     return mapBounded(linksOf(broker, settings.service, copy.config), async (link) =>
-      statusOf(services, await inspectSource(services, link, SHORT_WAIT), stallAfter),
+      statusOf(context, await inspectSource(context, link, SHORT_WAIT), stallAfter),
     );
   });
   return statuses.flat();
 }
 
-function statusOf(services: Services, found: SourceInspection, stallAfter: number | undefined): SourceStatus {
+function statusOf(context: SourcingContext, found: SourceInspection, stallAfter: number | undefined): SourceStatus {
   const { link, consumer, state } = found;
   const config = consumer?.config ?? found.record?.consumer;
   return {
@@ -52,8 +56,7 @@ function statusOf(services: Services, found: SourceInspection, stallAfter: numbe
     filters: config ? filtersOf(config) : link.filters,
     lag: consumer ? consumer.lag + consumer.unsettled : state.lag,
     paused: consumer?.paused ?? false,
-    // The test harness stands in for an origin that the application does not declare.
-    problems: services.hasManualClock && !found.origin ? [] : problemsOrStall(found, stallAfter),
+    problems: found.origin || context.timings.requiresOrigins ? problemsOrStall(found, stallAfter) : [],
   };
 }
 

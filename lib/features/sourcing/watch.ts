@@ -1,4 +1,3 @@
-import type { Services } from '../../core/runtime/services.js';
 import { messageOf } from '../../util/error-text.js';
 import { Loop } from '../../util/loop.js';
 import type { Link } from './link.js';
@@ -6,6 +5,7 @@ import { wasMadeAgain } from './problems.js';
 import { problemsOrStall } from './stall.js';
 import { LONG_WAIT, type SourceInspection, inspectSource } from './inspect.js';
 import { reconcileSource } from './reconcile.js';
+import type { SourcingContext } from './context.js';
 
 /** An interest stream drops messages until its consumer is made, so one that is awaited is looked for more often. */
 const AWAITING_INTERVAL = 1000;
@@ -18,18 +18,18 @@ class Watch {
   private hasApplied = false;
 
   constructor(
-    private readonly services: Services,
+    private readonly context: SourcingContext,
     private readonly link: Link,
   ) {}
 
   /** Gives the milliseconds until the next look is due. */
   async look(): Promise<number> {
-    const { services, link } = this;
+    const { context, link } = this;
     try {
-      const found = await inspectSource(services, link, LONG_WAIT);
-      if (services.shutdown.draining.aborted) return Infinity;
+      const found = await inspectSource(context, link, LONG_WAIT);
+      if (context.shutdown.draining.aborted) return Infinity;
       // Without its copy, a new consumer would only hold messages back.
-      this.take(found.copy ? await reconcileSource(services, found, !this.hasApplied) : found);
+      this.take(found.copy ? await reconcileSource(context, found, !this.hasApplied) : found);
     } catch (error) {
       // Not left to the loop, which would try again sooner than an origin should be asked.
       this.fail(error);
@@ -62,7 +62,7 @@ class Watch {
   }
 
   private report(problems: string[]): void {
-    const { notifier, shutdown } = this.services;
+    const { notifier, shutdown } = this.context;
     const { stream, source, originLabel } = this.link;
     if (shutdown.draining.aborted) return;
     for (const problem of problems.filter((each) => !this.reported.includes(each))) {
@@ -77,11 +77,11 @@ class Watch {
 }
 
 /** Reports the origins that start-up did not find, and goes on from there in the background. */
-export function watchSources(services: Services, inspections: readonly SourceInspection[]): void {
-  const { clock, shutdown, hasManualClock } = services;
-  if (hasManualClock || shutdown.draining.aborted || inspections.length === 0) return;
+export function watchSources(context: SourcingContext, inspections: readonly SourceInspection[]): void {
+  const { clock, shutdown, timings } = context;
+  if (timings.pollInterval(INTERVAL) === Infinity || shutdown.draining.aborted || inspections.length === 0) return;
   const stops = inspections.map((found) => {
-    const watch = new Watch(services, found.link);
+    const watch = new Watch(context, found.link);
     watch.begin(found);
     // One loop each, so that an origin that does not answer delays no other.
     const loop = new Loop(

@@ -1,7 +1,7 @@
 import type { HeldMessage } from '../../core/delivery/held-message.js';
 import { isNonRetryable, isRetryAfter } from '../../core/errors.js';
-import type { Services } from '../../core/runtime/services.js';
-import { finishesWithin, sleep } from '../../util/clock.js';
+import type { Context } from '../../core/context.js';
+import { finishesWithin } from '../../util/clock.js';
 import { isConflict } from './sql-state.js';
 
 /** After this many reruns of one attempt, a conflict is a failure like any other. */
@@ -20,11 +20,11 @@ export class Conflicts {
   /** Resolves when the last in the queue is done. */
   private queue: Promise<void> | undefined;
 
-  constructor(private readonly services: Services) {}
+  constructor(private readonly context: Context) {}
 
   /** @param transaction Told whether a conflict would be followed by a rerun. */
   async run<T>(held: HeldMessage, transaction: (mayRerun: boolean) => Promise<T>): Promise<T> {
-    const { clock, hasManualClock } = this.services;
+    const { clock, timings } = this.context;
     if (this.queue) await finishesWithin(clock, MAX_WAIT_IN_QUEUE, this.queue);
     let leaveQueue: (() => void) | undefined;
     try {
@@ -35,7 +35,7 @@ export class Conflicts {
           if (reruns === MAX_RERUNS || !deservesRerun(held, error)) throw error;
         }
         if (reruns + 1 === QUEUE_AFTER) leaveQueue = await this.waitInQueue();
-        else if (!hasManualClock) await sleep(clock, Math.random() * Math.min(2 ** reruns, MAX_JITTER));
+        else await timings.pause(Math.random() * Math.min(2 ** reruns, MAX_JITTER));
         held.forgetPayload();
       }
     } finally {
@@ -48,7 +48,7 @@ export class Conflicts {
     const ahead = this.queue;
     let done!: () => void;
     const own = (this.queue = new Promise<void>((resolve) => (done = resolve)));
-    if (ahead) await finishesWithin(this.services.clock, MAX_WAIT_IN_QUEUE, ahead);
+    if (ahead) await finishesWithin(this.context.clock, MAX_WAIT_IN_QUEUE, ahead);
     return () => {
       if (this.queue === own) this.queue = undefined;
       done();

@@ -1,49 +1,77 @@
-import type { Step } from '../../core/delivery/pipeline.js';
-import type { Database, DatabaseStatus } from './database-status.js';
-import type { Engine } from '../../core/runtime/engine.js';
-import type { Route } from '../../core/runtime/route.js';
-import type { Started } from '../../core/runtime/runner.js';
-import type { Provisioned } from '../../core/runtime/supervisor.js';
+import type { Context } from '../../core/context.js';
+import type { ProgressTracker } from '../../core/progress/tracker.js';
+import type { ReadyHandler } from '../../core/runtime/consumer-kind.js';
+import { EpochStep } from '../../core/runtime/epoch.js';
+import type { BackgroundService, Feature, Findings, HealthCheck, PipelinePart } from '../../core/runtime/feature.js';
+import { type ConsumerLimits, countsDeliveries } from '../../core/runtime/work.js';
+import type { Workers } from '../../core/runtime/workers.js';
+import type { ControlStore } from '../../core/storage/control-store.js';
 import type { Loop } from '../../util/loop.js';
+import type { OrderStore } from '../ordering/keys/order-store.js';
+import type { PublishingContext } from '../publishing/context.js';
+import type { Database, DatabaseStatus, RelayTrouble } from './database-status.js';
+import { Fence } from './fence.js';
+import { gatherAcks } from './gather-acks.js';
 import { Inbox } from './inbox.js';
 import { prepareDatabase } from './migrate.js';
 import { Notifications } from './notifications.js';
 import type { SqlSettings } from './options.js';
 import { OUTBOX_NOTIFICATION } from './outbox-table.js';
 import { reaper } from './reaper.js';
+import { relayStall, shareRelayTrouble } from './relay-stall.js';
 import { Relay } from './relay.js';
 import { Sql } from './sql.js';
-import { stage } from './staged/stage.js';
+import { StagedKind } from './staged/kind.js';
 import { checkStranded } from './staged/stranded.js';
 import { readDatabaseStatus } from './status.js';
 import { TransactionLimiter } from './transaction-limiter.js';
+import type { SqlRoute } from './transactional.js';
 
-/** Puts the inbox, the relay and the reaper together, as the transport sees them. */
-export class SqlRuntime implements Database {
+/** With a smaller `maxAckPending`, deliveries would stop while acks are gathered. */
+const ROOM_TO_GATHER = 1000;
+
+export interface SqlDependencies {
+  readonly workers: Workers;
+  readonly control: ControlStore;
+  readonly progress: ProgressTracker;
+  readonly publishing: PublishingContext;
+  readonly leaseTables: OrderStore['tables'];
+}
+
+/** The handler option `transactional` with its inbox, and the transactional outbox with its relay. */
+export class SqlFeature implements Feature, BackgroundService, Database {
   readonly sql: Sql;
+  readonly kind: StagedKind;
+  readonly healthCheck: HealthCheck = { what: 'The outbox', run: (...args) => this.checkHealth(...args) };
   readonly maxTransactions: number;
   readonly retention: number;
-  private readonly turns: TransactionLimiter;
+  private readonly limiter: TransactionLimiter;
   private readonly relay: Relay;
   private readonly reaper: Loop;
   private readonly notifications: Notifications;
   private isPrepared = false;
 
-  constructor(settings: SqlSettings, engine: Engine) {
-    this.sql = new Sql(settings, engine.services);
+  constructor(
+    private readonly context: Context,
+    settings: SqlSettings,
+    private readonly dependencies: SqlDependencies,
+  ) {
+    this.sql = new Sql(settings, context);
     this.maxTransactions = settings.maxTransactions;
     this.retention = settings.retention;
-    this.turns = new TransactionLimiter(settings.maxTransactions, engine.services.shutdown.draining);
-    this.relay = new Relay(this.sql, engine);
+    this.limiter = new TransactionLimiter(settings.maxTransactions, context.shutdown.draining);
+    this.relay = new Relay(this.sql, dependencies.publishing);
     this.reaper = reaper(this.sql);
     this.notifications = new Notifications(this.sql);
+    this.kind = new StagedKind(this.sql, this.notifications, dependencies.workers, dependencies.control);
   }
 
   get isBusy(): boolean {
     return this.sql.isBusy;
   }
 
-  async prepare(routes: readonly Route[]): Promise<void> {
+  /** Migrates the tables, and starts the relay and the reaper. */
+  async prepare(routes: readonly SqlRoute[]): Promise<void> {
     this.sql.settings.database.onError?.(this.sql.reporter('An idle connection was lost', { source: 'database' }));
     await prepareDatabase(this.sql);
     await checkStranded(this.sql, routes);
@@ -54,22 +82,32 @@ export class SqlRuntime implements Database {
     this.reaper.wake();
   }
 
-  steps(route: Route, mustNotHandBack: () => boolean): { turn: Step; inbox: Step } {
+  pipeline(route: SqlRoute, limits: ConsumerLimits): PipelinePart | undefined {
+    if (!route.options.transactional) return undefined;
+    const { context, sql } = this;
+    const { control, leaseTables } = this.dependencies;
+    const mustNotHandBack = (): boolean => countsDeliveries(limits);
+    const fence = new Fence(sql, leaseTables, route.consumer);
     return {
-      turn: this.turns.step(mustNotHandBack),
-      inbox: new Inbox(this.sql, route, mustNotHandBack, () => this.relay.wake()),
+      steps: {
+        gatherAcks: limits.maxAckPending >= ROOM_TO_GATHER ? gatherAcks(context.timings) : undefined,
+        epoch: new EpochStep(context, control, route.consumer),
+        transactionSlot: this.limiter.step(mustNotHandBack),
+        deduplication: new Inbox(sql, route, fence, mustNotHandBack, () => this.relay.wake()),
+      },
     };
   }
 
-  stage(route: Route, provisioned: Provisioned): Started {
-    return stage(this.sql, this.notifications, route, provisioned);
+  start(handlers: readonly ReadyHandler[]): BackgroundService[] {
+    // A service with no handler has no control bucket to write to, and the CLI does not know it.
+    return handlers.length > 0 ? [shareRelayTrouble(this.context, this.dependencies.progress, this)] : [];
   }
 
   status(): Promise<DatabaseStatus> {
     return readDatabaseStatus(this.sql);
   }
 
-  relayTrouble(): ReturnType<Database['relayTrouble']> {
+  relayTrouble(): Promise<RelayTrouble | undefined> {
     return this.relay.progress.trouble();
   }
 
@@ -77,11 +115,21 @@ export class SqlRuntime implements Database {
     this.relay.wake();
   }
 
-  async drain(): Promise<void> {
+  /** Publishes what the handlers have committed. */
+  async flush(): Promise<void> {
     await Promise.all([this.notifications.stop(), this.reaper.stop(), this.isPrepared && this.relay.drain()]);
   }
 
-  close(): void {
+  /** Starts nothing more, and releases the connection that it listens on. */
+  stop(): void {
     void Promise.all([this.notifications.stop(), this.reaper.stop(), this.relay.stop()]);
+  }
+
+  private async checkHealth(found: Findings, stallAfter: number): Promise<void> {
+    found.problems.push(...relayStall(await this.relayTrouble(), stallAfter));
+    const [first, ...others] = (await this.status()).outbox.failing;
+    if (!first) return;
+    const more = others.length > 0 ? `, nor can ${others.length} more` : '';
+    found.warnings.push(`Outbox row ${first.row} cannot be published (${first.error})${more}.`);
   }
 }

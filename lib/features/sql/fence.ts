@@ -1,5 +1,5 @@
 import type { Placement } from '../../core/delivery/delivery.js';
-import { tableKey } from '../ordering/keys/order-store.js';
+import { type OrderStore, tableKey } from '../ordering/keys/order-store.js';
 import type { Sql } from './sql.js';
 import { reasonOf } from './sql-state.js';
 
@@ -23,6 +23,7 @@ export class Fence {
 
   constructor(
     private readonly sql: Sql,
+    private readonly leaseTables: OrderStore['tables'],
     private readonly consumer: string,
   ) {}
 
@@ -42,7 +43,7 @@ export class Fence {
   }
 
   private async choose(partition: number, leased: number): Promise<number> {
-    const { tables, service, services } = this.sql;
+    const { tables, service, context } = this.sql;
     const [row] = await this.sql.query<{ token: string }>(
       `select token::text from ${tables.fences} where service = $1::text and consumer = $2::text and partition = ${partition}`,
       [service, this.consumer],
@@ -52,7 +53,7 @@ export class Fence {
     const state = `the fence of partition ${partition} of ${this.consumer} is at ${row!.token}, above its owner's token ${leased}`;
     try {
       const token = await this.drawAbove(fence, partition, leased);
-      services.notifier.log(
+      context.notifier.log(
         'warn',
         `In the database, ${state}, as after a move from another NATS. It goes on with ${token}.`,
       );
@@ -69,7 +70,7 @@ export class Fence {
 
   private async drawAbove(fence: number, partition: number, leased: number): Promise<number> {
     if (fence > HIGHEST_TOKEN) throw new Error('the fence is too high for any token');
-    const { tables } = this.sql.services.order;
+    const tables = this.leaseTables;
     const key = tableKey(this.consumer);
     for (let writes = 0; writes < MAX_WRITES; writes++) {
       const entry = await tables.get(key);

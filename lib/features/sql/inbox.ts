@@ -3,14 +3,15 @@ import type { HeldMessage } from '../../core/delivery/held-message.js';
 import type { Step } from '../../core/delivery/pipeline.js';
 import { NonRetryableError } from '../../core/errors.js';
 import { checkedKey } from '../idempotency/interceptor.js';
-import type { Route } from '../../core/runtime/route.js';
-import { pauseAfter, sleep } from '../../util/clock.js';
+import { pauseAfter } from '../../util/clock.js';
 import { Conflicts, deservesRerun } from './conflicts.js';
-import { Fence } from './fence.js';
+import type { Fence } from './fence.js';
+import { OPEN_TRANSACTION } from './open-transaction.js';
 import { FENCED } from './schema.js';
 import { explained, type Sql } from './sql.js';
 import { hasState, isConflict, reasonOf, SqlState } from './sql-state.js';
 import { toStoredKey, toStoredOwnKey } from './stored-text.js';
+import type { SqlRoute } from './transactional.js';
 
 /** A duplicate holds a connection while it waits, and the transaction that it waits for may be a frozen worker's. */
 const DUPLICATE_WAIT = 1000;
@@ -22,25 +23,24 @@ export class Inbox implements Step {
   /** How often in a row no transaction could begin. */
   private outages = 0;
   private readonly conflicts: Conflicts;
-  private readonly fence: Fence;
 
   constructor(
     private readonly sql: Sql,
-    private readonly route: Route,
+    private readonly route: SqlRoute,
+    private readonly fence: Fence,
     private readonly mustNotHandBack: () => boolean,
     private readonly wakeRelay: () => void,
   ) {
-    this.conflicts = new Conflicts(sql.services);
-    this.fence = new Fence(sql, route.consumer);
+    this.conflicts = new Conflicts(sql.context);
   }
 
   async intercept(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
-    const ownKey = this.route.idempotency?.key;
+    const ownKey = this.route.options.idempotency?.key;
     const key = ownKey ? toStoredOwnKey(checkedKey(ownKey(held))) : toStoredKey(held.id);
     for (;;) {
       const outcome = await this.conflicts.run(held, (mayRerun) => this.attempt(held, key, next, mayRerun));
       // A consumer with `max_deliver` would count each hand-back, and end with a dead letter.
-      if (outcome.kind !== 'retry' || !this.mustNotHandBack() || this.sql.services.shutdown.draining.aborted)
+      if (outcome.kind !== 'retry' || !this.mustNotHandBack() || this.sql.context.shutdown.draining.aborted)
         return outcome;
     }
   }
@@ -92,12 +92,13 @@ export class Inbox implements Step {
     state: { hasPublished: boolean },
     next: () => Promise<Outcome>,
   ): Promise<Outcome> {
-    this.sql.handlerTransactions.set((held.transaction = tx), state);
+    this.sql.handlerTransactions.set(tx, state);
+    OPEN_TRANSACTION.set(held, tx);
     try {
       return await next();
     } finally {
       this.sql.handlerTransactions.delete(tx);
-      held.transaction = undefined;
+      OPEN_TRANSACTION.set(held, undefined);
     }
   }
 
@@ -183,13 +184,13 @@ export class Inbox implements Step {
     if (!hasState(error, SqlState.lockTimeout)) {
       this.report(held, `${phrase}, so the message comes back later`, error);
       // In its slot, or the worker would run through the whole backlog and flood a database that is starting.
-      const { clock, hasManualClock, shutdown } = this.sql.services;
-      if (!hasManualClock) await sleep(clock, pauseAfter(++this.outages), shutdown.draining);
+      const { shutdown, timings } = this.sql.context;
+      await timings.pause(pauseAfter(++this.outages), shutdown.draining);
       return later(held);
     }
     const { consumer, subject, sequence } = held;
     const wait = explained('Another transaction still holds this message, so it comes back later', error);
-    this.sql.services.notifier.report(Object.assign(wait, { isWait: true }), {
+    this.sql.context.notifier.report(Object.assign(wait, { isWait: true }), {
       source: 'inbox',
       consumer,
       subject,

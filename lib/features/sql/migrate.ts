@@ -43,7 +43,7 @@ async function checkServer(sql: Sql): Promise<void> {
 
 /** An adapter can have an isolation level of its own, such as TypeORM's `isolationLevel`, which shows only in its transactions. */
 async function checkTransactions(sql: Sql): Promise<void> {
-  const warn = (message: string): void => sql.services.notifier.log('warn', `JetStreamSqlModule: ${message}`);
+  const warn = (message: string): void => sql.context.notifier.log('warn', `JetStreamSqlModule: ${message}`);
   try {
     const [level] = await sql.transaction(async (tx) => {
       await sql.query(ASSERT_TRANSACTION, [], tx);

@@ -13,7 +13,7 @@ export class Notifications {
 
   constructor(private readonly sql: Sql) {
     this.report = sql.reporter('Notifications cannot be heard, so the tables are only polled', { source: 'database' });
-    this.loop = new Loop(sql.services.clock, () => this.keepListening(), this.report);
+    this.loop = new Loop(sql.context.clock, () => this.keepListening(), this.report);
   }
 
   on(payload: string, wake: () => void): void {
@@ -21,7 +21,9 @@ export class Notifications {
   }
 
   start(): void {
-    if (this.sql.settings.listen && !this.sql.services.hasManualClock) this.loop.wake();
+    // Without the check, a listener that is lost would stay lost.
+    const isChecked = this.sql.context.timings.pollInterval(CHECK_INTERVAL) < Infinity;
+    if (this.sql.settings.listen && isChecked) this.loop.wake();
   }
 
   /** Resolves when the connection has been given back. */

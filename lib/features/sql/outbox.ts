@@ -2,7 +2,7 @@ import { failedWith } from '../../broker/broker.js';
 import { type Outgoing, publishFields, type PublishOptions, toOutgoing } from '../publishing/outgoing.js';
 import { PublishError } from '../publishing/publish-error.js';
 import { failure, tooLarge } from '../publishing/sender.js';
-import type { Engine } from '../../core/runtime/engine.js';
+import type { PublishingContext } from '../publishing/context.js';
 import * as check from '../../util/check.js';
 import { finishesWithin } from '../../util/clock.js';
 import { show } from '../../util/text.js';
@@ -41,7 +41,7 @@ export class Outbox {
   /** @internal */
   constructor(
     private readonly sql: Sql,
-    private readonly engine: Engine,
+    private readonly publishing: PublishingContext,
   ) {}
 
   /**
@@ -55,16 +55,16 @@ export class Outbox {
     if (Object(tx) !== tx) {
       throw new PublishError('invalid', `outbox.publish takes the transaction first, but got ${show(tx)}.`);
     }
-    const message = toOutgoing(this.engine.services, subject, data, options, checkOptions);
-    const { telemetry } = this.engine.services;
+    const message = toOutgoing(this.publishing, subject, data, options, checkOptions);
+    const { tracer } = this.publishing;
     const write = (final: Outgoing): Promise<void> => this.write(tx, final, options.key?.toString());
-    await (telemetry ? telemetry.create(message, write) : write(message));
+    await (tracer ? tracer.create(message, write) : write(message));
     return { id: message.id };
   }
 
   private async write(tx: object, message: Outgoing, key: string | undefined): Promise<void> {
-    const { broker } = this.engine.services;
-    if (broker.maxPayload === 0) await this.engine.ready();
+    const { broker } = this.publishing;
+    if (broker.maxPayload === 0) await this.publishing.connection.ready();
     if (message.size > broker.maxPayload) throw tooLarge(message, broker.maxPayload);
     if (message.timing) await this.checkTiming(message);
 
@@ -84,10 +84,10 @@ export class Outbox {
 
   /** A row that the stream refuses would hold back its key, so it is better not written. */
   private async checkTiming(message: Outgoing): Promise<void> {
-    const { clock, schedules } = this.engine.services;
+    const { clock, schedules } = this.publishing;
     try {
       schedules.checkServer(message);
-      if (this.engine.isConnected) await finishesWithin(clock, CHECK_TIME, schedules.check(message));
+      if (this.publishing.connection.isConnected) await finishesWithin(clock, CHECK_TIME, schedules.check(message));
     } catch (error) {
       // The outbox has to work without NATS. The relay meets any other failure again, and reports it.
       if (failedWith(error, 'refused', 'denied')) throw failure('refused', message, error.message, error);

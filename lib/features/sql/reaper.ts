@@ -10,7 +10,7 @@ const SHORTEST_SLEEP = 60_000;
 export function reaper(sql: Sql): Loop {
   const pass = async (): Promise<number> =>
     Math.min(await reap(sql, sql.tables.inbox, 'consumed_at'), await reap(sql, sql.tables.outbox, 'sent_at'));
-  return new Loop(sql.services.clock, pass, sql.reporter('Old rows could not be removed', { source: 'database' }));
+  return new Loop(sql.context.clock, pass, sql.reporter('Old rows could not be removed', { source: 'database' }));
 }
 
 /** Gives the milliseconds until there is more to do. */

@@ -37,7 +37,7 @@ export class RelayProgress {
   }
 
   private get now(): number {
-    return this.sql.services.clock.now();
+    return this.sql.context.clock.now();
   }
 
   batchBegan(): void {
@@ -61,7 +61,7 @@ export class RelayProgress {
     let wait: Wait | undefined;
     try {
       const reading = (this.reading ??= readWait(this.sql).finally(() => (this.reading = undefined)));
-      if (!(await finishesWithin(this.sql.services.clock, READ_TIMEOUT, reading))) throw new Error(NO_ANSWER);
+      if (!(await finishesWithin(this.sql.context.clock, READ_TIMEOUT, reading))) throw new Error(NO_ANSWER);
       wait = await reading;
     } catch (error) {
       return { millis: this.blockedFor, reason: reasonOf(error) };

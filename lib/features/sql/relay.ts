@@ -3,7 +3,7 @@ import { delayAfter } from '../../core/retries/backoff-policy.js';
 import { LostStreams } from '../publishing/lost-streams.js';
 import type { Outgoing } from '../publishing/outgoing.js';
 import { delayOf } from '../scheduling/timing.js';
-import type { Engine } from '../../core/runtime/engine.js';
+import type { PublishingContext } from '../publishing/context.js';
 import { sleep } from '../../util/clock.js';
 import { clamp, formatDuration } from '../../util/duration.js';
 import { toError } from '../../util/error-text.js';
@@ -44,12 +44,12 @@ export class Relay {
 
   constructor(
     private readonly sql: Sql,
-    private readonly engine: Engine,
+    private readonly publishing: PublishingContext,
   ) {
     this.progress = new RelayProgress(sql);
-    this.lostStreams = new LostStreams(engine.services);
+    this.lostStreams = new LostStreams(publishing);
     this.report = sql.reporter('The outbox could not be relayed', { source: 'outbox' });
-    this.loop = new Loop(engine.services.clock, () => this.poll(), this.report);
+    this.loop = new Loop(publishing.clock, () => this.poll(), this.report);
   }
 
   wake(): void {
@@ -62,7 +62,7 @@ export class Relay {
 
   /** Publishes what is committed by now, and not what other instances go on committing. */
   async drain(): Promise<void> {
-    const { clock, shutdown } = this.engine.services;
+    const { clock, shutdown } = this.publishing;
     await this.stop();
     try {
       const [newest] = await this.sql.query<{ id: string }>(
@@ -70,7 +70,8 @@ export class Relay {
         [],
       );
       while (!shutdown.expired.aborted) {
-        if (!this.engine.isConnected) throw new Error('NATS is not connected, so its rows wait for the next relay');
+        if (!this.publishing.connection.isConnected)
+          throw new Error('NATS is not connected, so its rows wait for the next relay');
         const pass = await this.pass();
         if (!pass) await sleep(clock, WHEN_ANOTHER_WORKS);
         else if (!pass.rows.some(({ row }) => BigInt(row) <= BigInt(newest!.id)) || !pass.movedOn) return;
@@ -83,7 +84,7 @@ export class Relay {
   private async poll(): Promise<number> {
     const { progress } = this;
     progress.batchBegan();
-    if (!this.engine.isConnected) {
+    if (!this.publishing.connection.isConnected) {
       progress.blocked('NATS is disconnected', true);
       return WHEN_DISCONNECTED;
     }
@@ -115,7 +116,7 @@ export class Relay {
   }
 
   private async publishAll(rows: readonly OutboxRow[]): Promise<Batch> {
-    const endsAt = this.engine.services.clock.now() + BATCH_TIME;
+    const endsAt = this.publishing.clock.now() + BATCH_TIME;
     const batch: Batch = { sent: [], deferrals: [], failures: 0, endsAt };
     const lanes = new Map<string | OutboxRow, OutboxRow[]>();
     for (const row of rows) {
@@ -130,7 +131,7 @@ export class Relay {
   }
 
   private async publishInOrder(lane: readonly OutboxRow[], batch: Batch): Promise<void> {
-    const { clock } = this.engine.services;
+    const { clock } = this.publishing;
     for (const row of lane) {
       const { message } = row;
       try {
@@ -138,7 +139,7 @@ export class Relay {
         await this.publish(message).catch((error: unknown) => this.publishToLostStream(message, error));
       } catch (error) {
         // A lost connection is no fault of the row's, which stays as it is.
-        if (this.engine.isConnected) batch.deferrals.push(this.failed(row, error, ++batch.failures));
+        if (this.publishing.connection.isConnected) batch.deferrals.push(this.failed(row, error, ++batch.failures));
         return;
       }
       batch.sent.push(row);
@@ -147,7 +148,7 @@ export class Relay {
   }
 
   private async publish(message: Outgoing): Promise<void> {
-    const { broker, schedules } = this.engine.services;
+    const { broker, schedules } = this.publishing;
     const { data, headers, size } = message;
     if (size > broker.maxPayload) throw new Error(`it is ${size} bytes, and max_payload is ${broker.maxPayload}`);
     const timing = delayOf(headers);
@@ -157,7 +158,7 @@ export class Relay {
 
   /** A core subscriber on the subject turns a missing stream into a timeout, after which the row waits for its retry. */
   private async publishToLostStream(message: Outgoing, error: unknown): Promise<void> {
-    if (!failedWith(error, 'no-responders', 'unavailable') || !this.engine.isConnected) throw error;
+    if (!failedWith(error, 'no-responders', 'unavailable') || !this.publishing.connection.isConnected) throw error;
     const isThere = await this.lostStreams.recreateFor(message.subject);
     if (!isThere || !failedWith(error, 'no-responders')) throw error;
     await this.publish(message);

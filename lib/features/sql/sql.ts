@@ -1,5 +1,5 @@
-import type { JetStreamErrorInfo } from '../../options/types.js';
-import type { Services } from '../../core/runtime/services.js';
+import type { JetStreamErrorInfo } from '../../core/logging/hooks.js';
+import type { Context } from '../../core/context.js';
 import { digest } from '../../util/text.js';
 import { notATransaction } from './database.js';
 import type { SqlSettings } from './options.js';
@@ -27,11 +27,11 @@ export class Sql {
 
   constructor(
     settings: SqlSettings,
-    readonly services: Services,
+    readonly context: Context,
   ) {
     this.#settings = settings;
     this.tables = tablesIn(settings.schema);
-    this.service = services.settings.service;
+    this.service = context.settings.service;
     this.channel = `njs1_${digest(16, settings.schema, this.service)}`;
   }
 
@@ -45,12 +45,12 @@ export class Sql {
 
   /** The time, as SQL. It is the database's, so that workers' clocks need not agree. */
   get now(): string {
-    return this.services.hasManualClock ? `to_timestamp(${this.services.clock.now() / 1000})` : 'now()';
+    const time = this.context.timings.databaseTime();
+    return time === undefined ? 'now()' : `to_timestamp(${time / 1000})`;
   }
 
-  /** Under a manual clock, an hour would be 3,600 polls. */
   get pollInterval(): number {
-    return this.services.hasManualClock ? Infinity : this.settings.pollInterval;
+    return this.context.timings.pollInterval(this.settings.pollInterval);
   }
 
   /** Returns true while the transport waits for the database, but not while it waits for a handler to free the only connection. */
@@ -107,7 +107,7 @@ export class Sql {
 
   /** Reports errors, each after a phrase that says what failed. */
   reporter(phrase: string, info: JetStreamErrorInfo): (cause: unknown) => void {
-    return (cause) => this.services.notifier.report(explained(phrase, cause), info);
+    return (cause) => this.context.notifier.report(explained(phrase, cause), info);
   }
 
   /** Rejects if `work` did, even with an adapter that resolves after its rollback. */

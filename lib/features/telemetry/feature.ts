@@ -1,37 +1,55 @@
-import type { Settings } from '../../options/module-options.js';
-import type { Engine } from '../../core/runtime/engine.js';
+import type { Context } from '../../core/context.js';
+import type { Delivery, Outcome } from '../../core/delivery/delivery.js';
+import type { Feature, PipelinePart } from '../../core/runtime/feature.js';
 import type { Route } from '../../core/runtime/route.js';
-import type { Services } from '../../core/runtime/services.js';
-import { type Api, loadApi } from './api.js';
-import { Gauges } from './gauges.js';
+import type { PublishingContext } from '../publishing/context.js';
+import type { Api } from './api.js';
+import { type GaugeSources, Gauges } from './gauges.js';
 import { OpenTelemetry } from './open-telemetry.js';
 import { guard, Sdk } from './sdk.js';
 
-/** @internal Gives the transport its telemetry, if the application has registered a provider. */
-export class TelemetrySetUp {
-  private isStarted = false;
+/** OpenTelemetry spans and metrics. It does nothing unless the application has registered an SDK. */
+export class TelemetryFeature implements Feature {
+  private telemetry: OpenTelemetry | undefined;
+  private isBootstrapped = false;
 
-  constructor(private readonly api: Api | undefined) {}
-
-  static async load({ telemetry }: Settings): Promise<TelemetrySetUp> {
-    return new TelemetrySetUp(telemetry ? await loadApi() : undefined);
+  constructor(
+    private readonly context: Context,
+    /** `undefined` if the package is not installed, or telemetry is switched off. */
+    private readonly api: Api | undefined,
+    private readonly publishing: Pick<PublishingContext, 'tracer'>,
+    private readonly gaugeSources: GaugeSources,
+  ) {
+    context.notifier.on('deadLetter', ({ consumer, reason }) => this.telemetry?.deadLettered(consumer, reason));
+    // A provider's constructor may publish, so the SDK is looked for now as well as after bootstrap.
+    this.findSdk();
   }
 
-  /** Takes the providers that are there now. It is called early too, as a constructor may publish. */
-  attach(services: Services): OpenTelemetry | undefined {
+  /** Looks for the SDK a last time, because the application's own hooks may have started it. Call it before `pipeline`. */
+  applicationBootstrapped(): void {
+    if (this.isBootstrapped) return;
+    this.isBootstrapped = true;
+    this.findSdk();
+    const { telemetry } = this;
+    telemetry?.sdk.guard({}, () => new Gauges(this.context, telemetry, this.gaugeSources).observeUntilShutdown());
+  }
+
+  pipeline(route: Route): PipelinePart | undefined {
+    return this.telemetry && { steps: { telemetry: this.telemetry.step(route) } };
+  }
+
+  settled({ consumer }: Route, _: Delivery, outcome: Outcome | undefined): void {
+    if (outcome) this.telemetry?.settled(consumer, outcome);
+  }
+
+  private findSdk(): void {
     const { api } = this;
-    if (!api) return undefined;
-    return (services.telemetry = guard(services.notifier, {}, () => {
-      const sdk = new Sdk(api, services.notifier);
-      return sdk.isRegistered ? new OpenTelemetry(sdk, services.settings.streams) : undefined;
-    }));
-  }
-
-  /** The last look, before any pipeline is composed: the application's own hooks may have started the SDK. */
-  start(engine: Engine, routes: readonly Route[]): void {
-    if (this.isStarted) return;
-    this.isStarted = true;
-    const telemetry = this.attach(engine.services);
-    telemetry?.sdk.guard({}, () => new Gauges(telemetry, engine, routes).observeUntilShutdown());
+    if (!api) return;
+    const { notifier, settings } = this.context;
+    this.telemetry = guard(notifier, {}, () => {
+      const sdk = new Sdk(api, notifier);
+      return sdk.isRegistered ? new OpenTelemetry(sdk, settings.streams) : undefined;
+    });
+    this.publishing.tracer = this.telemetry;
   }
 }

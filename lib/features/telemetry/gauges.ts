@@ -1,18 +1,27 @@
 import type { BatchObservableResult, ObservableGauge } from '@opentelemetry/api';
-import { locate } from '../../admin/consumers.js';
 import { WaitingMessages } from '../../core/progress/waiting.js';
-import type { JetStreamErrorInfo } from '../../options/types.js';
+import type { JetStreamErrorInfo } from '../../core/logging/hooks.js';
 import type { DatabaseStatus } from '../sql/database-status.js';
+import type { SqlRoute } from '../sql/transactional.js';
+import type { Context } from '../../core/context.js';
+import type { Lag } from '../../core/runtime/consumer-kind.js';
+import type { ConsumerDirectory } from '../../core/runtime/directory.js';
 import type { Engine } from '../../core/runtime/engine.js';
-import type { Route } from '../../core/runtime/route.js';
 import { messageOf } from '../../util/error-text.js';
 import { ofConsumer, SYSTEM } from './attributes.js';
-import { type Lag, readLag } from '../ordering/lag.js';
 import type { OpenTelemetry } from './open-telemetry.js';
 import { Reading } from './reading.js';
 
+/** @internal Where the gauges get their values. */
+export interface GaugeSources {
+  readonly engine: Pick<Engine, 'handlers' | 'isConnected'>;
+  readonly directory: ConsumerDirectory;
+  /** Returns `undefined` if the application has no `JetStreamSqlModule`. */
+  database(): { status(): Promise<DatabaseStatus> } | undefined;
+}
+
 interface Watched {
-  readonly route: Route;
+  readonly route: SqlRoute;
   readonly lag: Reading<Lag>;
   /** Of the oldest waiting message, in seconds. */
   readonly age: Reading<number>;
@@ -28,12 +37,12 @@ export class Gauges {
   private readonly backlogs: Reading<DatabaseStatus> | undefined;
 
   constructor(
+    private readonly context: Context,
     private readonly telemetry: OpenTelemetry,
-    private readonly engine: Engine,
-    routes: readonly Route[],
+    private readonly sources: GaugeSources,
   ) {
-    const { services } = engine;
-    const { database } = services;
+    const { directory, engine } = sources;
+    const database = sources.database();
     const gauge = (name: string, description: string, unit = '{message}'): ObservableGauge =>
       telemetry.sdk.meter.createObservableGauge(`nest_jetstream.${name}`, { description, unit });
     this.gauges = {
@@ -46,19 +55,19 @@ export class Gauges {
       inboxAge: gauge('inbox.oldest_age', 'Age of the oldest staged message', 's'),
       outboxAge: gauge('outbox.oldest_age', 'Age of the oldest message that is not published yet', 's'),
     };
-    const waiting = new WaitingMessages(services.broker);
-    this.watched = engine.consumers.map((record) => {
-      const { consumer } = record;
-      const route = routes.find((each) => each.consumer === consumer)!;
+    const waiting = new WaitingMessages(context.broker);
+    this.watched = engine.handlers.map((handler) => {
+      const { record, route } = handler;
+      const { consumer } = route;
       const onError = this.reporter('The lag', { source: 'consumer', consumer });
       const readAge = async (): Promise<number | undefined> => {
-        const { states } = await locate(services, record);
+        const { states } = await directory.locate(record);
         const storedAt = await waiting.oldest(states);
         return storedAt && secondsBetween(storedAt, states[0]!.now);
       };
       return {
         route,
-        lag: new Reading(() => readLag(services, record, route), onError),
+        lag: new Reading(() => directory.readLag(handler), onError),
         age: new Reading(readAge, this.reporter('The oldest message', { source: 'consumer', consumer })),
       };
     });
@@ -69,7 +78,7 @@ export class Gauges {
   /** They go as shutdown begins, as the application may close its pool at any time after that. */
   observeUntilShutdown(): void {
     const { sdk } = this.telemetry;
-    const { draining } = this.engine.services.shutdown;
+    const { draining } = this.context.shutdown;
     if (draining.aborted) return;
     const all = Object.values(this.gauges);
     const collect = (result: BatchObservableResult): Promise<void> => this.collect(result);
@@ -86,19 +95,19 @@ export class Gauges {
   private async observeHandler(result: BatchObservableResult, { route, lag, age }: Watched): Promise<void> {
     const attributes = ofConsumer(route.consumer);
     result.observe(this.gauges.inFlight, this.telemetry.inFlight(route.consumer), attributes);
-    const read = this.engine.isConnected ? await lag.take() : undefined;
+    const read = this.sources.engine.isConnected ? await lag.take() : undefined;
     if (!read) return;
     result.observe(this.gauges.lag, read.lag, attributes);
     result.observe(this.gauges.unsettled, read.unsettled, attributes);
-    const uncopiedFor = read.uncopiedSince && secondsBetween(read.uncopiedSince, this.engine.services.clock.now());
-    const seconds = read.lag + read.unsettled > 0 ? ((await age.take()) ?? uncopiedFor) : 0;
+    const upstreamFor = read.upstreamSince && secondsBetween(read.upstreamSince, this.context.clock.now());
+    const seconds = read.lag + read.unsettled > 0 ? ((await age.take()) ?? upstreamFor) : 0;
     if (seconds !== undefined) result.observe(this.gauges.age, seconds, attributes);
   }
 
   private async observeBacklogs(result: BatchObservableResult): Promise<void> {
     const status = await this.backlogs?.take();
     if (!status) return;
-    const { clock, settings } = this.engine.services;
+    const { clock, settings } = this.context;
     const ageOf = (oldestAt?: Date | null): number => (oldestAt ? secondsBetween(oldestAt.getTime(), clock.now()) : 0);
     const ofService = { ...SYSTEM, 'nest_jetstream.service': settings.service };
     result.observe(this.gauges.outbox, status.outbox.backlog, ofService);
@@ -112,7 +121,7 @@ export class Gauges {
   }
 
   private reporter(what: string, info: JetStreamErrorInfo): (cause: unknown) => void {
-    const { notifier } = this.engine.services;
+    const { notifier } = this.context;
     return (cause) =>
       notifier.report(new Error(`${what} could not be read for metrics: ${messageOf(cause)}.`, { cause }), info);
   }

@@ -4,7 +4,7 @@ import type { Step } from '../../core/delivery/pipeline.js';
 import type { Outgoing } from '../publishing/outgoing.js';
 import type { PublishResult } from '../publishing/publish-error.js';
 import type { Route } from '../../core/runtime/route.js';
-import type { Telemetry } from '../../core/runtime/telemetry.js';
+import type { PublishTracer } from '../publishing/context.js';
 import { ofConsumer, OTHER, REASON } from './attributes.js';
 import { createInstruments, type Instruments } from './instruments.js';
 import { ProcessStep } from './process-step.js';
@@ -24,7 +24,7 @@ const REASONS = Object.keys({
 } satisfies Record<Exclude<DeadLetterReason, 'parked'>, true>);
 
 /** @internal Puts the spans and the counters together, as the transport sees them. */
-export class OpenTelemetry implements Telemetry {
+export class OpenTelemetry implements PublishTracer {
   private readonly instruments: Instruments;
   private readonly producer: Producer;
   private readonly steps = new Map<string, ProcessStep>();

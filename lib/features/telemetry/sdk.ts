@@ -1,5 +1,5 @@
 import type { Attributes, Context, Meter, Span, Tracer } from '@opentelemetry/api';
-import type { JetStreamErrorInfo } from '../../options/types.js';
+import type { JetStreamErrorInfo } from '../../core/logging/hooks.js';
 import type { Notifier } from '../../core/logging/notifier.js';
 import { messageOf } from '../../util/error-text.js';
 import type { Api } from './api.js';

@@ -1,11 +1,10 @@
 import type { Broker, StreamState } from '../../../broker/broker.js';
 import { layoutOf } from '../layout.js';
-import { storeDeadLetter } from '../../../core/logging/outcomes.js';
 import { isBookkeeping } from '../../../core/delivery/server-messages.js';
-import type { Services } from '../../../core/runtime/services.js';
 import { type Checkpoint, checkpointAt, type CopyRecord, type Loss } from './record.js';
 import { maySkip } from './risks.js';
 import { type CopyInspection, lossOf, widened } from './inspect.js';
+import type { OrderingContext } from '../context.js';
 
 /** So many of the partition stream's messages are compared at a time. */
 const STRETCH = 50_000;
@@ -18,8 +17,8 @@ const MAX_LETTERS = 1000;
  * Compares what was copied since the last checkpoint with the origin, whatever could have made the server skip a
  * message. Each that is missing becomes a dead letter. If it cannot be named, the record keeps the loss permanently.
  */
-export async function auditCopy(services: Services, found: CopyInspection): Promise<void> {
-  const { broker, shutdown } = services;
+export async function auditCopy(context: OrderingContext, found: CopyInspection): Promise<void> {
+  const { broker, shutdown } = context;
   const { copy, origin, records, recreation } = found;
   if (recreation && !recreation.restart) return recordSkip(found);
   const { copySequence, originSequence, copiedAt } = recreation?.restart ?? found.record;
@@ -42,7 +41,7 @@ export async function auditCopy(services: Services, found: CopyInspection): Prom
     const last = isCompared ? Math.max(record.copySequence + STRETCH, copy.firstSequence) : Infinity;
     const end = await checkpointAt(broker, copy, Math.min(last, copy.lastSequence));
     if (!end) return;
-    const loss = isCompared ? await compare(services, copy, record, end) : undefined;
+    const loss = isCompared ? await compare(context, copy, record, end) : undefined;
     record = { ...record, ...end, loss: widened(record.loss, loss) };
     revision = await records.replace(record, revision);
   }
@@ -56,19 +55,19 @@ async function recordSkip(found: CopyInspection): Promise<void> {
 }
 
 async function compare(
-  services: Services,
+  context: OrderingContext,
   copy: StreamState,
   start: Checkpoint,
   end: Checkpoint,
 ): Promise<Loss | undefined> {
-  const { broker } = services;
+  const { broker } = context;
   const { consumer, origin, filter } = layoutOf(copy.config);
   const copied = end.copySequence - start.copySequence;
   // With no hole in the origin's sequences there is nothing to ask, as when the handler takes all of its stream.
   if (end.originSequence - start.originSequence <= copied) return undefined;
   if (copied > MAX_PURGED_STRETCH) {
     const what = `The copy of ${consumer} was not compared with ${origin} up to sequence ${end.originSequence}`;
-    services.notifier.log('warn', `${what}, as ${copied} of its messages were purged first.`);
+    context.notifier.log('warn', `${what}, as ${copied} of its messages were purged first.`);
     return undefined;
   }
   const due = await broker.sequences(origin, { filter, after: start.originSequence, upTo: end.originSequence });
@@ -83,7 +82,7 @@ async function compare(
       'The server dropped it while copying it into the partition stream, so it did not run, and later messages of its ' +
         'key may have. A redrive runs it late. `ordered.copy: false` needs no copy',
     );
-    await storeDeadLetter(services, failed, 'invalid', error);
+    await context.deadLetters.add(failed, 'invalid', error);
   }
   return undefined;
 }

@@ -6,7 +6,6 @@ import { placeOf } from '../../../core/topology/consumers.js';
 import { isAtLeast } from '../../../core/topology/server-version.js';
 import { isSameStream, reusesSequences, sequenceAt } from '../../../core/topology/stream-time.js';
 import { covers } from '../../../util/subject.js';
-import type { Services } from '../../../core/runtime/services.js';
 import {
   type Checkpoint,
   checkpointAt,
@@ -16,6 +15,7 @@ import {
   type Loss,
   type RecordReading,
 } from './record.js';
+import type { OrderingContext } from '../context.js';
 
 /** The server searches this many messages in a few milliseconds, which is not worth a write. */
 const LONG_SEARCH = 10_000;
@@ -45,15 +45,15 @@ export interface Recreation {
 }
 
 /** Only reads. Returns nothing if the origin is gone. */
-export async function inspectCopy(services: Services, copy: StreamState): Promise<CopyInspection | undefined> {
-  const { broker } = services;
+export async function inspectCopy(context: OrderingContext, copy: StreamState): Promise<CopyInspection | undefined> {
+  const { broker } = context;
   const { consumer, origin: name, filter } = layoutOf(copy.config);
   const origin = await broker.stream(name);
   if (!origin) return undefined;
-  const records = new CopyRecords(services, consumer);
+  const records = new CopyRecords(context, consumer);
   const reading = await records.read(copy, origin);
   const { record } = reading;
-  const source = await inspectOrderedSource(services, copy);
+  const source = await inspectOrderedSource(context, copy);
   const recreation = await findRecreation(broker, copy, origin, record);
   const copied = recreation && !recreation.restart ? 0 : await copiedUpTo(broker, copy, origin, record);
   const passed = source.consumer ? await passedBy(broker, origin, source.consumer) : 0;

@@ -5,19 +5,19 @@ import { DEFAULT_COPY_STALL } from '../../sourcing/stall.js';
 import { orderStream } from '../../../core/topology/names.js';
 import { createStreamIfMissing } from '../../../core/topology/streams.js';
 import { messageOf } from '../../../util/error-text.js';
-import type { Services } from '../../../core/runtime/services.js';
 import { auditCopy } from './audit.js';
 import { cutOffProblem, problemsOfCopy } from './problems.js';
 import { inspectCopy } from './inspect.js';
 import { purgeSettled } from './purge.js';
+import type { OrderingContext } from '../context.js';
 
 /** Checks the partition stream against its origin, and purges what every partition has settled. Returns what is wrong. */
 export async function runMaintenance(
-  services: Services,
+  context: OrderingContext,
   layout: Layout,
   revive: (copy: StreamState) => void,
 ): Promise<string[]> {
-  const { broker, settings } = services;
+  const { broker, settings } = context;
   const name = orderStream(settings.service, layout.consumer);
   const copy = await broker.stream(name);
   if (!copy) return [`The partition stream ${name} was deleted. Restart the service with \`startAt\` set.`];
@@ -25,7 +25,7 @@ export async function runMaintenance(
     return [`The partition stream ${name} was recreated with another layout. Stop this version of the service.`];
   }
   // A check that fails must not keep the purge from making room.
-  const problems = await checkCopy(services, copy, revive).catch((error: unknown) => [
+  const problems = await checkCopy(context, copy, revive).catch((error: unknown) => [
     `The partition stream could not be checked against ${layout.origin}: ${messageOf(error)}.`,
   ]);
   if (copy.messages > 1) await purgeSettled(broker, copy, layout.partitions);
@@ -33,19 +33,19 @@ export async function runMaintenance(
 }
 
 async function checkCopy(
-  services: Services,
+  context: OrderingContext,
   copy: StreamState,
   revive: (copy: StreamState) => void,
 ): Promise<string[]> {
-  const { broker, settings } = services;
+  const { broker, settings } = context;
   const declared = settings.streams.find((each) => each.name === layoutOf(copy.config).origin);
   if (declared) await createStreamIfMissing(broker, declared);
-  await reconcileOrderedSource(services, copy);
-  const found = await inspectCopy(services, copy);
+  await reconcileOrderedSource(context, copy);
+  const found = await inspectCopy(context, copy);
   const problems = problemsOfCopy(copy, found, DEFAULT_COPY_STALL);
   if (!found) return problems;
   const cutOff = cutOffProblem(found);
   if (cutOff) revive(copy);
-  await auditCopy(services, found);
+  await auditCopy(context, found);
   return cutOff && problems.length === 0 ? [cutOff] : problems;
 }

@@ -5,7 +5,7 @@ import { COPY_ID_METADATA, ORIGIN_CREATED_METADATA, orderBucket } from '../../..
 import { isSameStream, reusesSequences, sequenceAt, storedAtOf } from '../../../core/topology/stream-time.js';
 import * as shape from '../../../util/shape.js';
 import { digest } from '../../../util/text.js';
-import type { Services } from '../../../core/runtime/services.js';
+import type { OrderingContext } from '../context.js';
 
 /** A message of the partition stream. All that the origin had up to it is accounted for. */
 export interface Checkpoint {
@@ -62,10 +62,10 @@ export class CopyRecords {
   private readonly key: string;
 
   constructor(
-    private readonly services: Services,
+    private readonly context: OrderingContext,
     consumer: string,
   ) {
-    const { broker, notifier, settings } = services;
+    const { broker, notifier, settings } = context;
     const bucket = orderBucket(settings.service);
     this.key = `copy.${digest(16, consumer)}`;
     this.clearCommand = `nats kv del ${bucket} ${this.key}`;
@@ -76,7 +76,7 @@ export class CopyRecords {
 
   /** Returns the stored record, or else the earliest one that the partition stream still shows. */
   async read(copy: StreamState, origin: StreamState): Promise<RecordReading> {
-    const { broker } = this.services;
+    const { broker } = this.context;
     const entry = await this.records.get(this.key);
     const revision = entry?.revision ?? 0;
     if (entry?.value && isRecordOf(copy, entry.value)) return { record: entry.value, revision, isStored: true };

@@ -2,7 +2,7 @@ import { failedWith, type StreamState } from '../../../broker/broker.js';
 import { FOLLOWS_NEW_ORIGIN } from '../../sourcing/problems.js';
 import { WINDOW_CLOSED_METADATA } from '../../../core/topology/names.js';
 import { isAtLeast } from '../../../core/topology/server-version.js';
-import type { Services } from '../../../core/runtime/services.js';
+import type { OrderingContext } from '../context.js';
 
 type Risk = readonly [since: string, fixedIn: string, what: string, applies?: (origin: StreamState) => unknown];
 
@@ -36,13 +36,13 @@ export function risksOf(version: string, origin: StreamState): string[] {
 
 /** Removes the risk that can be removed, and warns of the others. It refuses nothing, as such a handler used to start. */
 export async function reduceRisks(
-  services: Services,
+  context: OrderingContext,
   label: string,
   copy: StreamState,
   origin: StreamState,
 ): Promise<void> {
-  const { broker, notifier } = services;
-  const risks = [...risksOf(broker.serverVersion, origin), ...(await closeDuplicateWindow(services, copy))];
+  const { broker, notifier } = context;
+  const risks = [...risksOf(broker.serverVersion, origin), ...(await closeDuplicateWindow(context, copy))];
   if (risks.length === 0) return;
   notifier.log(
     'warn',
@@ -53,7 +53,7 @@ export async function reduceRisks(
 }
 
 /** A partition stream from before 2.14 has a duplicate window, within which newer servers skip an id. Returns what remains. */
-async function closeDuplicateWindow({ broker }: Services, { config, now }: StreamState): Promise<string[]> {
+async function closeDuplicateWindow({ broker }: OrderingContext, { config, now }: StreamState): Promise<string[]> {
   if (!config.duplicate_window || !isAtLeast(broker.serverVersion, '2.14')) return [];
   try {
     const metadata = { ...config.metadata, [WINDOW_CLOSED_METADATA]: new Date(now).toISOString() };

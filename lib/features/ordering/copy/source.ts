@@ -1,37 +1,37 @@
 import type { Broker, ConsumerState, NewStream, StreamState } from '../../../broker/broker.js';
-import type { Services } from '../../../core/runtime/services.js';
 import { SERVICE_METADATA } from '../../../core/topology/names.js';
 import { type Link, linksOf } from '../../sourcing/link.js';
 import { problemsOf } from '../../sourcing/problems.js';
 import { provisionLinks } from '../../sourcing/provision.js';
 import { LONG_WAIT, SHORT_WAIT, inspectSource } from '../../sourcing/inspect.js';
 import { reconcileSource } from '../../sourcing/reconcile.js';
+import type { OrderingContext } from '../context.js';
 
 // A partition stream has one source. It names a consumer only if its origin is a work-queue or interest stream.
 
 /** Sets up a partition stream's sourcing consumer, if it needs one, around `create`. */
 export async function provisionOrderedSource(
-  services: Services,
+  context: OrderingContext,
   label: string,
   config: NewStream,
   create: () => Promise<void>,
 ): Promise<void> {
-  const link = linkOf(services.broker, config);
-  await (link.wanted ? provisionLinks(services, label, config, [link], create) : create());
+  const link = linkOf(context.broker, config);
+  await (link.wanted ? provisionLinks(context, label, config, [link], create) : create());
 }
 
-export async function reconcileOrderedSource(services: Services, { config }: StreamState): Promise<void> {
-  const link = linkOf(services.broker, config);
-  if (link.wanted) await reconcileSource(services, await inspectSource(services, link, LONG_WAIT), false);
+export async function reconcileOrderedSource(context: OrderingContext, { config }: StreamState): Promise<void> {
+  const link = linkOf(context.broker, config);
+  if (link.wanted) await reconcileSource(context, await inspectSource(context, link, LONG_WAIT), false);
 }
 
 /** Returns the sourcing consumer, if the partition stream needs one and has it, and what is wrong with it. */
 export async function inspectOrderedSource(
-  services: Services,
+  context: OrderingContext,
   { config }: StreamState,
 ): Promise<{ consumer: ConsumerState | undefined; problems: string[] }> {
-  const link = linkOf(services.broker, config);
-  const found = link.wanted && (await inspectSource(services, link, SHORT_WAIT));
+  const link = linkOf(context.broker, config);
+  const found = link.wanted && (await inspectSource(context, link, SHORT_WAIT));
   return { consumer: found?.consumer, problems: found ? problemsOf(found) : [] };
 }
 

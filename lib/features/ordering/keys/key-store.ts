@@ -6,8 +6,8 @@ import type { Job, KeyQueueStore, BlockedKey, Parking } from './key-queue-ports.
 import { schemeOf } from '../layout.js';
 import { type CorruptLetter, headOf, type Letter, parkedLetterId } from '../../dead-letters/letter-format.js';
 import { backlogAddress, type BacklogHead, markFilter, markKey, orderAt, positionKey } from './order-store.js';
-import type { OrderedRoute } from '../../../core/runtime/route.js';
-import type { Services } from '../../../core/runtime/services.js';
+import type { OrderingContext } from '../context.js';
+import type { OrderedRoute } from '../options.js';
 
 /** A job with the message that its handler will see. */
 export interface MessageJob extends Job {
@@ -20,6 +20,11 @@ export interface MessageJob extends Job {
   run?: HeldMessage;
 }
 
+/** Returns the id under which a job in a parked key's backlog is listed among the dead letters. */
+export function deadLetterIdOf({ head, entry }: MessageJob): string | undefined {
+  return head && entry !== undefined ? parkedLetterId({ head, entry }) : undefined;
+}
+
 /** Reads and writes the version positions, blocked-key records and backlogs of one partition's keys. */
 export class KeyStore implements KeyQueueStore<MessageJob> {
   private readonly consumer: string;
@@ -29,7 +34,7 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
   private lastReadRevision = 0;
 
   constructor(
-    private readonly services: Services,
+    private readonly context: OrderingContext,
     route: OrderedRoute,
     private readonly partition: number,
     private readonly crashedOwners: number,
@@ -46,7 +51,7 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
     const isFirstRead = this.lastReadRevision === 0;
     for (;;) {
       const filter = markFilter(this.consumer, this.partition);
-      const entry = await this.inBucket(() => this.services.order.marks.after(filter, this.lastReadRevision));
+      const entry = await this.inBucket(() => this.context.order.marks.after(filter, this.lastReadRevision));
       if (!entry) return blockedKeys;
       this.lastReadRevision = entry.revision;
       if (isFirstRead && entry.value?.state === 'waiting') this.inherited.add(entry.value.key);
@@ -55,18 +60,15 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
   }
 
   async readPosition(key: string): Promise<number | undefined> {
-    return (await this.inBucket(() => this.services.order.positions.get(positionKey(this.consumer, key))))?.value?.next;
+    return (await this.inBucket(() => this.context.order.positions.get(positionKey(this.consumer, key))))?.value?.next;
   }
 
   async writePosition(key: string, next: number): Promise<void> {
-    await this.inBucket(() => this.services.order.positions.put(positionKey(this.consumer, key), { v: 1, next }));
+    await this.inBucket(() => this.context.order.positions.put(positionKey(this.consumer, key), { v: 1, next }));
   }
 
   async block(key: string, parking?: Parking, failed?: MessageJob): Promise<BlockedKey> {
-    const { deadLetters, order } = this.services;
-    if (failed?.run && failed.head && failed.entry !== undefined) {
-      failed.run.backlogId = parkedLetterId({ head: failed.head, entry: failed.entry });
-    }
+    const { deadLetters, order } = this.context;
     const record = {
       v: 1 as const,
       consumer: this.consumer,
@@ -76,7 +78,7 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
       scheme: this.scheme,
       next: parking?.next,
       failure: parking && {
-        ...deadLetters.describe(parking.reason, parking.error, failed?.run?.attempt ?? 0),
+        ...deadLetters.store.describe(parking.reason, parking.error, failed?.run?.attempt ?? 0),
         order: parking.order,
       },
     };
@@ -84,14 +86,14 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
   }
 
   unblock({ revision }: BlockedKey): Promise<void> {
-    return this.inBucket(() => this.services.order.marks.remove(revision));
+    return this.inBucket(() => this.context.order.marks.remove(revision));
   }
 
   append(key: string, job: MessageJob): Promise<number> {
-    const { consumer, partition, services } = this;
-    const { backlogs } = services.order;
+    const { consumer, partition, context } = this;
+    const { backlogs } = context.order;
     const { stream, sequence, storedAt } = job.message;
-    const addedAt = new Date(services.clock.now()).toISOString();
+    const addedAt = new Date(context.clock.now()).toISOString();
     const head = {
       ...headOf({ stream, consumer, sequence, storedAt }),
       partition,
@@ -104,7 +106,6 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
       const letter = (await backlogs.add(address, head, job.message)) ?? (await backlogs.after(address, 0));
       if (!letter) throw new Error(`A message was discarded from the backlog of ${consumer} while it was being added`);
       job.head = letter.head;
-      if (job.run) job.run.backlogId = parkedLetterId(letter);
       return letter.entry;
     });
   }
@@ -119,21 +120,21 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
 
   remove({ head, entry }: MessageJob): Promise<void> {
     if (head) this.inherited.delete(head.key);
-    return this.retryUntilSuccess(() => this.services.order.backlogs.remove({ head, entry: entry! }));
+    return this.retryUntilSuccess(() => this.context.order.backlogs.remove({ head, entry: entry! }));
   }
 
   private read(address: string, after: number): Promise<MessageJob | undefined> {
     return this.retryUntilSuccess(async () => {
-      const letter = await this.services.order.backlogs.next(address, after);
+      const letter = await this.context.order.backlogs.next(address, after);
       const job = letter && (letter.head ? await this.toJob(letter) : this.toCorruptJob(letter));
-      if (job?.corrupt) this.services.notifier.report(job.corrupt, { source: 'ordering', consumer: this.consumer });
+      if (job?.corrupt) this.context.notifier.report(job.corrupt, { source: 'ordering', consumer: this.consumer });
       return job;
     });
   }
 
   private async toJob(letter: Letter<BacklogHead>): Promise<MessageJob> {
     const { head, entry } = letter;
-    const { backlogs } = this.services.order;
+    const { backlogs } = this.context.order;
     const { stream, sequence, storedAt, order, key } = head;
     const original = await backlogs.open(letter);
     if (original instanceof CorruptRecord) {
@@ -146,12 +147,12 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
   }
 
   private toCorruptJob(letter: CorruptLetter): MessageJob {
-    const corrupt = this.services.order.backlogs.corruption(letter);
+    const corrupt = this.context.order.backlogs.corruption(letter);
     return { order: orderAt(letter.address), entry: letter.entry, message: delivered(letter.message, 1), corrupt };
   }
 
   private inBucket<T>(call: () => Promise<T>): Promise<T> {
-    return this.retryUntilSuccess(() => this.services.order.stream.use(call));
+    return this.retryUntilSuccess(() => this.context.order.stream.use(call));
   }
 }
 

@@ -3,7 +3,7 @@ import type { Delivery, Outcome } from '../../../core/delivery/delivery.js';
 import { DecodeError } from '../../../core/delivery/json.js';
 import { toError } from '../../../util/error-text.js';
 import { show } from '../../../util/text.js';
-import type { OrderedRoute } from '../../../core/runtime/route.js';
+import type { OrderedRoute } from '../options.js';
 
 /** Keys are limited because they are stored in records, and a record must fit in one message. */
 const MAX_KEY_LENGTH = 1024;

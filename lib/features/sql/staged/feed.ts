@@ -1,5 +1,6 @@
 import type { Feed, FeedListener, Message } from '../../../broker/broker.js';
 import type { Clock } from '../../../util/clock.js';
+import { IdleWaiters } from '../../../util/idle-waiters.js';
 import { Loop } from '../../../util/loop.js';
 import type { StagedMessage, StagedTable } from './table.js';
 
@@ -33,7 +34,7 @@ export class StagedFeed implements Feed {
   private beingWritten = 0;
   /** Before this time, no row is expected to be due. */
   private lookAt = -Infinity;
-  private onWritten: (() => void) | undefined;
+  private readonly written = new IdleWaiters(() => this.unconfirmed === 0);
 
   constructor(private readonly parts: StagedFeedParts) {
     this.claims = new Loop(parts.clock, () => this.claim(), parts.onError);
@@ -79,8 +80,8 @@ export class StagedFeed implements Feed {
     return deliveryCount > 1;
   }
 
-  async confirmed(): Promise<void> {
-    if (this.unconfirmed > 0) await new Promise<void>((resolve) => (this.onWritten = resolve));
+  confirmed(): Promise<void> {
+    return this.written.wait();
   }
 
   close(): void {
@@ -118,7 +119,8 @@ export class StagedFeed implements Feed {
 
   private async write(): Promise<number> {
     const batch = this.changes;
-    [this.changes, this.beingWritten] = [new Map<string, Change>(), batch.size];
+    this.changes = new Map();
+    this.beingWritten = batch.size;
     const gone = [...batch.values()].flatMap(({ message, delay }) => (delay === undefined ? message : []));
     const postponed = [...batch.values()].filter((change): change is Required<Change> => change.delay !== undefined);
     try {
@@ -132,7 +134,7 @@ export class StagedFeed implements Feed {
     }
     for (const { delay, isRetry } of postponed) if (isRetry) this.expect(delay);
     this.parts.removed(gone.length);
-    if (this.changes.size === 0) this.onWritten?.();
+    this.written.check();
     return Infinity;
   }
 }

@@ -33,7 +33,7 @@ export class Receiver {
 
   constructor(private readonly parts: ReceiverParts) {
     this.low = Math.floor(Math.min(ALLOWANCE, parts.sql.settings.maxBacklog) / 2);
-    this.loop = new Loop(parts.sql.services.clock, () => this.pass(), parts.onError);
+    this.loop = new Loop(parts.sql.context.clock, () => this.pass(), parts.onError);
     this.loop.wake();
   }
 
@@ -61,7 +61,7 @@ export class Receiver {
   // Storing and counting take turns, so that a count never misses a batch that the allowance has paid for.
   private async pass(): Promise<number> {
     const { sql, table } = this.parts;
-    const { clock, shutdown } = sql.services;
+    const { clock, shutdown } = sql.context;
     if (this.waiting.length > 0) await this.store(this.waiting.splice(0));
     if (this.allowance > this.low || shutdown.draining.aborted) return Infinity;
     if (clock.now() < this.countAt) return this.countAt - clock.now();
@@ -82,7 +82,7 @@ export class Receiver {
       this.parts.stored();
     } catch (error) {
       this.waiting.unshift(...batch);
-      if (this.parts.sql.services.shutdown.draining.aborted) {
+      if (this.parts.sql.context.shutdown.draining.aborted) {
         for (const { settle } of this.waiting.splice(0)) settle(HAND_BACK);
       }
       throw error;

@@ -1,9 +1,9 @@
 import { refuseIfAny } from '../../../core/errors.js';
-import type { Route } from '../../../core/runtime/route.js';
 import type { Sql } from '../sql.js';
+import type { SqlRoute } from '../transactional.js';
 
 /** Staged messages were acked, so NATS will not bring them to a handler that does not read the table. */
-export async function checkStranded(sql: Sql, routes: readonly Route[]): Promise<void> {
+export async function checkStranded(sql: Sql, routes: readonly SqlRoute[]): Promise<void> {
   if (routes.length === 0) return;
   const backlogs = await sql.query<{ consumer: string; count: string }>(
     `select consumer, count(*)::text as count from ${sql.tables.staged} where service = $1::text group by consumer`,
@@ -15,7 +15,7 @@ export async function checkStranded(sql: Sql, routes: readonly Route[]): Promise
     if (route?.options.transactional === 'staged') continue;
     const fix = `Run a handler with \`transactional: 'staged'\` and \`durable: '${consumer}'\` until they are done.`;
     if (route) problems.push(`${route.label}: it is not staged, and would strand ${count} staged message(s). ${fix}`);
-    else sql.services.notifier.log('warn', `No handler here reads ${count} staged message(s) of ${consumer}. ${fix}`);
+    else sql.context.notifier.log('warn', `No handler here reads ${count} staged message(s) of ${consumer}. ${fix}`);
   }
   refuseIfAny(problems);
 }

@@ -133,7 +133,7 @@ export class StagedTable {
 
   private read(row: Row): StagedMessage | [] {
     const report = (phrase: string, cause: unknown): void =>
-      this.sql.services.notifier.report(
+      this.sql.context.notifier.report(
         explained(`The row of ${this.table} for sequence ${row.sequence} of ${row.stream} ${phrase}`, cause),
         { source: 'inbox', consumer: this.consumer, subject: shownText(row.subject), sequence: Number(row.sequence) },
       );

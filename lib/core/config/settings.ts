@@ -1,0 +1,13 @@
+import type { NewStream } from '../../broker/broker.js';
+import type { Codec } from '../delivery/codec.js';
+import type { JetStreamErrorInfo, LoggingOptions } from '../logging/hooks.js';
+
+/** The module's options that the core uses, checked and with their defaults. A feature gets its own in its constructor. */
+export interface Settings {
+  readonly service: string;
+  readonly streams: readonly NewStream[];
+  readonly codec: Codec | undefined;
+  readonly shutdownTimeout: number;
+  readonly logging: LoggingOptions | undefined;
+  readonly onError: ((error: Error, info: JetStreamErrorInfo) => unknown) | undefined;
+}

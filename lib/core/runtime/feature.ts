@@ -1,0 +1,58 @@
+import type { StreamState } from '../../broker/broker.js';
+import type { Delivery, Outcome } from '../delivery/delivery.js';
+import type { Resource } from '../storage/resources.js';
+import type { ConsumerKind, ReadyHandler } from './consumer-kind.js';
+import type { Route } from './route.js';
+import type { Started } from './runner.js';
+import type { ConsumerLimits, Work } from './work.js';
+
+/** All that the core knows about a feature. The core calls the methods in this order, and features in their list's order. */
+export interface Feature {
+  readonly kind?: ConsumerKind;
+  readonly healthCheck?: HealthCheck;
+  /** Runs after the first connection, before anything is published. */
+  connected?(): Promise<void>;
+  /** Runs before any consumer is set up, even in a service with no handlers. */
+  prepare?(routes: readonly Route[]): Promise<void>;
+  /** Throws if the handler cannot safely read that stream. */
+  checkRoute?(route: Route, stream: StreamState): void;
+  /** The streams and buckets that the handlers need, as data. There is at least one route. */
+  resources?(routes: readonly Route[]): Resource[];
+  /** Runs once all consumers exist, for checks and set-up that depend on their settings. */
+  consumersReady?(handlers: readonly ReadyHandler[]): Promise<void> | void;
+  /** Returns what the feature adds to one handler's pipeline, if anything. */
+  pipeline?(route: Route, limits: ConsumerLimits): PipelinePart | undefined;
+  /** Runs once the handlers have started. */
+  start?(handlers: readonly (ReadyHandler & Started)[]): BackgroundService[];
+  /** Is told each outcome, and must not throw. With no outcome, the message was put aside to wait for others. */
+  settled?(route: Route, delivery: Delivery, outcome: Outcome | undefined): void;
+}
+
+/** Steps by their stage, and the fields of the work that the feature overrides. One that sets `handle` applies `timeout`. */
+export type PipelinePart = Partial<Pick<Work, 'steps' | 'close' | 'room' | 'prefetch' | 'concurrency' | 'handle'>>;
+
+/** Work besides the handlers that follows the connection's life. The last four methods are a shutdown, in order. */
+export interface BackgroundService {
+  reconnected?(): void;
+  /** Takes no new work. Shutdown waits for the result, together with the handlers. */
+  drain?(): Promise<void> | void;
+  /** Runs once the handlers have drained, to finish what they left behind. */
+  flush?(): Promise<void>;
+  /** Runs if the shutdown timeout passes first. */
+  abandon?(reason: Error): void;
+  /** Runs last, whether or not everything finished in time. */
+  stop?(): void;
+}
+
+export interface Findings {
+  readonly problems: string[];
+  readonly warnings: string[];
+}
+
+/** A feature's part of the health check. */
+export interface HealthCheck {
+  /** Names it in "<what> could not be read". */
+  readonly what: string;
+  /** Adds to the findings as it goes, so that they count even if a later read times out. */
+  run(found: Findings, stallAfter: number): Promise<void>;
+}

@@ -1,0 +1,112 @@
+import { currentContext } from '../../util/async-context.js';
+import type { Context } from '../context.js';
+import type { Delivery, Outcome } from '../delivery/delivery.js';
+import type { HeldMessage } from '../delivery/held-message.js';
+import { joinSteps, type Steps } from '../delivery/stages.js';
+import { UserInterceptor } from '../delivery/user-interceptor.js';
+import { logRetry, logTimeout } from '../logging/failures.js';
+import type { ProgressTracker } from '../progress/tracker.js';
+import { AttemptHistory } from '../retries/attempt-history.js';
+import type { AttemptStore } from '../retries/attempt-store.js';
+import { BackoffInterceptor } from '../retries/backoff.js';
+import { CrashIsolation } from '../retries/crash-isolation.js';
+import type { ControlStore } from '../storage/control-store.js';
+import type { Feature, PipelinePart } from './feature.js';
+import { DEFAULT_CONCURRENCY, type Route } from './route.js';
+import { subjectCheck } from './subject-check.js';
+import { type Provisioned, Supervisor } from './supervisor.js';
+import { type ConsumerLimits, countsDeliveries, type Source, type Work } from './work.js';
+import { Worker } from './worker.js';
+
+const DEFAULT_PREFETCH = 2000;
+
+/** Builds workers. It is the one place where a handler's steps are collected from the core and the features. */
+export class Workers {
+  private readonly crashIsolation = new CrashIsolation();
+
+  constructor(
+    private readonly context: Context,
+    private readonly features: readonly Feature[],
+    private readonly attempts: AttemptStore,
+    private readonly control: ControlStore,
+    private readonly progress: ProgressTracker,
+  ) {}
+
+  supervise(provisioned: Provisioned): Supervisor {
+    return new Supervisor(this.context, this.control, provisioned);
+  }
+
+  start(source: Source, work: Work): Worker {
+    return new Worker(this.context, this.progress, source, work);
+  }
+
+  /** Returns the work of a handler that pulls from one consumer. `limits` differ if it gets its messages from elsewhere. */
+  workOf(route: Route, supervisor: Supervisor, limits: ConsumerLimits = supervisor): Work {
+    const { codec, concurrency = DEFAULT_CONCURRENCY, prefetch = DEFAULT_PREFETCH } = route.options;
+    const pipeline = this.pipelineOf(route, limits);
+    return {
+      pattern: route.pattern,
+      codec,
+      concurrency,
+      prefetch,
+      handle: route.handle,
+      settled: (held, outcome) => this.reportOutcome(route, held, outcome),
+      ...pipeline,
+      steps: joinSteps(pipeline.steps, { subjectCheck: subjectCheck(this.context, route, supervisor) }),
+    };
+  }
+
+  /** Returns the steps that every kind of handler has, joined with what the features add. */
+  pipelineOf(route: Route, limits: ConsumerLimits): PipelinePart & { steps: Steps; close(this: void): void } {
+    const parts = this.features.flatMap((feature) => feature.pipeline?.(route, limits) ?? []);
+    const overrides = Object.assign({}, ...parts) as PipelinePart;
+    const core = this.coreSteps(route, limits, overrides.handle === undefined);
+    return {
+      ...overrides,
+      steps: joinSteps(core, ...parts.map(({ steps = {} }) => steps)),
+      close: () => parts.forEach((part) => part.close?.()),
+    };
+  }
+
+  /** With no outcome, the message was put aside to wait for others of its key. */
+  reportOutcome(route: Route, delivery: Delivery, outcome: Outcome | undefined): void {
+    for (const feature of this.features) feature.settled?.(route, delivery, outcome);
+    if (outcome?.kind === 'retry' && outcome.error) {
+      logRetry(this.context, route.label, delivery, outcome.error, outcome.delay);
+    }
+  }
+
+  private coreSteps(route: Route, limits: ConsumerLimits, appliesTimeout: boolean): Steps {
+    const { clock, notifier, shutdown } = this.context;
+    const { retry, timeout } = route.options;
+    const history = new AttemptHistory({
+      store: limits.attempts ?? this.attempts,
+      maxCrashes: retry?.maxCrashes ?? 3,
+      mustNotHandBack: () => countsDeliveries(limits),
+      onError: notifier.reporter('attempts'),
+      suspects: this.crashIsolation,
+      shutdown,
+      clock,
+    });
+    // A bound consumer's own `max_deliver` and `backoff` are the defaults for options that the handler leaves out.
+    const backoff = new BackoffInterceptor({
+      attempts: retry?.attempts ?? (countsDeliveries(limits) ? limits.maxDeliver : undefined),
+      backoff: retry?.backoff ?? limits.backoff,
+      isLastDelivery: ({ deliveryCount }) => deliveryCount >= limits.maxDeliver,
+      shutdownExpired: shutdown.expired,
+      onError: notifier.reporter('hook'),
+      onFailure: (delivery) => ((delivery as HeldMessage).context ??= currentContext()),
+      onTimeout: (delivery, after) => logTimeout(this.context, route.label, [delivery as HeldMessage], after),
+      timeout: appliesTimeout ? timeout : undefined,
+      clock,
+    });
+    const decide = (delivery: Delivery, error: Error): Outcome => backoff.decide(delivery, error);
+    const onError = notifier.reporter('hook');
+    return {
+      attempts: history,
+      crashIsolation: history.crashWatch,
+      interceptors: route.interceptors.map((inner) => new UserInterceptor(inner, decide, onError)),
+      backoff,
+    };
+  }
+}

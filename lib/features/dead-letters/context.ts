@@ -1,0 +1,13 @@
+import type { Context } from '../../core/context.js';
+import type { AttemptStore } from '../../core/retries/attempt-store.js';
+import type { Workers } from '../../core/runtime/workers.js';
+import type { DeadLetterQueue } from './queue.js';
+import type { RedriveStore } from './redrive-store.js';
+
+/** What the files of this feature use. */
+export interface DeadLetterContext extends Context {
+  readonly queue: DeadLetterQueue;
+  readonly redrives: RedriveStore;
+  readonly attempts: AttemptStore;
+  readonly workers: Workers;
+}

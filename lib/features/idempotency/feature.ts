@@ -1,0 +1,65 @@
+import type { Context } from '../../core/context.js';
+import type { ReadyHandler } from '../../core/runtime/consumer-kind.js';
+import { EpochStep } from '../../core/runtime/epoch.js';
+import type { Feature, PipelinePart } from '../../core/runtime/feature.js';
+import { provisionOwnStreams } from '../../core/runtime/provisioning.js';
+import type { Route } from '../../core/runtime/route.js';
+import { type ConsumerLimits, countsDeliveries } from '../../core/runtime/work.js';
+import type { ControlStore } from '../../core/storage/control-store.js';
+import { toMillis, toNanos } from '../../util/duration.js';
+import { DEFAULT_IDEMPOTENCY_TTL, IdempotencyInterceptor } from './interceptor.js';
+import { KvIdempotencyStore } from './kv-store.js';
+import type { Idempotency } from './options.js';
+
+type IdempotentRoute = Route<{ idempotency?: Idempotency | undefined; transactional?: unknown }>;
+
+/** The handler option `idempotency`: the idempotent consumer pattern, with a key-value bucket as the default store. */
+export class IdempotencyFeature implements Feature {
+  private readonly defaultStore: KvIdempotencyStore;
+
+  constructor(
+    private readonly context: Context,
+    private readonly control: ControlStore,
+  ) {
+    const { broker, clock, notifier, settings } = context;
+    this.defaultStore = new KvIdempotencyStore(broker, clock, settings.service, (error) =>
+      notifier.report(error, { source: 'idempotency' }),
+    );
+  }
+
+  /** One bucket serves all handlers, so it keeps keys for the longest TTL or lease. Each record carries its own. */
+  async consumersReady(handlers: readonly ReadyHandler[]): Promise<void> {
+    const maxAge = Math.max(...handlers.map(keyLifetimeOf));
+    if (maxAge > 0) await provisionOwnStreams(this.context, [{ ...this.defaultStore.resource, maxAge }], handlers);
+  }
+
+  pipeline(route: IdempotentRoute, limits: ConsumerLimits): PipelinePart | undefined {
+    const idempotency = idempotencyOf(route);
+    if (!idempotency) return undefined;
+    const { clock, notifier, shutdown } = this.context;
+    const deduplication = new IdempotencyInterceptor({
+      ...idempotency,
+      store: idempotency.store ?? this.defaultStore,
+      // A dead worker's claim then expires by the time that its message is redelivered.
+      lease: limits.ackWait,
+      waitsInPlace: () => countsDeliveries(limits),
+      draining: shutdown.draining,
+      onError: notifier.reporter('idempotency'),
+      clock,
+    });
+    const epoch = new EpochStep(this.context, this.control, route.consumer);
+    return { steps: { epoch, deduplication }, close: () => deduplication.close() };
+  }
+}
+
+/** A transactional handler is left out, because its inbox does the deduplication. */
+function idempotencyOf({ options }: IdempotentRoute): Idempotency | undefined {
+  return options.transactional ? undefined : options.idempotency;
+}
+
+/** Returns how long the default store has to keep the handler's keys, in nanoseconds, or 0 if it keeps none. */
+function keyLifetimeOf({ route, state }: ReadyHandler): number {
+  const idempotency = idempotencyOf(route);
+  if (!idempotency || idempotency.store) return 0;
+  return Math.max(toNanos(toMillis(idempotency.ttl ?? DEFAULT_IDEMPOTENCY_TTL)), state.config.ack_wait!);
+}

@@ -1,0 +1,20 @@
+import type { AttemptStore } from '../../core/retries/attempt-store.js';
+import type { Feature } from '../../core/runtime/feature.js';
+import type { OrderingContext } from './context.js';
+import { OrderStore } from './keys/order-store.js';
+import { OrderedKind } from './kind.js';
+import { ParkedKeys } from './parked-keys.js';
+
+/** The handler option `ordered`. */
+export class OrderingFeature implements Feature {
+  readonly store: OrderStore;
+  readonly kind: OrderedKind;
+  readonly parkedKeys: ParkedKeys;
+
+  constructor(context: Omit<OrderingContext, 'order'>, attempts: AttemptStore) {
+    const { broker, notifier, settings } = context;
+    this.store = new OrderStore(broker, settings.service, (error) => notifier.report(error, { source: 'ordering' }));
+    this.kind = new OrderedKind({ ...context, order: this.store });
+    this.parkedKeys = new ParkedKeys(context, this.store, attempts);
+  }
+}

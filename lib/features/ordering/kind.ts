@@ -1,0 +1,99 @@
+import type { ConsumerState, StreamState } from '../../broker/broker.js';
+import { NOTE_DELAY } from '../../core/progress/tracker.js';
+import type {
+  ConsumerKind,
+  KindHistory,
+  KindStatus,
+  Lag,
+  Located,
+  ProvisionedHandler,
+  ReadyHandler,
+  ResetGuard,
+} from '../../core/runtime/consumer-kind.js';
+import type { ConsumerRecord } from '../../core/storage/control-store.js';
+import { consumersOn, ownConsumer } from '../../core/topology/consumers.js';
+import { orderStream } from '../../core/topology/names.js';
+import type { OrderingContext } from './context.js';
+import { tableKey } from './keys/order-store.js';
+import { readCopyLag } from './lag.js';
+import { refuseIfWasOrdered, serviceLayouts } from './layout-changes.js';
+import type { OrderableRoute } from './options.js';
+import { provisionOrdered } from './provision.js';
+import { orderedResetGuard } from './reset.js';
+import { startOrdered } from './start.js';
+import { copyProblems, readOrdered } from './status.js';
+
+/** A consumer for each partition of a copy of the stream, or with `copy: false`, one on the stream itself. */
+export class OrderedKind implements ConsumerKind {
+  readonly name = 'ordered';
+  readonly isPartitioned = true;
+  readonly resetGuard: ResetGuard;
+
+  constructor(private readonly context: OrderingContext) {
+    this.resetGuard = orderedResetGuard(context);
+  }
+
+  claims({ options }: OrderableRoute): boolean {
+    return options.ordered !== undefined;
+  }
+
+  async readHistory(): Promise<KindHistory> {
+    const layouts = await serviceLayouts(this.context);
+    return {
+      readers: layouts.map(({ origin, consumer, filter }) => ({
+        stream: origin,
+        consumer,
+        filter,
+        copy: this.copyOf(consumer),
+      })),
+      refuseSwitch: (route, { isPerInstance = false }) =>
+        refuseIfWasOrdered(this.context, route, layouts, isPerInstance),
+    };
+  }
+
+  async provision(
+    given: OrderableRoute,
+    stream: StreamState,
+    refuseReplay: () => Promise<void>,
+  ): Promise<ProvisionedHandler> {
+    const route = { ...given, ordering: given.options.ordered! };
+    const partitioned = await provisionOrdered(this.context, route, stream, refuseReplay);
+    return {
+      state: partitioned.partitions[0]!.state,
+      record: { copy: route.ordering.copy },
+      start: () => startOrdered(this.context, route, partitioned),
+    };
+  }
+
+  locate(record: ConsumerRecord): Promise<ConsumerState[]> {
+    const { broker } = this.context;
+    return record.copy === false ? ownConsumer(broker, record) : consumersOn(broker, this.copyOf(record.consumer));
+  }
+
+  async readLag({ record, route }: ReadyHandler): Promise<Lag | undefined> {
+    const { options }: OrderableRoute = route;
+    const { copy, partitions } = options.ordered!;
+    return copy ? readCopyLag(this.context, record.consumer, partitions) : (await this.locate(record))[0];
+  }
+
+  readProblems(located: Located, stallAfter: number): Promise<string[]> {
+    return copyProblems(this.context, located, stallAfter);
+  }
+
+  readStatus(located: Located, stallAfter: number): Promise<KindStatus> {
+    return readOrdered(this.context, located, stallAfter);
+  }
+
+  /**
+   * The server counts the extension of a message that waits for its retry as a delivery. A recent heartbeat shows that
+   * a worker which was stuck could have stored a note.
+   */
+  async explainsSilence(consumer: string, serverTime: number): Promise<boolean> {
+    const leases = await this.context.order.tables.get(tableKey(consumer));
+    return leases !== undefined && serverTime - leases.writtenAt < NOTE_DELAY;
+  }
+
+  private copyOf(consumer: string): string {
+    return orderStream(this.context.settings.service, consumer);
+  }
+}

@@ -1,0 +1,94 @@
+import type { Context } from '../../core/context.js';
+import type { AttemptStore } from '../../core/retries/attempt-store.js';
+import type { ConsumerRecord } from '../../core/storage/control-store.js';
+import { nudgeSubject } from '../../core/topology/names.js';
+import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
+import type { CorruptLetter, Head, Letter } from '../dead-letters/letter-format.js';
+import {
+  backlogAddress,
+  type BacklogHead,
+  type BlockedKeyRecord,
+  type KeyAddress,
+  markKey,
+  orderAt,
+  type OrderStore,
+} from './keys/order-store.js';
+
+/** An operator's changes to parked keys. Each is safe to repeat, and to race with another operator's. */
+export class ParkedKeys {
+  constructor(
+    private readonly context: Context,
+    private readonly order: OrderStore,
+    private readonly attempts: AttemptStore,
+  ) {}
+
+  /** Lets the key's owner run its backlog, and returns how many messages that holds. It takes effect in one write. */
+  async free(key: KeyAddress, dryRun = false): Promise<number> {
+    const { order } = this;
+    const { broker, settings } = this.context;
+    const { value: blocked } = (await order.marks.get(markKey(key))) ?? {};
+    if (blocked?.state !== 'parked') return 0;
+    let count = 0;
+    for await (const { head } of order.backlogs.all(backlogAddress(key, '*'))) {
+      if (!dryRun && head.order === blocked.failure?.order) await this.forgetAttempts(head);
+      if (head.order >= (blocked.next ?? 0)) count++;
+    }
+    if (dryRun) return count;
+    const acceptsGap = blocked.failure?.reason === 'gap' && count > 0;
+    const freed = await this.change(key, (parked) => ({ ...parked, state: 'waiting', failure: undefined, acceptsGap }));
+    broker.signal(nudgeSubject(settings.service, key.consumer));
+    return freed ? count : 0;
+  }
+
+  /** Frees parked keys that have no message left to select them by, as after a discard that was interrupted. */
+  async freeEmptyKeys({ consumer, kind }: ConsumerRecord, key: string | undefined): Promise<void> {
+    if (kind !== 'ordered') return;
+    for await (const blocked of this.order.allMarks(consumer)) {
+      if (blocked.state === 'parked' && blocked.key === (key ?? blocked.key)) await this.freeIfEmpty(blocked);
+    }
+  }
+
+  /** Removes one message from a parked key's backlog, and frees the key if it was the last. */
+  async discard(letter: Letter<BacklogHead>): Promise<void> {
+    const { head } = letter;
+    if (!(await this.passVersion(head, head.order))) return;
+    await this.order.backlogs.remove(letter);
+    await this.forgetAttempts(head);
+    await this.freeIfEmpty(head);
+  }
+
+  async discardCorrupt(letter: CorruptLetter): Promise<void> {
+    const { order } = this;
+    const blocked = await order.markAt(letter.address);
+    // An intact entry at the same address is the same version, and still has to run.
+    if (blocked && !(await order.backlogs.after(letter.address, 0))) {
+      await this.passVersion(blocked, orderAt(letter.address));
+    }
+    await order.backlogs.remove(letter);
+    if (blocked) await this.freeIfEmpty(blocked);
+  }
+
+  /** Comes before a removal, so that a key never waits for a version that is gone. Returns true if it is still parked. */
+  private passVersion(key: KeyAddress, version: number): Promise<boolean> {
+    return this.change(key, (parked) => (parked.next === version ? { ...parked, next: version + 1 } : parked));
+  }
+
+  private async freeIfEmpty(key: KeyAddress): Promise<void> {
+    if (!(await this.order.backlogs.next(backlogAddress(key, '*'), 0))) await this.free(key);
+  }
+
+  private async forgetAttempts(head: Head): Promise<void> {
+    const record = await this.attempts.read(head);
+    if (record) await this.attempts.remove(record.revision);
+  }
+
+  /** Returns false, and changes nothing, if the key is not parked any more. */
+  private change(key: KeyAddress, change: (parked: BlockedKeyRecord) => BlockedKeyRecord): Promise<boolean> {
+    const { marks } = this.order;
+    return retryPaced(this.context.clock, async () => {
+      const entry = await marks.get(markKey(key));
+      if (entry?.value?.state !== 'parked') return false;
+      return (await marks.replace(markKey(key), change(entry.value), entry.revision)) !== undefined || TRY_AGAIN;
+    });
+  }
+}

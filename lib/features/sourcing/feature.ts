@@ -1,0 +1,46 @@
+import type { StreamState } from '../../broker/broker.js';
+import type { Context } from '../../core/context.js';
+import type { Feature, Findings, HealthCheck } from '../../core/runtime/feature.js';
+import type { Route } from '../../core/runtime/route.js';
+import type { ControlStore } from '../../core/storage/control-store.js';
+import { sourcesOf } from '../../core/topology/sources.js';
+import type { SourcingContext } from './context.js';
+import { provisionCopies, refuseCopiedWorkQueue } from './provision.js';
+import { SourceStore } from './records.js';
+import { readSources, type SourceStatus } from './status.js';
+
+/** Declared streams with `sources` or a `mirror`, and the consumers on their origins. */
+export class SourcingFeature implements Feature {
+  readonly context: SourcingContext;
+  readonly healthCheck: HealthCheck = { what: 'The sources', run: (...args) => this.checkHealth(...args) };
+
+  constructor(context: Context, control: ControlStore) {
+    this.context = { ...context, sources: new SourceStore(control) };
+  }
+
+  connected(): Promise<void> {
+    return provisionCopies(this.context);
+  }
+
+  checkRoute(route: Route, stream: StreamState): void {
+    refuseCopiedWorkQueue(this.context, route, stream);
+  }
+
+  /** Covers the whole service. A stream that is gone, and that this process does not declare, counts as retired. */
+  async status(stallAfter: number): Promise<SourceStatus[]> {
+    const { broker, settings, sources } = this.context;
+    const copies: string[] = [];
+    for (const name of await sources.allCopies()) {
+      if (settings.streams.some((each) => each.name === name) || (await broker.stream(name))) copies.push(name);
+    }
+    return readSources(this.context, copies, stallAfter);
+  }
+
+  private async checkHealth(found: Findings, stallAfter: number): Promise<void> {
+    const copies = this.context.settings.streams.filter((each) => sourcesOf(each).length > 0).map(({ name }) => name);
+    for (const { stream, origin, paused, problems } of await readSources(this.context, copies, stallAfter)) {
+      found.problems.push(...problems.map((problem) => `Source ${origin} of stream ${stream}: ${problem}`));
+      if (paused) found.warnings.push(`Source ${origin} of stream ${stream} is paused.`);
+    }
+  }
+}

@@ -1,0 +1,61 @@
+import type { ModulesContainer } from '@nestjs/core';
+import type { BaseRpcContext, MessageHandler } from '@nestjs/microservices';
+import { refuseIfAny } from '../core/errors.js';
+import type { Assembly } from '../create-engine.js';
+import { Responder } from '../features/requests/responder.js';
+import type { ToSubject } from '../features/requests/wire.js';
+import { toError } from '../util/error-text.js';
+import { checkMessagePatterns } from './message-patterns.js';
+import { plainMethods } from './plain-patterns.js';
+
+/** Runs the work between Nest's instrumentation hooks, and passes their errors to `report`. */
+type Instrument = <T>(context: BaseRpcContext, work: () => Promise<T>, report: (error: unknown) => void) => Promise<T>;
+
+/** @internal Serves the application's `@MessagePattern` methods. If a step fails, the connection is closed. */
+export class RequestServing {
+  /** Nest's pipeline for each subject. */
+  readonly handlers = new Map<string, MessageHandler>();
+  private responder: Responder | undefined;
+  private serving: Promise<void> | undefined;
+
+  constructor(
+    private readonly assembly: Assembly,
+    private readonly toSubject: ToSubject,
+    private readonly instrument: Instrument,
+  ) {}
+
+  /** Checks the methods, unless Nest's own NATS transport is there to serve them. */
+  prepare(modules: ModulesContainer, hasNestNats: boolean): Promise<void> {
+    return this.assembly.engine.closeOnFailure(async () => {
+      this.responder ??= this.createResponder(modules, hasNestNats);
+      await this.responder?.check();
+    });
+  }
+
+  /** Resolves once the server sends requests here. */
+  serve(): Promise<void> {
+    const { context, engine } = this.assembly;
+    return (this.serving ??= engine.closeOnFailure(async () => {
+      if (!context.shutdown.draining.aborted) await this.responder?.start();
+    }));
+  }
+
+  private createResponder(modules: ModulesContainer, hasNestNats: boolean): Responder | undefined {
+    const { context, engine, settings } = this.assembly;
+    if (!settings.consume || this.handlers.size === 0) return undefined;
+    if (hasNestNats) {
+      context.notifier.log('log', "Nest's own NATS transport is attached, so @MessagePattern is left to it.");
+      return undefined;
+    }
+    const report = (error: unknown): void => context.notifier.report(toError(error), { source: 'hook' });
+    const { routes, problems } = checkMessagePatterns(plainMethods(modules, 'MESSAGE'), settings.requests, {
+      toSubject: this.toSubject,
+      pipelineOf: (subject) => this.handlers.get(subject)!,
+      instrument: (rpc, work) => this.instrument(rpc, work, report),
+    });
+    refuseIfAny(problems);
+    const responder = new Responder(context, settings.requests, routes, this.toSubject);
+    engine.addService(responder);
+    return responder;
+  }
+}

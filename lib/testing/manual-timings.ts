@@ -1,0 +1,21 @@
+import type { Timings } from '../core/config/timings.js';
+import type { Clock } from '../util/clock.js';
+
+const FOREVER = 1e14;
+
+/** Timings for a clock that only the test moves. */
+export function manualTimings(clock: Clock): Timings {
+  return {
+    // Advancing by an hour would otherwise run thousands of polls, and there is no other process to hear from.
+    pollInterval: () => Infinity,
+    // A pause would last until the test next moved the clock.
+    pause: () => Promise.resolve(),
+    // The only worker needs no heartbeats.
+    lease: () => ({ lease: FOREVER, beat: FOREVER / 2 }),
+    timeOfDay: () => clock.now(),
+    databaseTime: () => clock.now(),
+    epochLifetime: 0,
+    // The harness stands in for an origin that the application does not declare.
+    requiresOrigins: false,
+  };
+}
