@@ -15,7 +15,7 @@ import {
 import {
   backlogAddress,
   type BacklogHead,
-  markKey,
+  blockedKeyName,
   type BlockedKeyRecord,
   type OrderStore,
 } from '../features/ordering/keys/order-store.js';
@@ -27,8 +27,8 @@ import { type DeadLetterQuery as Query, LETTER_ID } from './selection.js';
 
 /** An ordinary dead letter, or a backlog entry of a parked key. */
 export type Found =
-  | { readonly id: string; readonly letter: Letter<Head & Failure>; readonly mark?: undefined }
-  | { readonly id: string; readonly letter: Letter<BacklogHead>; readonly mark: Entry<BlockedKeyRecord> };
+  | { readonly id: string; readonly letter: Letter<Head & Failure>; readonly blockedKey?: undefined }
+  | { readonly id: string; readonly letter: Letter<BacklogHead>; readonly blockedKey: Entry<BlockedKeyRecord> };
 
 /** A message among the letters whose head cannot be read. It can only be discarded. */
 export interface FoundCorrupt {
@@ -81,17 +81,17 @@ export class Letters {
       }
     }
     const filter = key === undefined ? `${consumer}.*.*` : backlogAddress({ consumer, key }, '*');
-    // A key's letters mostly lie together, so the last mark is worth keeping.
-    let last: { key: string; mark: Entry<BlockedKeyRecord> | undefined } | undefined;
+    // A key's letters mostly lie together, so the last blockedKey is worth keeping.
+    let last: { key: string; blockedKey: Entry<BlockedKeyRecord> | undefined } | undefined;
     for await (const letter of order.backlogs.allWithCorrupt(filter, isParked ? Number(entry) : 0)) {
       const id = parkedLetterId(letter);
       if (!letter.head) {
         yield { id, letter, corrupt: order.backlogs.corruption(letter) };
         continue;
       }
-      const key = markKey(letter.head);
-      if (last?.key !== key) last = { key, mark: await order.marks.get(key) };
-      if (last.mark?.value?.state === 'parked') yield { id, letter, mark: last.mark };
+      const key = blockedKeyName(letter.head);
+      if (last?.key !== key) last = { key, blockedKey: await order.blockedKeys.get(key) };
+      if (last.blockedKey?.value?.state === 'parked') yield { id, letter, blockedKey: last.blockedKey };
     }
   }
 
@@ -129,10 +129,10 @@ export class Letters {
     if ('corrupt' in found) return found.corrupt;
     const { box, order } = this;
     const { consumer, stream, sequence } = found.letter.head;
-    const original = await (found.mark ? order.backlogs.open(found.letter) : box.open(found.letter));
+    const original = await (found.blockedKey ? order.backlogs.open(found.letter) : box.open(found.letter));
     if (original instanceof CorruptRecord) return (await this.byId(found.id)) && original;
     const { reason, error, attempts, failedAt } = failureOf(found);
-    const key = found.mark && { key: found.letter.head.key };
+    const key = found.blockedKey && { key: found.letter.head.key };
     return {
       id: found.id,
       consumer,
@@ -151,7 +151,7 @@ export class Letters {
     const { box, parkedKeys } = this;
     if ('corrupt' in found)
       return isInBacklog(found) ? parkedKeys.discardCorrupt(found.letter) : box.remove(found.letter);
-    return found.mark ? parkedKeys.discard(found.letter) : box.remove(found.letter);
+    return found.blockedKey ? parkedKeys.discard(found.letter) : box.remove(found.letter);
   }
 }
 
@@ -160,8 +160,8 @@ function isInBacklog({ id }: Found | FoundCorrupt): boolean {
 }
 
 function failureOf(found: Found): Failure {
-  if (!found.mark) return found.letter.head;
-  const [{ head }, { failure, key }] = [found.letter, found.mark.value!];
+  if (!found.blockedKey) return found.letter.head;
+  const [{ head }, { failure, key }] = [found.letter, found.blockedKey.value!];
   if (failure?.order === head.order) return failure;
   const message = `The key ${show(key)} is parked: ${failure?.error.message}`;
   return {

@@ -1,5 +1,5 @@
 import type { Assembly } from '../create-engine.js';
-import { markKey } from '../features/ordering/keys/order-store.js';
+import { blockedKeyName } from '../features/ordering/keys/order-store.js';
 import { applyConsumer } from '../core/topology/consumers.js';
 import { redriveNudgeSubject } from '../core/topology/names.js';
 import type { Found, Letters } from './letters.js';
@@ -23,8 +23,8 @@ export class Redriver {
   /** Gives how many letters that sent on their way. */
   async redrive(found: Found): Promise<number> {
     const { queue, redrives } = this.assembly.deadLetters;
-    if (found.mark) {
-      const key = markKey(found.letter.head);
+    if (found.blockedKey) {
+      const key = blockedKeyName(found.letter.head);
       if (this.freedKeys.has(key)) return 0;
       this.freedKeys.add(key);
       return this.assembly.ordering.parkedKeys.free(found.letter.head, this.dryRun);

@@ -118,7 +118,7 @@ export interface Feed {
   /** Tells the feed that `demand` may have risen. */
   wake(): void;
   /** Cancels the open pulls, so that `demand` is called again. */
-  withdraw(): void;
+  cancelPulls(): void;
   /** Applies the consumer's current limits and replicas. */
   reconfigure(consumer: ConsumerState): void;
   /** Restarts the message's ack wait. */

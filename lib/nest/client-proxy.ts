@@ -24,7 +24,7 @@ export interface JetStreamClientOptions {
 
 const checkOptions = check.object({
   timeout: check.duration(1),
-  headers: check.isUnseen('an object', check.isObject),
+  headers: check.isSecret('an object', check.isObject),
 });
 
 /**

@@ -55,12 +55,12 @@ export interface ModuleSettings extends Settings, PatternSettings {
   readonly telemetry: boolean;
 }
 
-const text = check.isUnseen('a string', (value) => typeof value === 'string');
+const text = check.isSecret('a string', (value) => typeof value === 'string');
 const millis = check.wholeNumber(0);
 
 // The client ignores an option that it does not know, so `url` for `servers` would connect to localhost.
 const connectionFields: Record<keyof NodeConnectionOptions, check.Check> = {
-  servers: check.isUnseen('an address or a list of addresses', (value) =>
+  servers: check.isSecret('an address or a list of addresses', (value) =>
     [value].flat().every((server) => typeof server === 'string' && server !== ''),
   ),
   port: check.wholeNumber(1),

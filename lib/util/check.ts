@@ -17,7 +17,7 @@ export function is(expected: string, test: (value: unknown) => boolean): Check {
 }
 
 /** Like `is`, but the message does not show the value, which may contain credentials. */
-export function isUnseen(expected: string, test: (value: unknown) => boolean): Check {
+export function isSecret(expected: string, test: (value: unknown) => boolean): Check {
   return (value, path) => (test(value) ? [] : [`\`${path}\` must be ${expected}.`]);
 }
 
@@ -30,7 +30,7 @@ export const natsName = is(
   (value) => typeof value === 'string' && /^[^\s\p{Cc}.*>/\\]{1,200}$/u.test(value),
 );
 
-export const codec = isUnseen(
+export const codec = isSecret(
   'an object with the synchronous methods encode() and decode(), such as Codecs.text or Codecs.cloudEvents()',
   (value) => {
     if (!isObject(value)) return false;

@@ -196,8 +196,8 @@ export class PartitionSimulation extends Simulation {
       deadLetter: ({ key, order }) => call(key, () => this.record('done', key, order)),
       report: () => {},
       reportGap: ({ message }) => void (hasCrashed() || this.record('gap', /key '(\w+)'/.exec(message)![1])),
-      beganWaiting: () => {},
-      horizon: async () => {
+      onWaiting: () => {},
+      catchUpCheck: async () => {
         const { calls } = owner();
         const last = this.published;
         const keys = [...new Set(this.scenario.messages.map(({ key }) => key))];

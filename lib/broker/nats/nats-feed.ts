@@ -29,7 +29,7 @@ export class NatsFeed implements Feed {
       // the pending acks still refer to the same messages. The acks are then sent before any pull, so that messages
       // finished during the outage are not redelivered.
       if (up) void this.pulls.recover(true, () => this.settlements.resend());
-      else this.pulls.withdraw();
+      else this.pulls.cancelPulls();
     });
     this.wake();
   }
@@ -48,8 +48,8 @@ export class NatsFeed implements Feed {
     });
   }
 
-  withdraw(): void {
-    this.pulls.withdraw();
+  cancelPulls(): void {
+    this.pulls.cancelPulls();
     this.wake();
   }
 

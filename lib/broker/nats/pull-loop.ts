@@ -71,7 +71,7 @@ export class PullLoop {
   }
 
   /** Ends the open pulls. Messages already on their way still arrive. */
-  withdraw(): void {
+  cancelPulls(): void {
     for (const { subscription } of this.#open) {
       if (!this.connection.live || subscription.isClosed()) subscription.unsubscribe();
       else {
@@ -87,7 +87,7 @@ export class PullLoop {
   async stop(): Promise<void> {
     this.stopped.abort();
     this.watchdog.stop();
-    this.withdraw();
+    this.cancelPulls();
     await Promise.all(this.draining);
   }
 
@@ -95,7 +95,7 @@ export class PullLoop {
   async recover(needsRepair: boolean, beforePulling?: () => void): Promise<void> {
     const { signal } = this.stopped;
     this.pauses++;
-    this.withdraw();
+    this.cancelPulls();
     if (this.failuresInARow > 0) await sleep(systemClock, pauseAfter(this.failuresInARow), signal);
     if (needsRepair && !signal.aborted) await finishesWithin(systemClock, REPAIR_TIMEOUT, this.listener.repair());
     this.pauses--;

@@ -22,7 +22,7 @@ export function falseOr(other: check.Check): check.Check {
 
 /** @internal Checks an `InstanceOrProvider`. */
 export function implementing(method: string): check.Check {
-  return check.isUnseen(`an object with the method ${method}(), or the class of such a provider`, (value) => {
+  return check.isSecret(`an object with the method ${method}(), or the class of such a provider`, (value) => {
     const instance: unknown = typeof value === 'function' ? value.prototype : value;
     return typeof value === 'function'
       ? instance !== undefined

@@ -19,7 +19,7 @@ export class Prefetcher implements Intake {
     private readonly concurrency: number,
     private readonly window: Window,
     private readonly scheduler: Scheduler,
-    private readonly consumer: () => { readonly heldCount: number; readonly feed: { withdraw(): void } },
+    private readonly consumer: () => { readonly heldCount: number; readonly feed: { cancelPulls(): void } },
     clock: Clock,
   ) {
     this.congestion = new Ticker(
@@ -46,7 +46,7 @@ export class Prefetcher implements Intake {
     const { heldCount, feed } = this.consumer();
     if (heldCount > this.concurrency && this.lastWaiting && this.scheduler.waiting.includes(this.lastWaiting)) {
       this.window.collapse();
-      feed.withdraw();
+      feed.cancelPulls();
       this.scheduler.handBackWaiting();
     }
     this.lastWaiting = this.scheduler.waiting.at(-1);

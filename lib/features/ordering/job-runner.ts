@@ -1,7 +1,7 @@
 import { ACK, HAND_BACK, type Outcome } from '../../core/delivery/delivery.js';
 import { HeldMessage, type Origin, type Redriven } from '../../core/delivery/held-message.js';
 import { compose, type Pipeline, type Step } from '../../core/delivery/pipeline.js';
-import type { Slot } from './leases/lease-table.js';
+import type { PartitionEntry } from './leases/lease-table.js';
 import type { LoadMeter } from './leases/load-meter.js';
 import { Bag } from '../../util/bag.js';
 import type { Clock } from '../../util/clock.js';
@@ -21,8 +21,8 @@ export interface JobRunnerParts {
   readonly route: OrderedRoute;
   readonly steps: readonly Step[];
   readonly partition: number;
-  readonly grant: Pick<Slot, 'token' | 'crashes'>;
-  readonly tenure: PartitionLease;
+  readonly grant: Pick<PartitionEntry, 'token' | 'crashes'>;
+  readonly ownership: PartitionLease;
   readonly meter: LoadMeter;
   readonly clock: Clock;
   /** Told of each attempt, as one that is retried in place never reaches the consumer. */
@@ -68,7 +68,7 @@ export class JobRunner {
   }
 
   async attempt(key: string, job: PartitionJob): Promise<Outcome> {
-    if (!this.parts.tenure.isSafe) await this.parts.tenure.whenSafe();
+    if (!this.parts.ownership.isSafe) await this.parts.ownership.whenSafe();
     while (this.asides.size > 0 && this.asides.has(key)) await this.asides.get(key)!.ended;
     return this.run(key, job);
   }
@@ -76,7 +76,7 @@ export class JobRunner {
   /** Runs a job that has lost its place in the order, between two attempts of its key. Gives nothing if it cannot now. */
   async aside(key: string, job: PartitionJob): Promise<Outcome | undefined> {
     while (this.asides.has(key)) await this.asides.get(key)!.ended;
-    if (this.stopped || !this.parts.tenure.isSafe) return undefined;
+    if (this.stopped || !this.parts.ownership.isSafe) return undefined;
     let start!: () => void;
     const outcome = new Promise<void>((resolve) => (start = resolve))
       .then(() => this.run(key, job))
@@ -92,8 +92,8 @@ export class JobRunner {
 
   /** An ack from a former owner could let the new one's barrier down too early, so it waits until it is safe. */
   ack(job: PartitionJob): Promise<void> {
-    const { tenure } = this.parts;
-    if (!tenure.isSafe) return tenure.whenSafe().then(() => this.ack(job));
+    const { ownership } = this.parts;
+    if (!ownership.isSafe) return ownership.whenSafe().then(() => this.ack(job));
     return new Promise((resolve, reject) => {
       job.delivery!.held.whenConfirmed((confirmed) =>
         confirmed ? resolve() : reject(new Error('an ack was not confirmed')),
@@ -129,13 +129,13 @@ export class JobRunner {
 
   // The last step before Nest's pipeline, so that no wait lies between the check of the lease and the start.
   private async handle(held: HeldMessage): Promise<Outcome> {
-    const { route, tenure, meter, clock, partition } = this.parts;
-    if (this.stopped || !tenure.isSafe || held.isAborted) return HAND_BACK;
+    const { route, ownership, meter, clock, partition } = this.parts;
+    if (this.stopped || !ownership.isSafe || held.isAborted) return HAND_BACK;
     const startedAt = clock.now();
     try {
       return await route.handle(held);
     } catch (error) {
-      if (this.interrupted.has(held) || !tenure.isSafe) return HAND_BACK;
+      if (this.interrupted.has(held) || !ownership.isSafe) return HAND_BACK;
       throw error;
     } finally {
       meter.record(partition, held.ordering!.key, clock.now() - startedAt);

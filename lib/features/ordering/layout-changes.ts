@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { ConsumerState, NewStream, StreamState } from '../../broker/broker.js';
 import { JetStreamConfigurationError } from '../../core/errors.js';
 import { corruptLayoutProblem, directLayoutOf, findLayout, type Layout, schemeOf } from './layout.js';
-import { markFilter } from './keys/order-store.js';
+import { blockedKeyFilter } from './keys/order-store.js';
 import { LAYOUT_METADATA, orderStream, orderStreamSubject } from '../../core/topology/names.js';
 import { show } from '../../util/text.js';
 import type { Route } from '../../core/runtime/route.js';
@@ -76,7 +76,7 @@ export async function refuseOtherScheme(
   { order }: OrderingContext,
   { label, consumer, ordering }: OrderedRoute,
 ): Promise<void> {
-  const mark = (await order.marks.after(markFilter(consumer), 0))?.value;
+  const mark = (await order.blockedKeys.after(blockedKeyFilter(consumer), 0))?.value;
   if (!mark?.scheme || mark.scheme === schemeOf(ordering)) return;
   throw new JetStreamConfigurationError(
     `${label}: keys such as ${show(mark.key)} are parked or waiting under another \`partitions\`, \`key\` or \`versioned\`, ` +

@@ -53,7 +53,7 @@ export class OrderedWorker implements Runner {
   private readonly left: Promise<void>;
   private readonly revive: ReturnType<typeof reviver>;
   private draining = false;
-  private isKeepingHouse = false;
+  private isMaintaining = false;
 
   constructor(
     private readonly context: OrderingContext,
@@ -121,7 +121,7 @@ export class OrderedWorker implements Runner {
   }
 
   reconnected(): void {
-    this.each(({ tenure, extension }) => tenure.isSafe && extension.extendAll());
+    this.each(({ ownership, extension }) => ownership.isSafe && extension.extendAll());
     this.coordinator.look();
   }
 
@@ -153,7 +153,7 @@ export class OrderedWorker implements Runner {
         if (slot.owner === worker && slot.target === worker && !this.draining) this.begin(index, slot);
       } else if (slot.owner !== worker || slot.token !== partition.parts.grant.token) partition.lose();
       else if (slot.target !== worker) partition.stop();
-      else partition.rereadMarks();
+      else partition.rereadBlockedKeys();
     });
   }
 
@@ -208,19 +208,19 @@ export class OrderedWorker implements Runner {
   }
 
   private runMaintenance(): boolean {
-    if (this.isKeepingHouse) return true;
-    this.isKeepingHouse = true;
+    if (this.isMaintaining) return true;
+    this.isMaintaining = true;
     void this.doChores()
       .catch((error: unknown) => [messageOf(error)])
       .then((problems) => this.draining || problems.forEach((problem) => this.report(problem)))
-      .finally(() => (this.isKeepingHouse = false));
+      .finally(() => (this.isMaintaining = false));
     return true;
   }
 
   /** Returns what is wrong. For a copy one worker is enough, and the owner of the first partition is one. */
   private async doChores(): Promise<string[]> {
     await this.observer?.reread();
-    if (this.observer || !this.partitions.get(0)?.tenure.isSafe) return [];
+    if (this.observer || !this.partitions.get(0)?.ownership.isSafe) return [];
     return runMaintenance(this.context, this.partitioned.layout, this.revive);
   }
 

@@ -9,7 +9,7 @@ import {
   type BacklogHead,
   type BlockedKeyRecord,
   type KeyAddress,
-  markKey,
+  blockedKeyName,
   orderAt,
   type OrderStore,
 } from './keys/order-store.js';
@@ -26,7 +26,7 @@ export class ParkedKeys {
   async free(key: KeyAddress, dryRun = false): Promise<number> {
     const { order } = this;
     const { broker, settings } = this.context;
-    const { value: blocked } = (await order.marks.get(markKey(key))) ?? {};
+    const { value: blocked } = (await order.blockedKeys.get(blockedKeyName(key))) ?? {};
     if (blocked?.state !== 'parked') return 0;
     let count = 0;
     for await (const { head } of order.backlogs.all(backlogAddress(key, '*'))) {
@@ -43,7 +43,7 @@ export class ParkedKeys {
   /** Frees parked keys that have no message left to select them by, as after a discard that was interrupted. */
   async freeEmptyKeys({ consumer, kind }: ConsumerRecord, key: string | undefined): Promise<void> {
     if (kind !== 'ordered') return;
-    for await (const blocked of this.order.allMarks(consumer)) {
+    for await (const blocked of this.order.allBlockedKeys(consumer)) {
       if (blocked.state === 'parked' && blocked.key === (key ?? blocked.key)) await this.freeIfEmpty(blocked);
     }
   }
@@ -59,7 +59,7 @@ export class ParkedKeys {
 
   async discardCorrupt(letter: CorruptLetter): Promise<void> {
     const { order } = this;
-    const blocked = await order.markAt(letter.address);
+    const blocked = await order.blockedKeyAt(letter.address);
     // An intact entry at the same address is the same version, and still has to run.
     if (blocked && !(await order.backlogs.after(letter.address, 0))) {
       await this.passVersion(blocked, orderAt(letter.address));
@@ -84,11 +84,13 @@ export class ParkedKeys {
 
   /** Returns false, and changes nothing, if the key is not parked any more. */
   private change(key: KeyAddress, change: (parked: BlockedKeyRecord) => BlockedKeyRecord): Promise<boolean> {
-    const { marks } = this.order;
+    const { blockedKeys } = this.order;
     return retryPaced(this.context.clock, async () => {
-      const entry = await marks.get(markKey(key));
+      const entry = await blockedKeys.get(blockedKeyName(key));
       if (entry?.value?.state !== 'parked') return false;
-      return (await marks.replace(markKey(key), change(entry.value), entry.revision)) !== undefined || TRY_AGAIN;
+      return (
+        (await blockedKeys.replace(blockedKeyName(key), change(entry.value), entry.revision)) !== undefined || TRY_AGAIN
+      );
     });
   }
 }

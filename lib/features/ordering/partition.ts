@@ -26,7 +26,7 @@ export const MAX_BLOCKED_KEYS = 10_000;
 const MAX_HELD_BY_WAITING_KEY = 16;
 const AFTER_FAULT: Outcome = Object.freeze({ kind: 'retry', delay: 5000 });
 
-export interface PartitionParts extends Omit<JobRunnerParts, 'tenure' | 'clock' | 'effort'> {
+export interface PartitionParts extends Omit<JobRunnerParts, 'ownership' | 'clock' | 'effort'> {
   readonly context: OrderingContext;
   readonly provisioned: Provisioned;
   readonly reading: Reading;
@@ -41,7 +41,7 @@ type Arrival = NonNullable<PartitionJob['delivery']> & { readonly sequence: numb
 
 /** One stint of one worker on one partition: from the barrier, through its keys' lanes, to handing back the rest. */
 export class Partition {
-  readonly tenure: PartitionLease;
+  readonly ownership: PartitionLease;
   readonly jobs: JobRunner;
   readonly extension: AckExtensionInterceptor;
   consumer: Consumer | undefined;
@@ -61,17 +61,19 @@ export class Partition {
   constructor(readonly parts: PartitionParts) {
     const { context, provisioned, route, partition, grant } = parts;
     const { clock } = context;
-    this.tenure = new PartitionLease(parts.lease, clock, (error) => this.report(error));
+    this.ownership = new PartitionLease(parts.lease, clock, (error) => this.report(error));
     this.effort = context.progress.effortOf(route.consumer, provisioned.state);
     this.effort.holdings = (): Holdings => ({ messages: this.jobs.attempts, hasWork: this.hasWork });
-    this.jobs = new JobRunner({ ...parts, tenure: this.tenure, clock, effort: this.effort });
+    this.jobs = new JobRunner({ ...parts, ownership: this.ownership, clock, effort: this.effort });
     this.supervisor = context.workers.supervise(provisioned);
     this.extension = new AckExtensionInterceptor({ ackWait: () => this.supervisor.ackWait, clock });
-    this.store = new KeyStore(context, route, partition, grant.crashes, (call) => this.tenure.retryUntilSuccess(call));
+    this.store = new KeyStore(context, route, partition, grant.crashes, (call) =>
+      this.ownership.retryUntilSuccess(call),
+    );
     this.lanes = new KeyQueues(this.lanePorts(), (error) => this.fail(error));
     this.barrier = new Barrier({
       clock,
-      read: () => this.tenure.retryUntilSuccess(() => this.readConsumer()),
+      read: () => this.ownership.retryUntilSuccess(() => this.readConsumer()),
       countHeld: (upTo) => this.consumer!.unsettled.filter(({ sequence }) => sequence <= upTo).length,
       admit: (arrival) => this.admit(arrival),
       handBack: ({ settle }) => settle(HAND_BACK),
@@ -82,11 +84,11 @@ export class Partition {
   /** Resolves when the stint is over and none of its handlers runs. */
   async run(): Promise<void> {
     const stopped = once(this.stopping.signal, 'abort');
-    const lost = once(this.tenure.lost, 'abort');
+    const lost = once(this.ownership.lost, 'abort');
     try {
-      for (const [key, mark] of await this.store.newMarks()) this.lanes.restore(key, mark);
-      const { deliveredUpTo } = await this.tenure.retryUntilSuccess(() => this.supervisor.current());
-      if (await this.tenure.retryUntilSuccess(() => this.parts.reading.wasReset())) this.parts.finished.clear();
+      for (const [key, mark] of await this.store.newBlockedKeys()) this.lanes.restore(key, mark);
+      const { deliveredUpTo } = await this.ownership.retryUntilSuccess(() => this.supervisor.current());
+      if (await this.ownership.retryUntilSuccess(() => this.parts.reading.wasReset())) this.parts.finished.clear();
       this.parts.finished.serverHasDelivered(deliveredUpTo);
       if (!this.stopping.signal.aborted) this.open();
     } catch (error) {
@@ -112,7 +114,7 @@ export class Partition {
 
   /** Nothing more is sent to the server, as it could disturb the next owner. */
   lose(): void {
-    this.tenure.lose();
+    this.ownership.lose();
     this.stop();
     this.jobs.interrupt();
     this.consumer?.close();
@@ -121,17 +123,17 @@ export class Partition {
   }
 
   renewed(): void {
-    this.tenure.renewed();
+    this.ownership.renewed();
     this.consumer?.feed.wake();
   }
 
   /** Looks for parked keys that an operator has freed. */
-  rereadMarks(): void {
+  rereadBlockedKeys(): void {
     if (!this.consumer || this.marksAreDue || !this.lanes.hasParkedKeys) return;
     this.marksAreDue = true;
     const read = async (): Promise<void> => {
       this.marksAreDue = false;
-      for (const [key, mark] of await this.store.newMarks()) this.lanes.update(key, mark);
+      for (const [key, mark] of await this.store.newBlockedKeys()) this.lanes.update(key, mark);
       this.proceed();
     };
     this.marksRead = this.marksRead.then(read).catch((error: unknown) => this.fail(error));
@@ -144,7 +146,7 @@ export class Partition {
   }
 
   private reportHoldUp(): void {
-    if (this.tenure.isLost || this.parts.context.shutdown.draining.aborted) return;
+    if (this.ownership.isLost || this.parts.context.shutdown.draining.aborted) return;
     const subjects = this.jobs.attempts
       .map(({ subject }) => subject)
       .slice(0, 5)
@@ -196,7 +198,7 @@ export class Partition {
   }
 
   private demand(held: number, bytes: number, requested: number): number {
-    if (!this.tenure.isSafe) return 0;
+    if (!this.ownership.isSafe) return 0;
     const share = this.parts.share();
     // What waiting keys hold does not count, or a few of them would starve the others.
     const active = held - this.lanes.heldByWaiting;
@@ -225,7 +227,7 @@ export class Partition {
   ): Promise<void> {
     const { context, route } = this.parts;
     try {
-      await this.tenure.retryUntilSuccess(() => context.deadLetters.add(held, outcome.reason, outcome.error));
+      await this.ownership.retryUntilSuccess(() => context.deadLetters.add(held, outcome.reason, outcome.error));
       delivery.settle(outcome);
       context.workers.reportOutcome(route, held, outcome);
     } catch (error) {
@@ -235,7 +237,7 @@ export class Partition {
 
   private lanePorts(): KeyQueuePorts<PartitionJob> {
     const { context, route, provisioned, partition, reading } = this.parts;
-    const { jobs, store, tenure } = this;
+    const { jobs, store, ownership } = this;
     const { onExhausted, versioned } = route.ordering;
     const window = provisioned.state.config.max_ack_pending!;
     const maxHeld = Math.min(Math.floor(window / 8), MAX_HELD_BY_WAITING_KEY);
@@ -247,8 +249,8 @@ export class Partition {
       ack: (job) => jobs.ack(job),
       handBack: (job) => job.delivery!.settle(HAND_BACK),
       deadLetter: (job, { reason, error }) =>
-        tenure.retryUntilSuccess(() => context.deadLetters.add(job.run!, reason, error)),
-      beganWaiting: () => this.consumer!.feed.wake(),
+        ownership.retryUntilSuccess(() => context.deadLetters.add(job.run!, reason, error)),
+      onWaiting: () => this.consumer!.feed.wake(),
       reportGap: (error) => this.report(error),
       report: (key, job, outcome) => {
         const held = job.run ?? jobs.view(job, key);
@@ -260,8 +262,8 @@ export class Partition {
         if (outcome && outcome.kind !== 'retry' && !isParked) held.confirm(true);
         context.workers.reportOutcome(route, held, outcome);
       },
-      horizon: async () => {
-        const last = await tenure.retryUntilSuccess(() => reading.lastSequence(partition));
+      catchUpCheck: async () => {
+        const last = await ownership.retryUntilSuccess(() => reading.lastSequence(partition));
         return () => this.barrier.admittedUpTo >= last;
       },
     };

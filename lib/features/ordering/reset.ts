@@ -47,7 +47,7 @@ export function orderedResetGuard(context: OrderingContext): ResetGuard {
 
 /** A backlog would run before the replay of the messages that came before it. */
 async function refuseBlockedKeys({ order }: OrderingContext, consumer: string): Promise<void> {
-  for await (const { key } of order.allMarks(consumer)) {
+  for await (const { key } of order.allBlockedKeys(consumer)) {
     throw new JetStreamAdminError(
       'unsupported',
       `${consumer} has parked or waiting keys, such as ${show(key)}, whose messages would run out of order with the ` +

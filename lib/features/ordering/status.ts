@@ -88,7 +88,7 @@ async function readBlockedKeys(
 ): Promise<Pick<OrderedStatus, 'parkedKeys' | 'waitingKeys'>> {
   const parkedKeys: OrderedStatus['parkedKeys'] = [];
   let waitingKeys = 0;
-  for await (const { key, partition, failure } of order.allMarks(consumer)) {
+  for await (const { key, partition, failure } of order.allBlockedKeys(consumer)) {
     if (!failure) waitingKeys++;
     else
       parkedKeys.push({

@@ -73,7 +73,7 @@ export const publishFields = {
     (id) => typeof id === 'string' && id !== '' && id === id.trim() && !/[\r\n]/.test(id),
   ),
   version: checkVersion,
-  headers: check.isUnseen('an object', check.isObject),
+  headers: check.isSecret('an object', check.isObject),
   codec: check.codec,
   delay: check.duration(0, 3650 * DAY),
   ttl: check.duration(1000, 3650 * DAY),

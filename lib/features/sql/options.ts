@@ -33,7 +33,7 @@ export type SqlSettings = Required<Omit<JetStreamSqlOptions, 'retention' | 'poll
 };
 
 const fields: Record<keyof JetStreamSqlOptions, check.Check> = {
-  database: check.isUnseen(
+  database: check.isSecret(
     'an adapter, such as pgDatabase(pool) or typeOrmDatabase(dataSource), and not the client itself',
     (value) =>
       check.isObject(value) &&

@@ -37,7 +37,7 @@ export class MemoryFeed implements Feed {
     this.host.wake();
   }
 
-  withdraw(): void {
+  cancelPulls(): void {
     this.wake();
   }
 

@@ -53,9 +53,9 @@ export interface KeyQueuePorts<J extends Job> {
   /** Reports a job's outcome. Without an outcome, the job was moved to the backlog to wait. */
   report(key: string, job: J, outcome?: Outcome): void;
   /** Returns a function that tells whether every message now in the partition has reached its key's queue. */
-  horizon(): Promise<() => boolean>;
+  catchUpCheck(): Promise<() => boolean>;
   reportGap(error: Error): void;
-  beganWaiting(): void;
+  onWaiting(): void;
 }
 
 /** The durable state of the key queues. */

@@ -173,7 +173,7 @@ export class KeyQueue<J extends Job> {
     const isAccepted = this.blockedKey?.acceptsGap === true && this.blockedKey.next === expected;
     if (!isAccepted) await this.wait(gapTimeout, isOver);
     // The missing version may already be in the partition, behind many messages of other keys.
-    const hasCaughtUp = isOver() ? isOver : await this.ports.horizon();
+    const hasCaughtUp = isOver() ? isOver : await this.ports.catchUpCheck();
     while (!isOver() && !hasCaughtUp()) await this.wait(CATCH_UP_CHECK, isOver);
     const stored = this.blockedKey && !isOver() ? await this.lowestInBacklog(expected) : Infinity;
     if (isOver()) return;
@@ -204,7 +204,7 @@ export class KeyQueue<J extends Job> {
     });
     const limit = (): number => (millis > LONG_WAIT || this.isCrowded() ? 0 : this.ports.policy.maxHeld);
     this.isWaiting = true;
-    this.ports.beganWaiting();
+    this.ports.onWaiting();
     try {
       while (!due && !isOver()) {
         if (this.held > limit()) await this.moveAllToBacklog(() => due || isOver());

@@ -5,7 +5,14 @@ import type { HeldMessage } from '../../../core/delivery/held-message.js';
 import type { Job, KeyQueueStore, BlockedKey, Parking } from './key-queue-ports.js';
 import { schemeOf } from '../layout.js';
 import { type CorruptLetter, headOf, type Letter, parkedLetterId } from '../../dead-letters/letter-format.js';
-import { backlogAddress, type BacklogHead, markFilter, markKey, orderAt, positionKey } from './order-store.js';
+import {
+  backlogAddress,
+  type BacklogHead,
+  blockedKeyFilter,
+  blockedKeyName,
+  orderAt,
+  positionKey,
+} from './order-store.js';
 import type { OrderingContext } from '../context.js';
 import type { OrderedRoute } from '../options.js';
 
@@ -46,12 +53,12 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
   }
 
   /** Returns the records of blocked keys that were written since the last call. */
-  async newMarks(): Promise<[key: string, blockedKey: BlockedKey][]> {
+  async newBlockedKeys(): Promise<[key: string, blockedKey: BlockedKey][]> {
     const blockedKeys: [string, BlockedKey][] = [];
     const isFirstRead = this.lastReadRevision === 0;
     for (;;) {
-      const filter = markFilter(this.consumer, this.partition);
-      const entry = await this.inBucket(() => this.context.order.marks.after(filter, this.lastReadRevision));
+      const filter = blockedKeyFilter(this.consumer, this.partition);
+      const entry = await this.inBucket(() => this.context.order.blockedKeys.after(filter, this.lastReadRevision));
       if (!entry) return blockedKeys;
       this.lastReadRevision = entry.revision;
       if (isFirstRead && entry.value?.state === 'waiting') this.inherited.add(entry.value.key);
@@ -82,11 +89,11 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
         order: parking.order,
       },
     };
-    return { ...record, revision: await this.inBucket(() => order.marks.put(markKey(record), record)) };
+    return { ...record, revision: await this.inBucket(() => order.blockedKeys.put(blockedKeyName(record), record)) };
   }
 
   unblock({ revision }: BlockedKey): Promise<void> {
-    return this.inBucket(() => this.context.order.marks.remove(revision));
+    return this.inBucket(() => this.context.order.blockedKeys.remove(revision));
   }
 
   append(key: string, job: MessageJob): Promise<number> {

@@ -39,14 +39,14 @@ export class OrderStore {
   readonly stream: OwnStream;
   readonly tables: KeyValue<LeaseTable>;
   readonly positions: KeyValue<{ v: 1; next: number }>;
-  readonly marks: KeyValue<BlockedKeyRecord>;
+  readonly blockedKeys: KeyValue<BlockedKeyRecord>;
   readonly backlogs: MessageStore<BacklogHead>;
 
   constructor(broker: Broker, service: string, report: ReportCorrupt) {
     const bucket = orderBucket(service);
     this.tables = new KeyValue(broker, bucket, LEASE_TABLE, report);
     this.positions = new KeyValue(broker, bucket, POSITION, report);
-    this.marks = new KeyValue(
+    this.blockedKeys = new KeyValue(
       broker,
       bucket,
       { ...BLOCKED_KEY, recover: (key, entry) => this.parkedInPlaceOfCorrupt(key, entry) },
@@ -56,17 +56,21 @@ export class OrderStore {
     this.backlogs = new MessageStore(broker, backlogStream(service), backlogSubjectPrefix(service), BACKLOG_ENTRY);
   }
 
-  async *allMarks(consumer: string): AsyncGenerator<BlockedKeyRecord> {
-    const filter = markFilter(consumer);
-    for (let entry = await this.marks.after(filter, 0); entry; entry = await this.marks.after(filter, entry.revision)) {
+  async *allBlockedKeys(consumer: string): AsyncGenerator<BlockedKeyRecord> {
+    const filter = blockedKeyFilter(consumer);
+    for (
+      let entry = await this.blockedKeys.after(filter, 0);
+      entry;
+      entry = await this.blockedKeys.after(filter, entry.revision)
+    ) {
       if (entry.value) yield entry.value;
     }
   }
 
   /** Returns the record of the blocked key that has a backlog entry at that address. */
-  async markAt(address: string): Promise<BlockedKeyRecord | undefined> {
+  async blockedKeyAt(address: string): Promise<BlockedKeyRecord | undefined> {
     const [consumer, keyDigest] = address.split('.');
-    return (await this.marks.after(`mark.${digest(16, consumer!)}.*.${keyDigest}`, 0))?.value;
+    return (await this.blockedKeys.after(`mark.${digest(16, consumer!)}.*.${keyDigest}`, 0))?.value;
   }
 
   /**
@@ -78,7 +82,7 @@ export class OrderStore {
     { revision, writtenAt }: Pick<Entry<unknown>, 'revision' | 'writtenAt'>,
   ): Promise<BlockedKeyRecord | undefined> {
     for await (const { head } of this.backlogs.all(`*.${name.split('.').at(-1)}.*`)) {
-      if (markKey(head) !== name) continue;
+      if (blockedKeyName(head) !== name) continue;
       const { consumer, partition, key, order } = head;
       const corrupt = new CorruptRecord(BLOCKED_KEY.name, this.stream.name, revision, KEY_IS_PARKED);
       const error = { name: corrupt.name, message: corrupt.message, stack: '' };
@@ -104,11 +108,11 @@ export function positionKey(consumer: string, key: string): string {
   return `position.${digest(16, consumer)}.${digest(32, key)}`;
 }
 
-export function markKey({ consumer, partition, key }: KeyAddress): string {
+export function blockedKeyName({ consumer, partition, key }: KeyAddress): string {
   return `mark.${digest(16, consumer)}.${partition}.${digest(32, key)}`;
 }
 
-export function markFilter(consumer: string, partition?: number): string {
+export function blockedKeyFilter(consumer: string, partition?: number): string {
   return `mark.${digest(16, consumer)}.${partition ?? '*'}.*`;
 }
 

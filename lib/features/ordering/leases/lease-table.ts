@@ -9,7 +9,7 @@ export interface LeaseTable {
   /** A counter that only grows. Heartbeats and fencing tokens are taken from it. */
   counter: number;
   workers: Record<string, Member>;
-  partitions: Slot[];
+  partitions: PartitionEntry[];
 }
 
 export interface Member {
@@ -21,7 +21,7 @@ export interface Member {
   hotKeys: KeyLoad[];
 }
 
-export interface Slot extends Load {
+export interface PartitionEntry extends Load {
   owner: string | null;
   /** The worker that should own the partition. It takes the partition only after the owner has released it. */
   target: string | null;
@@ -50,7 +50,7 @@ const IDLE_WEIGHT = 0.01;
 const SIGNIFICANT_RATE = 2;
 
 export function emptyTable(layout: string, partitions: number, counter: number): LeaseTable {
-  const slot = (): Slot => ({ owner: null, target: null, token: 0, crashes: 0, rate: 0, busy: 0 });
+  const slot = (): PartitionEntry => ({ owner: null, target: null, token: 0, crashes: 0, rate: 0, busy: 0 });
   return { v: 1, layout, counter, workers: {}, partitions: Array.from({ length: partitions }, slot) };
 }
 

@@ -90,7 +90,7 @@ export class StagedFeed implements Feed {
   }
 
   // A table has no open pulls and no settings, and is never made again under its workers.
-  withdraw(): void {}
+  cancelPulls(): void {}
   reconfigure(): void {}
   disown(): void {}
 
