@@ -218,6 +218,7 @@ export const ApiCode = {
   sequenceNotFound: 10043,
   messageTooLarge: 10054,
   messageDeleteFailed: 10057,
+  streamNameInUse: 10058,
   streamNotFound: 10059,
   wrongLastSequence: 10071,
   headersTooLarge: 10097,

@@ -1,7 +1,7 @@
 import { type Broker, BrokerError } from '../../lib/broker/broker';
 import { raiseReplicasOrWarn } from '../../lib/core/storage/replicas';
 import { setUp } from '../../lib/core/topology/step';
-import { applyStream } from '../../lib/core/topology/streams';
+import { applyStream, createStreamIfMissing } from '../../lib/core/topology/streams';
 import { systemClock } from '../../lib/util/clock';
 
 describe('a change to a declared stream', () => {
@@ -17,6 +17,21 @@ describe('a change to a declared stream', () => {
     } as unknown as Broker;
 
     await expect(setUp(systemClock, 'Stream JOBS', () => applyStream(broker, declared))).resolves.toEqual([]);
+  });
+});
+
+describe('a stream that another instance has just created with other settings', () => {
+  it('is waited for while the cluster refuses its name but does not show it yet', async () => {
+    const theirs = { name: 'JOBS', description: 'theirs' };
+    const readings = [undefined, undefined, { config: theirs }];
+    const broker = {
+      stream: async () => readings.shift(),
+      createStream: () => Promise.reject(new BrokerError('refused', 'stream name already in use', 10058)),
+    } as unknown as Broker;
+
+    const created = setUp(systemClock, 'Stream JOBS', () => createStreamIfMissing(broker, { name: 'JOBS' }));
+
+    await expect(created).resolves.toBe(theirs);
   });
 });
 

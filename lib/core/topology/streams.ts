@@ -1,9 +1,17 @@
-import { type Broker, BrokerError, failedWith, type NewStream, type StreamConfig } from '../../broker/broker.js';
+import {
+  ApiCode,
+  type Broker,
+  BrokerError,
+  failedWith,
+  type NewStream,
+  type StreamConfig,
+} from '../../broker/broker.js';
 import { JetStreamConfigurationError } from '../errors.js';
 import { isObject } from '../../util/check.js';
 import { overlaps, widen } from '../../util/subject.js';
 import { show } from '../../util/text.js';
 import { withServerSources } from './sources.js';
+import { notThereYet } from './step.js';
 
 /** Unlike a stream's fields, one of these that is left out of a source is taken away. */
 const SOURCE_FIELDS = [
@@ -61,7 +69,8 @@ export async function createStreamIfMissing(broker: Broker, config: NewStream): 
     // Another instance may have been faster, which servers report in more than one way.
     const rival = failedWith(error, 'refused') && (await broker.stream(config.name));
     if (rival) return rival.config;
-    throw error;
+    // A cluster reserves the name before it can show the stream.
+    throw failedWith(error, ApiCode.streamNameInUse) ? notThereYet(config.name) : error;
   }
 }
 
