@@ -2,7 +2,7 @@ import { headers } from '@nats-io/transport-node';
 import type { JetStreamHandlerOptions } from 'nest-jetstream';
 import { allSettled, type App, handler, startApp } from '../support/app';
 import { type Nats, startNats } from '../support/nats-server';
-import { until } from '../support/wait';
+import { range, until } from '../support/wait';
 import { spawnScript, type Worker, type WorkerEvent } from '../support/worker';
 import type { OrderedJob, OrderedWorkerConfig } from '../workers/ordered-worker';
 
@@ -25,6 +25,12 @@ export async function startOrderedWorker(config: OrderedWorkerConfig) {
   await worker.until('ready');
   return { ...worker, pid: worker.events[0]!.pid as number, process: worker };
 }
+
+/** Each key's jobs from `from` to `to`, with the keys interleaved. */
+export const rounds = (keys: number, from: number, to: number, more: (key: number, n: number) => object = () => ({})) =>
+  range(to - from).flatMap((round) =>
+    range(keys).map((key) => ({ key: `k${key}`, n: from + round, ...more(key, from + round) })),
+  );
 
 export const ordered = (options: JetStreamHandlerOptions, run: Parameters<typeof handler>[2]) =>
   handler('jobs.{key}.run', { durable: 'run', ordered: { key: 'key' }, ...options }, run);
