@@ -1,8 +1,6 @@
-import { once } from 'node:events';
-import { connect, createServer, type Socket } from 'node:net';
 import { JetStreamAdmin, type JetStreamStreamOptions } from 'nest-jetstream';
-import { onCleanup } from '../support/cleanup';
 import { freePort, type Nats, startNats } from '../support/nats-server';
+import { type Filter, startTcpProxy } from '../support/proxy';
 import { until } from '../support/wait';
 
 export type Source = NonNullable<JetStreamStreamOptions['mirror']>;
@@ -55,45 +53,36 @@ export async function contents(nats: Nats, stream: string, atLeast: number) {
 
 /** A hub, and a leaf node in the domain `edge` whose link to it can be cut. */
 export async function startHubAndLeaf({ linked = true } = {}) {
-  const [hubPort, linkPort] = [await freePort(), await freePort()];
+  const hubPort = await freePort();
   const hub = await startNats(
     `server_name: hub\njetstream { domain: hub }\nleafnodes { listen: "127.0.0.1:${hubPort}", no_advertise: true }`,
   );
-  const sockets = new Set<Socket>();
-  let state: 'up' | 'cut' | 'silent' = linked ? 'up' : 'cut';
-  const relay = createServer((near) => {
-    if (state === 'cut') return void near.destroy();
-    const far = connect(hubPort, '127.0.0.1');
-    for (const [from, to] of [
-      [near, far],
-      [far, near],
-    ] as const) {
-      sockets.add(from);
-      from.on('data', (chunk) => state === 'up' && to.write(chunk));
-      from.on('error', () => from.destroy());
-      from.on('close', () => to.destroy());
-    }
-  }).listen(linkPort, '127.0.0.1');
-  await once(relay, 'listening');
+  let isUp = linked;
+  const whileUp: Filter = (chunk, pass) => {
+    if (isUp) pass(chunk);
+  };
+  const relay = await startTcpProxy({ port: hubPort }, () => ({ up: whileUp, down: whileUp }));
+  relay.refusesConnections = !linked;
   const leaf = await startNats(
-    `server_name: edge\njetstream { domain: edge }\nleafnodes { reconnect: 1, remotes: [{ url: "nats://127.0.0.1:${linkPort}" }] }`,
+    `server_name: edge\njetstream { domain: edge }\nleafnodes { reconnect: 1, remotes: [{ url: "nats://127.0.0.1:${relay.port}" }] }`,
   );
   const link = {
     /** Drops what is on its way, and closes nothing. */
-    silence: () => void (state = 'silent'),
+    silence() {
+      isUp = false;
+      relay.refusesConnections = false;
+    },
     cut() {
-      state = 'cut';
-      sockets.forEach((socket) => socket.destroy());
+      isUp = false;
+      relay.refusesConnections = true;
+      relay.cut();
     },
     async restore() {
-      state = 'up';
+      isUp = true;
+      relay.refusesConnections = false;
       await until(() => hub.nc.request('$JS.edge.API.INFO', '', { timeout: 500 }).catch(() => false));
     },
   };
-  onCleanup(() => {
-    link.cut();
-    relay.close();
-  });
   if (linked) await link.restore();
   return { hub, leaf, link };
 }

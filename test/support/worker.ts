@@ -2,6 +2,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
+import { killOnExit } from '../../fixtures/cleanup.cjs';
 import type { WorkerConfig } from '../workers/job-worker';
 import { onCleanup } from './cleanup';
 import { until } from './wait';
@@ -18,6 +19,7 @@ export function spawnScript(script: string, config: object) {
   const child = spawn(process.execPath, [file, JSON.stringify(config)], {
     stdio: ['ignore', 'pipe', 'inherit'],
   });
+  killOnExit(child);
   const events: WorkerEvent[] = [];
   createInterface(child.stdout).on('line', (line) => events.push(JSON.parse(line)));
   const worker = {
