@@ -1,6 +1,7 @@
 /** @type {import('jest').Config} */
 module.exports = {
-  testEnvironment: 'node',
+  testEnvironment: '<rootDir>/test/jest/shared-environment.js',
+  runtime: '<rootDir>/test/jest/shared-runtime.js',
   roots: ['<rootDir>/test', '<rootDir>/sample'],
   testRegex: '\\.spec\\.ts$',
   // These have dependencies of their own, and `check:package` and `test:nest12` run them.
@@ -10,17 +11,15 @@ module.exports = {
     '<rootDir>/test/nest12/',
     ...(process.env.LEAVE_OUT_SLOW ? ['\\.slow\\.spec'] : []),
   ],
-  transform: { '\\.ts$': ['ts-jest', { tsconfig: '<rootDir>/tsconfig.json' }] },
+  transform: { '\\.ts$': '<rootDir>/test/jest/transformer.js' },
   moduleNameMapper: {
     '^nest-jetstream$': '<rootDir>/lib/index.ts',
     '^nest-jetstream/sql$': '<rootDir>/lib/sql/index.ts',
     '^nest-jetstream/testing$': '<rootDir>/lib/testing/index.ts',
     '^(\\.{1,2}/.*)\\.js$': '$1',
   },
-  testSequencer: '<rootDir>/test/support/sequencer.js',
+  testSequencer: '<rootDir>/test/jest/sequencer.js',
   testTimeout: 60_000,
   // The tests mostly wait on servers, so more workers than cores pays.
   maxWorkers: 4,
-  // Tests start many processes, and forking costs in proportion to a worker's memory.
-  workerIdleMemoryLimit: '400MB',
 };

@@ -11,5 +11,7 @@ module.exports = {
   resolver: join(__dirname, 'resolver.js'),
   // Nest 12 is ESM only, so all that imports it must be too.
   extensionsToTreatAsEsm: ['.ts'],
+  // Only CommonJS modules can be shared between test files.
+  testEnvironment: 'node',
   transform: { '\\.ts$': ['ts-jest', { tsconfig: join(__dirname, 'tsconfig.json'), useESM: true }] },
 };
