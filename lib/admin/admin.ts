@@ -33,7 +33,8 @@ const checkSource = check.object({ stream: check.natsName, origin: check.natsNam
 ]);
 
 /**
- * Looks after the service's messages. Inject it anywhere; it needs no transport attached.
+ * Reads the service's status, manages its dead-letter queue, and resets, pauses and resumes its consumers. You can
+ * inject it anywhere: it works without an attached transport.
  *
  * @example
  * for (const letter of await admin.listDeadLetters({ limit: 20 })) console.log(letter.subject, letter.error.message);
@@ -48,32 +49,35 @@ export class JetStreamAdmin {
     this.statusReader = new StatusReader(assembly);
   }
 
-  /** What waits and what is stuck: consumers, sources, dead letters, and the SQL backlogs. */
+  /** Returns the backlog and the problems of the service: its consumers, sources, dead letters and SQL tables. */
   async status(options: StatusOptions = {}): Promise<ServiceStatus> {
-    refuse('status', checkStatus(options, ''));
+    throwIfInvalid('status', checkStatus(options, ''));
     await this.assembly.engine.ready();
     return this.statusReader.read(options);
   }
 
-  /** The service's dead letters, oldest first, and after them the letters of parked keys. A corrupt one goes to `onError`. */
+  /**
+   * Returns the service's dead letters, oldest first, followed by those of parked keys. A corrupt dead letter is left
+   * out, and reported to `onError`.
+   */
   async listDeadLetters(query: DeadLetterQuery = {}): Promise<DeadLetter[]> {
-    refuse('listDeadLetters', checkQuery(query, ''));
+    throwIfInvalid('listDeadLetters', checkQuery(query, ''));
     await this.assembly.engine.ready();
     const list: DeadLetter[] = [];
     for await (const found of this.letters.find(query)) {
-      const letter = await this.letters.openIfStill(found);
+      const letter = await this.letters.openOrReport(found);
       if (letter && list.push(letter) === (query.limit ?? 1000)) break;
     }
     return list;
   }
 
   /**
-   * The letter with that id, unless it has been redriven or discarded.
+   * Returns the dead letter with this id, or `undefined` if it was redriven or discarded.
    *
-   * @throws JetStreamAdminError if the letter is corrupt.
+   * @throws JetStreamAdminError if the dead letter is corrupt.
    */
   async getDeadLetter(id: string): Promise<DeadLetter | undefined> {
-    refuse('getDeadLetter', checkLetterId(id, 'id'));
+    throwIfInvalid('getDeadLetter', checkLetterId(id, 'id'));
     await this.assembly.engine.ready();
     const found = await this.letters.byId(id);
     const letter = found && (await this.letters.open(found));
@@ -82,13 +86,13 @@ export class JetStreamAdmin {
   }
 
   /**
-   * Has letters run again, with fresh attempts, in the handler that failed and in no other. A parked key is freed whole,
-   * whichever of its letters is selected. It is safe to repeat, and for two operators at once.
+   * Runs dead letters again, with fresh attempts, and only in the handler that failed. Selecting any dead letter of a
+   * parked key frees the whole key. It is safe to repeat the call, and for two operators to make it at the same time.
    *
-   * @returns How many were sent on their way by this call, and those of `ids` that were not there.
+   * @returns The number of dead letters that this call redrove, and the `ids` that were not found.
    */
   async redrive(selection: DeadLetterSelection): Promise<{ redriven: number; missing: string[] }> {
-    refuse('redrive', selectionProblems(selection));
+    throwIfInvalid('redrive', selectionProblems(selection));
     const redriver = new Redriver(this.assembly, this.letters, selection.dryRun ?? false);
     const { count, missing } = await this.forEach(selection, async (found) => {
       if (!('corrupt' in found)) return redriver.redrive(found);
@@ -99,13 +103,14 @@ export class JetStreamAdmin {
   }
 
   /**
-   * Deletes the letters in `ids`, or with `all: true` all that meet the filters. A parked key with none left is freed.
+   * Permanently deletes the dead letters in `ids`, or with `all: true` all that match the filters. A parked key is
+   * freed when it has no dead letters left.
    *
-   * @returns How many were deleted, and those of `ids` that were not there.
+   * @returns The number of deleted dead letters, and the `ids` that were not found.
    */
   async discard(selection: DeadLetterSelection & { all?: boolean }): Promise<{ discarded: number; missing: string[] }> {
-    refuse('discard', selectionProblems(selection, { all: check.boolean }));
-    if (!selection.ids === !selection.all) refuse('discard', ['Give either `ids` or `all: true`.']);
+    throwIfInvalid('discard', selectionProblems(selection, { all: check.boolean }));
+    if (!selection.ids === !selection.all) throwIfInvalid('discard', ['Give either `ids` or `all: true`.']);
     const { count, missing } = await this.forEach(selection, async (found) => {
       if (!selection.dryRun) await this.letters.discard(found);
       return 1;
@@ -114,31 +119,32 @@ export class JetStreamAdmin {
   }
 
   /**
-   * Moves a consumer, while its workers run. `idempotency` and the inbox still skip finished messages, unless
-   * `reprocess` is set. It needs nats-server 2.14, and is refused for an `ordered` handler.
+   * Moves a consumer to another position, usually to replay messages. Its workers can keep running. `idempotency` and
+   * the inbox still skip finished messages, unless `reprocess` is set. It needs nats-server 2.14, and is refused for an
+   * `ordered` handler.
    */
   async reset(consumer: string, options: ResetOptions = {}): Promise<ResetResult> {
-    refuse('reset', [...check.natsName(consumer, 'consumer'), ...checkReset(options, '')]);
-    if (options.sequence !== undefined && options.time) refuse('reset', ['Give either `sequence` or `time`.']);
+    throwIfInvalid('reset', [...check.natsName(consumer, 'consumer'), ...checkReset(options, '')]);
+    if (options.sequence !== undefined && options.time) throwIfInvalid('reset', ['Give either `sequence` or `time`.']);
     await this.assembly.engine.ready();
     return reset(this.assembly, consumer, options);
   }
 
   /**
-   * Stops a consumer's deliveries to all workers, or the copying into a stream, through restarts too, until `resume`.
-   * It needs nats-server 2.11.
+   * Stops a consumer's deliveries to all workers, or the sourcing into a stream, until `resume`. The pause survives
+   * restarts. It needs nats-server 2.11.
    */
   pause(target: string | SourceSelector): Promise<void> {
     return this.setPaused('pause', target);
   }
 
-  /** Undoes `pause`. For a source, it also makes a lost sourcing consumer again. */
+  /** Undoes `pause`. For a source, it also recreates a lost sourcing consumer. */
   resume(target: string | SourceSelector): Promise<void> {
     return this.setPaused('resume', target);
   }
 
   private async setPaused(method: 'pause' | 'resume', target: string | SourceSelector): Promise<void> {
-    refuse(method, typeof target === 'object' ? checkSource(target, '') : check.natsName(target, 'consumer'));
+    throwIfInvalid(method, typeof target === 'object' ? checkSource(target, '') : check.natsName(target, 'consumer'));
     await this.assembly.engine.ready();
     const { assembly } = this;
     const paused = method === 'pause';
@@ -154,11 +160,11 @@ export class JetStreamAdmin {
   ): Promise<{ count: number; missing: string[] }> {
     await this.assembly.engine.ready();
     const record = filter.consumer ? await this.assembly.directory.recordOf(filter.consumer) : undefined;
-    // All are looked up first, as freeing a key takes its other letters off the list.
+    // All ids are looked up first, because freeing a key removes its other dead letters from the list.
     const named = new Map<string, Found | FoundCorrupt | undefined>();
     for (const id of ids ?? []) named.set(id, await this.letters.byId(id, filter.consumer));
     let count = 0;
-    for await (const found of ids ? named.values() : this.letters.findPresent(filter)) {
+    for await (const found of ids ? named.values() : this.letters.findExisting(filter)) {
       if (!found) continue;
       count += await act(found);
       onProgress?.(count);
@@ -168,6 +174,6 @@ export class JetStreamAdmin {
   }
 }
 
-function refuse(method: string, problems: string[]): void {
+function throwIfInvalid(method: string, problems: string[]): void {
   if (problems.length > 0) throw new TypeError(`${method}: ${problems.join(' ')}`);
 }

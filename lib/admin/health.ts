@@ -8,21 +8,21 @@ import type { Located } from '../core/runtime/consumer-kind.js';
 import { DEFAULT_STALL_AFTER, Stalls } from '../core/progress/stalls.js';
 import { fullWindowProblem } from './status.js';
 
-/** When `JetStreamHealthIndicator` takes something for stuck. */
+/** The time limits after which `JetStreamHealthIndicator` reports work as stuck. */
 export interface HealthOptions {
-  /** Work that waits is stalled when none of it was settled for this long. Default `'30s'`. */
+  /** Waiting work is reported as stalled when none of it was settled for this long. Default `'30s'`. */
   stallAfter?: Duration;
-  /** A handler that has been running for this long is pointed out. Default `'5m'`. */
+  /** A handler that has been running for this long causes a warning. Default `'5m'`. */
   heldTooLong?: Duration;
 }
 
 /** The state of the transport in one process. */
 export interface JetStreamHealth {
-  /** It is `down` when there are problems. */
+  /** `down` if `problems` is not empty. */
   status: 'up' | 'down';
-  /** What keeps messages from flowing. */
+  /** Faults that stop messages from being processed. */
   problems: string[];
-  /** What deserves a look, and is not mended by a restart. */
+  /** Conditions that need attention, but that a restart does not fix. */
   warnings: string[];
 }
 
@@ -31,7 +31,8 @@ const MAX_LONG_RUNNERS_NAMED = 10;
 const checkOptions = check.object({ stallAfter: check.duration(1), heldTooLong: check.duration(1) });
 
 /**
- * Tells whether this process's handlers, sources and relay are working, in the shape that `@nestjs/terminus` takes.
+ * A health check for this process's handlers, sources and outbox relay. Its result has the format that
+ * `@nestjs/terminus` expects.
  *
  * @example
  * @Get('health')
@@ -47,7 +48,7 @@ export class JetStreamHealthIndicator {
     this.stalls = new Stalls(assembly.context, assembly.progress);
   }
 
-  /** Answers within about three seconds, whatever is down. */
+  /** Returns the health within about three seconds, even if NATS or the database is down. */
   async check<Key extends string = 'jetstream'>(
     key: Key = 'jetstream' as Key,
     options: HealthOptions = {},
@@ -89,7 +90,10 @@ export class JetStreamHealthIndicator {
 
   private async inspectHandler(located: Located, found: Findings, stallAfter: number): Promise<void> {
     const { consumer, instance, kind, states } = located;
-    if (states.length === 0) return void found.problems.push(`Consumer ${consumer} is gone.`);
+    if (states.length === 0) {
+      found.problems.push(`Consumer ${consumer} is gone.`);
+      return;
+    }
     if (states.some(({ paused }) => paused)) found.warnings.push(`Consumer ${consumer} is paused.`);
     found.warnings.push(...states.flatMap((state) => fullWindowProblem(state) ?? []));
     const redriving = instance ? undefined : await this.assembly.deadLetters.redrives.consumerOf(consumer);

@@ -30,7 +30,7 @@ export type Found =
   | { readonly id: string; readonly letter: Letter<Head & Failure>; readonly blockedKey?: undefined }
   | { readonly id: string; readonly letter: Letter<BacklogHead>; readonly blockedKey: Entry<BlockedKeyRecord> };
 
-/** A message among the letters whose head cannot be read. It can only be discarded. */
+/** A dead letter whose head cannot be read. It can only be discarded. */
 export interface FoundCorrupt {
   readonly id: string;
   readonly letter: CorruptLetter;
@@ -39,19 +39,19 @@ export interface FoundCorrupt {
 
 /** Reads and changes both kinds of dead letter as one list: first the ordinary ones, then those of parked keys. */
 export class Letters {
-  private readonly box: MessageStore<Head & Failure>;
+  private readonly ordinary: MessageStore<Head & Failure>;
   private readonly order: OrderStore;
   private readonly parkedKeys: ParkedKeys;
   private readonly notifier: Notifier;
 
   constructor({ context, deadLetters, ordering }: Assembly) {
-    this.box = deadLetters.queue.store.box;
+    this.ordinary = deadLetters.queue.store.box;
     this.order = ordering.store;
     this.parkedKeys = ordering.parkedKeys;
     this.notifier = context.notifier;
   }
 
-  /** `after` need not exist any more. With `key`, only that parked key's letters. */
+  /** Yields the dead letters that match. The one named by `after` may be gone. `key` selects only that parked key's. */
   async *find(query: Query): AsyncGenerator<Found | FoundCorrupt> {
     for await (const found of this.all(query)) if (await this.matches(found, query)) yield found;
   }
@@ -59,7 +59,7 @@ export class Letters {
   private async matches(found: Found | FoundCorrupt, { subject, reason, since, until }: Query): Promise<boolean> {
     const isInTime = (time: number): boolean => time >= +(since ?? 0) && time < +(until ?? Infinity);
     if ('corrupt' in found) {
-      // Its subject and reason are unknown, so those filters never select it to be discarded.
+      // A corrupt dead letter has no known subject or reason, so those filters never select it for a discard.
       if (!subject && !reason) return isInTime(Number(found.letter.message.storedAt) / NANOS_PER_MILLI);
       this.report(found.corrupt);
       return false;
@@ -67,21 +67,21 @@ export class Letters {
     const failure = failureOf(found);
     if ((reason && reason !== failure.reason) || !isInTime(Date.parse(failure.failedAt))) return false;
     if (!subject) return true;
-    const letter = await this.openIfStill(found);
+    const letter = await this.openOrReport(found);
     return letter !== undefined && covers(subject, letter.subject);
   }
 
   private async *all({ consumer = '*', key, after }: Query): AsyncGenerator<Found | FoundCorrupt> {
-    const { box, order } = this;
+    const { ordinary, order } = this;
     const [, isParked, entry = 0] = LETTER_ID.exec(after ?? '') ?? [];
     if (!isParked && key === undefined) {
-      for await (const letter of box.allWithCorrupt(`${consumer}.*`, Number(entry))) {
+      for await (const letter of ordinary.allWithCorrupt(`${consumer}.*`, Number(entry))) {
         const id = letterId(letter);
-        yield letter.head ? { id, letter } : { id, letter, corrupt: box.corruption(letter) };
+        yield letter.head ? { id, letter } : { id, letter, corrupt: ordinary.corruption(letter) };
       }
     }
     const filter = key === undefined ? `${consumer}.*.*` : backlogAddress({ consumer, key }, '*');
-    // A key's letters mostly lie together, so the last blockedKey is worth keeping.
+    // The last record is cached, because the messages of one key are mostly stored next to each other.
     let last: { key: string; blockedKey: Entry<BlockedKeyRecord> | undefined } | undefined;
     for await (const letter of order.backlogs.allWithCorrupt(filter, isParked ? Number(entry) : 0)) {
       const id = parkedLetterId(letter);
@@ -95,10 +95,11 @@ export class Letters {
     }
   }
 
-  /** Like `find`, without the letters that come while the caller works through them. */
-  async *findPresent(query: Query): AsyncGenerator<Found | FoundCorrupt> {
-    const { box, order } = this;
-    const [lastOrdinary, lastParked] = [await box.lastEntry(), await order.backlogs.lastEntry()];
+  /** Like `find`, but leaves out dead letters that are stored while the caller iterates. */
+  async *findExisting(query: Query): AsyncGenerator<Found | FoundCorrupt> {
+    const { ordinary, order } = this;
+    const lastOrdinary = await ordinary.lastEntry();
+    const lastParked = await order.backlogs.lastEntry();
     for await (const found of this.find(query)) {
       if (found.letter.entry <= (isInBacklog(found) ? lastParked : lastOrdinary)) yield found;
       else if (isInBacklog(found)) return;
@@ -112,8 +113,8 @@ export class Letters {
     return undefined;
   }
 
-  /** Like `open`, but a corrupt letter is reported and left out. */
-  async openIfStill(found: Found | FoundCorrupt): Promise<DeadLetter | undefined> {
+  /** Like `open`, but reports a corrupt dead letter and returns `undefined` for it. */
+  async openOrReport(found: Found | FoundCorrupt): Promise<DeadLetter | undefined> {
     const letter = await this.open(found);
     if (!(letter instanceof CorruptRecord)) return letter;
     this.report(letter);
@@ -124,12 +125,12 @@ export class Letters {
     this.notifier.report(corrupt, { source: 'dead-letter' });
   }
 
-  /** Returns nothing if someone has removed a large letter since its head was read. */
+  /** Loads the whole dead letter. Returns `undefined` if a large one was removed after its head was read. */
   async open(found: Found | FoundCorrupt): Promise<DeadLetter | CorruptRecord | undefined> {
     if ('corrupt' in found) return found.corrupt;
-    const { box, order } = this;
+    const { ordinary, order } = this;
     const { consumer, stream, sequence } = found.letter.head;
-    const original = await (found.blockedKey ? order.backlogs.open(found.letter) : box.open(found.letter));
+    const original = await (found.blockedKey ? order.backlogs.open(found.letter) : ordinary.open(found.letter));
     if (original instanceof CorruptRecord) return (await this.byId(found.id)) && original;
     const { reason, error, attempts, failedAt } = failureOf(found);
     const key = found.blockedKey && { key: found.letter.head.key };
@@ -148,10 +149,10 @@ export class Letters {
   }
 
   discard(found: Found | FoundCorrupt): Promise<void> {
-    const { box, parkedKeys } = this;
+    const { ordinary, parkedKeys } = this;
     if ('corrupt' in found)
-      return isInBacklog(found) ? parkedKeys.discardCorrupt(found.letter) : box.remove(found.letter);
-    return found.blockedKey ? parkedKeys.discard(found.letter) : box.remove(found.letter);
+      return isInBacklog(found) ? parkedKeys.discardCorrupt(found.letter) : ordinary.remove(found.letter);
+    return found.blockedKey ? parkedKeys.discard(found.letter) : ordinary.remove(found.letter);
   }
 }
 
@@ -161,7 +162,8 @@ function isInBacklog({ id }: Found | FoundCorrupt): boolean {
 
 function failureOf(found: Found): Failure {
   if (!found.blockedKey) return found.letter.head;
-  const [{ head }, { failure, key }] = [found.letter, found.blockedKey.value!];
+  const { head } = found.letter;
+  const { failure, key } = found.blockedKey.value!;
   if (failure?.order === head.order) return failure;
   const message = `The key ${show(key)} is parked: ${failure?.error.message}`;
   return {

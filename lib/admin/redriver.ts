@@ -4,15 +4,18 @@ import { applyConsumer } from '../core/topology/consumers.js';
 import { redriveNudgeSubject } from '../core/topology/names.js';
 import type { Found, Letters } from './letters.js';
 
-/** One call of `redrive`. Each step is safe to repeat, and to race with another operator's. */
+/**
+ * Carries out one call of `redrive`. Each step is safe to repeat, and safe if another operator runs it at the same
+ * time.
+ */
 export class Redriver {
   private readonly readyConsumers = new Set<string>();
   private readonly freedKeys = new Set<string>();
   /**
-   * A replay can give a message a second letter, in another generation, and it is to run once. For each message, this
-   * has the generation up to which its letters are dealt with.
+   * For each message, the generation up to which its dead letters have been handled. A replay can give a message a
+   * second dead letter, in another generation, but the message must run only once.
    */
-  private readonly dealtWith = new Map<string, number>();
+  private readonly handledGenerations = new Map<string, number>();
 
   constructor(
     private readonly assembly: Assembly,
@@ -20,7 +23,7 @@ export class Redriver {
     private readonly dryRun: boolean,
   ) {}
 
-  /** Gives how many letters that sent on their way. */
+  /** Returns the number of dead letters that were redriven. */
   async redrive(found: Found): Promise<number> {
     const { queue, redrives } = this.assembly.deadLetters;
     if (found.blockedKey) {
@@ -32,15 +35,16 @@ export class Redriver {
     const { consumer, sequence, storedAt, generation } = found.letter.head;
     await this.prepare(consumer);
     const message = `${consumer} ${sequence} ${storedAt}`;
-    const isSecond = generation <= (this.dealtWith.get(message) ?? -1);
-    // If this letter was redriven before, one of a later generation is what came of that, and has to run.
-    if (!isSecond) this.dealtWith.set(message, this.dryRun ? Infinity : generation);
-    if (this.dryRun) return isSecond ? 0 : 1;
-    const original = await this.letters.openIfStill(found);
+    const isDuplicate = generation <= (this.handledGenerations.get(message) ?? -1);
+    // If this dead letter was redriven before, one of a later generation is the result of that redrive, and must run.
+    if (!isDuplicate) this.handledGenerations.set(message, this.dryRun ? Infinity : generation);
+    if (this.dryRun) return isDuplicate ? 0 : 1;
+    const original = await this.letters.openOrReport(found);
     if (!original) return 0;
-    // The copy goes first. If this process ends before the removal, the worker that gets the copy does it.
-    const isNew = !isSecond && (await redrives.add(found.letter.head, original));
-    if (isNew) this.dealtWith.set(message, Infinity);
+    // The copy is stored before the dead letter is removed. If this process ends between the two, the worker that
+    // receives the copy removes the dead letter.
+    const isNew = !isDuplicate && (await redrives.add(found.letter.head, original));
+    if (isNew) this.handledGenerations.set(message, Infinity);
     await queue.store.box.remove(found.letter);
     return isNew ? 1 : 0;
   }

@@ -6,7 +6,9 @@ import { sequenceAt } from '../core/topology/stream-time.js';
 import { needServer } from './consumers.js';
 import { JetStreamAdminError } from '../core/errors.js';
 
-/** Where `JetStreamAdmin.reset` moves a consumer. With neither `sequence` nor `time`, to its oldest unsettled message. */
+/**
+ * Options of `JetStreamAdmin.reset`. Without `sequence` or `time`, the consumer moves to its oldest unsettled message.
+ */
 export interface ResetOptions {
   /** The stream sequence to deliver from. */
   sequence?: number | undefined;
@@ -14,19 +16,22 @@ export interface ResetOptions {
   time?: Date | undefined;
   /** Make `idempotency` and the inbox forget all of this consumer's finished work, so that it runs again. */
   reprocess?: boolean | undefined;
-  /** Allow a reset that passes over messages which were not handled. */
+  /** Allow a reset that skips messages which were not handled. */
   force?: boolean | undefined;
-  /** Only check it, and say what it would do. */
+  /** Check the reset and return what it would do, but change nothing. */
   dryRun?: boolean | undefined;
 }
 
 /** What a reset did, or would do. */
 export interface ResetResult {
-  /** The stream sequence that it delivers from now. */
+  /** The stream sequence that the consumer delivers from after the reset. */
   sequence: number;
-  /** Where it stood: all before this sequence was settled. */
+  /** The consumer's position before the reset. Every message before this sequence was settled. */
   from: number;
-  /** The last that it had delivered. What the stream has from `sequence` to here comes again, finished or not. */
+  /**
+   * The last sequence that the consumer had delivered. Messages from `sequence` to this one are delivered again,
+   * whether or not they were finished.
+   */
   deliveredUpTo: number;
 }
 
@@ -42,7 +47,7 @@ export async function reset(assembly: Assembly, consumer: string, options: Reset
   if (options.dryRun) return result;
   if (!guard) return move(assembly, state, options, result);
   return guard.exclusively(state, options.reprocess ?? false, async (beforeMoving) => {
-    // The consumer is read again, because its worker went on until it let go.
+    // The consumer is read again, because its worker kept running until it released the consumer.
     const now = (await directory.findOperable(consumer)).states[0]!;
     return move(assembly, now, options, await plan(context.broker, now, options, guard), beforeMoving);
   });
@@ -76,14 +81,14 @@ async function move(
 ): Promise<ResetResult> {
   const { broker, timings } = context;
   await control.noteReset(name, reprocess);
-  // Every worker has to have read the new epoch before the replay begins.
+  // The wait lets every worker read the new epoch before the replay begins.
   if (reprocess) await timings.pause(timings.epochLifetime * 1.1);
   await beforeMoving?.();
   await broker.resetConsumer(stream, name, time ? result.sequence : sequence);
   return result;
 }
 
-// The server would refuse it too, but only after the epoch was raised.
+// This check comes early because the server would only refuse the reset after the epoch had been raised.
 async function refuseBeforeStart(
   broker: Broker,
   stream: StreamState,
@@ -95,7 +100,7 @@ async function refuseBeforeStart(
   const start = startTime ? await sequenceAt(broker, stream, Date.parse(startTime)) : startSequence;
   if (isMovable && sequence >= start) return;
   const limit = isMovable
-    ? `was made to start at sequence ${start}, and the server does not move it before that`
+    ? `was created to start at sequence ${start}, and the server does not move it before that`
     : `has the deliver policy '${policy}', which the server resets only to the ack floor`;
   throw new JetStreamAdminError(
     'unsupported',
@@ -111,7 +116,7 @@ async function refuseSkip(broker: Broker, stream: StreamState, state: ConsumerSt
     );
   };
   if (sequence > stream.lastSequence + 1) {
-    refuse(`skip messages that are still to come, as ${state.stream} ends at ${stream.lastSequence}`);
+    refuse(`skip future messages, because ${state.stream} ends at ${stream.lastSequence}`);
   }
   for (const filter of filtersOf(state.config)) {
     const next = await broker.read(state.stream, { next_by_subj: filter, seq: state.settledUpTo + 1 });

@@ -3,37 +3,37 @@ import { DEAD_LETTER_REASONS, type DeadLetterReason } from '../core/delivery/del
 import * as check from '../util/check.js';
 import { filterProblem } from '../util/subject.js';
 
-/** Narrows down dead letters. A letter must meet all that is given. */
+/** Filters dead letters. A dead letter must match every field that is set. */
 export interface DeadLetterFilter {
-  /** Only those of this consumer. */
+  /** Only dead letters of this consumer. */
   consumer?: string | undefined;
-  /** Only those of this parked key. */
+  /** Only dead letters of this parked key. */
   key?: string | undefined;
-  /** Only those whose original subject matches. It may hold `*` and `>`. */
+  /** Only dead letters whose original subject matches. The wildcards `*` and `>` are allowed. */
   subject?: string | undefined;
-  /** Only those with this reason. */
+  /** Only dead letters with this reason. */
   reason?: DeadLetterReason | undefined;
-  /** Only those that failed at this time or later. */
+  /** Only dead letters that failed at or after this time. */
   since?: Date | undefined;
-  /** Only those that failed before this time. */
+  /** Only dead letters that failed before this time. */
   until?: Date | undefined;
 }
 
 /** Which dead letters to list. */
 export interface DeadLetterQuery extends DeadLetterFilter {
-  /** Only those after the letter with this id, for paging. */
+  /** Start after the dead letter with this id, to get the next page. */
   after?: string | undefined;
-  /** At most this many. Default 1,000. */
+  /** The maximum number of dead letters to return. Default 1,000. */
   limit?: number | undefined;
 }
 
-/** Which dead letters to redrive or discard: `ids`, or those of a `consumer` that meet the other filters. */
+/** Which dead letters to redrive or discard: `ids`, or those of a `consumer` that match the other filters. */
 export interface DeadLetterSelection extends DeadLetterFilter {
-  /** Only these letters. */
+  /** Only the dead letters with these ids. */
   ids?: readonly string[] | undefined;
-  /** Only count them, and change nothing. */
+  /** Only count the dead letters, and change nothing. */
   dryRun?: boolean | undefined;
-  /** Told the count so far, after each letter. What it throws ends the work there. */
+  /** Called after each dead letter, with the count so far. If it throws, the operation stops there. */
   onProgress?: ((count: number) => void) | undefined;
 }
 
@@ -52,7 +52,7 @@ export const checkDate = check.is('a valid Date', (value) => types.isDate(value)
 const filters: Record<keyof DeadLetterFilter, check.Check> = {
   consumer: check.natsName,
   key: check.is('a string', (key) => typeof key === 'string'),
-  subject: check.is('a subject, which may hold `*` and `>`', (subject) => !filterProblem(subject as string)),
+  subject: check.is('a subject, which may contain `*` and `>`', (subject) => !filterProblem(subject as string)),
   reason: check.oneOf(...DEAD_LETTER_REASONS),
   since: checkDate,
   until: checkDate,

@@ -9,15 +9,18 @@ import type { OrderedStatus } from '../features/ordering/status.js';
 import { DEFAULT_STALL_AFTER, isWindowFull, Stalls } from '../core/progress/stalls.js';
 import { WaitingMessages } from '../core/progress/waiting.js';
 
-/** What `JetStreamAdmin.status()` gives. It has `inbox` and `outbox` where `JetStreamSqlModule` is registered. */
+/** The result of `JetStreamAdmin.status()`. It includes `inbox` and `outbox` if `JetStreamSqlModule` is registered. */
 export interface ServiceStatus extends Partial<DatabaseStatus> {
-  /** One for each handler, whether or not it runs in this process. */
+  /** One entry for each handler, whether or not it runs in this process. */
   consumers: ConsumerStatus[];
-  /** One for each source or mirror of the service's declared streams. */
+  /** One entry for each source or mirror of the service's declared streams. */
   sources: SourceStatus[];
-  /** The messages in the dead-letter stream. A letter over `max_payload` is several; parked keys' letters are none. */
+  /**
+   * The number of messages in the dead-letter stream. A dead letter larger than `max_payload` counts as several, and
+   * those of parked keys are not counted.
+   */
   deadLetters: number;
-  /** What is wrong with the service as a whole, each with its fix. */
+  /** Problems of the service as a whole, each with its fix. */
   problems: string[];
 }
 
@@ -25,29 +28,35 @@ export interface ServiceStatus extends Partial<DatabaseStatus> {
 export interface ConsumerStatus {
   /** The consumer's name. */
   consumer: string;
-  /** The user's stream that it reads. */
+  /** The application's stream that the consumer reads. */
   stream: string;
   /** Messages that have not been delivered yet. */
   lag: number;
   /** Messages that were delivered and are not settled: running, queued, or waiting for a retry. */
   unsettled: number;
-  /** When the oldest of all those was stored. It is `null` if there is none, or if this NATS user may not read it. */
+  /**
+   * When the oldest undelivered or unsettled message was stored. It is `null` if there is none, or if this NATS user
+   * may not read it.
+   */
   oldestAt: Date | null;
-  /** Redriven letters that are not finished. */
+  /** Redriven dead letters that are not finished. */
   redriving: number;
-  /** An operator has paused it. */
+  /** True if an operator has paused the consumer. */
   paused: boolean;
-  /** Messages wait, and no worker has any or asks for any: none runs, or a rate limit or `maxBacklog` holds them back. */
+  /**
+   * True if messages are waiting, but no worker holds or pulls any. Either no worker is running, or a rate limit or
+   * `maxBacklog` holds the workers back.
+   */
   idle: boolean;
-  /** What keeps messages from flowing, each with its fix. */
+  /** Problems that stop messages from being processed, each with its fix. */
   problems: string[];
-  /** Only for an ordered handler. */
+  /** Partitions and blocked keys. Only an ordered handler has this field. */
   ordered?: OrderedStatus;
 }
 
 /** Options of `JetStreamAdmin.status()`. */
 export interface StatusOptions {
-  /** Work that waits is stalled when none of it was settled for this long. Default `'30s'`. */
+  /** Waiting work is reported as stalled when none of it was settled for this long. Default `'30s'`. */
   stallAfter?: Duration | undefined;
 }
 
@@ -86,7 +95,8 @@ export class StatusReader {
   private relayTrouble(): Promise<RelayTrouble | undefined> {
     const { context, database, deadLetters, progress } = this.assembly;
     if (database) return database.relayTrouble();
-    // Any stream tells the server's time, and this is one that an operator may ask about.
+    // Any stream's state has the server's time. The dead-letter stream is used because an operator is allowed to read
+    // it.
     const { name } = deadLetters.queue.store.box.stream;
     return readRelayTrouble(progress.store, async () => (await context.broker.stream(name))?.now);
   }
@@ -106,7 +116,8 @@ export class StatusReader {
       ...states.flatMap((state) => fullWindowProblem(state) ?? []),
     ];
     if (!paused && ownRedrives[0]?.paused) problems.push('Its redrives are still paused. Resume it.');
-    if (states.length === 0) problems.push('The consumer is gone. Create it again if it is bound; else restart.');
+    if (states.length === 0)
+      problems.push('The consumer is gone. Recreate it if it is bound. Otherwise, restart the service.');
     const ofKind = states.length > 0 ? await kind.readStatus?.(located, stallAfter) : undefined;
     const oldest = (await this.messages.oldest(states)) ?? ofKind?.upstreamSince;
     return {
@@ -130,6 +141,6 @@ export function fullWindowProblem(state: ConsumerState): string | undefined {
   const { name, unsettled } = state;
   return (
     `The ack window of ${name} is full: ${unsettled} message(s) are running or wait for a retry, and no new one is ` +
-    'delivered. Mend what makes them fail, or raise `maxAckPending`.'
+    'delivered. Fix what makes them fail, or raise `maxAckPending`.'
   );
 }

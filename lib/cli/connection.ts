@@ -10,12 +10,12 @@ import { type Command, Option } from 'commander';
 import { messageOf } from '../util/error-text.js';
 import { usage } from './exit.js';
 
-/** Named as in the `nats` CLI, so that a shell that is set up for one serves the other. */
+/** The flags and variables have the same names as in the `nats` CLI, so that one shell setup works for both. */
 const FLAGS = {
-  server: ['-s, --server <urls>', 'NATS_URL', 'the servers, separated by commas; 127.0.0.1:4222 if not given'],
+  server: ['-s, --server <urls>', 'NATS_URL', 'the servers, separated by commas (default: 127.0.0.1:4222)'],
   user: ['--user <name>', 'NATS_USER', 'the user, or a token if there is no password'],
   password: ['--password <password>', 'NATS_PASSWORD', "the user's password"],
-  token: ['--token <token>', 'NATS_TOKEN', 'the token'],
+  token: ['--token <token>', 'NATS_TOKEN', 'the authentication token'],
   creds: ['--creds <file>', 'NATS_CREDS', 'a file with a user JWT and its seed'],
   nkey: ['--nkey <file>', 'NATS_NKEY', "a file with a user's nkey seed"],
   tlscert: ['--tlscert <file>', 'NATS_CERT', 'the client certificate'],
@@ -26,7 +26,7 @@ const FLAGS = {
 type Flag = keyof typeof FLAGS;
 type Given = Partial<Record<Flag, string>>;
 
-const WAYS_TO_LOG_IN: readonly (readonly Flag[])[] = [['user', 'password'], ['token'], ['creds'], ['nkey']];
+const LOGIN_METHODS: readonly (readonly Flag[])[] = [['user', 'password'], ['token'], ['creds'], ['nkey']];
 
 export function addConnectionFlags(program: Command): void {
   for (const [flags, variable, help] of Object.values(FLAGS)) program.addOption(new Option(flags, help).env(variable));
@@ -44,13 +44,14 @@ export function connectionOf(program: Command): NodeConnectionOptions {
 
 function givenFlags(program: Command): Given {
   const values = program.opts<Given>();
-  const isTyped = (flag: Flag): boolean => program.getOptionValueSource(flag) === 'cli';
-  // An empty variable is as good as none, but `--server "$UNSET"` must not mean localhost.
+  const isOnCommandLine = (flag: Flag): boolean => program.getOptionValueSource(flag) === 'cli';
+  // An empty variable counts as not set. An empty flag is an error: `--server "$UNSET"` must not mean localhost.
   const flags = Object.keys(FLAGS) as Flag[];
-  for (const flag of flags) if (isTyped(flag) && !values[flag]?.trim()) usage(`--${flag} is empty.`);
-  const others = WAYS_TO_LOG_IN.filter((way) => !way.some(isTyped));
-  const overruled = others.length < WAYS_TO_LOG_IN.length ? others.flat() : [];
-  const used = flags.filter((flag) => values[flag]?.trim() && !overruled.includes(flag));
+  for (const flag of flags) if (isOnCommandLine(flag) && !values[flag]?.trim()) usage(`--${flag} is empty.`);
+  // A login method on the command line overrides the other methods in the environment.
+  const others = LOGIN_METHODS.filter((method) => !method.some(isOnCommandLine));
+  const overridden = others.length < LOGIN_METHODS.length ? others.flat() : [];
+  const used = flags.filter((flag) => values[flag]?.trim() && !overridden.includes(flag));
   return Object.fromEntries(used.map((flag) => [flag, values[flag]]));
 }
 
@@ -63,7 +64,7 @@ function login(given: Given): NodeConnectionOptions {
   return { authenticator, ...(password ? { user, pass: password } : { token: token ?? user }) };
 }
 
-// Not the client's parser, which fails on Windows line ends and on a missing last newline.
+// The NATS client's own parser is not used, because it fails on Windows line endings and on a missing final newline.
 function fromKeyFile(flag: 'creds' | 'nkey', path: string): Authenticator {
   const text = read(flag, path);
   const lacks = (what: string): never => usage(`The file of ${named(flag)} holds no ${what}.`);
@@ -101,7 +102,7 @@ function read(flag: Flag, path: string): string {
     // Windows PowerShell's `>` writes UTF-16. The decoder drops a byte order mark.
     return new TextDecoder(bytes[0] === 0xff && bytes[1] === 0xfe ? 'utf-16le' : 'utf-8').decode(bytes);
   } catch (error) {
-    // Without the path, as a secret is easily given in the place of its file.
+    // The message leaves out the path, because a user can easily pass the secret itself instead of its file.
     return usage(`${named(flag)} must be the path of a readable file (${(error as NodeJS.ErrnoException).code}).`);
   }
 }

@@ -2,7 +2,10 @@ import { JetStreamAdminError, type JetStreamAdminErrorCode } from '../core/error
 import { failedWith } from '../broker/broker.js';
 import { messageOf } from '../util/error-text.js';
 
-/** Scripts depend on these numbers, and docs/cli.md lists them. The last two are a shell's for SIGINT and SIGPIPE. */
+/**
+ * The exit codes, which scripts depend on and docs/cli.md lists. 130 and 141 are what shells use for SIGINT and
+ * SIGPIPE.
+ */
 export const Exit = {
   ok: 0,
   failed: 1,
@@ -25,7 +28,7 @@ const ADMIN_EXITS: Record<JetStreamAdminErrorCode, ExitCode> = {
   corrupt: Exit.failed,
 };
 
-/** Ends the command with that code. */
+/** An error that ends the command with `exitCode`. */
 export class CliError extends Error {
   constructor(
     readonly exitCode: ExitCode,
@@ -39,7 +42,7 @@ export function usage(message: string): never {
   throw new CliError(Exit.usage, message);
 }
 
-/** Any error, with its exit code, and with the library's options named as flags. */
+/** Converts any error to one with an exit code. In its message, the library's option names become flags. */
 export function toCliError(error: unknown): CliError {
   if (error instanceof CliError) return error;
   const message = messageOf(error);

@@ -6,7 +6,7 @@ import { addFilterFlags, filterOf } from './letter-filter.js';
 import { noSuchLetters } from './letter-reading.js';
 import { counted } from './output.js';
 import type { Perform, Session } from './session.js';
-import { changing } from './stop.js';
+import { runChange } from './stop.js';
 import { confirm, withProgress } from './terminal.js';
 import { toLetterId } from './values.js';
 
@@ -24,15 +24,18 @@ const letters = (count: number): string => counted(count, 'dead letter');
 export function addLetterChanges(dlq: Command, perform: Perform): void {
   const add = (verb: Verb, description: string): Command =>
     addFilterFlags(dlq.command(verb).description(description))
-      .argument('[ids...]', 'as `dlq list` gives them', (id, ids: string[] = []) => [...ids, toLetterId(id)])
-      .option('--all', 'all that meet the filters; without --consumer, those of every consumer')
-      .option('--dry-run', 'only count them')
+      .argument('[ids...]', 'dead letter ids, as shown by `dlq list`', (id, ids: string[] = []) => [
+        ...ids,
+        toLetterId(id),
+      ])
+      .option('--all', 'select all that match the filters; without --consumer, this covers every consumer')
+      .option('--dry-run', 'only count the dead letters, and change nothing')
       .action((ids: string[], flags: Flags) => {
         const selection = selectionOf(verb, ids, flags);
         return perform((session) => change(session, verb, selection, verb === 'discard' && !flags.yes));
       });
   add('redrive', 'run dead letters again, in the handler that failed').option('-y, --yes', 'has no effect here');
-  add('discard', 'delete dead letters for good').option('-y, --yes', 'do not ask first');
+  add('discard', 'delete dead letters permanently').option('-y, --yes', 'do not ask for confirmation');
 }
 
 function selectionOf(verb: Verb, ids: string[], flags: Flags): DeadLetterSelection {
@@ -45,13 +48,20 @@ function selectionOf(verb: Verb, ids: string[], flags: Flags): DeadLetterSelecti
   }
   if (!consumer && !all) usage(`Say what to ${verb}: ids, --consumer, or --all for every consumer.`);
   if (verb === 'discard' && !all && !narrowedBy)
-    usage(`Add a filter, or --all to discard every letter of ${consumer}.`);
+    usage(`Add a filter, or --all to discard every dead letter of ${consumer}.`);
   return { ...filter, consumer, dryRun };
 }
 
-async function change(session: Session, verb: Verb, wanted: DeadLetterSelection, asks: boolean): Promise<ExitCode> {
+async function change(
+  session: Session,
+  verb: Verb,
+  wanted: DeadLetterSelection,
+  mustConfirm: boolean,
+): Promise<ExitCode> {
   const { dryRun } = wanted;
-  const { count, missing } = await (asks && !dryRun ? askAndDiscard(session, wanted) : apply(session, verb, wanted));
+  const { count, missing } = await (mustConfirm && !dryRun
+    ? askAndDiscard(session, wanted)
+    : apply(session, verb, wanted));
   const { did, done } = WORDS[verb];
   session.answer({ [done]: count, missing, dryRun }, [`${dryRun ? `Would ${verb}` : did} ${letters(count)}.`]);
   if (missing.length > 0) throw noSuchLetters(missing, wanted.consumer);
@@ -59,7 +69,7 @@ async function change(session: Session, verb: Verb, wanted: DeadLetterSelection,
 }
 
 async function askAndDiscard(session: Session, wanted: DeadLetterSelection): Promise<Tally> {
-  // Letters that fail while the question is open were not agreed to.
+  // `until` leaves out dead letters that arrive while the prompt is open, because the operator did not agree to those.
   const until = new Date(Math.min(Date.now(), wanted.until?.getTime() ?? Infinity));
   const selection = wanted.ids ? wanted : { ...wanted, until };
   const preview = await apply(session, 'discard', { ...selection, dryRun: true });
@@ -70,7 +80,7 @@ async function askAndDiscard(session: Session, wanted: DeadLetterSelection): Pro
       ? 0
       : (await apply(session, 'discard', { ...selection, reason: 'parked', dryRun: true })).count;
   const warning = neverRan > 0 ? ` ${neverRan} of them never failed, and only wait behind a parked key's failure.` : '';
-  await confirm(`This deletes ${letters(preview.count)} of ${owner} for good.${warning}`);
+  await confirm(`This deletes ${letters(preview.count)} of ${owner} permanently.${warning}`);
   return apply(session, 'discard', selection);
 }
 
@@ -92,7 +102,7 @@ async function apply(session: Session, verb: Verb, selection: DeadLetterSelectio
         const { missing } = await (verb === 'redrive' ? admin.redrive(part) : admin.discard({ ...part, all: !ids }));
         tally.missing.push(...missing);
       } catch (error) {
-        // One consumer whose letters cannot be redriven must not hold up the others'.
+        // The error is thrown at the end, so that one consumer that cannot be redriven does not block the others.
         if (!(error instanceof JetStreamAdminError)) throw error;
         refusals.push(error);
       }
@@ -102,7 +112,7 @@ async function apply(session: Session, verb: Verb, selection: DeadLetterSelectio
   const { doing, done } = WORDS[verb];
   try {
     const describe = (): string => `${dryRun ? 'Counting' : doing}: ${letters(tally.count)} so far`;
-    await withProgress(describe, dryRun ? work() : changing(work));
+    await withProgress(describe, dryRun ? work() : runChange(work));
     return tally;
   } catch (error) {
     if (dryRun || tally.count === 0) throw error;

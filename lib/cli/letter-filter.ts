@@ -6,12 +6,16 @@ import { toName, toSubject, toTime } from './values.js';
 
 export function addFilterFlags(command: Command): Command {
   return command
-    .option('--consumer <name>', 'only those of this consumer', toName)
-    .option('--key <key>', 'only those of this parked key')
-    .option('--subject <subject>', 'only those whose subject matches; it may hold * and >', toSubject)
-    .addOption(new Option('--reason <reason>', 'only those with this reason').choices(DEAD_LETTER_REASONS))
-    .option('--since <time>', 'only those that failed then or later: an ISO date, or a duration ago such as 2h', toTime)
-    .option('--until <time>', 'only those that failed before then', toTime);
+    .option('--consumer <name>', 'only dead letters of this consumer', toName)
+    .option('--key <key>', 'only dead letters of this parked key')
+    .option('--subject <subject>', 'only dead letters whose subject matches; * and > are wildcards', toSubject)
+    .addOption(new Option('--reason <reason>', 'only dead letters with this reason').choices(DEAD_LETTER_REASONS))
+    .option(
+      '--since <time>',
+      'only dead letters that failed at or after this time: an ISO date, or a duration ago such as 2h',
+      toTime,
+    )
+    .option('--until <time>', 'only dead letters that failed before this time', toTime);
 }
 
 export function filterOf({ consumer, key, subject, reason, since, until }: DeadLetterFilter): DeadLetterFilter {

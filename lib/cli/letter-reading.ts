@@ -12,8 +12,8 @@ type Page = DeadLetterQuery & { limit: number };
 
 export function addLetterReading(dlq: Command, perform: Perform): void {
   addFilterFlags(dlq.command('list').description('list dead letters, oldest first'))
-    .option('--limit <count>', 'at most this many', toCount, 50)
-    .option('--after <id>', 'only those after this letter, for the next page', toLetterId)
+    .option('--limit <count>', 'list at most this many', toCount, 50)
+    .option('--after <id>', 'start after this dead letter, to get the next page', toLetterId)
     .action((flags: Page) => {
       const page = { ...filterOf(flags), limit: flags.limit, after: flags.after };
       return perform((session) => list(session, page));
@@ -22,8 +22,8 @@ export function addLetterReading(dlq: Command, perform: Perform): void {
   dlq
     .command('show')
     .description('show one dead letter, with its headers, error and payload')
-    .argument('<id>', 'as `dlq list` gives it', toLetterId)
-    .option('--raw', 'write only the original bytes, into a pipe or a file')
+    .argument('<id>', 'a dead letter id, as shown by `dlq list`', toLetterId)
+    .option('--raw', 'write only the original payload bytes, to a pipe or a file')
     .action((id: string, { raw = false }: { raw?: boolean }, command: Command) => {
       if (raw && command.optsWithGlobals().json) usage('Give either --raw or --json.');
       if (raw && process.stdout.isTTY) usage('--raw escapes nothing, so send it into a pipe or a file.');

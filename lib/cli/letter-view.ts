@@ -40,7 +40,7 @@ export function letterLines(letter: DeadLetter): string[] {
   ];
 }
 
-/** Indented, so that a line in a payload cannot pass for one of the letter's fields. */
+/** The lines are indented, so that a line in a payload cannot look like one of the dead letter's fields. */
 function block(title: string, lines: readonly string[]): string[] {
   return lines.length > 0 ? ['', `${title}:`, ...lines.map((line) => `  ${line}`)] : [];
 }

@@ -1,6 +1,6 @@
 import { printable } from '../util/text.js';
 
-/** What moves a terminal's cursor, or changes the order in which it shows text, and `printable` or JSON lets through. */
+/** Characters that move a terminal's cursor or reorder its text, and that `printable` and JSON do not escape. */
 const UNSAFE = /[\x7f-\x9f\p{Bidi_Control}\p{Zl}\p{Zp}]/gu;
 
 const toEscape = (char: string): string => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`;
@@ -9,22 +9,22 @@ export function escaped(text: string): string {
   return printable(text).replace(UNSAFE, toEscape);
 }
 
-/** All text goes out through here, so that none can skip the escaping. */
+/** Prints lines to stdout. All text goes through this function, so that it is always escaped. */
 export function print(lines: readonly string[]): void {
   process.stdout.write(lines.map((line) => `${escaped(line)}\n`).join(''));
 }
 
-/** One line, which parses to the unescaped value. */
+/** Prints one line of JSON. Parsing it returns the original, unescaped value. */
 export function printJson(value: object): void {
   process.stdout.write(`${JSON.stringify(value).replace(UNSAFE, toEscape)}\n`);
 }
 
-/** For the person, and not for the pipe. */
+/** Prints a line for the operator to stderr, so that it stays out of piped output. */
 export function note(line: string): void {
   process.stderr.write(`${escaped(line)}\n`);
 }
 
-/** An address typed in the wrong place comes back in an error, and may hold a password. */
+/** Removes credentials from URLs, because an error repeats a URL that was typed in the wrong place. */
 export function withoutUserInfo(text: string): string {
   return text.replace(/(\w+:\/\/)\S*@/g, '$1');
 }

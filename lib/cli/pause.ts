@@ -4,7 +4,7 @@ import { pauseSource, type SourceSelector } from '../features/sourcing/pause.js'
 import { show } from '../util/text.js';
 import { CliError, Exit, type ExitCode, usage } from './exit.js';
 import type { Perform, Session } from './session.js';
-import { changing } from './stop.js';
+import { runChange } from './stop.js';
 import { withProgress } from './terminal.js';
 import { toName } from './values.js';
 
@@ -14,7 +14,7 @@ const VERBS = {
     did: 'Paused',
     help: "stop a consumer's deliveries, or a stream's sourcing, until `resume`",
   },
-  resume: { doing: 'Resuming', did: 'Resumed', help: 'undo `pause`' },
+  resume: { doing: 'Resuming', did: 'Resumed', help: "resume a paused consumer, or a stream's paused sourcing" },
 } as const;
 
 type Verb = keyof typeof VERBS;
@@ -25,10 +25,10 @@ export function addPauseAndResume(program: Command, perform: Perform): void {
     program
       .command(verb)
       .description(VERBS[verb].help)
-      .argument('[consumer]', 'as `status` names it', toName)
-      .option('--stream <name>', 'the sourcing into this stream, and not a consumer', toName)
+      .argument('[consumer]', 'the consumer name, as shown by `status`', toName)
+      .option('--stream <name>', `${verb} the sourcing into this stream, instead of a consumer`, toName)
       .option('--origin <name>', 'with --stream, only the sourcing from this stream', toName)
-      .option('--dry-run', 'only check it, and say what it would do')
+      .option('--dry-run', 'check the command and show what it would do, but change nothing')
       .action((consumer: string | undefined, { stream, origin, dryRun = false }: Flags) => {
         if (origin && !stream) usage('--origin needs --stream.');
         if (!consumer === !stream) usage('Give either a consumer or --stream.');
@@ -49,7 +49,7 @@ async function setPaused(
   if (!dryRun)
     await withProgress(
       () => `${VERBS[verb].doing} ${what}`,
-      changing(() => session.admin[verb](target)),
+      runChange(() => session.admin[verb](target)),
     );
   else if (!isConsumer) await pauseSource(session.assembly.sourcing.context, target, verb === 'pause', true);
   session.answer({ ...(isConsumer ? { consumer: target } : target), paused: verb === 'pause', dryRun }, [
@@ -58,7 +58,7 @@ async function setPaused(
   return Exit.ok;
 }
 
-/** Makes the admin's own checks, as its `pause` has no dry run. */
+/** Repeats the checks of `JetStreamAdmin.pause`, because that method has no dry run. */
 async function describeConsumer({ assembly }: Session, verb: Verb, consumer: string): Promise<string> {
   needServer(assembly.context, '2.11', verb);
   await assembly.directory.findOperable(consumer);

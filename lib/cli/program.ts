@@ -21,7 +21,9 @@ export async function run(args: readonly string[]): Promise<ExitCode> {
   let code: ExitCode = Exit.ok;
   try {
     const program = createProgram();
-    const perform: Perform = async (work) => void (code = await withSession(program, work));
+    const perform: Perform = async (work) => {
+      code = await withSession(program, work);
+    };
     addStatus(program, perform);
     const dlq = program.command('dlq').description('list, show, redrive and discard dead letters');
     addLetterReading(dlq, perform);
@@ -31,7 +33,7 @@ export async function run(args: readonly string[]): Promise<ExitCode> {
     await program.parseAsync(args, { from: 'user' });
     return code;
   } catch (error) {
-    // Commander has said why already.
+    // Commander has already printed its own error.
     if (error instanceof CommanderError) return error.exitCode === 0 ? Exit.ok : Exit.usage;
     const { exitCode, message } = toCliError(error);
     note(exitCode === Exit.interrupted ? message : `error: ${withoutUserInfo(message)}`);
@@ -42,20 +44,24 @@ export async function run(args: readonly string[]): Promise<ExitCode> {
 function createProgram(): Command {
   const { version } = JSON.parse(readFileSync(join(__dirname, '../../../package.json'), 'utf8')) as { version: string };
   const program = new Command('nest-jetstream')
-    .description('See what is stuck in a nest-jetstream service, mend it and replay it.')
+    .description('Inspect a nest-jetstream service, manage its dead-letter queue, and pause or replay its consumers.')
     .exitOverride()
     .configureHelp({ showGlobalOptions: true })
     .configureOutput({ outputError: reportUsage })
     .addHelpText('afterAll', EXIT_CODES)
     .version(version)
-    .addOption(new Option('--service <name>', "the module's `service`").env('NEST_JETSTREAM_SERVICE'))
+    .addOption(
+      new Option('--service <name>', "the service name, as in the module's `service` option").env(
+        'NEST_JETSTREAM_SERVICE',
+      ),
+    )
     .option('--json', 'print JSON for scripts');
   addConnectionFlags(program);
   return program;
 }
 
 function reportUsage(message: string): void {
-  // The value of a mistyped `--pasword=...` or `-p...` is a secret all the same.
+  // The value of an unknown option is removed, because a mistyped `--pasword=...` or `-p...` still contains a secret.
   const safe = withoutUserInfo(message).replace(/(unknown option '(?:--[^=']*(?==)|-[^-])).*'/s, "$1'");
   for (const line of safe.trimEnd().split('\n')) note(line);
 }

@@ -15,18 +15,18 @@ import { connectionOf } from './connection.js';
 import { CliError, Exit, type ExitCode, usage } from './exit.js';
 import { note, print, printJson } from './output.js';
 
-/** What a command works with, once connected to a service that exists. */
+/** What a command uses after it has connected and found the service. */
 export interface Session {
   readonly admin: JetStreamAdmin;
   readonly assembly: Assembly;
   readonly json: boolean;
-  /** Prints a result, in the form that was asked for. */
+  /** Prints a result: `value` with `--json`, and `lines` otherwise. */
   readonly answer: (value: object, lines: readonly string[]) => void;
 }
 
 export type Work = (session: Session) => Promise<ExitCode>;
 
-/** Runs a command's work between connecting and closing. */
+/** Connects, runs a command's work, and closes the connection. */
 export type Perform = (work: Work) => Promise<void>;
 
 export async function withSession(program: Command, work: Work): Promise<ExitCode> {
@@ -35,8 +35,10 @@ export async function withSession(program: Command, work: Work): Promise<ExitCod
   if (!/^[\w-]{1,64}$/.test(service)) usage("A service's name has at most 64 letters, digits, '-' and '_'.");
   const connection = connectionOf(program);
   let isConnected = false;
-  // Failed tries at the first connection are not news: if the last one fails too, it is thrown.
-  const log = (message: string): void => void (isConnected && note(message));
+  // Failed attempts at the first connection are not logged. If the last attempt also fails, its error is thrown.
+  const log = (message: string): void => {
+    if (isConnected) note(message);
+  };
   const assembly = await createEngine(toSettings({ service, connection, telemetry: false }), {
     broker: new NatsBroker(connection),
     clock: systemClock,
@@ -66,7 +68,7 @@ async function connect(engine: Engine): Promise<void> {
   }
 }
 
-/** To the admin, a mistyped service is one with nothing wrong. */
+/** Fails if the service does not exist, because `JetStreamAdmin` would report a mistyped service as healthy. */
 async function requireService({ context, control, settings }: Assembly): Promise<void> {
   if (await context.broker.stream(control.stream.name)) return;
   const missing = `No service ${show(settings.service)} has started with a handler in this NATS account.`;

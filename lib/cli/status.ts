@@ -11,7 +11,7 @@ import { toInterval } from './values.js';
 
 const DEFAULT_INTERVAL = 2000;
 
-/** One reading, in both forms. */
+/** One reading of the status, as JSON and as text. */
 interface Reading {
   value: object;
   lines: string[];
@@ -21,10 +21,14 @@ interface Reading {
 export function addStatus(program: Command, perform: Perform): void {
   program
     .command('status')
-    .description('show what waits and what is stuck')
-    .option('-w, --watch', 'read it again and again, until Ctrl-C')
-    .option('--interval <duration>', 'the pause between two readings; 2s if not given', toInterval)
-    .option('--stall-after <duration>', 'how long work may wait with nothing settled; 30s if not given', toInterval)
+    .description('show the lag, dead letters and problems of the service')
+    .option('-w, --watch', 'refresh the status until Ctrl-C')
+    .option('--interval <duration>', 'the time between refreshes with --watch (default: 2s)', toInterval)
+    .option(
+      '--stall-after <duration>',
+      'report waiting work as stalled if none is settled for this long (default: 30s)',
+      toInterval,
+    )
     .action(({ watch, interval, ...options }: StatusOptions & { watch?: boolean; interval?: number }) => {
       if (interval && !watch) usage('--interval needs --watch.');
       return perform((session) =>
@@ -56,7 +60,7 @@ async function read(session: Session, options: StatusOptions): Promise<Reading> 
   return reading(session, status, statusLines(status), code);
 }
 
-/** An outage is when one watches, so it is a reading like any other. */
+/** Turns a connection error into a reading, because operators use `--watch` during an outage. */
 function outage(session: Session, error: unknown): Reading {
   const { exitCode, message } = toCliError(error);
   if (exitCode !== Exit.cannotConnect) throw error;
@@ -64,6 +68,7 @@ function outage(session: Session, error: unknown): Reading {
 }
 
 function reading({ assembly }: Session, value: object, lines: string[], code: ExitCode): Reading {
-  const [{ service }, at] = [assembly.settings, new Date()];
+  const { service } = assembly.settings;
+  const at = new Date();
   return { value: { service, at, ...value }, lines: [`Service ${service} at ${timestamp(at)}`, '', ...lines], code };
 }

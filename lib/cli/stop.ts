@@ -4,11 +4,11 @@ import { note } from './output.js';
 
 const EXIT_GRACE = 500;
 
-let change: AbortController | undefined;
+let runningChange: AbortController | undefined;
 
-/** Ctrl-C and a closed pipe end the process without a stack trace. */
+/** Makes Ctrl-C and a closed pipe end the process without a stack trace. */
 export function listenForStop(): void {
-  process.on('SIGINT', () => (change?.signal.aborted ? process.exit(Exit.interrupted) : stop(Exit.interrupted)));
+  process.on('SIGINT', () => (runningChange?.signal.aborted ? process.exit(Exit.interrupted) : stop(Exit.interrupted)));
   process.stderr.on('error', () => stop(Exit.closedPipe));
   process.stdout.on('error', (error: NodeJS.ErrnoException) => {
     if (error.code === 'EPIPE' || error.code === 'ECONNRESET') return stop(Exit.closedPipe);
@@ -17,23 +17,28 @@ export function listenForStop(): void {
   });
 }
 
-/** A change takes several writes, so the first Ctrl-C only aborts the signal, and lets it stop at a good place. */
-export async function changing<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
-  change = new AbortController();
+/**
+ * Runs a change that takes several writes. The first Ctrl-C only aborts its signal, so that it stops at a safe point.
+ */
+export async function runChange<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  runningChange = new AbortController();
   try {
-    return await work(change.signal);
+    return await work(runningChange.signal);
   } finally {
-    change = undefined;
+    runningChange = undefined;
   }
 }
 
-/** The process ends by itself, unless the client has left open the socket of a server that never greeted it. */
+/**
+ * Sets the exit code, and forces an exit soon after stdout is flushed. The process normally ends by itself, but the
+ * NATS client can leave a socket open if the server never sent its greeting.
+ */
 export function exitWhenWritten(code: ExitCode): void {
   process.exitCode = code;
   process.stdout.write('', () => setTimeout(() => process.exit(), EXIT_GRACE).unref());
 }
 
 function stop(code: ExitCode): void {
-  if (!change) process.exit(code);
-  change.abort(new CliError(code, 'Interrupted.'));
+  if (!runningChange) process.exit(code);
+  runningChange.abort(new CliError(code, 'Interrupted.'));
 }

@@ -2,9 +2,9 @@ import { escaped } from './output.js';
 
 export type Cell = string | number;
 
-/** Aligned lines, with numbers on the right. */
+/** Returns the lines of a table, with numbers aligned to the right. */
 export function table(titles: readonly string[], rows: readonly (readonly Cell[])[]): string[] {
-  // Escaped here already, as that changes a cell's width.
+  // Cells are escaped before they are measured, because escaping changes their width.
   const texts = [titles, ...rows].map((row) => row.map((cell) => escaped(String(cell))));
   const widths = titles.map((_, column) => texts.reduce((most, row) => Math.max(most, row[column]!.length), 0));
   const pad = (text: string, column: number): string =>
@@ -12,7 +12,7 @@ export function table(titles: readonly string[], rows: readonly (readonly Cell[]
   return texts.map((row) => row.map(pad).join('  ').trimEnd());
 }
 
-/** For free text in a table, where one long cell would push the rest off the screen. */
+/** Shortens free text for a table, where one long cell would push the other columns off the screen. */
 export function shortened(text: string, length = 80): string {
   return text.length <= length ? text : `${text.slice(0, length - 1).replace(/\p{Cs}$/u, '')}…`;
 }

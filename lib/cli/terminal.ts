@@ -3,29 +3,35 @@ import { finishesWithin, systemClock, Ticker } from '../util/clock.js';
 import { CliError, Exit } from './exit.js';
 import { escaped, note } from './output.js';
 
-/** After this long, what the question said may no longer be true. */
+/** A prompt expires after this time, because the facts that it showed may have changed. */
 const ANSWER_TIMEOUT = 300_000;
 const FIRST_PROGRESS = 1000;
 const CLEAR_LINE = '\r\x1b[K';
 
-/** @throws CliError unless a person agrees. A `y` in a pipe is not one. */
+/** @throws CliError unless a person confirms on a terminal. A `y` from a pipe does not count. */
 export async function confirm(consequence: string): Promise<void> {
   if (!process.stdin.isTTY || !process.stderr.isTTY) {
     throw new CliError(Exit.declined, `${consequence} There is no terminal to confirm it on: add --yes to go ahead.`);
   }
   process.stderr.write(`${escaped(consequence)} Go ahead? [y/N] `);
-  // With no output, readline leaves the terminal's mode alone, so Ctrl-C stays a signal.
+  // Without an `output`, readline does not change the terminal's mode, so Ctrl-C still sends a signal.
   const reader = createInterface({ input: process.stdin });
   let answer = '';
   const answered = new Promise((resolve) =>
-    reader.once('close', resolve).once('line', (line) => resolve((answer = line))),
+    reader.once('close', resolve).once('line', (line) => {
+      answer = line;
+      resolve(line);
+    }),
   );
   await finishesWithin(systemClock, ANSWER_TIMEOUT, answered);
   reader.close();
   if (!/^y(es)?$/i.test(answer.trim())) throw new CliError(Exit.declined, 'Not confirmed, so nothing was changed.');
 }
 
-/** Shows on stderr how work is going once it has taken a second: in place on a terminal, else a line every five. */
+/**
+ * Shows progress on stderr once the work has taken a second. On a terminal it updates one line. Otherwise it prints a
+ * line every five seconds.
+ */
 export async function withProgress<T>(describe: () => string, work: Promise<T>): Promise<T> {
   const { isTTY } = process.stderr;
   const start = systemClock.now();
@@ -35,7 +41,8 @@ export async function withProgress<T>(describe: () => string, work: Promise<T>):
     const line = `${describe()} (${Math.round((systemClock.now() - start) / 1000)}s)`;
     if (isTTY) process.stderr.write(CLEAR_LINE + escaped(line));
     else note(line);
-    return (wasShown = true);
+    wasShown = true;
+    return true;
   });
   ticker.start();
   try {

@@ -42,7 +42,7 @@ export function toTime(text: string): Date {
   return invalid('It must be an ISO date such as 2026-03-01 or 2026-03-01T14:30Z, or a duration ago such as 2h.');
 }
 
-// `Date.parse` alone is not enough: it guesses what 01/02/2026 means, and turns 30 February into March.
+// `Date.parse` alone is too lenient: it guesses what 01/02/2026 means, and turns 30 February into a day in March.
 function parseIso(text: string): number {
   const [, day, minute, second = ':00', fraction = '', zone] = ISO_TIME.exec(text) ?? [];
   if (!day || new Date(day).getUTCDate() !== Number(day.slice(8))) return NaN;

@@ -164,7 +164,7 @@ async function handled(nats: Nats, numbers: number[]) {
   it.each([
     ['limits', 3, 'skip unhandled messages, from sequence 2 on'],
     ['workqueue', 3, 'strand unhandled messages, from sequence 2 on, in JOBS'],
-    ['limits', 9, 'skip messages that are still to come, as JOBS ends at 3'],
+    ['limits', 9, 'skip future messages, because JOBS ends at 3'],
   ] as const)('needs `force` on a %s stream to go to %d', async (retention, sequence, harm) => {
     const { nats, admin, runs } = await start({}, { streams: [{ name: 'JOBS', subjects: ['jobs.>'], retention }] });
     await handled(nats, [1]);
