@@ -273,7 +273,7 @@ describe('a change of how a handler reads its stream', () => {
 
     const { logs } = await startApp(nats, { controllers: [kinds.unordered({}, idle)] });
 
-    expect(logs).toContainEqual(expect.stringContaining('handles all that JOBS holds again'));
+    expect(logs).toContainEqual(expect.stringContaining('replays every message in JOBS'));
   });
 
   it('to another key is refused without a copy too', async () => {
@@ -282,7 +282,7 @@ describe('a change of how a handler reads its stream', () => {
 
     const controllers = [noCopy({ ordered: { key: () => 'one' } }, idle)];
 
-    expect(await refusal(nats, { controllers })).toMatch(/`ordered.key` was another.*nats consumer rm JOBS run/);
+    expect(await refusal(nats, { controllers })).toMatch(/`ordered.key` was different.*nats consumer rm JOBS run/);
   });
 
   it('is not made by a deleted consumer, whose replay needs `startAt`', async () => {

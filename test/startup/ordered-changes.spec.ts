@@ -23,8 +23,8 @@ function runRemoval({ jsm }: Nats, message: string) {
 describe('a change that would replay or reorder messages', () => {
   it.each<[string, Version, Version]>([
     ['it had 2 partitions, and now has 3', split(2), split(3)],
-    ['its `ordered.key` was another', split(2), split(2, { key: 'step' })],
-    ['its `ordered.key` was another', split(1), split(1, { key: () => 'all' })],
+    ['its `ordered.key` was different', split(2), split(2, { key: 'step' })],
+    ['its `ordered.key` was different', split(1), split(1, { key: () => 'all' })],
     ['its subject was jobs.*.*', split(2), { ...split(2), subject: 'jobs.{key}.run' }],
     ['its stream was JOBS', split(2), { ...split(2), stream: 'COPY' }],
     ['it was not `ordered` before', plain, split(2)],

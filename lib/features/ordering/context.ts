@@ -5,7 +5,9 @@ import type { DeadLetterQueue } from '../dead-letters/queue.js';
 import type { SourcingContext } from '../sourcing/context.js';
 import type { OrderStore } from './keys/order-store.js';
 
-/** What the files of this feature use. It builds on sourcing, because a partition stream is a copy of the user's stream. */
+/**
+ * The dependencies of this feature. It builds on sourcing, because a partition stream is a copy of the user's stream.
+ */
 export interface OrderingContext extends SourcingContext {
   readonly order: OrderStore;
   readonly control: ControlStore;

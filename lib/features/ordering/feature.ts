@@ -5,7 +5,7 @@ import { OrderStore } from './keys/order-store.js';
 import { OrderedKind } from './kind.js';
 import { ParkedKeys } from './parked-keys.js';
 
-/** The handler option `ordered`. */
+/** Implements the handler option `ordered`: the messages of one key run one at a time, in order. */
 export class OrderingFeature implements Feature {
   readonly store: OrderStore;
   readonly kind: OrderedKind;

@@ -13,7 +13,7 @@ import type { OrderedRoute } from './options.js';
 /** A job of a partition. Until it is settled or put in a backlog, the consumer holds a delivery for it. */
 export interface PartitionJob extends MessageJob {
   readonly delivery?: { readonly held: HeldMessage; readonly settle: (outcome: Outcome) => void };
-  /** Set if it is a dead letter that was redriven. */
+  /** Set if the job is a redriven dead letter. */
   readonly original?: Redriven | undefined;
 }
 
@@ -25,32 +25,32 @@ export interface JobRunnerParts {
   readonly ownership: PartitionLease;
   readonly meter: LoadMeter;
   readonly clock: Clock;
-  /** Told of each attempt, as one that is retried in place never reaches the consumer. */
+  /** Receives the outcome of each attempt, because an attempt that is retried in place never reaches the consumer. */
   readonly effort?: Pick<Effort, 'ended'>;
 }
 
 /** Takes one partition's jobs through the handler's pipeline, one attempt at a time, and acks them. */
 export class JobRunner {
-  private readonly underWay = new Bag<HeldMessage>();
+  private readonly running = new Bag<HeldMessage>();
   private readonly interrupted = new WeakSet<HeldMessage>();
-  /** The keys that have a redriven letter running, or waiting for the key's attempt under way to end. */
-  private readonly asides = new Map<string, { ended: Promise<unknown>; start: () => void }>();
+  /** The keys whose redriven dead letter is running, or is waiting for the key's current attempt to end. */
+  private readonly outOfOrderRuns = new Map<string, { ended: Promise<unknown>; start: () => void }>();
   private readonly origin: Origin;
   private readonly pipeline: Pipeline;
   private stopped = false;
 
   constructor(private readonly parts: JobRunnerParts) {
     const { consumer, pattern, options } = parts.route;
-    // The consumer's own delivery is what gets extended.
+    // A view needs no ack extension, because the consumer extends its own delivery.
     this.origin = { consumer, pattern, codec: options.codec, feed: { extend: () => {} } };
     this.pipeline = compose(parts.steps, (held) => this.handle(held));
   }
 
   get attempts(): HeldMessage[] {
-    return this.underWay.toArray();
+    return this.running.toArray();
   }
 
-  /** The job as a handler sees it. Each attempt gets a new one, with a new signal and a payload of its own. */
+  /** Returns the job as a handler sees it. Each attempt gets a new view, with its own signal and payload. */
   view(job: PartitionJob, key?: string): HeldMessage {
     const { route, partition, grant } = this.parts;
     const ordering =
@@ -69,28 +69,31 @@ export class JobRunner {
 
   async attempt(key: string, job: PartitionJob): Promise<Outcome> {
     if (!this.parts.ownership.isSafe) await this.parts.ownership.whenSafe();
-    while (this.asides.size > 0 && this.asides.has(key)) await this.asides.get(key)!.ended;
+    while (this.outOfOrderRuns.size > 0 && this.outOfOrderRuns.has(key)) await this.outOfOrderRuns.get(key)!.ended;
     return this.run(key, job);
   }
 
-  /** Runs a job that has lost its place in the order, between two attempts of its key. Gives nothing if it cannot now. */
-  async aside(key: string, job: PartitionJob): Promise<Outcome | undefined> {
-    while (this.asides.has(key)) await this.asides.get(key)!.ended;
+  /**
+   * Runs a job that has lost its place in the order, between two attempts of its key. Returns `undefined` if the
+   * partition has stopped, or its lease is not safe.
+   */
+  async runOutOfOrder(key: string, job: PartitionJob): Promise<Outcome | undefined> {
+    while (this.outOfOrderRuns.has(key)) await this.outOfOrderRuns.get(key)!.ended;
     if (this.stopped || !this.parts.ownership.isSafe) return undefined;
     let start!: () => void;
     const outcome = new Promise<void>((resolve) => (start = resolve))
       .then(() => this.run(key, job))
-      .finally(() => this.asides.delete(key));
-    this.asides.set(key, { ended: Promise.allSettled([outcome]), start });
+      .finally(() => this.outOfOrderRuns.delete(key));
+    this.outOfOrderRuns.set(key, { ended: Promise.allSettled([outcome]), start });
     if (!this.attempts.some((held) => held.ordering!.key === key)) start();
     return outcome;
   }
 
-  asidesEnded(): Promise<unknown> {
-    return Promise.all(Array.from(this.asides.values(), ({ ended }) => ended));
+  outOfOrderRunsEnded(): Promise<unknown> {
+    return Promise.all(Array.from(this.outOfOrderRuns.values(), ({ ended }) => ended));
   }
 
-  /** An ack from a former owner could let the new one's barrier down too early, so it waits until it is safe. */
+  /** Acks once the lease is safe, because an ack from a former owner could lower the new owner's barrier too early. */
   ack(job: PartitionJob): Promise<void> {
     const { ownership } = this.parts;
     if (!ownership.isSafe) return ownership.whenSafe().then(() => this.ack(job));
@@ -102,7 +105,7 @@ export class JobRunner {
     });
   }
 
-  /** Aborts the signals of running handlers. What they throw from now on is no fault of their messages. */
+  /** Aborts the signals of the running handlers. An error that they throw afterwards does not count as a failure. */
   interrupt(): void {
     for (const held of this.attempts) {
       this.interrupted.add(held);
@@ -116,18 +119,18 @@ export class JobRunner {
 
   private async run(key: string, job: PartitionJob): Promise<Outcome> {
     const held = (job.run = this.view(job, key));
-    const ticket = this.underWay.add(held);
+    const ticket = this.running.add(held);
     try {
       const outcome = await this.pipeline(held);
       this.parts.effort?.ended(outcome);
       return outcome;
     } finally {
-      this.underWay.remove(ticket);
-      if (this.asides.size > 0) this.asides.get(key)?.start();
+      this.running.remove(ticket);
+      if (this.outOfOrderRuns.size > 0) this.outOfOrderRuns.get(key)?.start();
     }
   }
 
-  // The last step before Nest's pipeline, so that no wait lies between the check of the lease and the start.
+  // This is the last step before Nest's pipeline, so nothing waits between the lease check and the handler's start.
   private async handle(held: HeldMessage): Promise<Outcome> {
     const { route, ownership, meter, clock, partition } = this.parts;
     if (this.stopped || !ownership.isSafe || held.isAborted) return HAND_BACK;

@@ -23,7 +23,10 @@ import { orderedResetGuard } from './reset.js';
 import { startOrdered } from './start.js';
 import { copyProblems, readOrdered } from './status.js';
 
-/** A consumer for each partition of a copy of the stream, or with `copy: false`, one on the stream itself. */
+/**
+ * An ordered handler has a consumer for each partition of its partition stream. With `copy: false`, it has one consumer
+ * on the user's stream.
+ */
 export class OrderedKind implements ConsumerKind {
   readonly name = 'ordered';
   readonly isPartitioned = true;
@@ -85,8 +88,9 @@ export class OrderedKind implements ConsumerKind {
   }
 
   /**
-   * The server counts the extension of a message that waits for its retry as a delivery. A recent heartbeat shows that
-   * a worker which was stuck could have stored a note.
+   * Returns true if the lease table has a recent heartbeat, because a stuck worker could then have stored a progress
+   * note. Deliveries that are never settled are normal here: the server counts the ack extension of a message that
+   * waits for its retry as a delivery.
    */
   async explainsSilence(consumer: string, serverTime: number): Promise<boolean> {
     const leases = await this.context.order.tables.get(tableKey(consumer));

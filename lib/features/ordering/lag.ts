@@ -5,7 +5,10 @@ import { storedAtOf } from '../../core/topology/stream-time.js';
 import type { Lag } from '../../core/runtime/consumer-kind.js';
 import type { OrderingContext } from './context.js';
 
-/** For a handler with a copy. Returns `undefined` while a consumer is missing, as a partial sum would look like progress. */
+/**
+ * Returns the total lag of a handler that has a partition stream. Returns `undefined` while a consumer is missing,
+ * because a partial sum would look like progress.
+ */
 export async function readCopyLag(
   context: OrderingContext,
   consumer: string,

@@ -9,7 +9,7 @@ import type { Route } from '../../core/runtime/route.js';
 import type { OrderingContext } from './context.js';
 import type { OrderableRoute, OrderedRoute } from './options.js';
 
-/** The layouts of all of the service's partition streams, of present and former handlers. */
+/** Returns the layouts of all the service's partition streams, including those of handlers that were removed. */
 export async function serviceLayouts({ broker, notifier, settings }: OrderingContext): Promise<Layout[]> {
   const names = await broker.streamsFor(orderStreamSubject(settings.service));
   const streams = await Promise.all(names.map((name) => broker.stream(name)));
@@ -20,7 +20,7 @@ export async function serviceLayouts({ broker, notifier, settings }: OrderingCon
   });
 }
 
-/** Rewrites a corrupt layout, if the stream's source shows that it splits the messages as the handler wants. */
+/** Rewrites a corrupt layout. Throws unless the stream's source splits the messages as the handler wants. */
 export async function restoreLayout(
   context: OrderingContext,
   route: Route,
@@ -29,13 +29,16 @@ export async function restoreLayout(
 ): Promise<void> {
   const splitOf = ({ sources }: NewStream): unknown => [sources?.[0]?.name, sources?.[0]?.subject_transforms];
   if (!isDeepStrictEqual(splitOf(copy.config), splitOf(wanted))) {
-    throw await changedCopy(context, route, 'its stream, subject, `ordered.key` or partitions were others', copy);
+    throw await changedCopy(context, route, 'its stream, subject, `ordered.key` or partitions were different', copy);
   }
   const metadata = { ...copy.config.metadata, [LAYOUT_METADATA]: wanted.metadata![LAYOUT_METADATA]! };
   await context.broker.updateStream({ name: wanted.name, metadata });
 }
 
-/** For a handler that is not ordered. `startsAtEnd` is true if its new consumer will replay nothing. */
+/**
+ * Guards a handler that is not ordered, in case it was before. `startsAtEnd` is true if its new consumer will replay
+ * nothing.
+ */
 export async function refuseIfWasOrdered(
   context: OrderingContext,
   route: Route,
@@ -55,17 +58,19 @@ export async function refuseIfWasOrdered(
 }
 
 /**
- * For a handler that is about to be given a new consumer or partition stream. If it read the stream in another way before,
- * it needs `startAt`. Between a copy and no order that is only a warning, as such a handler used to start.
+ * Guards a handler that is about to get a new consumer or partition stream. If it read the stream in another way
+ * before, it needs `startAt`. A switch between a copy and no ordering only logs a warning, because the first release
+ * lets such a handler start.
  */
 export async function guardSwitch(context: OrderingContext, route: OrderableRoute, origin: StreamState): Promise<void> {
   const { label, consumer, options } = route;
   const { name, retention } = origin.config;
   if (options.startAt !== undefined || retention === 'workqueue' || origin.messages === 0) return;
   const former = await context.control.consumer(consumer);
-  const [before, now] = [former?.kind === 'ordered' ? (former.copy ?? true) : undefined, options.ordered?.copy];
+  const before = former?.kind === 'ordered' ? (former.copy ?? true) : undefined;
+  const now = options.ordered?.copy;
   if (former?.stream !== name || before === now) return;
-  const what = `${label}: its \`ordered\` has changed, and without \`startAt\` it handles all that ${name} holds again.`;
+  const what = `${label}: its \`ordered\` has changed, and without \`startAt\` it replays every message in ${name}.`;
   if (before !== false && now !== false) return context.notifier.log('warn', what);
   throw new JetStreamConfigurationError(
     `${what} Set \`startAt\` to the sequence after the last that it handled, or to 'first'.`,
@@ -76,15 +81,15 @@ export async function refuseOtherScheme(
   { order }: OrderingContext,
   { label, consumer, ordering }: OrderedRoute,
 ): Promise<void> {
-  const mark = (await order.blockedKeys.after(blockedKeyFilter(consumer), 0))?.value;
-  if (!mark?.scheme || mark.scheme === schemeOf(ordering)) return;
+  const blockedKey = (await order.blockedKeys.after(blockedKeyFilter(consumer), 0))?.value;
+  if (!blockedKey?.scheme || blockedKey.scheme === schemeOf(ordering)) return;
   throw new JetStreamConfigurationError(
-    `${label}: keys such as ${show(mark.key)} are parked or waiting under another \`partitions\`, \`key\` or \`versioned\`, ` +
+    `${label}: keys such as ${show(blockedKey.key)} are parked or waiting under another \`partitions\`, \`key\` or \`versioned\`, ` +
       'and their messages would be stranded. The same holds for `copy`. Run the old version until status() shows no parked or waiting keys.',
   );
 }
 
-/** The refusal of a change to a handler that has this partition stream. */
+/** Returns the error that refuses a change to a handler that has this partition stream. */
 export async function changedCopy(
   { broker }: OrderingContext,
   route: Route,
@@ -99,7 +104,7 @@ export async function changedCopy(
   return unsafeChange(route, change, removals, await broker.stream(name));
 }
 
-/** The refusal of a change to a handler that has this consumer on the user's stream. */
+/** Returns the error that refuses a change to a handler that has this consumer on the user's stream. */
 export function changedConsumer(
   route: Route,
   change: string,
@@ -117,7 +122,8 @@ function unsafeChange(
 ): JetStreamConfigurationError {
   const retention = origin?.config.retention ?? 'limits';
   const removal = `(3) run ${removals.map((command) => `\`${command}\``).join(' and ')}`;
-  // Other streams do not keep what is published meanwhile: it would go with the partition stream, or find no interest.
+  // Only a limits stream keeps what is published during the change. With other retention, those messages would be
+  // deleted with the partition stream, or dropped because no consumer wants them.
   const steps =
     retention === 'limits'
       ? "(2) note the stream's last sequence, stop the old version and resume the publishers; " +

@@ -20,10 +20,10 @@ export interface Layout {
   /** The user's stream. */
   readonly origin: string;
   readonly filter: string;
-  /** The positions of the subject's tokens that make the key, from 0; none when a function computes it. */
+  /** The positions of the subject tokens that form the key, counted from 0. Empty if a function computes the key. */
   readonly keyTokens: readonly number[];
   readonly partitions: number;
-  /** `false` if the handler reads the user's stream itself. */
+  /** `false` if the handler reads the user's stream directly. */
   readonly copy?: boolean;
 }
 
@@ -35,7 +35,7 @@ const LAYOUT = shape.object({
   partitions: shape.count,
 });
 
-/** Returns nothing if the layout is missing or corrupt. */
+/** Returns `undefined` if the layout is missing or corrupt. */
 export function findLayout({ metadata }: Pick<StreamConfig, 'metadata'>): Layout | undefined {
   return shape.parse<Layout>(metadata?.[LAYOUT_METADATA] ?? '', LAYOUT);
 }
@@ -51,7 +51,7 @@ export function corruptLayoutProblem({ name }: StreamConfig): string {
   return `The metadata ${LAYOUT_METADATA} of the stream ${name} is corrupt. Its handler restores it when it next starts.`;
 }
 
-/** Returns the layout of a consumer that an ordered handler with `copy: false` made, and nothing for any other. */
+/** Returns the layout of the consumer of an ordered handler with `copy: false`, and `undefined` for any other. */
 export function directLayoutOf({ name, config }: ConsumerState): Layout | undefined {
   if (!config.metadata?.[LAYOUT_METADATA]) return undefined;
   const layout = findLayout(config);
@@ -61,14 +61,14 @@ export function directLayoutOf({ name, config }: ConsumerState): Layout | undefi
   );
 }
 
-/** Says how the layout that a handler had differs from the one that it wants, if it does. */
+/** Describes how the present layout differs from the wanted one. Returns `false` if they are the same. */
 export function layoutChange(present: Layout, wanted: Layout): string | false {
   return (
     (present.partitions !== wanted.partitions &&
       `it had ${present.partitions} partitions, and now has ${wanted.partitions}`) ||
     (present.filter !== wanted.filter && `its subject was ${present.filter}`) ||
     (present.origin !== wanted.origin && `its stream was ${present.origin}`) ||
-    (String(present.keyTokens) !== String(wanted.keyTokens) && 'its `ordered.key` was another')
+    (String(present.keyTokens) !== String(wanted.keyTokens) && 'its `ordered.key` was different')
   );
 }
 
@@ -80,12 +80,12 @@ export function partitionConsumer(consumer: string, partition: number): string {
   return `${consumer}-p${partition}`;
 }
 
-/** The subject without the partition number that the server put before it. */
+/** Returns the subject without the partition number that the server put before it. */
 export function originalSubject(subject: string): string {
   return subject.slice(subject.indexOf('.') + 1);
 }
 
-/** The stream that copies the handler's messages, each with its partition number before its subject. */
+/** Returns the partition stream's configuration. The server puts a partition number before each copied subject. */
 export function partitionStreamConfig(
   service: string,
   layout: Layout,
@@ -103,13 +103,13 @@ export function partitionStreamConfig(
   const rest = tokens.map((token, position) => (token === '*' ? `{{wildcard(${wildcardNumber(position)})}}` : token));
   return {
     name: orderStream(service, layout.consumer),
-    // Nothing is published on it. It lets the service's partition streams be found by subject.
+    // This subject gets no messages. It exists so that the service's partition streams can be found by subject.
     subjects: [orderStreamSubject(service, layout.consumer)],
     sources: [
       {
         name: layout.origin,
         ...start,
-        // Such a stream drops what is delivered, so only a consumer that waits for the copy is safe.
+        // A work queue or an interest stream drops delivered messages, so it needs a consumer that waits for the copy.
         ...(origin.config.retention !== 'limits' && {
           consumer: { name: orderSourceConsumer(service, layout.consumer) } as StreamSource['consumer'],
         }),
@@ -118,7 +118,8 @@ export function partitionStreamConfig(
     ],
     storage: origin.config.storage,
     num_replicas: origin.config.num_replicas,
-    // The origin has judged duplicates already, by the times that count. Older servers allow no less than this.
+    // The origin has already deduplicated the messages, by their real publish times. Servers before 2.14 allow no
+    // shorter window than this.
     ...(!isAtLeast(serverVersion, '2.14') && { duplicate_window: 100e6 }),
     metadata: {
       [FORMAT_METADATA]: FORMAT,
@@ -130,7 +131,7 @@ export function partitionStreamConfig(
   };
 }
 
-/** A backlog can only be read by a handler with the scheme that it was written under. */
+/** Returns the scheme: the settings that a backlog depends on. Only a handler with the same scheme can read it. */
 export function schemeOf(ordering: Pick<Layout, 'keyTokens' | 'partitions' | 'copy'> & { versioned: unknown }): string {
   const { partitions, keyTokens, versioned, copy = true } = ordering;
   return `${partitions}:${keyTokens.join(',')}:${versioned ? 'versioned' : 'arrival'}${copy ? '' : ':direct'}`;

@@ -11,43 +11,52 @@ import { show } from '../../util/text.js';
 /** How a handler's messages are kept in order. */
 export interface OrderedOptions {
   /**
-   * Messages with one key run one at a time, in order. It is the name of a subject parameter, a list of them, or a
-   * function of the payload and the context; with a function, one worker runs all keys.
+   * The ordering key. Messages with the same key run one at a time, in order. Give the name of a subject parameter, a
+   * list of such names, or a function of the payload and the context. With a function, one worker runs all keys.
    */
   key: string | readonly string[] | KeyFunction;
-  /** How many parts the keys are split into, and so the most workers that can share them. Default 16. */
+  /** How many partitions the keys are split into. At most this many workers can share the keys. Default 16. */
   partitions?: number;
   /**
-   * `false` reads your stream itself, with one active worker and the others standing by. By default the server keeps a
-   * partitioned copy of the stream, so that all workers share the keys.
+   * By default the server keeps a partitioned copy of your stream, so that all workers share the keys. With `false`,
+   * the handler reads your stream directly: one worker is active, and the others are on standby.
    */
   copy?: boolean;
-  /** Order by the `version` that publishers give, and not by arrival. */
+  /** Orders a key's messages by the `version` that their publishers set, rather than by arrival. */
   versioned?: boolean | VersionedOptions;
-  /** When a message is given up, `'park'` (the default) holds its key until a redrive, and `'skip'` goes on. */
+  /**
+   * What happens to a key when one of its messages is given up. `'park'` (the default) stops the key until a redrive.
+   * `'skip'` continues with its next message.
+   */
   onExhausted?: 'park' | 'skip';
 }
 
-/** Returns a message's key. It is taken from a method, whose parameters are compared loosely, so that the payload can be annotated with any type. */
+/**
+ * Returns a message's ordering key. The type comes from a method, because TypeScript compares a method's parameters
+ * loosely. That lets you annotate the payload with any type.
+ */
 export type KeyFunction = NonNullable<IdempotencyOptions['key']>;
 
-/** How versions are followed. */
+/** Where a key's versions start, and what happens when one is missing. */
 export interface VersionedOptions {
   /** A key's first version. Default 1. */
   first?: number;
-  /** How long a missing version is waited for. Default `'30s'`. */
+  /** How long a key waits for a missing version. Default `'30s'`. */
   gapTimeout?: Duration;
-  /** After that, `'park'` (the default) holds the key until a redrive, and `'skip'` goes on without the version. */
+  /**
+   * What happens after `gapTimeout`. `'park'` (the default) stops the key until a redrive. `'skip'` continues without
+   * the missing version.
+   */
   onGap?: 'park' | 'skip';
 }
 
-/** @internal The option on a route, with its defaults. */
+/** @internal A route's `ordered` option, with the defaults applied. */
 export interface Ordering extends Omit<KeyQueuePolicy, 'maxHeld' | 'maxHeldByAll'> {
-  /** Computes the key, unless `keyTokens` of the subject are the key. */
+  /** Computes the key. It is `undefined` if the key is the subject's `keyTokens`. */
   readonly key: ((delivery: Delivery) => unknown) | undefined;
   readonly keyTokens: readonly number[];
   readonly partitions: number;
-  /** `false` if it reads the user's stream itself, as one partition. */
+  /** `false` if the handler reads the user's stream directly, as one partition. */
   readonly copy: boolean;
 }
 
@@ -95,7 +104,7 @@ export const orderedRules: OptionRules<{ ordered?: OrderedOptions | false }> = {
   problems: ({ ordered, bind = false }, pattern) => (ordered && pattern ? orderedProblems(ordered, pattern, bind) : []),
 };
 
-/** Returns what is wrong with well-formed options on this subject. */
+/** Returns the mistakes in well-formed options: those that depend on the subject or on another option. */
 function orderedProblems(
   { key, partitions = 1, copy = true }: OrderedOptions,
   pattern: SubjectPattern,

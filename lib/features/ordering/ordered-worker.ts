@@ -20,38 +20,44 @@ import { LeaseRecord } from './leases/lease-record.js';
 import { Partition } from './partition.js';
 import type { Partitioned } from './provision.js';
 import { CopyReading, DirectReading, type Reading } from './reading.js';
-import { reviver } from './copy/restart.js';
+import { copyRestarter } from './copy/restart.js';
 import type { OrderingContext } from './context.js';
 import type { OrderedRoute } from './options.js';
 
-/** Nobody else can run an owner's messages, so looking far ahead for other keys hoards nothing. */
+/** The prefetch is large to find other keys. That starves no other worker, as only the owner can run these messages. */
 const DEFAULT_PREFETCH = 4000;
 const MAX_BEAT = 2000;
 const BEATS_PER_LEASE = 5;
-const BEATS_PER_HOUSEKEEPING = 5;
-/** A stint that lasted this long was no part of a loop of restarts. */
-const STEADY_STINT = 10_000;
+const BEATS_PER_MAINTENANCE = 5;
+/** A partition that ran for this long is not in a restart loop. */
+const STEADY_RUN = 10_000;
 
 /** This process's share of one ordered handler: the partitions that the lease table gives it. */
 export class OrderedWorker implements Runner {
   readonly consumerName: string;
   private readonly partitions = new Map<number, Partition>();
-  /** For each partition. They outlast its stints, in case the server forgets acks that it confirmed. */
+  /**
+   * The finished messages of each partition. They are kept between its runs, in case the server forgets acks that it
+   * confirmed.
+   */
   private readonly finished: RecentlyFinished[];
-  private readonly stints = new Set<Promise<void>>();
-  /** For each partition, how many stints in a row ended by themselves. */
+  private readonly runs = new Set<Promise<void>>();
+  /** How many times in a row each partition has restarted itself. */
   private readonly restarts = new Map<number, number>();
   private readonly coordinator: Coordinator;
   private readonly reading: Reading;
-  /** Without a copy, it follows the consumer's place, or a standby would recreate a deleted one where it stood at start. */
+  /**
+   * Follows the consumer's position, if there is no copy. Otherwise a standby worker would recreate a deleted consumer
+   * at the position that it had at start-up.
+   */
   private readonly observer: Supervisor | undefined;
   private readonly meter: LoadMeter;
   private readonly scheduler: Scheduler;
   private readonly steps: readonly Step[];
-  private readonly housekeeping: Ticker;
+  private readonly maintenance: Ticker;
   private readonly closers: (() => void)[];
   private readonly left: Promise<void>;
-  private readonly revive: ReturnType<typeof reviver>;
+  private readonly restartCopy: ReturnType<typeof copyRestarter>;
   private draining = false;
   private isMaintaining = false;
 
@@ -62,7 +68,7 @@ export class OrderedWorker implements Runner {
   ) {
     const { broker, clock, order, settings, timings, workers } = context;
     this.consumerName = route.consumer;
-    // A dead owner's messages come back after the ack wait, so a shorter lease would gain nothing.
+    // The lease equals the ack wait, because a dead owner's messages are not redelivered any sooner.
     const { config } = partitioned.partitions[0]!.state;
     const lease = config.ack_wait! / NANOS_PER_MILLI;
     const timing = timings.lease({ lease, beat: Math.min(lease / BEATS_PER_LEASE, MAX_BEAT) });
@@ -76,7 +82,7 @@ export class OrderedWorker implements Runner {
     const { copy, versioned } = route.ordering;
     this.reading = copy ? new CopyReading(context, layout) : new DirectReading(context, layout, !!versioned);
     this.observer = copy ? undefined : workers.supervise(partitioned.partitions[0]!);
-    this.revive = reviver(broker);
+    this.restartCopy = copyRestarter(broker);
     this.meter = new LoadMeter(clock.now());
 
     const nudges = nudgeSubject(settings.service, route.consumer);
@@ -93,16 +99,16 @@ export class OrderedWorker implements Runner {
       nudge: () => broker.signal(nudges),
       working: () => new Set(this.partitions.keys()),
       observe: (table) => this.follow(table),
-      renewed: () => this.each((partition) => partition.renewed()),
+      renewed: () => this.eachPartition((partition) => partition.renewed()),
       lapsed: () => this.lapsed(),
       failed: (error) => this.report(`The lease table could not be updated: ${error.message}.`),
     });
-    this.housekeeping = new Ticker(
+    this.maintenance = new Ticker(
       clock,
-      () => timing.beat * BEATS_PER_HOUSEKEEPING,
+      () => timing.beat * BEATS_PER_MAINTENANCE,
       () => this.runMaintenance(),
     );
-    this.housekeeping.start();
+    this.maintenance.start();
     this.closers = [close, broker.listen(nudges, () => this.coordinator.look())];
     this.left = this.coordinator.run();
   }
@@ -115,13 +121,13 @@ export class OrderedWorker implements Runner {
     return [...this.partitions.values()].reduce((sum, { consumer }) => sum + (consumer?.feed.unconfirmed ?? 0), 0);
   }
 
-  /** If this worker has the partition just now. */
+  /** Returns the partition's job runner, or `undefined` if this worker does not run the partition. */
   jobsOf(partition: number): JobRunner | undefined {
     return this.partitions.get(partition)?.jobs;
   }
 
   reconnected(): void {
-    this.each(({ ownership, extension }) => ownership.isSafe && extension.extendAll());
+    this.eachPartition(({ ownership, extension }) => ownership.isSafe && extension.extendAll());
     this.coordinator.look();
   }
 
@@ -132,32 +138,32 @@ export class OrderedWorker implements Runner {
   /** Each partition is handed over as soon as its own handlers have finished. */
   async drain(): Promise<void> {
     this.draining = true;
-    this.each((partition) => partition.stop());
+    this.eachPartition((partition) => partition.stop());
     this.coordinator.leave();
-    await Promise.all([this.left, ...this.stints]);
+    await Promise.all([this.left, ...this.runs]);
   }
 
   close(): void {
     this.draining = true;
     this.coordinator.close();
-    this.housekeeping.stop();
-    this.each((partition) => partition.lose());
+    this.maintenance.stop();
+    this.eachPartition((partition) => partition.lose());
     for (const close of this.closers) close();
   }
 
   private follow(table: LeaseTable): void {
     const { worker } = this.coordinator;
-    table.partitions.forEach((slot, index) => {
+    table.partitions.forEach((entry, index) => {
       const partition = this.partitions.get(index);
       if (!partition) {
-        if (slot.owner === worker && slot.target === worker && !this.draining) this.begin(index, slot);
-      } else if (slot.owner !== worker || slot.token !== partition.parts.grant.token) partition.lose();
-      else if (slot.target !== worker) partition.stop();
+        if (entry.owner === worker && entry.target === worker && !this.draining) this.startPartition(index, entry);
+      } else if (entry.owner !== worker || entry.token !== partition.parts.grant.token) partition.lose();
+      else if (entry.target !== worker) partition.stop();
       else partition.rereadBlockedKeys();
     });
   }
 
-  private begin(index: number, slot: LeaseTable['partitions'][number]): void {
+  private startPartition(index: number, entry: LeaseTable['partitions'][number]): void {
     const { context, route, steps, meter, scheduler, partitioned } = this;
     const { concurrency = DEFAULT_CONCURRENCY, prefetch = DEFAULT_PREFETCH } = route.options;
     const partition = new Partition({
@@ -167,7 +173,7 @@ export class OrderedWorker implements Runner {
       meter,
       scheduler,
       partition: index,
-      grant: slot,
+      grant: entry,
       lease: this.coordinator,
       provisioned: this.observer?.latest ?? partitioned.partitions[index]!,
       finished: this.finished[index]!,
@@ -178,23 +184,26 @@ export class OrderedWorker implements Runner {
       }),
     });
     this.partitions.set(index, partition);
-    meter.adopt(index, slot);
-    const stint = this.runPaced(partition).then(() => {
-      this.stints.delete(stint);
+    meter.adopt(index, entry);
+    const run = this.runPaced(partition).then(() => {
+      this.runs.delete(run);
       this.partitions.delete(index);
       meter.forget(index);
       this.coordinator.look();
     });
-    this.stints.add(stint);
+    this.runs.add(run);
   }
 
-  /** The partition counts as worked on through the pause, so that its next stint cannot begin sooner. */
+  /**
+   * Runs the partition, and pauses before a restart. The partition stays in `partitions` during the pause, so that its
+   * next run cannot start sooner.
+   */
   private async runPaced(partition: Partition): Promise<void> {
     const { clock, shutdown } = this.context;
     const index = partition.parts.partition;
     const startedAt = clock.now();
     await partition.run();
-    if (!partition.isRestarting || clock.now() - startedAt >= STEADY_STINT) this.restarts.delete(index);
+    if (!partition.isRestarting || clock.now() - startedAt >= STEADY_RUN) this.restarts.delete(index);
     if (!partition.isRestarting) return;
     const restarts = (this.restarts.get(index) ?? 0) + 1;
     this.restarts.set(index, restarts);
@@ -203,28 +212,28 @@ export class OrderedWorker implements Runner {
 
   private lapsed(): void {
     if (this.partitions.size === 0) return;
-    this.each(({ jobs }) => jobs.interrupt());
+    this.eachPartition(({ jobs }) => jobs.interrupt());
     this.report('The leases could not be renewed in time, so nothing is started until they are.');
   }
 
   private runMaintenance(): boolean {
     if (this.isMaintaining) return true;
     this.isMaintaining = true;
-    void this.doChores()
+    void this.maintain()
       .catch((error: unknown) => [messageOf(error)])
       .then((problems) => this.draining || problems.forEach((problem) => this.report(problem)))
       .finally(() => (this.isMaintaining = false));
     return true;
   }
 
-  /** Returns what is wrong. For a copy one worker is enough, and the owner of the first partition is one. */
-  private async doChores(): Promise<string[]> {
+  /** Returns the problems found. One worker is enough to maintain a copy, so the first partition's owner does it. */
+  private async maintain(): Promise<string[]> {
     await this.observer?.reread();
     if (this.observer || !this.partitions.get(0)?.ownership.isSafe) return [];
-    return runMaintenance(this.context, this.partitioned.layout, this.revive);
+    return runMaintenance(this.context, this.partitioned.layout, this.restartCopy);
   }
 
-  private each(act: (partition: Partition) => unknown): void {
+  private eachPartition(act: (partition: Partition) => unknown): void {
     for (const partition of this.partitions.values()) act(partition);
   }
 

@@ -14,7 +14,7 @@ import {
   type OrderStore,
 } from './keys/order-store.js';
 
-/** An operator's changes to parked keys. Each is safe to repeat, and to race with another operator's. */
+/** An operator's changes to parked keys. Each change is safe to repeat, and safe while another operator makes one. */
 export class ParkedKeys {
   constructor(
     private readonly context: Context,
@@ -22,7 +22,7 @@ export class ParkedKeys {
     private readonly attempts: AttemptStore,
   ) {}
 
-  /** Lets the key's owner run its backlog, and returns how many messages that holds. It takes effect in one write. */
+  /** Lets the key's owner run its backlog, and returns the number of messages in it. One write makes the change. */
   async free(key: KeyAddress, dryRun = false): Promise<number> {
     const { order } = this;
     const { broker, settings } = this.context;
@@ -40,7 +40,10 @@ export class ParkedKeys {
     return freed ? count : 0;
   }
 
-  /** Frees parked keys that have no message left to select them by, as after a discard that was interrupted. */
+  /**
+   * Frees the parked keys whose backlog is empty, as after an interrupted discard. They have no message by which an
+   * operator could select them.
+   */
   async freeEmptyKeys({ consumer, kind }: ConsumerRecord, key: string | undefined): Promise<void> {
     if (kind !== 'ordered') return;
     for await (const blocked of this.order.allBlockedKeys(consumer)) {
@@ -49,27 +52,30 @@ export class ParkedKeys {
   }
 
   /** Removes one message from a parked key's backlog, and frees the key if it was the last. */
-  async discard(letter: Letter<BacklogHead>): Promise<void> {
-    const { head } = letter;
-    if (!(await this.passVersion(head, head.order))) return;
-    await this.order.backlogs.remove(letter);
+  async discard(entry: Letter<BacklogHead>): Promise<void> {
+    const { head } = entry;
+    if (!(await this.skipVersion(head, head.order))) return;
+    await this.order.backlogs.remove(entry);
     await this.forgetAttempts(head);
     await this.freeIfEmpty(head);
   }
 
-  async discardCorrupt(letter: CorruptLetter): Promise<void> {
+  async discardCorrupt(entry: CorruptLetter): Promise<void> {
     const { order } = this;
-    const blocked = await order.blockedKeyAt(letter.address);
+    const blocked = await order.blockedKeyAt(entry.address);
     // An intact entry at the same address is the same version, and still has to run.
-    if (blocked && !(await order.backlogs.after(letter.address, 0))) {
-      await this.passVersion(blocked, orderAt(letter.address));
+    if (blocked && !(await order.backlogs.after(entry.address, 0))) {
+      await this.skipVersion(blocked, orderAt(entry.address));
     }
-    await order.backlogs.remove(letter);
+    await order.backlogs.remove(entry);
     if (blocked) await this.freeIfEmpty(blocked);
   }
 
-  /** Comes before a removal, so that a key never waits for a version that is gone. Returns true if it is still parked. */
-  private passVersion(key: KeyAddress, version: number): Promise<boolean> {
+  /**
+   * Moves the key past this version, and returns true if the key is still parked. Call it before the message is
+   * removed, so that a key never waits for a version that is gone.
+   */
+  private skipVersion(key: KeyAddress, version: number): Promise<boolean> {
     return this.change(key, (parked) => (parked.next === version ? { ...parked, next: version + 1 } : parked));
   }
 

@@ -8,22 +8,21 @@ import type { RecentlyFinished } from '../../core/delivery/recently-finished.js'
 import type { Scheduler } from '../../core/delivery/scheduler.js';
 import { AckExtensionInterceptor } from '../../core/delivery/ack-extension.js';
 import { Barrier } from './barrier.js';
-import type { KeyQueuePorts } from './keys/key-queue-ports.js';
 import { KeyQueues } from './keys/key-queues.js';
 import { messageOf, toError } from '../../util/error-text.js';
 import { isBookkeeping } from '../../core/delivery/server-messages.js';
 import type { Effort, Holdings } from '../../core/progress/effort.js';
 import type { Provisioned, Supervisor } from '../../core/runtime/supervisor.js';
 import { JobRunner, type JobRunnerParts, type PartitionJob } from './job-runner.js';
-import { deadLetterIdOf, KeyStore } from './keys/key-store.js';
+import { KeyStore } from './keys/key-store.js';
 import { placeOf } from './keys/placement.js';
+import { queuePorts } from './partition-ports.js';
 import type { Reading } from './reading.js';
 import { PartitionLost, PartitionLease } from './leases/partition-lease.js';
 import type { OrderingContext } from './context.js';
 
 /** With this many keys parked or waiting, a partition takes no more messages. */
 export const MAX_BLOCKED_KEYS = 10_000;
-const MAX_HELD_BY_WAITING_KEY = 16;
 const AFTER_FAULT: Outcome = Object.freeze({ kind: 'retry', delay: 5000 });
 
 export interface PartitionParts extends Omit<JobRunnerParts, 'ownership' | 'clock' | 'effort'> {
@@ -33,28 +32,28 @@ export interface PartitionParts extends Omit<JobRunnerParts, 'ownership' | 'cloc
   readonly lease: { readonly isSafe: boolean };
   readonly scheduler: Scheduler;
   readonly finished: RecentlyFinished;
-  /** How many messages and bytes this partition may hold just now. */
+  /** Returns how many messages and bytes this partition may hold at the moment. */
   share(): { messages: number; bytes: number };
 }
 
 type Arrival = NonNullable<PartitionJob['delivery']> & { readonly sequence: number };
 
-/** One stint of one worker on one partition: from the barrier, through its keys' lanes, to handing back the rest. */
+/** One run of a partition on one worker: it passes messages through the barrier to the key queues until it stops. */
 export class Partition {
   readonly ownership: PartitionLease;
   readonly jobs: JobRunner;
   readonly extension: AckExtensionInterceptor;
   consumer: Consumer | undefined;
-  /** The stint ended by itself, so the worker starts another. */
+  /** True if the run stopped itself, so the worker starts another. */
   isRestarting = false;
   private readonly effort: Effort;
   private readonly supervisor: Supervisor;
   private readonly store: KeyStore;
-  private readonly lanes: KeyQueues<PartitionJob>;
+  private readonly queues: KeyQueues<PartitionJob>;
   private readonly barrier: Barrier<Arrival>;
   private readonly stopping = new AbortController();
-  private marksRead: Promise<void> = Promise.resolve();
-  private marksAreDue = false;
+  private lastReread: Promise<void> = Promise.resolve();
+  private isRereadQueued = false;
   private hasAdmitted = false;
   private orderOffset = 0;
 
@@ -70,7 +69,17 @@ export class Partition {
     this.store = new KeyStore(context, route, partition, grant.crashes, (call) =>
       this.ownership.retryUntilSuccess(call),
     );
-    this.lanes = new KeyQueues(this.lanePorts(), (error) => this.fail(error));
+    const ports = queuePorts({
+      ...parts,
+      jobs: this.jobs,
+      store: this.store,
+      ownership: this.ownership,
+      faulted: (job, error) => this.faulted(job, error),
+      onWaiting: () => this.consumer!.feed.wake(),
+      reportGap: (error) => this.report(error),
+      admittedUpTo: () => this.barrier.admittedUpTo,
+    });
+    this.queues = new KeyQueues(ports, (error) => this.fail(error));
     this.barrier = new Barrier({
       clock,
       read: () => this.ownership.retryUntilSuccess(() => this.readConsumer()),
@@ -81,12 +90,12 @@ export class Partition {
     });
   }
 
-  /** Resolves when the stint is over and none of its handlers runs. */
+  /** Resolves when the partition has stopped and none of its handlers is running. */
   async run(): Promise<void> {
     const stopped = once(this.stopping.signal, 'abort');
     const lost = once(this.ownership.lost, 'abort');
     try {
-      for (const [key, mark] of await this.store.newBlockedKeys()) this.lanes.restore(key, mark);
+      for (const [key, record] of await this.store.newBlockedKeys()) this.queues.restore(key, record);
       const { deliveredUpTo } = await this.ownership.retryUntilSuccess(() => this.supervisor.current());
       if (await this.ownership.retryUntilSuccess(() => this.parts.reading.wasReset())) this.parts.finished.clear();
       this.parts.finished.serverHasDelivered(deliveredUpTo);
@@ -97,22 +106,22 @@ export class Partition {
     await stopped;
     const drained = this.consumer?.drain();
     for (const { settle } of this.barrier.close()) settle(HAND_BACK);
-    const cancelReport = this.parts.context.clock.after(this.supervisor.ackWait, () => this.reportHoldUp());
-    await Promise.all([this.lanes.stop(), this.jobs.asidesEnded()]);
+    const cancelReport = this.parts.context.clock.after(this.supervisor.ackWait, () => this.reportSlowHandover());
+    await Promise.all([this.queues.stop(), this.jobs.outOfOrderRunsEnded()]);
     cancelReport();
     await Promise.race([drained, lost]);
     this.lose();
     this.effort.holdings = undefined;
   }
 
-  /** Starts nothing more, and lets what runs finish. */
+  /** Stops starting jobs, and lets the running ones finish. */
   stop(): void {
     this.stopping.abort();
     this.jobs.stop();
     this.parts.scheduler.handBackWaiting((held) => held.ordering?.partition === this.parts.partition);
   }
 
-  /** Nothing more is sent to the server, as it could disturb the next owner. */
+  /** Gives up the partition. Nothing more is sent to the server, because that could disturb the next owner. */
   lose(): void {
     this.ownership.lose();
     this.stop();
@@ -129,23 +138,23 @@ export class Partition {
 
   /** Looks for parked keys that an operator has freed. */
   rereadBlockedKeys(): void {
-    if (!this.consumer || this.marksAreDue || !this.lanes.hasParkedKeys) return;
-    this.marksAreDue = true;
+    if (!this.consumer || this.isRereadQueued || !this.queues.hasParkedKeys) return;
+    this.isRereadQueued = true;
     const read = async (): Promise<void> => {
-      this.marksAreDue = false;
-      for (const [key, mark] of await this.store.newBlockedKeys()) this.lanes.update(key, mark);
+      this.isRereadQueued = false;
+      for (const [key, record] of await this.store.newBlockedKeys()) this.queues.update(key, record);
       this.proceed();
     };
-    this.marksRead = this.marksRead.then(read).catch((error: unknown) => this.fail(error));
+    this.lastReread = this.lastReread.then(read).catch((error: unknown) => this.fail(error));
   }
 
   private get hasWork(): boolean {
-    if (this.lanes.isWorking || this.jobs.attempts.length > 0 || this.consumer?.feed.unconfirmed) return true;
+    if (this.queues.isWorking || this.jobs.attempts.length > 0 || this.consumer?.feed.unconfirmed) return true;
     const { lag, unsettled, paused } = this.supervisor.state;
     return (!this.consumer || this.barrier.isUp) && !paused && lag + unsettled > 0;
   }
 
-  private reportHoldUp(): void {
+  private reportSlowHandover(): void {
     if (this.ownership.isLost || this.parts.context.shutdown.draining.aborted) return;
     const subjects = this.jobs.attempts
       .map(({ subject }) => subject)
@@ -193,17 +202,17 @@ export class Partition {
   }
 
   private proceed(): void {
-    if (!this.barrier.isUp) this.lanes.resumeAll();
+    if (!this.barrier.isUp) this.queues.resumeAll();
     this.consumer?.feed.wake();
   }
 
   private demand(held: number, bytes: number, requested: number): number {
     if (!this.ownership.isSafe) return 0;
     const share = this.parts.share();
-    // What waiting keys hold does not count, or a few of them would starve the others.
-    const active = held - this.lanes.heldByWaiting;
+    // The messages of waiting keys are not counted, or a few such keys would starve the others.
+    const active = held - this.queues.heldByWaiting;
     const hasRoom = active + requested <= share.messages / 2 && (bytes < share.bytes || active === 0);
-    const wanted = hasRoom && this.lanes.blocked < MAX_BLOCKED_KEYS ? share.messages - active - requested : 0;
+    const wanted = hasRoom && this.queues.blocked < MAX_BLOCKED_KEYS ? share.messages - active - requested : 0;
     return Math.max(wanted, this.barrier.wanted - requested);
   }
 
@@ -214,13 +223,16 @@ export class Partition {
     if (isBookkeeping(message)) return delivery.settle(ACK);
     const view = (): HeldMessage => this.jobs.view({ message, order: 0 });
     const place = placeOf(route, message, view);
-    if ('kind' in place) return void this.turnAway(delivery, view(), place);
+    if ('kind' in place) {
+      void this.deadLetterUnordered(delivery, view(), place);
+      return;
+    }
     const order = place.version ?? this.orderOffset + delivery.sequence;
-    this.lanes.add(place.key, { message, order, delivery, entry: undefined, run: undefined });
+    this.queues.add(place.key, { message, order, delivery, entry: undefined, run: undefined });
   }
 
-  /** A message with no key or no version has no place in any order, so it holds nothing up. */
-  private async turnAway(
+  /** Dead-letters a message that has no key or no version. It has no place in any order, so it blocks no key. */
+  private async deadLetterUnordered(
     delivery: Arrival,
     held: HeldMessage,
     outcome: Outcome & { kind: 'terminate' },
@@ -235,52 +247,18 @@ export class Partition {
     }
   }
 
-  private lanePorts(): KeyQueuePorts<PartitionJob> {
-    const { context, route, provisioned, partition, reading } = this.parts;
-    const { jobs, store, ownership } = this;
-    const { onExhausted, versioned } = route.ordering;
-    const window = provisioned.state.config.max_ack_pending!;
-    const maxHeld = Math.min(Math.floor(window / 8), MAX_HELD_BY_WAITING_KEY);
-    return {
-      clock: context.clock,
-      policy: { onExhausted, versioned, maxHeld, maxHeldByAll: window / 2 },
-      store,
-      attempt: (key, job) => jobs.attempt(key, job).catch((error: unknown) => this.faulted(job, error)),
-      ack: (job) => jobs.ack(job),
-      handBack: (job) => job.delivery!.settle(HAND_BACK),
-      deadLetter: (job, { reason, error }) =>
-        ownership.retryUntilSuccess(() => context.deadLetters.add(job.run!, reason, error)),
-      onWaiting: () => this.consumer!.feed.wake(),
-      reportGap: (error) => this.report(error),
-      report: (key, job, outcome) => {
-        const held = job.run ?? jobs.view(job, key);
-        const isParked = outcome?.kind === 'terminate' && (onExhausted === 'park' || outcome.reason === 'parked');
-        if (isParked && outcome.reason !== 'parked') {
-          context.deadLetters.announce(held, outcome.reason, outcome.error, deadLetterIdOf(job), key);
-        }
-        // A parked message's attempt record goes when an operator frees the key.
-        if (outcome && outcome.kind !== 'retry' && !isParked) held.confirm(true);
-        context.workers.reportOutcome(route, held, outcome);
-      },
-      catchUpCheck: async () => {
-        const last = await ownership.retryUntilSuccess(() => reading.lastSequence(partition));
-        return () => this.barrier.admittedUpTo >= last;
-      },
-    };
-  }
-
-  /** The pipeline itself failed, which no outcome covers. Only the message's own key waits for that. */
+  /** Handles a failure of the pipeline itself, which no outcome covers. Only the message's own key is delayed. */
   private faulted(job: PartitionJob, error: unknown): Outcome {
     if (error instanceof PartitionLost || !job.run) throw error;
     this.supervisor.faulted(toError(error), job.run);
     return AFTER_FAULT;
   }
 
-  /** The worker still owns the partition then, so it starts a new stint, behind a new barrier. */
+  /** Ends this run after an error. If the worker still owns the partition, it starts a new run with a new barrier. */
   private fail(error: unknown): void {
     if (!(error instanceof PartitionLost) && !this.stopping.signal.aborted) {
       this.report(
-        new Error(`Partition ${this.parts.partition} starts afresh, as ${messageOf(error)}.`, {
+        new Error(`Partition ${this.parts.partition} restarts, because ${messageOf(error)}.`, {
           cause: error,
         }),
       );

@@ -9,7 +9,10 @@ import { changedConsumer, changedCopy, guardSwitch, refuseOtherScheme } from './
 import type { OrderingContext } from './context.js';
 import type { OrderedRoute } from './options.js';
 
-/** Refuses what would replay or reorder messages if a handler with `copy: false` took it over. */
+/**
+ * Throws if the handler had a copy or another layout before. Taking that over with `copy: false` would replay or
+ * reorder messages.
+ */
 export async function refuseOtherReading(
   context: OrderingContext,
   route: OrderedRoute,
@@ -17,7 +20,7 @@ export async function refuseOtherReading(
   origin: StreamState,
 ): Promise<void> {
   const { broker, settings } = context;
-  // By subject, as this handler needs no permission on a partition stream.
+  // The partition stream is looked up by subject, because this handler needs no permission on it.
   const [name] = await broker.streamsFor(orderStreamSubject(settings.service, route.consumer));
   const copy = name && (await broker.stream(name));
   if (copy) throw await changedCopy(context, route, 'it had a copy before', copy);
@@ -25,7 +28,7 @@ export async function refuseOtherReading(
   if (consumer) refuseOtherLayout(route, layout, consumer, origin);
 }
 
-/** Sets up the one consumer, on the user's stream, of an ordered handler with `copy: false`. */
+/** Sets up the single consumer of an ordered handler with `copy: false`. The consumer is on the user's stream. */
 export async function provisionDirect(
   context: OrderingContext,
   route: OrderedRoute,
@@ -49,7 +52,7 @@ export async function provisionDirect(
     await guardSwitch(context, route, origin);
     await refuseLostConsumer(context, route, origin);
   });
-  // Another version may have made it meanwhile.
+  // The layout is checked again, because another version of the service may have created the consumer meanwhile.
   refuseOtherLayout(route, layout, state, origin);
   const streamConfig = settings.streams.find(({ name }) => name === layout.origin);
   return { plan, state, streamConfig, streamCreated: origin.created };
@@ -61,14 +64,14 @@ function refuseOtherLayout(route: OrderedRoute, wanted: Layout, consumer: Consum
   if (change) throw changedConsumer(route, change, consumer, origin);
 }
 
-/** A lease table shows that the handler has run, and until when. */
+/** Throws if the handler has run before and its consumer is gone. The lease table shows that it ran, and until when. */
 async function refuseLostConsumer(
   { broker, order }: OrderingContext,
   { label, consumer }: OrderedRoute,
   { config, firstStoredAt = Infinity }: StreamState,
 ): Promise<void> {
   const table = config.retention === 'workqueue' ? undefined : await order.tables.get(tableKey(consumer));
-  // Read second, as an instance that starts at the same time makes the consumer before the table.
+  // The consumer is read after the table, because an instance that starts at the same time creates the consumer first.
   if (!table || table.writtenAt < firstStoredAt || (await broker.consumer(config.name, consumer))) return;
   throw new JetStreamConfigurationError(
     `${label}: its consumer ${consumer} is gone, and a new one would replay ${config.name}. Set \`startAt\`.`,

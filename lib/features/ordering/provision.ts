@@ -35,7 +35,7 @@ const WITHOUT_COPY = ' With `ordered.copy: false` it can be read as it is.';
 /** An ordered handler's consumers, one for each partition, ready for a worker. */
 export interface Partitioned {
   readonly layout: Layout;
-  /** When its partition stream, or else its consumer, was made. */
+  /** When the partition stream was created. With `copy: false`, when the consumer was created. */
   readonly created: string;
   readonly partitions: readonly Provisioned[];
 }
@@ -86,7 +86,7 @@ async function provisionCopy(
     if (options.startAt === undefined) {
       await refuseReplay();
       await guardSwitch(context, route, origin);
-      // Read second, as an instance that starts at the same time makes the stream before the table.
+      // The stream is read after the table, because an instance that starts at the same time creates the stream first.
       if ((await order.tables.get(tableKey(consumer))) && !(await broker.stream(name))) {
         throw new JetStreamConfigurationError(
           `${route.label}: its partition stream ${name} is gone, and a new one would replay ${layout.origin}. Set \`startAt\`.`,
@@ -96,7 +96,7 @@ async function provisionCopy(
     await refuseOtherScheme(context, route);
   }
   const create = async (): Promise<void> => {
-    if (!present) await createStreamIfMissing(broker, { ...config, ...(await afterBacklogs(context, route)) });
+    if (!present) await createStreamIfMissing(broker, { ...config, ...(await startAboveBacklogs(context, route)) });
   };
   await provisionOrderedSource(context, route.label, present?.config ?? config, create);
   const stream = await broker.stream(name);
@@ -123,8 +123,11 @@ async function provisionCopy(
   return { layout, created: stream.created, partitions: await Promise.all(partitions) };
 }
 
-/** A backlog is ordered by the partition stream's sequences, so a new stream must not use an old one's again. */
-async function afterBacklogs(
+/**
+ * Returns a first sequence above all backlogs. A backlog is ordered by the partition stream's sequences, so a new
+ * stream must not reuse those of an old one.
+ */
+async function startAboveBacklogs(
   { order }: OrderingContext,
   { consumer, ordering }: OrderedRoute,
 ): Promise<{ first_seq?: number }> {
@@ -148,7 +151,8 @@ function refuseLateStart({ label, options }: Route, { config }: StreamState): vo
 }
 
 function refuseUnsafeOrigin(route: Route, origin: StreamState, version: string): void {
-  const [{ label }, { config }] = [route, origin];
+  const { label } = route;
+  const { config } = origin;
   if (config.retention !== 'limits' && !isAtLeast(version, '2.14')) {
     throw new JetStreamConfigurationError(
       `${label}: \`ordered\` cannot read stream ${config.name}, which has ${config.retention} retention: that needs nats-server ` +
@@ -179,7 +183,7 @@ async function refuseOtherLayout(
   if (change) throw await changedCopy(context, route, change, copy);
 }
 
-/** Makes what every ordered handler keeps. `first` is its first partition's consumer. */
+/** Creates the storage that every ordered handler needs. `first` is the consumer of the handler's first partition. */
 async function provisionOrderStore(
   context: OrderingContext,
   { label, consumer }: Route,

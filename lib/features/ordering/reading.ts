@@ -8,23 +8,26 @@ import { storedAtOf } from '../../core/topology/stream-time.js';
 import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
 import type { OrderingContext } from './context.js';
 
-/** About half a minute. */
+/** How often to check whether the copy has caught up. The pauses add up to about half a minute. */
 const COPY_CHECKS = 34;
-/** More messages than any stream will have. */
+/** The range of order numbers for one stream. It is more than the messages that any stream will have. */
 const ORDERS_PER_STREAM = 2 ** 40;
 
-/** All in which reading a partition stream differs from reading the user's stream itself. */
+/** Everything that differs between reading a partition stream and reading the user's stream directly. */
 export interface Reading {
   /**
-   * True if messages can vanish from the stream, or come again, while a partition holds them. The barrier cannot count
-   * what is missing then, so a gap in the deliveries starts a new stint.
+   * True if messages can vanish from the stream, or be delivered again, while a partition holds them. The barrier then
+   * cannot count the missing messages, so a gap in the deliveries restarts the partition.
    */
   readonly restartsAtGap: boolean;
-  /** Returns the message as its handler is to see it. */
+  /** Returns the message as its handler sees it. */
   original(message: Message): Message;
-  /** Returns the sequence of the partition's last message, of all that the user's stream holds now. */
+  /** Returns the sequence of the partition's last message, counting everything that is in the user's stream now. */
   lastSequence(partition: number): Promise<number>;
-  /** Returns what to add to a sequence, so that it is no place of another stream's message in a key's backlog. */
+  /**
+   * Returns the number to add to a sequence to get its order in a key's backlog. It keeps the messages of a recreated
+   * stream apart from those of the old one.
+   */
   orderOffset(): Promise<number>;
   /** Returns true if an operator has reset the consumer since the last call. */
   wasReset(): Promise<boolean>;
@@ -55,7 +58,7 @@ export class CopyReading implements Reading {
     return (await broker.read(name, { last_by_subj: partitionFilter(partition) }))?.sequence ?? 0;
   }
 
-  /** A new partition stream begins above all backlogs. */
+  /** A copy needs no offset, because a new partition stream starts above all backlogs. */
   orderOffset(): Promise<number> {
     return Promise.resolve(0);
   }
@@ -84,13 +87,16 @@ export class DirectReading implements Reading {
     return (await this.context.broker.read(origin, { last_by_subj: filter }))?.sequence ?? 0;
   }
 
-  /** A recreated stream uses its sequences again, and a backlog takes a message in a used place for a repeat. */
+  /**
+   * An offset is needed because a recreated stream reuses its sequences, and a backlog treats a message with a used
+   * order as a duplicate.
+   */
   async orderOffset(): Promise<number> {
     const { broker } = this.context;
     const newest = this.isVersioned ? undefined : await this.newestInBacklog();
     const stream = newest && (await broker.stream(this.layout.origin));
     if (!stream) return 0;
-    // An offset only has to stay the same for messages that the stream still has, as no other can be delivered again.
+    // The offset must stay the same only for messages that the stream still has, because no others can be redelivered.
     const isOfThisStream =
       storedAtOf(newest.head) >= Math.min(Date.parse(stream.created), stream.firstStoredAt ?? Infinity);
     return newest.head.order - newest.head.sequence + (isOfThisStream ? 0 : ORDERS_PER_STREAM);
@@ -109,8 +115,8 @@ export class DirectReading implements Reading {
     const filter = `${this.layout.consumer}.*.*`;
     const query = { last_by_subj: backlogs.subject(filter) };
     const last = await backlogs.stream.use(() => broker.read(backlogs.stream.name, query));
-    const letter = last && (await backlogs.next(filter, last.sequence - 1));
-    if (last && !letter) throw new BrokerError('unavailable', 'a backlog entry was removed while it was read');
-    return letter?.head && letter;
+    const entry = last && (await backlogs.next(filter, last.sequence - 1));
+    if (last && !entry) throw new BrokerError('unavailable', 'a backlog entry was removed while it was read');
+    return entry?.head && entry;
   }
 }

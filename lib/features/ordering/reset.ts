@@ -14,9 +14,12 @@ import { show } from '../../util/text.js';
 import type { ResetGuard } from '../../core/runtime/consumer-kind.js';
 import type { OrderingContext } from './context.js';
 
-/** An operator may not subscribe to nudges, and so looks often. If it dies, the workers go on after its lease. */
+/**
+ * The operator polls often, because it may have no permission to subscribe to nudges. If it dies, the workers continue
+ * when its lease expires.
+ */
 const TIMING = { lease: 10_000, beat: 200 };
-/** Time for a lapsed lease to be noticed, and for a hand-over. */
+/** The extra time to notice an expired lease and to hand the partition over. */
 const MARGIN = 5000;
 
 /** Only a handler with `copy: false` can be reset, and only while no worker has its lease. */
@@ -45,7 +48,7 @@ export function orderedResetGuard(context: OrderingContext): ResetGuard {
   };
 }
 
-/** A backlog would run before the replay of the messages that came before it. */
+/** Throws if a key is parked or waiting, because its backlog would run before the replay of earlier messages. */
 async function refuseBlockedKeys({ order }: OrderingContext, consumer: string): Promise<void> {
   for await (const { key } of order.allBlockedKeys(consumer)) {
     throw new JetStreamAdminError(
@@ -56,7 +59,10 @@ async function refuseBlockedKeys({ order }: OrderingContext, consumer: string): 
   }
 }
 
-/** `reprocess` makes every versioned key begin at its first version, so the replay has to begin there too. */
+/**
+ * Throws unless the replay starts at the stream's first message ever, because `reprocess` makes every versioned key
+ * expect its first version again.
+ */
 async function refusePartialVersions(
   context: OrderingContext,
   consumer: string,
@@ -74,7 +80,7 @@ async function refusePartialVersions(
 
 async function forgetPositions({ broker, order: { positions } }: OrderingContext, consumer: string): Promise<void> {
   const filter = positions.subject(positionFilter(consumer));
-  // An operator may write to the bucket, but not remove from it.
+  // The records are deleted with markers, because an operator may write to the bucket but not remove messages from it.
   const deletion = headersFrom([['KV-Operation', ['DEL']]]);
   const last = (await broker.read(positions.stream, { last_by_subj: filter }))?.sequence ?? 0;
   for (let sequence = 0; sequence < last;) {
@@ -85,8 +91,9 @@ async function forgetPositions({ broker, order: { positions } }: OrderingContext
 }
 
 /**
- * Takes the lease of a handler with `copy: false` as a worker would, and keeps it during the work. So the active worker
- * has finished its running handlers and handed back the rest, and begins afresh afterwards. `confirm` throws if the lease is lost.
+ * Takes the lease of a handler with `copy: false`, as a worker would, and holds it while `work` runs. By then the
+ * active worker has finished its running handlers and handed back its other messages, and it restarts the partition
+ * afterwards. `confirm` throws if the lease is lost.
  */
 async function holdingLease<T>(
   context: OrderingContext,
@@ -118,22 +125,22 @@ async function holdingLease<T>(
       isOwner = partitions[0]!.owner === coordinator.worker;
       if (isOwner) settle.resolve();
     },
-    // The claim is made before the coordinator's turn, which so does not see it as a change.
+    // The workers are nudged here, because `read` adds the claim, so the coordinator does not see it as a change.
     renewed: () => isWanted && !isOwner && broker.signal(nudges),
     lapsed: () => {},
     failed: (error) => settle.reject(error),
   });
-  // Where workers do not poll, they answer only with a nudge.
+  // Nudges are needed if polling is off, because the workers then answer only with a nudge.
   const unlisten =
     timings.pollInterval(TIMING.beat) === Infinity ? broker.listen(nudges, () => coordinator.look()) : undefined;
   const left = coordinator.run();
   try {
-    const patience = (2 * state.config.ack_wait!) / NANOS_PER_MILLI + MARGIN;
-    if (!(await finishesWithin(clock, patience, owned))) {
+    const timeout = (2 * state.config.ack_wait!) / NANOS_PER_MILLI + MARGIN;
+    if (!(await finishesWithin(clock, timeout, owned))) {
       const what = `${state.name} was not reset, as its worker did not finish its running handlers within`;
       throw new JetStreamAdminError(
         'unsupported',
-        `${what} ${formatDuration(patience)}. Try again, or stop the worker first.`,
+        `${what} ${formatDuration(timeout)}. Try again, or stop the worker first.`,
       );
     }
     return await work(() => {
@@ -148,13 +155,13 @@ async function holdingLease<T>(
   }
 }
 
-/** Returns the table with the operator as a member, and as the one who should have the partition. */
+/** Returns the table with the operator as a member, and as the partition's next owner. */
 function claimedBy(table: LeaseTable, operator: string): LeaseTable {
   const member = { beat: table.counter, lease: TIMING.lease, leaving: false, hotKeys: [] };
   return {
     ...table,
     workers: { [operator]: member, ...table.workers },
-    partitions: table.partitions.map((slot) => ({ ...slot, target: operator })),
+    partitions: table.partitions.map((entry) => ({ ...entry, target: operator })),
   };
 }
 

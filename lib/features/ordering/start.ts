@@ -11,7 +11,7 @@ import type { Partitioned } from './provision.js';
 import type { OrderingContext } from './context.js';
 import type { OrderedRoute } from './options.js';
 
-/** A letter goes from worker to worker until it reaches its partition's owner. */
+/** A redriven dead letter is passed from worker to worker until it reaches the owner of its partition. */
 const TO_ANOTHER_WORKER: Outcome = Object.freeze({ kind: 'retry', delay: 100 });
 
 export function startOrdered(context: OrderingContext, route: OrderedRoute, partitioned: Partitioned): Started {
@@ -22,23 +22,26 @@ export function startOrdered(context: OrderingContext, route: OrderedRoute, part
     concurrency: route.options.concurrency ?? DEFAULT_CONCURRENCY,
     prefetch: 0,
     steps: { deadLetter: context.deadLetters.step },
-    handle: (held) => runAside(worker, route, held),
+    handle: (held) => runRedriven(worker, route, held),
     settled: (held, outcome) => outcome !== TO_ANOTHER_WORKER && context.workers.reportOutcome(route, held, outcome),
   });
   return { runners: [worker], redriveWork };
 }
 
-/** A letter that its key went on without cannot be put back in order, but it still never runs beside another of its key. */
-async function runAside(worker: OrderedWorker, route: OrderedRoute, held: HeldMessage): Promise<Outcome> {
+/**
+ * Runs a redriven dead letter. Its key has continued without it, so it cannot be put back in order. It still never runs
+ * at the same time as another message of its key.
+ */
+async function runRedriven(worker: OrderedWorker, route: OrderedRoute, held: HeldMessage): Promise<Outcome> {
   const place = placeOf(route, held, () => held);
   if ('kind' in place) return place;
   const { keyTokens, partitions } = route.ordering;
   const tokens = held.subject.split('.');
   const partition = partitionOf(keyTokens.map((position) => tokens[position]).join(''), partitions);
   const job: PartitionJob = { message: held.message, original: held.original, order: place.version ?? 0 };
-  const outcome = await worker.jobsOf(partition)?.aside(place.key, job);
+  const outcome = await worker.jobsOf(partition)?.runOutOfOrder(place.key, job);
   if (!outcome) return TO_ANOTHER_WORKER;
-  // The handler ran on a view of the message, and it is the delivery that gets settled and logged.
+  // The handler ran on a view of the message. The results are copied to the delivery, which is settled and logged.
   const run = job.run!;
   held.attempt = run.attempt;
   held.context = run.context;

@@ -13,26 +13,26 @@ import type { OrderingContext } from './context.js';
 
 /** The state of an ordered handler. */
 export interface OrderedStatus {
-  /** By partition number. An owner is `<host>-<pid>-<random>`, and is `null` between two owners. */
+  /** The partitions, by number. `owner` is `<host>-<pid>-<random>`, or `null` during a handover. */
   partitions: (Load & { partition: number; owner: string | null; lag: number; unsettled: number })[];
   /** Each worker's ten busiest keys, busiest first. */
   hotKeys: KeyLoad[];
-  /** How many keys have a backlog that goes on by itself, after a retry, a missing version or a redrive. */
+  /** How many keys have a backlog that continues by itself: after a retry, a missing version or a redrive. */
   waitingKeys: number;
-  /** The keys that wait for an operator: the first thousand. */
+  /** The parked keys, which wait for an operator. Only the first 1,000 are listed. */
   parkedKeys: { key: string; partition: number; reason: DeadLetterReason; error: string; parkedAt: Date }[];
 }
 
 const MAX_PARKED_KEYS_SHOWN = 1000;
 
-/** @internal Returns what keeps an ordered handler's messages from its partition stream, each with its fix. */
+/** @internal Returns the problems that keep messages from reaching the partition stream, each with its fix. */
 export async function copyProblems(context: OrderingContext, located: Located, stallAfter: number): Promise<string[]> {
   const copy = await copyOf(context, located.consumer, located.states);
   if (copy && !findLayout(copy.config)) return [corruptLayoutProblem(copy.config)];
   return copy ? problemsOfCopy(copy, await inspectCopy(context, copy), stallAfter) : [];
 }
 
-/** Returns nothing for a handler with `copy: false`, whose consumer is on the user's stream. */
+/** Returns `undefined` for a handler with `copy: false`, whose consumer is on the user's stream. */
 async function copyOf(
   { broker, settings }: OrderingContext,
   consumer: string,

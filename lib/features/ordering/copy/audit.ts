@@ -3,19 +3,25 @@ import { layoutOf } from '../layout.js';
 import { isBookkeeping } from '../../../core/delivery/server-messages.js';
 import { type Checkpoint, checkpointAt, type CopyRecord, type Loss } from './record.js';
 import { maySkip } from './risks.js';
-import { type CopyInspection, lossOf, widened } from './inspect.js';
+import { type CopyInspection, lossOf, mergeLosses } from './inspect.js';
 import type { OrderingContext } from '../context.js';
 
-/** So many of the partition stream's messages are compared at a time. */
-const STRETCH = 50_000;
-/** A stretch that was purged cannot be divided. Listing a longer one would hold up the purge, and fill the memory. */
-const MAX_PURGED_STRETCH = 1_000_000;
-/** More than this in one stretch are recorded as a loss, as they would flood the dead letters. */
-const MAX_LETTERS = 1000;
+/** How many of the partition stream's messages are compared at a time. */
+const RANGE_SIZE = 50_000;
+/**
+ * The longest purged range that is compared. A purged range cannot be split, and listing a longer one would delay the
+ * purge and fill the memory.
+ */
+const MAX_PURGED_RANGE = 1_000_000;
+/**
+ * If more messages are missing from one range, they are recorded as a loss, so as not to flood the dead-letter queue.
+ */
+const MAX_DEAD_LETTERS = 1000;
 
 /**
- * Compares what was copied since the last checkpoint with the origin, whatever could have made the server skip a
- * message. Each that is missing becomes a dead letter. If it cannot be named, the record keeps the loss permanently.
+ * Compares the messages that were copied since the last checkpoint with the origin, to find those that the server
+ * skipped for any reason. Each missing message becomes a dead letter. If the missing messages cannot be identified, the
+ * record keeps the loss permanently.
  */
 export async function auditCopy(context: OrderingContext, found: CopyInspection): Promise<void> {
   const { broker, shutdown } = context;
@@ -31,23 +37,26 @@ export async function auditCopy(context: OrderingContext, found: CopyInspection)
     loss: lossOf(found),
   };
   let revision: number | undefined = found.revision;
-  // Stored before the comparison, which may fail, as the purge that follows removes the evidence.
+  // The record is stored first, because the comparison may fail, and the purge that follows removes the evidence.
   if (!found.isStored || JSON.stringify(record) !== JSON.stringify(found.record)) {
     revision = await records.replace(record, revision);
   }
   const isCompared =
     origin.config.retention === 'limits' && (recreation !== undefined || maySkip(broker.serverVersion, copy, copiedAt));
   while (revision !== undefined && record.copySequence < copy.lastSequence && !shutdown.draining.aborted) {
-    const last = isCompared ? Math.max(record.copySequence + STRETCH, copy.firstSequence) : Infinity;
+    const last = isCompared ? Math.max(record.copySequence + RANGE_SIZE, copy.firstSequence) : Infinity;
     const end = await checkpointAt(broker, copy, Math.min(last, copy.lastSequence));
     if (!end) return;
     const loss = isCompared ? await compare(context, copy, record, end) : undefined;
-    record = { ...record, ...end, loss: widened(record.loss, loss) };
+    record = { ...record, ...end, loss: mergeLosses(record.loss, loss) };
     revision = await records.replace(record, revision);
   }
 }
 
-/** The skipped messages are the only evidence, and the origin's limits may remove them before anything is copied again. */
+/**
+ * Records that the server is skipping messages of a recreated origin. Those messages are the only evidence, and the
+ * origin's limits may remove them before copying resumes.
+ */
 async function recordSkip(found: CopyInspection): Promise<void> {
   const { record, records, revision } = found;
   const loss = lossOf(found);
@@ -63,15 +72,15 @@ async function compare(
   const { broker } = context;
   const { consumer, origin, filter } = layoutOf(copy.config);
   const copied = end.copySequence - start.copySequence;
-  // With no hole in the origin's sequences there is nothing to ask, as when the handler takes all of its stream.
+  // Nothing is missing if the origin's sequences have no hole, as when the handler takes all messages of its stream.
   if (end.originSequence - start.originSequence <= copied) return undefined;
-  if (copied > MAX_PURGED_STRETCH) {
+  if (copied > MAX_PURGED_RANGE) {
     const what = `The copy of ${consumer} was not compared with ${origin} up to sequence ${end.originSequence}`;
     context.notifier.log('warn', `${what}, as ${copied} of its messages were purged first.`);
     return undefined;
   }
   const due = await broker.sequences(origin, { filter, after: start.originSequence, upTo: end.originSequence });
-  const missing = due.length - copied > MAX_LETTERS ? undefined : await findMissing(broker, copy, start, end, due);
+  const missing = due.length - copied > MAX_DEAD_LETTERS ? undefined : await findMissing(broker, copy, start, end, due);
   if (!missing) return { from: due[0]!, to: due.at(-1)!, cause: 'dropped' };
   for (const sequence of missing) {
     const message = await broker.read(origin, { seq: sequence });
@@ -87,7 +96,10 @@ async function compare(
   return undefined;
 }
 
-/** Halves each stretch in which the origin has more than the copy. Returns nothing if a part that it needs was purged. */
+/**
+ * Finds the missing sequences by halving each range in which the origin has more messages than the copy. Returns
+ * `undefined` if a part that it needs was purged.
+ */
 async function findMissing(
   broker: Broker,
   copy: StreamState,

@@ -17,34 +17,34 @@ import {
 } from './record.js';
 import type { OrderingContext } from '../context.js';
 
-/** The server searches this many messages in a few milliseconds, which is not worth a write. */
+/** The shortest search whose result is stored. The server searches this many messages in a few milliseconds. */
 const LONG_SEARCH = 10_000;
 
-/** How a partition stream stands against the user's stream, its origin. */
+/** The state of a partition stream, compared with the user's stream: its origin. */
 export interface CopyInspection extends RecordReading {
   readonly copy: StreamState;
   readonly origin: StreamState;
   readonly records: CopyRecords;
-  /** Set if the origin is provably a new stream since the record was written. */
+  /** Set if there is proof that the origin was recreated after the record was written. */
   readonly recreation: Recreation | undefined;
   /** The oldest message that is still to be copied. */
   readonly waiting: StoredMessage | undefined;
-  /** How many are, as far as can be known. */
+  /** How many messages are still to be copied, as far as that can be known. */
   readonly uncopied: number;
-  /** What the record should keep of the search for it. */
+  /** How far the search for `waiting` got, for the record to keep. */
   readonly searchedUpTo: number | undefined;
-  /** The sourcing consumer of a work-queue or interest origin, and what is wrong with it. */
+  /** The sourcing consumer of a work-queue or interest origin, and its problems. */
   readonly source: { consumer: ConsumerState | undefined; problems: string[] };
 }
 
 export interface Recreation {
-  /** Where the comparison with the new stream begins. There is none until something of it is copied. */
+  /** Where the comparison with the new stream starts. It is `undefined` until a message of that stream is copied. */
   readonly restart: Checkpoint | undefined;
-  /** What the server has skipped of the new stream, or is skipping. */
+  /** The messages of the new stream that the server has skipped, or is skipping. */
   readonly loss: Loss | undefined;
 }
 
-/** Only reads. Returns nothing if the origin is gone. */
+/** Reads the state of a partition stream, and changes nothing. Returns `undefined` if the origin is gone. */
 export async function inspectCopy(context: OrderingContext, copy: StreamState): Promise<CopyInspection | undefined> {
   const { broker } = context;
   const { consumer, origin: name, filter } = layoutOf(copy.config);
@@ -67,38 +67,44 @@ export async function inspectCopy(context: OrderingContext, copy: StreamState): 
   return { ...reading, copy, origin, records, recreation, waiting, uncopied, searchedUpTo, source };
 }
 
-/** Returns the recorded loss together with what a recreated origin shows now. */
+/** Returns the recorded loss, merged with the loss that a recreated origin shows now. */
 export function lossOf({ record, recreation }: CopyInspection): Loss | undefined {
   const { loss } = record;
-  // A skip is recorded while it happens, and the server may have gone over to the new stream in time after all.
+  // A skip is recorded while it is happening, so the server may still have switched to the new stream in time.
   const wasAverted = loss?.cause === 'recreated' && (recreation?.restart?.originSequence || Infinity) <= loss.from;
-  return widened(wasAverted ? undefined : loss, recreation?.loss);
+  return mergeLosses(wasAverted ? undefined : loss, recreation?.loss);
 }
 
-export function widened(known: Loss | undefined, found: Loss | undefined): Loss | undefined {
+export function mergeLosses(known: Loss | undefined, found: Loss | undefined): Loss | undefined {
   if (!known || !found) return known ?? found;
   const cause = known.cause === 'recreated' ? known.cause : found.cause;
   return { from: Math.min(known.from, found.from), to: Math.max(known.to, found.to), cause };
 }
 
-/** Returns the origin's last sequence that the partition stream has taken or passed. */
+/** Returns the origin's last sequence that the partition stream has copied or passed over. */
 async function copiedUpTo(broker: Broker, copy: StreamState, origin: StreamState, record: Checkpoint): Promise<number> {
   if (record.copySequence >= copy.lastSequence) return record.originSequence;
-  // A purge since the partition stream was read leaves a later message.
+  // The last message may have been purged since the partition stream was read, but then there is a later one.
   const newest =
     (await checkpointAt(broker, copy, copy.lastSequence)) ??
     (await checkpointAt(broker, copy, (await broker.stream(copy.config.name))?.lastSequence ?? 0));
   return (newest ?? (await emptiedCheckpoint(broker, copy, origin))).originSequence;
 }
 
-/** A sourcing consumer holds the start position, which the partition stream then lacks. */
+/**
+ * Returns the last sequence that the sourcing consumer has passed. If there is such a consumer, it holds the start
+ * position, and the partition stream does not.
+ */
 async function passedBy(broker: Broker, origin: StreamState, consumer: ConsumerState): Promise<number> {
   const place = placeOf(consumer);
   if (typeof place === 'string') return 0;
   return (typeof place === 'number' ? place : await sequenceAt(broker, origin, place.getTime())) - 1;
 }
 
-/** The server counts a filter's messages only for a consumer, and a partition stream's own figure can be out of date. */
+/**
+ * Estimates how many messages are still to be copied. The server counts a filter's messages only for a consumer, and a
+ * partition stream's own figure can be out of date.
+ */
 function countFrom(
   { sequence }: StoredMessage,
   copy: StreamState,
@@ -112,7 +118,10 @@ function countFrom(
   return Math.max(1, Math.min(counted, lastSequence - sequence + 1));
 }
 
-/** Another `created` time is no proof, so the sequences that were copied before that time must be in use again. */
+/**
+ * Detects a recreated origin. A different `created` time is no proof, so the sequences that were copied before that
+ * time must also be in use again.
+ */
 async function findRecreation(
   broker: Broker,
   copy: StreamState,
@@ -125,7 +134,7 @@ async function findRecreation(
   const lastOld = boundary - 1 === record.copySequence ? record : await checkpointAt(broker, copy, boundary - 1);
   const reached = (lastOld ?? record).originSequence;
   if (!reusesSequences(origin, reached)) return undefined;
-  // Where the new stream began in the copy was purged, so all since the record is counted against it.
+  // The start of the new stream was purged from the copy, so everything since the record is compared with that stream.
   if (!lastOld) return { restart: { ...record, originSequence: 0 }, loss: undefined };
 
   const firstNew = await checkpointAt(broker, copy, boundary);

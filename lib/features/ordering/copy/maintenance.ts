@@ -11,11 +11,14 @@ import { inspectCopy } from './inspect.js';
 import { purgeSettled } from './purge.js';
 import type { OrderingContext } from '../context.js';
 
-/** Checks the partition stream against its origin, and purges what every partition has settled. Returns what is wrong. */
+/**
+ * Checks the partition stream against its origin, and purges the messages that every partition has settled. Returns the
+ * problems that it finds.
+ */
 export async function runMaintenance(
   context: OrderingContext,
   layout: Layout,
-  revive: (copy: StreamState) => void,
+  restartCopy: (copy: StreamState) => void,
 ): Promise<string[]> {
   const { broker, settings } = context;
   const name = orderStream(settings.service, layout.consumer);
@@ -24,8 +27,8 @@ export async function runMaintenance(
   if (layoutChange(layoutOf(copy.config), layout)) {
     return [`The partition stream ${name} was recreated with another layout. Stop this version of the service.`];
   }
-  // A check that fails must not keep the purge from making room.
-  const problems = await checkCopy(context, copy, revive).catch((error: unknown) => [
+  // A failed check must not stop the purge, which frees storage.
+  const problems = await checkCopy(context, copy, restartCopy).catch((error: unknown) => [
     `The partition stream could not be checked against ${layout.origin}: ${messageOf(error)}.`,
   ]);
   if (copy.messages > 1) await purgeSettled(broker, copy, layout.partitions);
@@ -35,7 +38,7 @@ export async function runMaintenance(
 async function checkCopy(
   context: OrderingContext,
   copy: StreamState,
-  revive: (copy: StreamState) => void,
+  restartCopy: (copy: StreamState) => void,
 ): Promise<string[]> {
   const { broker, settings } = context;
   const declared = settings.streams.find((each) => each.name === layoutOf(copy.config).origin);
@@ -45,7 +48,7 @@ async function checkCopy(
   const problems = problemsOfCopy(copy, found, DEFAULT_COPY_STALL);
   if (!found) return problems;
   const cutOff = cutOffProblem(found);
-  if (cutOff) revive(copy);
+  if (cutOff) restartCopy(copy);
   await auditCopy(context, found);
   return cutOff && problems.length === 0 ? [cutOff] : problems;
 }

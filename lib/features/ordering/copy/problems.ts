@@ -7,11 +7,11 @@ import { show } from '../../../util/text.js';
 import type { Loss } from './record.js';
 import { type CopyInspection, lossOf } from './inspect.js';
 
-/** Three of the heartbeats that a copy gets from its origin. */
+/** The length of three heartbeats, which a copy gets from its origin. */
 const SHORT_STALL = 3000;
 const MAX_HEADER_BYTES = 65_535;
 
-/** Returns why messages of the user's stream do not reach the partition stream, each with its fix. */
+/** Returns the problems that keep the origin's messages from reaching the partition stream, each with its fix. */
 export function problemsOfCopy(copy: StreamState, found: CopyInspection | undefined, stallAfter: number): string[] {
   const { origin } = layoutOf(copy.config);
   if (!found) return [`The stream ${origin} is gone.`];
@@ -23,7 +23,9 @@ export function problemsOfCopy(copy: StreamState, found: CopyInspection | undefi
   return [loss && lossProblem(found, loss), stall ?? refusal].filter((problem) => typeof problem === 'string');
 }
 
-/** A partition stream that has lost touch with its origin reports neither lag nor an error. This notices it early. */
+/**
+ * Detects early that a partition stream has lost contact with its origin. The server reports no lag or error for it.
+ */
 export function cutOffProblem(found: CopyInspection): string | undefined {
   const { copy, origin, waiting, source } = found;
   // A sourcing consumer is watched in other ways.
@@ -32,22 +34,25 @@ export function cutOffProblem(found: CopyInspection): string | undefined {
   return `The stream ${origin.config.name} has messages that the server is not copying, as after an election. It resumes by itself.`;
 }
 
-/** Returns for how long a message has waited while nothing was copied. A copy that works through history is not stalled. */
+/** Returns how long a message has waited while nothing was copied. A copy that is catching up is not stalled. */
 function stalledFor({ copy, waiting, source }: CopyInspection): number {
   if (!waiting || source.consumer?.paused) return -Infinity;
   return copy.now - Math.max(storedAtOf(waiting), copy.lastStoredAt ?? 0, Date.parse(copy.created));
 }
 
-/** For a recreated origin of which nothing is copied yet. A server that skips its messages has a loss to report instead. */
+/**
+ * Returns the problem of a recreated origin from which nothing is copied yet. If the server is skipping its messages,
+ * the loss is reported instead.
+ */
 function notFollowedProblem({ copy, origin, waiting, recreation }: CopyInspection): string | undefined {
   if (!waiting || recreation?.loss) return undefined;
   return (
     `The stream ${origin.config.name} was made again, and its messages are not reaching the partition stream. The server ` +
-    `should go over to it within two minutes. If it does not: ${startAfresh(copy)}`
+    `should switch to it within two minutes. If it does not: ${recreateCopyAdvice(copy)}`
   );
 }
 
-function startAfresh({ config }: StreamState): string {
+function recreateCopyAdvice({ config }: StreamState): string {
   return `Once nothing is unsettled, stop the service, run \`nats stream rm ${config.name}\`, and start it with \`startAt: 'first'\`.`;
 }
 
@@ -56,7 +61,8 @@ function stallProblem(found: CopyInspection, stallAfter: number): string | undef
   if (!waiting) return undefined;
   const limit = isTooLarge(found, waiting) ? Math.min(stallAfter, SHORT_STALL) : stallAfter;
   if (stalledFor(found) < limit) return undefined;
-  const [name, { sequence, subject, headers }] = [origin.config.name, waiting];
+  const { name } = origin.config;
+  const { sequence, subject, headers } = waiting;
   const what =
     `The server is not copying the stream ${name}: nothing was copied for ${formatDuration(limit)}, and all keys wait ` +
     `behind ${show(subject)} at sequence ${sequence}.`;
@@ -64,7 +70,7 @@ function stallProblem(found: CopyInspection, stallAfter: number): string | undef
   const instead = '`ordered.copy: false` needs no copy.';
   if (isTooLarge(found, waiting)) {
     const cause = `Its ${headerBytes(headers)} bytes of headers leave no room for the one that the server adds.`;
-    return `${what} ${cause} To go on, ${removal}, and publish it again with smaller headers. ${instead}`;
+    return `${what} ${cause} To continue, ${removal}, and publish it again with smaller headers. ${instead}`;
   }
   const cause = copy.sourceError ? `The server says: ${copy.sourceError}.` : "The server's log may say why.";
   return (
@@ -73,7 +79,10 @@ function stallProblem(found: CopyInspection, stallAfter: number): string | undef
   );
 }
 
-/** The server adds `Nats-Stream-Source`: the origin's name and sequence, the transform and, in newer versions, the subject. */
+/**
+ * Returns true if the headers leave no room for `Nats-Stream-Source`, which the server adds. That header holds the
+ * origin's name and sequence, the transform and, in newer versions, the subject.
+ */
 function isTooLarge({ copy }: CopyInspection, { stream, sequence, subject, headers }: StoredMessage): boolean {
   const { src, dest } = copy.config.sources![0]!.subject_transforms![0]!;
   const added = `Nats-Stream-Source: ${stream} ${sequence} ${src} ${dest} ${subject}\r\n`;
@@ -82,7 +91,8 @@ function isTooLarge({ copy }: CopyInspection, { stream, sequence, subject, heade
 
 function lossProblem({ copy, origin, records, recreation }: CopyInspection, { from, to, cause }: Loss): string {
   const { name } = origin.config;
-  const [filter, range] = [layoutOf(copy.config).filter, `sequences ${from} to ${to}`];
+  const { filter } = layoutOf(copy.config);
+  const range = `sequences ${from} to ${to}`;
   const clear = `publish them again, and then clear this with \`${records.clearCommand}\``;
   if (cause === 'dropped') {
     return (
@@ -90,10 +100,10 @@ function lossProblem({ copy, origin, records, recreation }: CopyInspection, { fr
       `Find those that were not handled, ${clear}. \`ordered.copy: false\` needs no copy.`
     );
   }
-  const hasGoneOn = !recreation || recreation.restart;
+  const hasContinued = !recreation || recreation.restart;
   return (
     `The stream ${name} was made again, and its messages at ${range} are not reaching the partition stream. ` +
-    startAfresh(copy) +
-    (hasGoneOn ? ` Later messages were copied, and would run again; to avoid that, ${clear} instead.` : '')
+    recreateCopyAdvice(copy) +
+    (hasContinued ? ` Later messages were copied, and would run again; to avoid that, ${clear} instead.` : '')
   );
 }

@@ -3,29 +3,29 @@ import { partitionFilter } from '../layout.js';
 import { isAtLeast } from '../../../core/topology/server-version.js';
 
 /**
- * From 2.10.22 to 2.11.8, a purge that touches a consumer makes it drop for good the messages that it had just failed
- * to deliver, as to a worker that died. These filters match every message, and neither contains nor lies in a partition's,
- * so the server leaves the consumers alone.
+ * Filters that together match every message, but that neither contain a partition's filter nor lie within one. A purge
+ * with them leaves the consumers alone. From 2.10.22 to 2.11.8, a purge that touches a consumer makes it permanently
+ * drop the messages that it has just failed to deliver, for example to a worker that died.
  */
-const PAST_THE_CONSUMERS = ['*.*', '*.*.>'];
-/** A purge by filter reads the whole stream, so it waits until that pays. */
-const LEAST_SHARE_TO_PURGE = 0.1;
+const CONSUMER_SAFE_FILTERS = ['*.*', '*.*.>'];
+/** A purge by filter reads the whole stream, so it waits until it can remove this share of the messages. */
+const MIN_SHARE_TO_PURGE = 0.1;
 
-/** Removes from the partition stream what every partition has settled. */
+/** Removes the messages that every partition has settled from the partition stream. */
 export async function purgeSettled(broker: Broker, copy: StreamState, partitions: number): Promise<void> {
   const { config, lastSequence, messages } = copy;
   const consumers = await broker.consumers(config.name);
-  // The stream is asked what is left, as a consumer's own count trails behind it.
+  // The first unsettled message is read from the stream, because a consumer's own count can be out of date.
   const firstUnsettled = Array.from({ length: partitions }, async (_, partition) => {
     const filter = partitionFilter(partition);
     const settledUpTo = consumers.find((each) => each.config.filter_subject === filter)?.settledUpTo ?? 0;
     return (await broker.read(config.name, { next_by_subj: filter, seq: settledUpTo + 1 }))?.sequence ?? Infinity;
   });
-  // The newest message stays: after a restart the server finds its place in the origin from it.
+  // The newest message is kept, because after a restart the server uses it to find its position in the origin.
   const keepFrom = Math.min(lastSequence, ...(await Promise.all(firstUnsettled)));
   if (keepFrom <= 1) return;
   if (isAtLeast(broker.serverVersion, '2.12')) return broker.purge(config.name, keepFrom);
   const kept = lastSequence - keepFrom + 1;
-  if (kept > messages * (1 - LEAST_SHARE_TO_PURGE)) return;
-  for (const filter of PAST_THE_CONSUMERS) await broker.purge(config.name, keepFrom, filter);
+  if (kept > messages * (1 - MIN_SHARE_TO_PURGE)) return;
+  for (const filter of CONSUMER_SAFE_FILTERS) await broker.purge(config.name, keepFrom, filter);
 }

@@ -7,19 +7,19 @@ import * as shape from '../../../util/shape.js';
 import { digest } from '../../../util/text.js';
 import type { OrderingContext } from '../context.js';
 
-/** A message of the partition stream. All that the origin had up to it is accounted for. */
+/** A message of the partition stream. Every message of the origin up to this one is accounted for. */
 export interface Checkpoint {
   readonly copySequence: number;
   readonly originSequence: number;
-  /** When it was copied, in milliseconds. */
+  /** When the message was copied, in milliseconds. */
   readonly copiedAt: number;
 }
 
-/** Messages of the origin that the partition stream lacks, and that are no dead letters. */
+/** A range of the origin's messages that are missing from the partition stream, and were not dead-lettered. */
 export interface Loss {
   readonly from: number;
   readonly to: number;
-  /** `recreated`: all of these were skipped. `dropped`: some of these were. */
+  /** `recreated`: the server skipped all messages in the range. `dropped`: it skipped some of them. */
   readonly cause: 'recreated' | 'dropped';
 }
 
@@ -29,7 +29,7 @@ export interface CopyRecord extends Checkpoint {
   readonly copyId?: string | undefined;
   readonly copyCreated: string;
   readonly originCreated: string;
-  /** The origin has nothing more to copy up to this sequence, so the next search of it can begin there. */
+  /** The origin has nothing more to copy up to this sequence, so the next search can start here. */
   readonly searchedUpTo?: number | undefined;
   readonly loss?: Loss | undefined;
 }
@@ -56,7 +56,7 @@ const COPY_RECORD: RecordKind = {
 
 /** The stored record of one ordered handler's partition stream. */
 export class CopyRecords {
-  /** What an operator runs once a loss has been dealt with. */
+  /** The command that an operator runs to clear a loss, after dealing with it. */
   readonly clearCommand: string;
   private readonly records: KeyValue<CopyRecord>;
   private readonly key: string;
@@ -74,7 +74,9 @@ export class CopyRecords {
     );
   }
 
-  /** Returns the stored record, or else the earliest one that the partition stream still shows. */
+  /**
+   * Returns the stored record. Without one, returns a new record at the earliest checkpoint that can still be found.
+   */
   async read(copy: StreamState, origin: StreamState): Promise<RecordReading> {
     const { broker } = this.context;
     const entry = await this.records.get(this.key);
@@ -93,13 +95,13 @@ export class CopyRecords {
     return { record, revision, isStored: false };
   }
 
-  /** Returns the new revision, or nothing if another worker or an operator wrote first. */
+  /** Returns the new revision, or `undefined` if another worker or an operator wrote first. */
   replace(record: CopyRecord, revision: number): Promise<number | undefined> {
     return this.records.replace(this.key, record, revision);
   }
 }
 
-/** Returns nothing if the partition stream no longer has that message. */
+/** Returns `undefined` if the partition stream does not have that message any more. */
 export async function checkpointAt(
   broker: Broker,
   { config }: StreamState,
@@ -113,7 +115,7 @@ export async function checkpointAt(
 function isRecordOf(copy: StreamState, { copyId, copyCreated, copySequence, copiedAt }: CopyRecord): boolean {
   const id = copy.config.metadata?.[COPY_ID_METADATA];
   if (id ?? copyId) return id === copyId;
-  // The first release made partition streams without an id.
+  // A partition stream that the first release created has no id.
   return isSameStream(copy, copyCreated) || copiedAt > Date.parse(copy.created) || !reusesSequences(copy, copySequence);
 }
 
@@ -129,7 +131,10 @@ async function firstCheckpoint(broker: Broker, copy: StreamState, origin: Stream
   return checkpoint ?? emptiedCheckpoint(broker, copy, origin);
 }
 
-/** An operator has removed every message, so only the time of the last one tells how far the copy has got. */
+/**
+ * Returns the checkpoint of a partition stream that an operator has emptied. Only the time of its last message shows
+ * how far the copy has got.
+ */
 export async function emptiedCheckpoint(broker: Broker, copy: StreamState, origin: StreamState): Promise<Checkpoint> {
   const copiedAt = copy.lastStoredAt ?? copy.now;
   const next = await sequenceAt(broker, origin, copiedAt + 1);

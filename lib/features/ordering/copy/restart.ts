@@ -1,13 +1,14 @@
 import type { Broker, StreamState } from '../../../broker/broker.js';
 
-/** A new leader looks stalled until it has reached the origin, and must not be deposed meanwhile. */
+/** The time that a new leader gets to reach the origin. It looks stalled until then, and must not be replaced. */
 const NEW_LEADER_GRACE = 5000;
 
 /**
- * Returns a function for a partition stream that has lost touch with its origin. Its leader takes up to 20 seconds to
- * notice that, and 40 more if it then asks during an election. A new leader asks at once.
+ * Returns a function that makes a partition stream's leader step down, for when it has lost contact with its origin.
+ * The leader takes up to 20 seconds to notice that, and 40 more if it then asks the origin during an election. A new
+ * leader asks at once.
  */
-export function reviver(broker: Pick<Broker, 'signal'>): (copy: StreamState) => void {
+export function copyRestarter(broker: Pick<Broker, 'signal'>): (copy: StreamState) => void {
   let lastStepDown = -Infinity;
   return ({ config, now }) => {
     if (config.num_replicas <= 1 || now - lastStepDown < NEW_LEADER_GRACE) return;

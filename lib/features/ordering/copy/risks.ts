@@ -6,7 +6,7 @@ import type { OrderingContext } from '../context.js';
 
 type Risk = readonly [since: string, fixedIn: string, what: string, applies?: (origin: StreamState) => unknown];
 
-/** What servers are known to do to a partition stream. */
+/** The known server faults that affect a partition stream, with the versions that have them. */
 const RISKS: readonly Risk[] = [
   ['2.10', '2.10.14', 'stops at a message with a `Nats-Expected-*` header'],
   ['2.10', '2.14', 'can drop a message that it fails to store'],
@@ -15,12 +15,12 @@ const RISKS: readonly Risk[] = [
   ['2.10', FOLLOWS_NEW_ORIGIN, 'skips the first messages of a stream that is recreated'],
 ];
 
-/** Covers the update that closes a duplicate window, which comes after the time that it stores. */
+/** A margin for the update that closes a duplicate window, which takes effect after the time that it stores. */
 const CLOSING_TIME = 60_000;
 
 /**
- * Returns true if the server can have skipped a message since that time. From 2.14 it tries a message again until it is
- * stored, unless the partition stream takes it for a duplicate.
+ * Returns true if the server may have skipped a message since that time. From 2.14, the server retries a message until
+ * it is stored, unless the partition stream treats it as a duplicate.
  */
 export function maySkip(version: string, { config }: StreamState, since: number): boolean {
   const closedAt = Date.parse(config.metadata?.[WINDOW_CLOSED_METADATA] ?? '');
@@ -34,7 +34,10 @@ export function risksOf(version: string, origin: StreamState): string[] {
   ).map(([, , what]) => what);
 }
 
-/** Removes the risk that can be removed, and warns of the others. It refuses nothing, as such a handler used to start. */
+/**
+ * Closes the duplicate window, and warns of the remaining risks. It refuses nothing, because the first release lets
+ * such a handler start.
+ */
 export async function reduceRisks(
   context: OrderingContext,
   label: string,
@@ -52,7 +55,10 @@ export async function reduceRisks(
   );
 }
 
-/** A partition stream from before 2.14 has a duplicate window, within which newer servers skip an id. Returns what remains. */
+/**
+ * Closes the duplicate window of a partition stream that was created before 2.14, because newer servers skip a repeated
+ * id within it. Returns the risk if the window cannot be closed.
+ */
 async function closeDuplicateWindow({ broker }: OrderingContext, { config, now }: StreamState): Promise<string[]> {
   if (!config.duplicate_window || !isAtLeast(broker.serverVersion, '2.14')) return [];
   try {

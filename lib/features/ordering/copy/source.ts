@@ -9,7 +9,7 @@ import type { OrderingContext } from '../context.js';
 
 // A partition stream has one source. It names a consumer only if its origin is a work-queue or interest stream.
 
-/** Sets up a partition stream's sourcing consumer, if it needs one, around `create`. */
+/** Calls `create`, and sets up the partition stream's sourcing consumer if it needs one. */
 export async function provisionOrderedSource(
   context: OrderingContext,
   label: string,
@@ -25,7 +25,7 @@ export async function reconcileOrderedSource(context: OrderingContext, { config 
   if (link.wanted) await reconcileSource(context, await inspectSource(context, link, LONG_WAIT), false);
 }
 
-/** Returns the sourcing consumer, if the partition stream needs one and has it, and what is wrong with it. */
+/** Returns the sourcing consumer, if the partition stream needs one and has it, and that consumer's problems. */
 export async function inspectOrderedSource(
   context: OrderingContext,
   { config }: StreamState,

@@ -2,7 +2,7 @@ import type { Message } from '../../../broker/broker.js';
 import type { MessageHeaders } from '../../../broker/headers.js';
 import { originalSubject } from '../layout.js';
 
-/** A message of the partition stream, seen as the message of the user's stream that it is a copy of. */
+/** A message of the partition stream, presented as the original message of the user's stream. */
 export class SourcedMessage implements Message {
   readonly subject: string;
   readonly deliveryCount: number;
@@ -25,7 +25,7 @@ export class SourcedMessage implements Message {
     return originSequence(this.headers);
   }
 
-  /** The copy's, as the server does not pass the original's on. */
+  /** When the copy was stored. The server does not pass on the time of the original. */
   get storedAt(): string {
     return this.copy.storedAt;
   }
