@@ -27,7 +27,7 @@ import { TelemetryFeature } from './features/telemetry/feature.js';
 import type { ModuleSettings } from './options/module-options.js';
 import type { Clock } from './util/clock.js';
 
-/** What the transport runs on. The test harness replaces all of it but the log. */
+/** The environment that the transport runs in. The test harness replaces everything but the log. */
 export interface Environment {
   readonly broker: Broker;
   readonly clock: Clock;
@@ -35,7 +35,10 @@ export interface Environment {
   readonly log: Log;
 }
 
-/** One connection's engine, with the parts that the ways in use. Neither the core nor a feature sees it. */
+/**
+ * One connection's engine, with the parts that the Nest module, the admin and the other entry points use. Neither the
+ * core nor a feature sees it.
+ */
 export interface Assembly extends Core {
   readonly settings: ModuleSettings;
   readonly deadLetters: DeadLetterFeature;
@@ -50,7 +53,7 @@ export interface Assembly extends Core {
 interface Core {
   readonly context: Context;
   readonly engine: Engine;
-  /** The core reads this list as it goes, so another entry point can add a feature before anything starts. */
+  /** The core keeps a reference to this list, so another entry point can add a feature before anything starts. */
   readonly features: Feature[];
   readonly workers: Workers;
   readonly directory: ConsumerDirectory;
@@ -91,7 +94,7 @@ export async function createEngine(settings: ModuleSettings, environment: Enviro
     broadcastFeature(context, workers),
     new BatchFeature(context),
     new RateLimitFeature(context, control),
-    // It comes after the features that refuse `max_deliver`, so that a refused start leaves no advisory stream behind.
+    // This feature comes after those that refuse `max_deliver`, so that a refused start leaves no advisory stream.
     deadLetters,
     new IdempotencyFeature(context, control),
     telemetry,

@@ -5,7 +5,9 @@ import type { Timings } from './config/timings.js';
 import type { Shutdown } from './delivery/shutdown.js';
 import type { Notifier } from './logging/notifier.js';
 
-/** What every part of one connection's transport shares. Anything else that a part uses comes through its constructor. */
+/**
+ * The dependencies that all parts of one connection's transport share. A part gets any others through its constructor.
+ */
 export interface Context {
   readonly settings: Settings;
   readonly broker: Broker;

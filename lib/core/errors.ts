@@ -2,7 +2,8 @@ import { brand } from '../util/brand.js';
 import { type Duration, formatDuration, toMillis } from '../util/duration.js';
 
 /**
- * Throw it from a handler, guard, pipe, interceptor or filter to make the message a dead letter now.
+ * Throw it from a handler, guard, pipe, interceptor or filter to move the message to the dead-letter queue with no more
+ * retries.
  *
  * @example
  * if (order.total < 0) throw new NonRetryableError('The total is negative');
@@ -14,7 +15,7 @@ export class NonRetryableError extends Error {
 brand(NonRetryableError, 'NonRetryableError');
 
 /**
- * Throw it to choose the delay before the next attempt. It spends an attempt like any other error.
+ * Throw it to choose the delay before the next attempt. It uses an attempt, like any other error.
  *
  * @example
  * if (response.status === 429) throw new RetryAfter('2m');
@@ -44,8 +45,8 @@ export function isRetryAfter(error: unknown): error is RetryAfter {
 }
 
 /**
- * The application cannot start as it is set up. The message names the place and the fix. If NATS refused a step, the
- * `cause` is usually a `BrokerError`.
+ * The application cannot start with its configuration. The message says where the mistake is and how to fix it. If NATS
+ * refused a step, the `cause` is usually a `BrokerError`.
  *
  * @example
  * if (error instanceof JetStreamConfigurationError) process.exit(78);
@@ -53,12 +54,12 @@ export function isRetryAfter(error: unknown): error is RetryAfter {
 export class JetStreamConfigurationError extends Error {
   /** The name of the class. */
   override name = 'JetStreamConfigurationError';
-  /** The same for every mistake. */
+  /** The code is the same for every configuration mistake. */
   readonly code = 'invalid-configuration';
 }
 brand(JetStreamConfigurationError, 'JetStreamConfigurationError');
 
-/** @internal Throws one error that names every problem, so that a user fixes them in one go. */
+/** @internal Throws one error that names every problem, so that a user can fix them all at once. */
 export function refuseIfAny(problems: readonly string[]): void {
   if (problems.length === 1) throw new JetStreamConfigurationError(problems[0]);
   if (problems.length > 1) {
@@ -72,7 +73,7 @@ export function refuseIfAny(problems: readonly string[]): void {
  * Why the admin refused a request.
  *
  * - `not-found`: there is no such consumer, stream or source.
- * - `needs-force`: it could lose messages, and needs `force: true`.
+ * - `needs-force`: the request could lose messages, and needs `force: true`.
  * - `unsupported`: this kind of handler, or this version of the server, cannot do it.
  * - `corrupt`: the dead letter cannot be read. It can be discarded.
  */
@@ -87,7 +88,7 @@ export type JetStreamAdminErrorCode = 'not-found' | 'needs-force' | 'unsupported
 export class JetStreamAdminError extends Error {
   /** The name of the class. */
   override name = 'JetStreamAdminError';
-  /** Why it was refused. */
+  /** Why the request was refused. */
   readonly code: JetStreamAdminErrorCode;
 
   /** @internal */

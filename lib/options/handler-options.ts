@@ -16,44 +16,59 @@ import type { SubjectPattern } from '../util/subject.js';
 export interface JetStreamHandlerOptions {
   /** The consumer's name, used as given. Default: derived from the service and the subject. */
   durable?: string;
-  /** The `name` of the connection that it reads from. Default: the one with no name. */
+  /** The `name` of the connection that the handler reads from. Default: the connection with no name. */
   connection?: string;
-  /** Default: the stream that holds the subject. */
+  /** The stream that the handler reads. Default: the stream that holds the subject. */
   stream?: string;
-  /** Use the existing consumer `durable` as it is, and never create or change it. */
+  /** Uses the existing consumer named by `durable` as it is, and never creates or changes it. */
   bind?: boolean;
   /** Where the consumer starts when it is created. Default `'first'`. */
   startAt?: 'first' | 'new' | number | Date;
-  /** Handlers running at once in one process. Default 32, and 4 with `batch`. */
+  /** The maximum number of handler calls that run at once in one process. Default 32, or 4 with `batch`. */
   concurrency?: number;
-  /** The most messages held unstarted. Fewer are, unless the handler is fast. Default 2,000. */
+  /**
+   * The maximum number of messages that a worker holds but has not started. Only a fast handler reaches it. Default
+   * 2,000.
+   */
   prefetch?: number;
-  /** The server's cap on unsettled messages, those waiting for a retry included. Default 20,000. */
+  /** The server's limit on unsettled messages, including those that wait for a retry. Default 20,000. */
   maxAckPending?: number;
-  /** How soon a dead worker's messages come back. It is no limit on a job. Default `'30s'`. */
+  /**
+   * How soon the server redelivers the messages of a dead worker. It does not limit how long a job runs. Default
+   * `'30s'`.
+   */
   ackWait?: Duration;
-  /** Aborts `ctx.signal`. The message is held until the handler returns, and a late success is still a success. */
+  /**
+   * Aborts `ctx.signal` after this long. The message is held until the handler returns, and a late success counts as a
+   * success.
+   */
   timeout?: Duration;
-  /** When and how often a failed message is tried again. */
+  /** When and how often a failed message is retried. */
   retry?: RetryOptions;
-  /** Run the handler once for each message id, or for each key of your own. Default off. */
+  /**
+   * Makes the handler an idempotent consumer: it runs once for each message id, or for each key of your own. Default
+   * off.
+   */
   idempotency?: boolean | IdempotencyOptions;
-  /** Run each key's messages one at a time and in order, across all workers. Default off. */
+  /** Runs each key's messages one at a time and in order, across all workers. Default off. */
   ordered?: OrderedOptions | false;
   /**
-   * Run the handler in a database transaction that commits once for each message. With `'staged'`, messages are first
-   * moved into a table, and handled from there. It needs `JetStreamSqlModule`. Default off.
+   * Runs the handler in a database transaction that commits once for each message (a transactional inbox). With
+   * `'staged'`, messages are first moved into a table, and handled from there. It needs `JetStreamSqlModule`. Default
+   * off.
    */
   transactional?: boolean | 'staged';
-  /** Give the handler an array of up to `size` payloads, at the latest `wait` after the first came. Default off. */
+  /**
+   * Calls the handler with an array of up to `size` payloads, at most `wait` after the first one arrived. Default off.
+   */
   batch?: { size: number; wait: Duration } | false;
-  /** Have every running instance handle every message that is published while it runs. Default off. */
+  /** Delivers to every running instance each message that is published while it runs (fan-out). Default off. */
   broadcast?: boolean;
-  /** Start at most `max` messages in any period of `per`, across all instances. Default off. */
+  /** Starts at most `max` messages in any period of `per`, across all instances. Default off. */
   rateLimit?: { max: number; per: Duration } | false;
-  /** How the payload is read. Default: the module's `codec`. */
+  /** The codec that decodes the payload. Default: the module's `codec`. */
   codec?: Codec;
-  /** Steps around the handler and Nest's pipeline, outermost first. */
+  /** Delivery interceptors, outermost first. They run around the handler and Nest's pipeline. */
   interceptors?: readonly InstanceOrProvider<DeliveryInterceptor>[];
 }
 
@@ -134,7 +149,7 @@ export function mergeOptions(defaults: JetStreamHandlerOptions, options: JetStre
   return {
     ...defaults,
     ...check.withoutUndefined(options),
-    // No value says 'none', so a broadcast does not inherit it.
+    // A broadcast handler does not inherit `startAt`, because no value of that option could turn it off.
     startAt: options.startAt ?? ((options.broadcast ?? defaults.broadcast) ? undefined : defaults.startAt),
     retry: { ...defaults.retry, ...check.withoutUndefined(options.retry) },
     idempotency:

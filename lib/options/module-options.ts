@@ -18,35 +18,38 @@ import { checkStreams, toStreamConfig } from './stream-options.js';
 
 /** Options of `JetStreamModule`. */
 export interface JetStreamModuleOptions extends PatternOptions {
-  /** Names this service's consumers, buckets and dead letters. Letters, digits, `-` and `_`. */
+  /**
+   * The service's name, used in the names of its consumers, buckets and dead-letter queue. Letters, digits, `-` and
+   * `_`.
+   */
   service: string;
-  /** The NATS client's own options. Default: `127.0.0.1:4222`, reconnecting for ever. */
+  /** The NATS client's own options. Default: `127.0.0.1:4222`, reconnecting forever. */
   connection?: NodeConnectionOptions;
   /** Streams to create or update at start. */
   streams?: readonly JetStreamStreamOptions[];
-  /** Options for every handler. */
+  /** Default options for every handler. */
   defaults?: Omit<JetStreamHandlerOptions, 'durable' | 'connection'>;
-  /** How handlers read payloads and publishes write them, unless they have a `codec` of their own. Default JSON. */
+  /** The codec of the handlers and publishes that have no `codec` of their own. Default JSON. */
   codec?: Codec;
   /** Set `false` to run no handlers in this process, as in a script or an HTTP-only deployment. */
   consume?: boolean;
   /** How long a publish is retried before it fails. Default `'30s'`. */
   publishTimeout?: Duration;
-  /** How long running handlers get to finish at shutdown. Default `'25s'`. */
+  /** How long running handlers have to finish in a graceful shutdown. Default `'25s'`. */
   shutdownTimeout?: Duration;
-  /** Limits of the service's dead letters. By default there are none. */
+  /** Limits of the service's dead-letter queue. By default there are none. */
   deadLetters?: DeadLetterLimits;
-  /** Set `false` to make no OpenTelemetry spans and metrics, even where an SDK is registered. */
+  /** Set `false` to record no OpenTelemetry spans or metrics, even if an SDK is registered. */
   telemetry?: boolean;
   /** Replaces the log lines of retries and dead letters. Default: Nest's logger. */
   logging?: LoggingOptions;
-  /** Told of trouble outside handlers, which is logged when this is not given. It is never awaited. */
+  /** Is called with errors that happen outside handlers, and is never awaited. Default: the errors are logged. */
   onError?: (error: Error, info: JetStreamErrorInfo) => unknown;
 }
 
 /** @internal The module's options, checked and with their defaults. */
 export interface ModuleSettings extends Settings, PatternSettings {
-  /** A function, so that printing the settings does not print the credentials. */
+  /** This is a function, so that printing the settings does not print the credentials. */
   readonly connectionOptions: () => NodeConnectionOptions;
   readonly defaults: JetStreamHandlerOptions;
   readonly consume: boolean;
@@ -58,7 +61,8 @@ export interface ModuleSettings extends Settings, PatternSettings {
 const text = check.isSecret('a string', (value) => typeof value === 'string');
 const millis = check.wholeNumber(0);
 
-// The client ignores an option that it does not know, so `url` for `servers` would connect to localhost.
+// The names are checked because the client ignores unknown options: `url` instead of `servers` would connect to
+// localhost.
 const connectionFields: Record<keyof NodeConnectionOptions, check.Check> = {
   servers: check.isSecret('an address or a list of addresses', (value) =>
     [value].flat().every((server) => typeof server === 'string' && server !== ''),

@@ -78,7 +78,7 @@ export const checkStreams: check.Check = (value, path) => {
     .concat(copyProblems(value as JetStreamStreamOptions[], path));
 };
 
-/** The declaration in the server's units. Its sources stay as declared, for `withServerSources`. */
+/** Returns the declaration in the server's units. Its sources stay as declared, for `withServerSources`. */
 export function toStreamConfig(options: JetStreamStreamOptions): NewStream {
   const inNanos = (value: number | string | undefined): number | undefined =>
     typeof value === 'string' ? toNanos(toMillis(value)) : value;

@@ -5,17 +5,17 @@ import type { RouteOptions } from './route-options.js';
 /** An object, or the class of a singleton provider of the application. */
 export type InstanceOrProvider<T> = T | (abstract new (...args: never[]) => T);
 
-/** @internal What a feature requires of its handler option. `Options` are the options that it reads. */
+/** @internal The rules for a feature's handler option. `Options` are the options that the feature reads. */
 export interface OptionRules<Options = unknown> {
   /** Checks the option's own value. */
   readonly check: check.Check;
-  /** The options that it cannot be combined with, each with the reason. */
+  /** The options that conflict with this one, each with the reason. */
   readonly conflicts?: Readonly<Record<string, string>>;
   /** Returns any other mistakes. It is called only if the option is set, and all options have passed their checks. */
   problems?(options: RouteOptions & Options, pattern: SubjectPattern | undefined): string[];
 }
 
-/** @internal For an option that a handler sets to `false` to override `defaults`. */
+/** @internal Returns a check that also accepts `false`, with which a handler overrides `defaults`. */
 export function falseOr(other: check.Check): check.Check {
   return (value, path) => (value === false ? [] : other(value, path));
 }

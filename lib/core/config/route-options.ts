@@ -5,13 +5,13 @@ import type { Codec } from '../delivery/codec.js';
 import type { Backoff } from '../retries/backoff-policy.js';
 import { MAX_RETRY_DELAY } from '../retries/backoff.js';
 
-/** When and how often a failed message is tried again. */
+/** When and how often a failed message is retried. */
 export interface RetryOptions {
-  /** How often the handler may fail before the message is a dead letter. Default 5. */
+  /** The number of failed attempts after which the message goes to the dead-letter queue. Default 5. */
   attempts?: number;
-  /** The delays between attempts. Default: about 1s, 3s, 9s, 27s. */
+  /** The delays between attempts. Default: exponential backoff of about 1s, 3s, 9s, 27s. */
   backoff?: Backoff;
-  /** How often the message may take its worker down before it is a dead letter. Default 3. */
+  /** The number of worker crashes after which a poison message goes to the dead-letter queue. Default 3. */
   maxCrashes?: number;
 }
 

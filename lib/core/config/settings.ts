@@ -2,7 +2,10 @@ import type { NewStream } from '../../broker/broker.js';
 import type { Codec } from '../delivery/codec.js';
 import type { JetStreamErrorInfo, LoggingOptions } from '../logging/hooks.js';
 
-/** The module's options that the core uses, checked and with their defaults. A feature gets its own in its constructor. */
+/**
+ * The module options that the core uses, checked and with their defaults. A feature gets its own options through its
+ * constructor.
+ */
 export interface Settings {
   readonly service: string;
   readonly streams: readonly NewStream[];

@@ -5,21 +5,26 @@ export type DurationField = 'max_age' | 'duplicate_window' | 'subject_delete_mar
 
 /** The durable consumer that the module creates on an origin, with the source's filters and start position. */
 export interface SourceConsumerOptions {
-  /** Its name on the origin. Each copy needs a consumer of its own. */
+  /** The consumer's name on the origin. Each stream that copies the origin needs its own consumer. */
   name: string;
-  /** Where it pushes to. Default: derived from the copy, its domain, the origin and `name`. */
+  /**
+   * The subject that the consumer pushes to. Default: derived from the copying stream, its domain, the origin and
+   * `name`.
+   */
   deliver_subject?: string;
-  /** The most messages on their way to the copy. Default 1,000. */
+  /** The maximum number of messages in flight to the copying stream. Default 1,000. */
   max_ack_pending?: number;
-  /** Where it starts when it is created, if the source has no start position. Default `'all'`. */
+  /** Where the consumer starts when it is created, if the source has no start position. Default `'all'`. */
   deliver_policy?: 'all' | 'new' | 'last' | 'last_per_subject';
-  /** `'original'` copies at the pace at which the origin stored. It applies when the consumer is created. */
+  /**
+   * `'original'` copies messages at the pace at which the origin stored them. It applies when the consumer is created.
+   */
   replay_policy?: 'instant' | 'original';
 }
 
 /** A source or a mirror: the NATS client's `StreamSource`. */
 export interface JetStreamSourceOptions extends Omit<StreamSource, 'consumer'> {
-  /** Copy through a consumer that the module creates, and not through the server's own. It needs nats-server 2.14. */
+  /** Copies through a consumer that the module creates, instead of the server's own. It needs nats-server 2.14. */
   consumer?: SourceConsumerOptions;
 }
 

@@ -6,21 +6,21 @@ export interface Lease {
   readonly beat: number;
 }
 
-/** The waits and the time sources that the transport chooses itself. The test harness replaces them with the clock. */
+/** The waits and time sources that no option sets. The test harness replaces them, together with the clock. */
 export interface Timings {
   /** Returns the interval of a background check, given its usual one. With `Infinity` the check never runs. */
   pollInterval(usual: number): number;
-  /** A short pause in the middle of some work. It ends early if the signal aborts. */
+  /** Pauses briefly in the middle of some work. The pause ends early if the signal aborts. */
   pause(millis: number, signal?: AbortSignal): Promise<void>;
   /** Returns the lease to use, given the usual one. */
   lease(usual: Lease): Lease;
-  /** The wall-clock time, by which the server decides that a message is due. */
+  /** Returns the wall-clock time, by which the server decides that a message is due. */
   timeOfDay(): number;
-  /** The time to give a database, or `undefined` to let it use its own clock. */
+  /** Returns the time to pass to a database, or `undefined` to let the database use its own clock. */
   databaseTime(): number | undefined;
   /** How long a worker trusts an epoch that it has read. An operator who raises the epoch waits this long. */
   readonly epochLifetime: number;
-  /** False if a stream that another one copies need never appear, so that its absence is not a problem. */
+  /** True if a missing origin of a mirror or source counts as a problem. */
   readonly requiresOrigins: boolean;
 }
 
@@ -29,7 +29,7 @@ export function realTimings(clock: Clock): Timings {
     pollInterval: (usual) => usual,
     pause: (millis, signal) => sleep(clock, millis, signal),
     lease: (usual) => usual,
-    // The steady clock falls behind the time of day, for example while the machine is suspended.
+    // The monotonic clock falls behind the wall clock, for example while the machine is suspended.
     timeOfDay: () => Date.now(),
     databaseTime: () => undefined,
     epochLifetime: 1000,

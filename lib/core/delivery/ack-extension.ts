@@ -4,15 +4,15 @@ import { type Clock, systemClock, Ticker } from '../../util/clock.js';
 
 /** Options of {@link AckExtensionInterceptor}. */
 export interface AckExtensionOptions {
-  /** The server's ack wait in milliseconds. It is asked each time, as it can change. */
+  /** Returns the server's ack wait in milliseconds. It is a function because the ack wait can change. */
   ackWait: () => number;
   /** @internal */
   clock?: Clock;
 }
 
 /**
- * Keeps the server from redelivering a message for as long as the rest of the pipeline has it, waiting or running.
- * One timer serves all messages, at a third of the ack wait. Every handler has one.
+ * Extends the ack wait of each queued or running message, so that the server does not redeliver it. One timer serves
+ * all messages, and fires every third of the ack wait. Every handler has this interceptor.
  */
 export class AckExtensionInterceptor implements DeliveryInterceptor {
   private readonly deliveries = new Bag<Delivery>();
@@ -27,7 +27,7 @@ export class AckExtensionInterceptor implements DeliveryInterceptor {
     );
   }
 
-  /** Extends the delivery until `next` ends, and never after: that would cancel a retry's delay. */
+  /** Extends the delivery until `next` ends. A later extension would cancel the delay of a retry. */
   async intercept(delivery: Delivery, next: () => Promise<Outcome>): Promise<Outcome> {
     const ticket = this.begin(delivery);
     try {
@@ -37,7 +37,7 @@ export class AckExtensionInterceptor implements DeliveryInterceptor {
     }
   }
 
-  /** @internal Gives the ticket for `end`. */
+  /** @internal Returns the ticket to pass to `end`. */
   begin(delivery: Delivery): number {
     this.ticker.start();
     return this.deliveries.add(delivery);
@@ -48,7 +48,7 @@ export class AckExtensionInterceptor implements DeliveryInterceptor {
     this.deliveries.remove(ticket);
   }
 
-  /** Extends every delivery now, and says whether there was one. */
+  /** Extends every delivery now. Returns true if there was at least one. */
   extendAll(): boolean {
     for (const delivery of this.deliveries.toArray()) delivery.extend();
     return this.deliveries.size > 0;

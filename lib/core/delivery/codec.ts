@@ -3,26 +3,32 @@ import { messageOf, toError } from '../../util/error-text.js';
 import { show } from '../../util/text.js';
 import { DecodeError } from './json.js';
 
-/** What a codec sees of a message besides its body. */
+/** The parts of a message that a codec can read besides its body. */
 export interface CodecMessage {
-  /** The subject that it is published on. */
+  /** The subject that the message is published on. */
   readonly subject: string;
-  /** Its headers, which `encode` may change. There they hold `Nats-Msg-Id` only if the publish was given an `id`. */
+  /** The message's headers. `encode` may change them, and sees `Nats-Msg-Id` only if the publish has an `id`. */
   readonly headers: MessageHeaders;
 }
 
 /**
- * Turns payloads into bytes and back. Its methods are synchronous.
+ * Converts payloads to bytes and back. Its methods are synchronous.
  *
  * @example
  * const messagePack: Codec = { encode: (payload) => encode(payload), decode: (data) => decode(data) };
  */
 export interface Codec<Payload = unknown> {
-  /** What it throws fails the publish with a `PublishError`. */
+  /** Converts a payload to bytes. If it throws, the publish fails with a `PublishError`. */
   encode(payload: Payload, message: CodecMessage): Uint8Array;
-  /** What it throws makes the message an `undecodable` dead letter. It must not change `data`. */
+  /**
+   * Converts bytes to a payload, and must not change `data`. If it throws, the message becomes an `undecodable` dead
+   * letter.
+   */
   decode(data: Uint8Array, message: CodecMessage): Payload;
-  /** For a format that says which message this is. What it gives is `ctx.id`, and the `Nats-Msg-Id` of a publish. */
+  /**
+   * Returns the message's id, for a format that contains one. The id becomes `ctx.id`, and the `Nats-Msg-Id` of a
+   * publish.
+   */
   identify?(data: Uint8Array, message: CodecMessage): string | undefined;
 }
 
@@ -37,12 +43,14 @@ export function decodeWith(codec: Codec, { data, subject, headers }: Received): 
   }
 }
 
-/** @internal Gives its failure instead of throwing it, as even a message that cannot be read needs an id. */
+/** @internal Returns the error instead of throwing it, because even an undecodable message needs an id. */
 export function identifyWith(codec: Codec, { data, subject, headers }: Received): string | undefined | DecodeError {
   try {
     const id: unknown = codec.identify?.(data, { subject, headers });
     if (id === undefined || (typeof id === 'string' && id !== '')) return id;
-    return new DecodeError(`The codec's identify() must give a non-empty string or undefined, but gave ${show(id)}`);
+    return new DecodeError(
+      `The codec's identify() must return a non-empty string or undefined, but returned ${show(id)}`,
+    );
   } catch (error) {
     return toDecodeError(error);
   }

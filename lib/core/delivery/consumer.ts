@@ -15,7 +15,7 @@ const DELAY_AFTER_FAULT = 5000;
 /** Decides how many messages a consumer takes. */
 export interface Intake {
   demand(held: number, heldBytes: number, requested: number): number;
-  /** Told of every delivery, repeats included, with how many are held before it. */
+  /** Is called for every delivery, including repeats. `held` is the number of messages that were already held. */
   arrived(message: Message, held: number): void;
 }
 
@@ -23,26 +23,26 @@ export interface ConsumerParts {
   readonly name: string;
   readonly pattern: SubjectPattern;
   readonly codec?: Codec | undefined;
-  /** Picks the messages that are acked unseen. */
+  /** Returns true for a message that is acked without running the pipeline. */
   readonly skips?: (message: Message) => boolean;
   readonly intake: Intake;
   readonly finished: RecentlyFinished;
-  /** Keeps each message's ack wait from running out, from its receipt to its settlement. */
+  /** Extends each message's ack wait from its receipt until it is settled. */
   readonly extension: { begin(held: HeldMessage): number; end(ticket: number): void };
   readonly dispatch: Dispatch;
   openFeed(listener: FeedListener): Feed;
-  /** The part of a feed's listener that is about the consumer and not about its messages. */
+  /** Receives the feed's events about the consumer itself, rather than about its messages. */
   readonly supervisor: Omit<FeedListener, 'demand' | 'receive' | 'repair'> & {
-    /** Gives the highest sequence that the consumer has delivered, or 0 if that is not known. Never rejects. */
+    /** Returns the highest sequence that the consumer has delivered, or 0 if that is not known. Never rejects. */
     repair(): Promise<number>;
-    /** A message came. */
+    /** Is called when a message arrives. */
     active(): void;
-    /** The pipeline itself failed, which no outcome covers. */
+    /** Is called when the pipeline itself fails, and so returns no outcome. */
     faulted(error: Error, held: HeldMessage): void;
   };
-  /** Follows whether the messages get anywhere. */
+  /** Tracks whether the messages make progress. */
   readonly effort?: { received(): void; ended(outcome: Outcome): void };
-  /** Told of each outcome as it is sent. Must not throw. */
+  /** Is called with each outcome as it is sent. It must not throw. */
   readonly settled?: ((held: HeldMessage, outcome: Outcome) => void) | undefined;
 }
 
@@ -73,7 +73,7 @@ export class Consumer {
         supervisor.settlementFailed(error);
       },
       repair: async () => {
-        // Pulling may resume before the server has answered, so until then the worst is assumed.
+        // Pulling may resume before the server has answered. Until then, assume that the server has lost its state.
         this.finished.serverHasDelivered(0);
         this.finished.serverHasDelivered(await supervisor.repair());
       },
@@ -89,7 +89,7 @@ export class Consumer {
     return this.held.size;
   }
 
-  /** Stops pulling, and resolves when all that it holds is settled and confirmed. */
+  /** Stops pulling, and resolves when all held messages are settled and confirmed. */
   async drain(): Promise<void> {
     await this.feed.stopPulling();
     await this.empty.wait();

@@ -2,7 +2,10 @@ import { inspect } from 'node:util';
 import type { Delivery } from './delivery.js';
 import { printedFields } from './printed-fields.js';
 
-/** A delivery as users' interceptors get it. Its own properties are the message's alone, as loggers copy those. */
+/**
+ * The delivery that users' interceptors receive. Only message fields are its own properties, because loggers copy
+ * those.
+ */
 export class DeliveryView implements Delivery {
   readonly subject: string;
   readonly id: string;

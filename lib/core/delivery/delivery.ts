@@ -1,49 +1,52 @@
 import type { MessageHeaders } from '../../broker/headers.js';
 import { clamp } from '../../util/duration.js';
 
-/** Where a message stands in the order of an `ordered` handler. */
+/** A message's position in the order of an `ordered` handler. */
 export interface Placement {
-  /** Its key. Several subject parameters are joined with `.`. */
+  /** The message's key. Several subject parameters are joined with `.`. */
   readonly key: string;
   /** The partition that the key is in. */
   readonly partition: number;
-  /** Higher with each new owner of the partition, so that a store can refuse a former owner's write. */
+  /** A number that grows with each new owner of the partition, so that a store can reject a write from an old owner. */
   readonly fencingToken: number;
-  /** Its version, with `ordered.versioned`. */
+  /** The message's version, if `ordered.versioned` is set. */
   readonly version: number | undefined;
 }
 
-/** One message on its way to one handler. */
+/** One delivery of a message to one handler. */
 export interface Delivery {
-  /** The subject that it was published on. */
+  /** The subject that the message was published on. */
   readonly subject: string;
   /** The tokens of the subject that the handler named with `{name}`. */
   readonly params: Readonly<Record<string, string>>;
-  /** Its headers; empty when it has none. */
+  /** The message's headers. They are empty if it has none. */
   readonly headers: MessageHeaders;
   /** The bytes as they were published. */
   readonly data: Uint8Array;
-  /** The decoded bytes. Reading it throws if they cannot be decoded. */
+  /** The decoded payload. Reading it throws if the bytes cannot be decoded. */
   readonly payload: unknown;
-  /** What its codec identifies it by, or the id that it was published under, or else `<stream>:<sequence>:<storedAt>`. The same on every delivery. */
+  /**
+   * The message's id, which is the same on every delivery. It is the id from the codec, or else the id that the message
+   * was published with, or else `<stream>:<sequence>:<storedAt>`.
+   */
   readonly id: string;
-  /** The stream that holds it. */
+  /** The stream that holds the message. */
   readonly stream: string;
   /** The name of the handler's consumer. */
   readonly consumer: string;
-  /** Its sequence in the stream. */
+  /** The message's sequence in the stream. */
   readonly sequence: number;
-  /** When the stream stored it, in nanoseconds since 1970, as decimal digits. */
+  /** When the stream stored the message, in nanoseconds since 1970, as decimal digits. */
   readonly storedAt: string;
-  /** How often it has failed, plus one. */
+  /** The number of this attempt: the failures so far, plus one. */
   readonly attempt: number;
-  /** The server's count, which hand-backs and crashes raise too. */
+  /** The server's count of deliveries. Unlike `attempt`, it also counts hand-backs and crashes. */
   readonly deliveryCount: number;
-  /** Its place in the order of an `ordered` handler. */
+  /** The message's key and partition, if the handler is `ordered`. */
   readonly ordering?: Placement | undefined;
-  /** @internal What finished work is remembered under. An operator raises it to reprocess. */
+  /** @internal The counter that is part of the records of finished work. An operator raises it to reprocess. */
   readonly epoch?: number | undefined;
-  /** Aborts when the work should stop. The message is held until it does. */
+  /** Aborts when the work should stop. The worker holds the message until the work has stopped. */
   readonly signal: AbortSignal;
   /** Aborts `signal`. */
   abort(reason: Error): void;
@@ -58,11 +61,11 @@ export interface Delivery {
  * - `non-retryable`: a `NonRetryableError` was thrown.
  * - `undecodable`: its bytes could not be decoded.
  * - `invalid`: a pipe rejected its payload.
- * - `refused`: a guard refused it.
- * - `crashed`: it took its worker down `retry.maxCrashes` times.
- * - `max-deliveries`: a bound consumer's `max_deliver` ran out with no verdict from a worker.
- * - `gap`: the version before it never came.
- * - `parked`: it has not run, as its key is parked.
+ * - `refused`: a guard rejected it.
+ * - `crashed`: it crashed its worker `retry.maxCrashes` times.
+ * - `max-deliveries`: a bound consumer's `max_deliver` was reached before a worker decided an outcome.
+ * - `gap`: the previous version never arrived.
+ * - `parked`: it has not run, because its key is parked.
  */
 export type DeadLetterReason =
   | 'exhausted'
@@ -89,12 +92,12 @@ export const DEAD_LETTER_REASONS: readonly DeadLetterReason[] = [
 ];
 
 /**
- * What should become of a message.
+ * The decision about a delivery.
  *
- * - `ack`: it is done; `duplicate` says that the handler was skipped because the work was done before.
- * - `retry`: deliver it again in `delay` milliseconds. With an `error` that spends an attempt; without one it is a
- *   hand-back, which does not.
- * - `terminate`: make it a dead letter.
+ * - `ack`: the message is done. `duplicate` is true if the handler was skipped because the work was already done.
+ * - `retry`: redeliver the message after `delay` milliseconds. A retry with an `error` uses an attempt. A retry without
+ *   one is a hand-back, and uses none.
+ * - `terminate`: move the message to the dead-letter queue.
  */
 export type Outcome =
   | { readonly kind: 'ack'; readonly duplicate?: boolean }
@@ -116,7 +119,7 @@ export type Outcome =
  * };
  */
 export interface DeliveryInterceptor {
-  /** Call `next` to run the rest, or skip it and decide alone. */
+  /** Returns the outcome. Call `next` to run the rest of the pipeline, or skip it and return your own outcome. */
   intercept(delivery: Delivery, next: () => Promise<Outcome>): Promise<Outcome>;
 }
 
@@ -127,7 +130,7 @@ export const DUPLICATE: Outcome = Object.freeze({ kind: 'ack', duplicate: true }
 /** @internal */
 export const HAND_BACK: Outcome = Object.freeze({ kind: 'retry', delay: 0 });
 
-/** @internal A hand-back whose delay grows with each one before it, from a quarter of a second to ten seconds. */
+/** @internal Returns a hand-back whose delay grows with each earlier hand-back, from 250 ms to 10 s. */
 export function later({ deliveryCount, attempt }: Delivery): Outcome {
   return { kind: 'retry', delay: clamp(250 * (deliveryCount - attempt + 1), 250, 10_000) };
 }

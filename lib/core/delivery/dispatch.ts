@@ -11,14 +11,14 @@ export function dispatchTo(pipeline: Pipeline): Dispatch {
 }
 
 /**
- * The `outside` steps, then the scheduler, then `inside`. Where those steps care only about failures and redeliveries, a
- * first delivery meets them only if it fails, which spares every other message their promises.
+ * Runs the `outside` steps, then the scheduler, then `inside`. If all outside steps act only on failures and
+ * redeliveries, a first delivery skips them unless it fails. That saves their promises for every other message.
  */
 export function dispatchThrough(outside: readonly Step[], scheduler: Scheduler, inside: Pipeline): Dispatch {
   const throughAll = dispatchTo(compose([...outside, scheduler], inside));
   if (!outside.every((step) => step.afterFailure !== undefined)) return throughAll;
 
-  const goOutward = async (held: HeldMessage, outcome: Outcome): Promise<Outcome> => {
+  const runFailureSteps = async (held: HeldMessage, outcome: Outcome): Promise<Outcome> => {
     for (const step of outside.toReversed()) {
       if (outcome.kind !== 'ack') outcome = await step.afterFailure!(held, outcome);
     }
@@ -28,7 +28,7 @@ export function dispatchThrough(outside: readonly Step[], scheduler: Scheduler, 
     if (held.deliveryCount > 1) return throughAll(held, ended);
     scheduler.schedule(held, inside, (ending) => {
       if (ending.kind === 'ack' || ending.kind === 'fault') ended(ending);
-      else whenEnded(goOutward(held, ending), ended);
+      else whenEnded(runFailureSteps(held, ending), ended);
     });
   };
 }

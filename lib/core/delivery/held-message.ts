@@ -7,27 +7,27 @@ import { type Codec, decodeWith, identifyWith } from './codec.js';
 import type { Delivery, Placement } from './delivery.js';
 import { DecodeError, decodeJson } from './json.js';
 
-/** What the messages of one consumer share. */
+/** The data that the messages of one consumer share. */
 export interface Origin {
   readonly consumer: string;
   readonly pattern: SubjectPattern;
-  /** Without one it is JSON, for which neither subject nor headers are read. */
+  /** With no codec the payload is JSON, and decoding reads neither the subject nor the headers. */
   readonly codec?: Codec | undefined;
   readonly feed: Pick<Feed, 'extend'>;
 }
 
 export interface InPlace {
-  /** How many of its partition's owners in a row were lost. Any other redelivery was a hand-over. */
+  /** The number of consecutive owners that its partition has lost. Any other redelivery was a handover. */
   readonly lostOwners: number;
-  /** It may have an attempt record, whatever its delivery count. */
+  /** True if the message may have an attempt record, whatever its delivery count. */
   readonly hasHistory: boolean;
-  /** This owner has not tried it before, so a delay that another began may still be running. */
+  /** True if this owner has not tried the message yet. A retry delay from an earlier owner may still be running. */
   readonly isFirstHere: boolean;
 }
 
-/** A dead letter's message, on its way to its handler again. */
+/** The message of a dead letter that is being redriven. */
 export interface Redriven extends StoredMessage {
-  /** How often it has been redriven. */
+  /** The number of times that the message has been redriven. */
   readonly generation: number;
 }
 
@@ -43,15 +43,15 @@ type ConfirmListener = (confirmed: boolean) => void;
 const UNDECODED = Symbol('undecoded');
 
 /**
- * A message from receipt to settlement. Whatever costs time is made only when it is asked for. Its fields are the
- * core's; a feature keeps its own state for a message in a `MessageState`.
+ * A message from its receipt until it is settled. Costly values are computed on first use. The fields belong to the
+ * core. A feature keeps its own state for a message in a `MessageState`.
  */
 export class HeldMessage implements Delivery {
   /** Set by the attempt history. */
   attempt = 1;
-  /** Set by the attempt history if this message may be crashing workers. Nothing else of its handler runs beside it. */
+  /** Set by the attempt history if this message may be crashing workers. Its handler then runs no other message. */
   runsAlone = false;
-  /** Set by the scheduler while the message has a concurrency slot: when it started. */
+  /** The message's start time. The scheduler sets it while the message has a concurrency slot. */
   startedAt: number | undefined = undefined;
   /** Set by the consumer if the stream was recreated. An ack would then settle the new message at this sequence. */
   isSuperseded = false;
@@ -74,7 +74,7 @@ export class HeldMessage implements Delivery {
     public message: Message,
     private readonly origin: Origin,
     readonly ordering?: Placement,
-    /** Set if it is retried without going back to the server, whose delivery count then says little. */
+    /** Set if the message is retried inside the worker. The server's delivery count then misses those retries. */
     readonly inPlace?: InPlace,
   ) {
     this.epoch = message.epoch;
@@ -84,7 +84,7 @@ export class HeldMessage implements Delivery {
     return this.startedAt !== undefined;
   }
 
-  /** True while it has a concurrency slot, but only waits for the clock. */
+  /** True while the message has a concurrency slot, but is only waiting for a timer. */
   get isWaiting(): boolean {
     return this.waits;
   }
@@ -167,7 +167,7 @@ export class HeldMessage implements Delivery {
     this.unwrapped = original;
   }
 
-  /** Adds a listener for the moment at which the server confirms the ack, or it is clear that it never will. */
+  /** Adds a listener that is called when the server confirms the ack, or when it is clear that it never will. */
   whenConfirmed(listener: ConfirmListener): void {
     (this.confirmListeners ??= []).push(listener);
   }
@@ -179,23 +179,25 @@ export class HeldMessage implements Delivery {
     if (listeners) for (const listener of listeners) listener(confirmed);
   }
 
-  /** Marks it as waiting for the clock, so that health does not report it as a long job. */
+  /** Marks the message as waiting for a timer, so that the health check does not report it as a long job. */
   beginWait(): void {
     this.waits = true;
   }
 
-  /** Ends any wait, and counts its running time from now. */
+  /** Ends any wait, and counts the message's running time from `now`. */
   endWait(now: number): void {
     this.waits = false;
     this.startedAt = now;
   }
 
-  /** Makes `signal` that of a call which several messages share. With no controller, it gets a fresh signal of its own. */
+  /**
+   * Makes `signal` the signal of a call that several messages share. With no controller, the message gets a new signal.
+   */
   shareSignal(controller: AbortController | undefined): void {
     this.controller = controller;
   }
 
-  /** Makes the next read decode the payload again, as a handler that ran may have changed it. */
+  /** Makes the next read decode the payload again, because a handler may have changed it. */
   forgetPayload(): void {
     this.decoded = UNDECODED;
   }
@@ -207,7 +209,8 @@ export class HeldMessage implements Delivery {
   private decode(): unknown {
     const { codec } = this.origin;
     if (!codec) return decodeJson(this.data);
-    // Under a stand-in id, a duplicate would get past the idempotency guard and the inbox.
+    // The decoding fails if the id is unreadable. With a fallback id, a duplicate would pass `idempotency` and the
+    // inbox.
     const identity = this.identify();
     if (identity instanceof DecodeError) throw identity;
     return decodeWith(codec, this);

@@ -1,12 +1,12 @@
 import { NonRetryableError } from '../errors.js';
 import { messageOf } from '../../util/error-text.js';
 
-/** No attempt will make these bytes readable. */
+/** The payload cannot be decoded, so a retry cannot help. */
 export class DecodeError extends NonRetryableError {
   override name = 'DecodeError';
 }
 
-// It also drops a byte-order mark.
+// The decoder also drops a byte-order mark.
 const utf8 = new TextDecoder('utf-8', { fatal: true });
 const EMPTY = new Uint8Array(0);
 
@@ -19,7 +19,7 @@ export function decodeText(data: Uint8Array): string {
   }
 }
 
-/** An empty or blank body is `undefined`. */
+/** Returns `undefined` for an empty or blank body. */
 export function decodeJson(data: Uint8Array): unknown {
   const text = decodeText(data);
   if (text === '') return undefined;
@@ -31,10 +31,10 @@ export function decodeJson(data: Uint8Array): unknown {
   }
 }
 
-/** Bytes are taken to be encoded already, and `undefined` is an empty body. */
+/** Treats bytes as already encoded, and encodes `undefined` as an empty body. */
 export function encodeJson(value: unknown): Uint8Array {
   if (value === undefined) return EMPTY;
-  // Copied, so that the caller may reuse its buffer while the publish is retried.
+  // The bytes are copied, so that the caller can reuse its buffer while the publish is retried.
   if (ArrayBuffer.isView(value)) return Buffer.from(new Uint8Array(value.buffer, value.byteOffset, value.byteLength));
   const text = JSON.stringify(value) as string | undefined;
   if (text === undefined) throw new TypeError(`a ${typeof value} has no JSON form`);

@@ -3,18 +3,18 @@ import type { HeldMessage } from './held-message.js';
 
 export type Failure = Exclude<Outcome, { kind: 'ack' }>;
 
-/** A `DeliveryInterceptor`, or one of the transport's own that needs more than `Delivery` shows. */
+/** A `DeliveryInterceptor`, or an internal step that needs more of a message than `Delivery` has. */
 export interface Step {
   intercept(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome>;
-  /** If it says no, the message goes past the step. */
+  /** Returns false if the message should skip this step. */
   appliesTo?(held: HeldMessage): boolean;
-  /** Set if the step does nothing for a first delivery unless that fails, and then does this. */
+  /** Handles the failure of a first delivery. Only a step that does nothing else for a first delivery has it. */
   afterFailure?(held: HeldMessage, outcome: Failure): Outcome | Promise<Outcome>;
 }
 
 export type Pipeline = (held: HeldMessage) => Promise<Outcome>;
 
-/** The first step is the outermost. */
+/** Chains the steps into a pipeline. The first step is the outermost. */
 export function compose(steps: readonly Step[], innermost: Pipeline): Pipeline {
   return steps.reduceRight<Pipeline>((rest, step) => {
     const through: Pipeline = (held) => step.intercept(held, () => rest(held));
@@ -22,7 +22,7 @@ export function compose(steps: readonly Step[], innermost: Pipeline): Pipeline {
   }, innermost);
 }
 
-/** An outcome, or the failure of the pipeline itself, which no outcome covers. */
+/** The result of a pipeline: an outcome, or a fault if the pipeline itself failed. */
 export type Ending = Outcome | { readonly kind: 'fault'; readonly error: unknown };
 
 export function whenEnded(outcome: Promise<Outcome>, ended: (ending: Ending) => void): void {

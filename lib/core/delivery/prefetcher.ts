@@ -4,12 +4,14 @@ import type { HeldMessage } from './held-message.js';
 import type { Scheduler } from './scheduler.js';
 import type { Window } from './window.js';
 
-/** Past this, only free slots are filled and nothing is prefetched. */
+/** Above this many held bytes, a worker fills only its free slots and prefetches nothing. */
 export const MAX_HELD_BYTES = 16 * 1024 * 1024;
 /** How often the queue is checked for messages that wait far longer than the window expected. */
 const CONGESTION_CHECK = 1000;
 
-/** The intake of a consumer that workers share: it takes what it will soon start, and gives back what it will not. */
+/**
+ * The intake of a shared consumer. It pulls the messages that it can start soon, and hands back those that it cannot.
+ */
 export class Prefetcher implements Intake {
   private readonly congestion: Ticker;
   /** The newest message that was waiting at the last check. */
@@ -41,7 +43,10 @@ export class Prefetcher implements Intake {
     this.congestion.stop();
   }
 
-  /** The window was sized for fast messages and slow ones came: give them to workers that may be idle. */
+  /**
+   * Hands queued messages back if the window was sized for fast messages and slow ones arrived. Other workers may be
+   * idle.
+   */
   private relieveCongestion(): boolean {
     const { heldCount, feed } = this.consumer();
     if (heldCount > this.concurrency && this.lastWaiting && this.scheduler.waiting.includes(this.lastWaiting)) {

@@ -13,7 +13,7 @@ interface Waiting {
   readonly ended: (ending: Ending) => void;
 }
 
-/** Starts messages in the order in which they came, at most `concurrency` at a time. */
+/** Starts messages in order of arrival, at most `concurrency` at a time. */
 export class Scheduler implements Step {
   private readonly queue = new Queue<Waiting>();
   private runningCount = 0;
@@ -24,7 +24,7 @@ export class Scheduler implements Step {
     private readonly concurrency: number,
     private readonly window: Pick<Window, 'handlerFinished'> | undefined,
     private readonly clock: Pick<Clock, 'now'>,
-    /** Whether a message that comes after `close` should run all the same, as it would never come again. */
+    /** Returns true if a message that arrives after `close` should still run, because it would never be redelivered. */
     private readonly isLastChance: (held: HeldMessage) => boolean = () => false,
   ) {}
 
@@ -45,7 +45,7 @@ export class Scheduler implements Step {
     this.startNext();
   }
 
-  /** Hands back what has not started, so that other workers can take it. */
+  /** Hands back the messages that have not started, so that other workers can take them. */
   handBackWaiting(chosen: (held: HeldMessage) => boolean = () => true): void {
     for (const waiting of this.queue.takeAll()) {
       if (chosen(waiting.held)) waiting.ended(HAND_BACK);
@@ -54,7 +54,7 @@ export class Scheduler implements Step {
     this.startNext();
   }
 
-  /** Hands back what has not started, and all that comes later. */
+  /** Hands back the messages that have not started, and those that arrive later. */
   close(): void {
     this.closed = true;
     this.handBackWaiting();
@@ -73,7 +73,7 @@ export class Scheduler implements Step {
     this.runningCount++;
     this.aloneIsRunning = held.runsAlone;
     held.startedAt = startedAt;
-    // The caller's async context is that of whichever message came or ended last.
+    // The context is cleaned because the caller's async context belongs to whichever message arrived or ended last.
     const outcome = runInCleanContext(() => run(held));
     whenEnded(outcome, (ending) => {
       held.startedAt = undefined;

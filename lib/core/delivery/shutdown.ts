@@ -1,6 +1,6 @@
 import { setMaxListeners } from 'node:events';
 
-/** The two moments of a shutdown that work in progress has to know of. */
+/** The signals for the two phases of a graceful shutdown. */
 export class Shutdown {
   beganAt = Infinity;
   private readonly begun = new AbortController();
@@ -10,12 +10,12 @@ export class Shutdown {
     setMaxListeners(0, this.begun.signal, this.overdue.signal);
   }
 
-  /** Start nothing more. */
+  /** Aborts when the shutdown begins. No new work should start after that. */
   get draining(): AbortSignal {
     return this.begun.signal;
   }
 
-  /** The time is up: stop, and give up on whatever keeps failing. */
+  /** Aborts when the shutdown timeout passes. Running work should then stop, and failing calls are not retried. */
   get expired(): AbortSignal {
     return this.overdue.signal;
   }

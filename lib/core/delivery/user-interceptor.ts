@@ -12,7 +12,9 @@ import { MAX_RETRY_DELAY } from '../retries/backoff.js';
 /** All of a message's interceptors get the same object, so that they can use it as a key. */
 const VIEW = new MessageState<Delivery>('view');
 
-/** Keeps a user's interceptor from settling a message that still runs, or from undoing a success by throwing. */
+/**
+ * Wraps a user's interceptor, so that it cannot settle a message that is still running, or undo a success by throwing.
+ */
 export class UserInterceptor implements Step {
   constructor(
     private readonly inner: DeliveryInterceptor,
@@ -39,9 +41,9 @@ export class UserInterceptor implements Step {
       if (chosen.kind !== 'ack') delivery.context ??= currentContext();
       const last = await lastRun();
       if (chosen.kind !== 'retry' || !chosen.error || (last?.kind === 'retry' && last.error)) return chosen;
-      // It spends an attempt, so there has to be one left.
-      const verdict = this.decide(delivery, chosen.error);
-      return verdict.kind === 'terminate' ? verdict : chosen;
+      // A retry with an error uses an attempt, so there must be one left.
+      const decided = this.decide(delivery, chosen.error);
+      return decided.kind === 'terminate' ? decided : chosen;
     } catch (thrown) {
       const last = await lastRun();
       if (!last) return this.decide(delivery, toError(thrown));

@@ -2,14 +2,14 @@
 const EXPECTED_WAIT = 100;
 
 /**
- * How many messages one worker should hold or have asked for: its concurrency, plus what its handlers get through in
- * a tenth of a second. So a slow handler hoards nothing, and a fast one never waits for the network.
+ * The number of messages that one worker should hold or have requested: its concurrency, plus as many as its handler
+ * finishes in 100 ms. So a slow handler prefetches nothing, and a fast one never waits for the network.
  */
 export class Window {
   private prefetch = 0;
   private runs = 0;
   private runTime = 0;
-  private hasNews = false;
+  private hasNewRuns = false;
 
   constructor(
     private readonly concurrency: number,
@@ -19,17 +19,17 @@ export class Window {
   handlerFinished(millis: number): void {
     this.runs++;
     this.runTime += millis;
-    this.hasNews = true;
+    this.hasNewRuns = true;
   }
 
-  /** The speed that it saw no longer holds. */
+  /** Resets the prefetch, for when the measured speed has become wrong. */
   collapse(): void {
     this.prefetch = 0;
   }
 
-  /** How many to ask for now. */
+  /** Returns the number of messages to request now. */
   demand(held: number, requested: number): number {
-    if (this.hasNews) this.resize();
+    if (this.hasNewRuns) this.resize();
     const size = this.concurrency + this.prefetch;
     const covered = held + requested;
     // Few large pulls are cheaper than many small ones, but a free slot is filled at once.
@@ -39,9 +39,9 @@ export class Window {
   private resize(): void {
     const affordable = Math.floor((this.concurrency * EXPECTED_WAIT * this.runs) / this.runTime);
     this.prefetch = Math.min(affordable, this.prefetch * 2 + this.concurrency, this.maxPrefetch);
-    // Older runs count for less and less.
+    // Halving reduces the weight of older runs.
     this.runs /= 2;
     this.runTime /= 2;
-    this.hasNews = false;
+    this.hasNewRuns = false;
   }
 }

@@ -31,7 +31,7 @@ export function logRetry(
   });
 }
 
-/** A call with several messages is named by its first. */
+/** Logs a handler's timeout. A batch is named by its first message. */
 export function logTimeout(
   { notifier }: Context,
   label: string,
@@ -57,7 +57,7 @@ export function nameOf({ subject, sequence, attempt, id }: JetStreamFailureInfo)
   return `${logField(subject)} (sequence ${sequence}, attempt ${attempt}, message id ${logField(id)})`;
 }
 
-/** Among the other fields of a log, a bare `id` would not say whose it is. */
+/** Renames `id` to `messageId`, because a bare `id` is ambiguous among the other fields of a log. */
 export function fieldsOf({ id, ...rest }: JetStreamFailureInfo): LogDetails['fields'] {
   return { ...rest, messageId: id };
 }

@@ -1,8 +1,8 @@
 import type { DeadLetterReason } from '../delivery/delivery.js';
 
-/** Where an error that is given to `onError` came from. */
+/** The origin of an error that is passed to `onError`. */
 export interface JetStreamErrorInfo {
-  /** The part of the transport that met it. `hook` is code of yours that the transport called. */
+  /** The part of the transport in which the error happened. `hook` means your own code that the transport called. */
   source:
     | 'connection'
     | 'consumer'
@@ -20,11 +20,11 @@ export interface JetStreamErrorInfo {
     | 'client'
     | 'hook'
     | 'shutdown';
-  /** The consumer's name, if it concerns one. */
+  /** The consumer's name, if the error concerns a consumer. */
   consumer?: string;
-  /** The message's subject, if it concerns one. */
+  /** The message's subject, if the error concerns a message. */
   subject?: string;
-  /** The message's stream sequence, if it concerns one. */
+  /** The message's stream sequence, if the error concerns a message. */
   sequence?: number;
 }
 
@@ -32,7 +32,7 @@ export interface JetStreamErrorInfo {
 export interface JetStreamFailureInfo {
   /** The handler, as `Controller.method`. */
   handler: string;
-  /** The name of its consumer. */
+  /** The name of the handler's consumer. */
   consumer: string;
   /** The message's subject. */
   subject: string;
@@ -49,16 +49,16 @@ export interface JetStreamFailureInfo {
 }
 
 /**
- * Hooks that replace the transport's log lines. Each is called for every failure, in the async context in which the
+ * Hooks that replace the transport's log lines. A hook is called for every failure, in the async context in which the
  * handler failed, and is never awaited. It gets the error with all of its fields, which may hold credentials.
  *
  * @example
  * logging: { onRetry: (error, info) => logger.debug({ ...info, error: error.message }) }
  */
 export interface LoggingOptions {
-  /** An attempt failed, and the message runs again after `delay` milliseconds. */
+  /** Is called when an attempt has failed, and the message will be retried after `delay` milliseconds. */
   onRetry?: (error: Error, info: JetStreamFailureInfo & { delay: number }) => unknown;
-  /** This process stored a dead letter. `deadLetterId` is the id that `JetStreamAdmin` and `dlq show` take. */
+  /** Is called when this process has stored a dead letter. `JetStreamAdmin` and `dlq show` take the `deadLetterId`. */
   onDeadLetter?: (
     error: Error,
     info: JetStreamFailureInfo & { reason: DeadLetterReason; deadLetterId: string | undefined },

@@ -8,29 +8,31 @@ const MAX_STACK = 6000;
 const MAX_FRAMES = 12;
 const MAX_FRAMES_OF_CAUSE = 5;
 
-/** An error with no field but these, as the others can hold credentials. */
+/** The fields of an error that are logged. The others are left out, because they can hold credentials. */
 export interface LoggedError {
   readonly name: string;
   readonly message: string;
   readonly code?: string | number;
-  /** With those of its causes. */
+  /** The stack of the error, followed by the stacks of its causes. */
   readonly stack: string;
 }
 
-/** What a line has besides its text. */
+/** The structured data of a log line. */
 export interface LogDetails {
   readonly fields: Readonly<Record<string, string | number | undefined>>;
   readonly error?: LoggedError | undefined;
-  /** False when like lines have shown the stack. A logger of plain text then leaves it out, as it takes many lines. */
+  /**
+   * False if similar lines have already shown the stack. A plain-text logger then leaves it out, because it is long.
+   */
   readonly showsStack?: boolean;
 }
 
-/** Where lines go. A logger may ignore the details. */
+/** The destination of log lines. A logger may ignore the details. */
 export type Log = Record<'log' | 'warn' | 'error', (text: string, details?: LogDetails) => unknown>;
 
 /** Returns the text as one line of a bounded length, without the passwords of its URLs. */
 export function logText(text: string, limit = MAX_LINE): string {
-  // The cut comes last, or it could separate a password from the `@` by which it is found.
+  // The text is truncated last. Otherwise a password could lose the `@` by which it is found.
   return clip(printable(text.slice(0, 2 * limit).replace(/(?<=:\/\/)[^\s/]+@/g, '***@')), limit);
 }
 
@@ -41,7 +43,7 @@ export function logField(text: string): string {
 export function loggedError(error: Error): LoggedError {
   const chain = describeWithCauses(error);
   const [{ name, message, code }] = chain;
-  // Every cause gets a share, as the innermost often tells the most.
+  // Every cause gets an equal share of the length, because the innermost one is often the most useful.
   const share = Math.floor(MAX_STACK / chain.length);
   const stacks = chain.map((each, index) => clip(stackOf(each, index > 0 ? MAX_FRAMES_OF_CAUSE : MAX_FRAMES), share));
   return {

@@ -1,16 +1,19 @@
 import type { Clock } from '../../util/clock.js';
 
-/** Lines that differ only in the ids in their text: so many at once, and then one for each interval. */
+/** The limit for lines that differ only in their ids: a burst, and then one line for each interval. */
 const ALIKE = { burst: 40, interval: 30_000 };
-/** All lines of one topic, which also bounds lines whose ids are not recognised. */
+/** The limit for all lines of one topic. It also bounds lines whose ids are not recognised. */
 const ALL = { burst: 120, interval: 15_000 };
-/** The end of a topic's burst is kept for a new kind, and its very end for a new scope, so that a flood hides neither. */
+/**
+ * The last lines of a topic's burst are reserved for a new kind of line, and the very last for a new scope, so that a
+ * flood hides neither.
+ */
 const RESERVED = { forNewKind: 40, forNewScope: 20 };
-/** A kind or a scope is new again once it has had no line, logged or not, for this long. */
+/** A kind or a scope counts as new again after this long without a line, logged or not. */
 const QUIET = 300_000;
 const ALIKE_WITH_STACK = { burst: 5, interval: 30_000 };
 const ALL_WITH_STACK = { burst: 15, interval: 15_000 };
-/** The very same line is logged at most once in this long. */
+/** An identical line is logged at most once in this interval. */
 const REPEAT_INTERVAL = 5000;
 const FIRST_SUMMARY = 5000;
 const LONGEST_SUMMARY = 60_000;
@@ -42,11 +45,11 @@ class Kind {
   last = { text: '', at: -Infinity };
 }
 
-/** The kinds or the scopes that have been logged, and whose lines have kept coming since. */
+/** The kinds or scopes that have been logged, and whose lines are still arriving. */
 class Ongoing {
   private readonly seenAt = new Map<string, number>();
 
-  /** Returns true if the key is ongoing, which this line then prolongs. */
+  /** Returns true if the key is ongoing, and if so restarts its quiet period. */
   prolong(key: string, now: number): boolean {
     const isOngoing = now - (this.seenAt.get(key) ?? -Infinity) < QUIET;
     if (isOngoing) this.seenAt.set(key, now);
@@ -78,7 +81,9 @@ export class LogLimiter<Name extends string> {
     private readonly summarise: (topic: Name, count: number, lastText: string) => void,
   ) {}
 
-  /** Lines are alike if they have one `scope`, and their `gist` differs only in ids. */
+  /**
+   * Decides how to log a line. Two lines are alike if they have the same `scope`, and their `gist` differs only in ids.
+   */
   admit(name: Name, scope: string, gist: string, text: string): 'with stack' | 'without stack' | 'left out' {
     const now = this.clock.now();
     const topic = this.topics.get(name) ?? new Topic();
@@ -107,12 +112,12 @@ export class LogLimiter<Name extends string> {
     return 'with stack';
   }
 
-  /** Reports the counts that are still open. */
+  /** Reports the counts that have not been reported yet. */
   flush(): void {
     for (const [name, topic] of this.topics) this.close(name, topic);
   }
 
-  // The timer is not the clock's, as a count must neither keep a process alive nor be work for the test harness.
+  // The timer bypasses `Clock`, because a summary must not keep the process alive or count as work in the test harness.
   private summariseAfter(wait: number, name: Name, topic: Topic): void {
     topic.timer = setTimeout(() => {
       if (this.close(name, topic)) this.summariseAfter(Math.min(wait * 2, LONGEST_SUMMARY), name, topic);

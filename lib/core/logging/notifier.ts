@@ -7,17 +7,17 @@ import { messageOf, toError } from '../../util/error-text.js';
 import { type Log, type LogDetails, logField, loggedError, logText, withCode } from './log-entry.js';
 import { LogLimiter } from './log-limiter.js';
 
-/** The events of `JetStreamServer.on`. A listener is never awaited, and what it throws goes to `onError`. */
+/** The events of `JetStreamServer.on`. A listener is never awaited. If it throws, the error goes to `onError`. */
 export type JetStreamEvents = {
   /** The connection was lost. */
   disconnect: () => unknown;
-  /** The connection is back. */
+  /** The connection was restored. */
   reconnect: () => unknown;
-  /** Trouble outside handlers: the same as `onError` gets. */
+  /** An error happened outside handlers. `onError` gets the same errors. */
   error: (error: Error, info: JetStreamErrorInfo) => unknown;
   /** A consumer stopped delivering, and is being recovered. */
   consumerInterrupted: (event: { consumer: string; error: Error }) => unknown;
-  /** It delivers again. */
+  /** An interrupted consumer delivers again. */
   consumerResumed: (event: { consumer: string }) => unknown;
   /** This process stored a dead letter. */
   deadLetter: (event: {
@@ -33,17 +33,17 @@ export type { Log };
 
 type Topic = 'retry' | 'dead letter' | 'timeout' | `${JetStreamErrorInfo['source']} error`;
 
-/** @internal A line that can come in floods. */
+/** @internal A log line that is rate-limited, because it can come in floods. */
 export interface LimitedLine {
   readonly topic: Topic;
   readonly level: 'warn' | 'error';
-  /** The error's message is added to it. */
+  /** The line's text. The error's message is appended to it. */
   readonly text: string;
   readonly error?: Error;
   readonly fields: LogDetails['fields'];
 }
 
-/** @internal The one way out to users' hooks, listeners and loggers. Nothing that they do comes back. */
+/** @internal Makes all calls to users' hooks, listeners and loggers. Their errors never reach the calling code. */
 export class Notifier {
   private readonly listeners = new Map<keyof JetStreamEvents, ((...args: never[]) => unknown)[]>();
   private readonly limiter: LogLimiter<Topic>;
@@ -56,7 +56,7 @@ export class Notifier {
     this.limiter = new LogLimiter(clock, (topic, leftOut, last) => {
       const level = topic === 'retry' || topic === 'timeout' ? 'warn' : 'error';
       const text = `${leftOut} more ${topic} line(s) were left out of the log. The last of them: ${last}`;
-      // The count is of many messages, so it must not carry the correlation id of one.
+      // The count covers many messages, so it must not carry the correlation id of one of them.
       runInCleanContext(() => this.log(level, text, { fields: { topic, leftOut } }));
     });
   }
@@ -97,7 +97,7 @@ export class Notifier {
     this.emit('error', error, info);
   }
 
-  /** Reports errors that concern one message. */
+  /** Returns a function that reports errors about one message. */
   reporter(source: JetStreamErrorInfo['source']): (error: Error, delivery: Delivery) => void {
     return (error, { consumer, subject, sequence }) => this.report(error, { source, consumer, subject, sequence });
   }
@@ -110,7 +110,7 @@ export class Notifier {
     );
   }
 
-  /** Logs the line, unless so many like it came that it is only counted. */
+  /** Logs the line, or only counts it if there were too many similar lines. */
   logLimited({ topic, level, text, error: thrown, fields }: LimitedLine): void {
     const error = thrown && loggedError(thrown);
     const line = error ? `${text}: ${withCode(error)}` : text;
@@ -123,7 +123,7 @@ export class Notifier {
     this.log(level, line, { fields: Object.fromEntries(bounded), error, showsStack: verdict === 'with stack' });
   }
 
-  /** Calls the user's hook in place of the line. If the hook fails, the line is logged after all. */
+  /** Calls the user's hook instead of logging the line. If the hook fails, the line is still logged. */
   logUnlessHooked(line: LimitedLine, hook: (() => unknown) | undefined): void {
     if (!hook) return this.logLimited(line);
     isolate(hook, (failure) => {

@@ -7,38 +7,41 @@ const LONGEST_HAND_BACK = 10_000;
 /** Setbacks further apart than this are separate incidents. */
 export const SETBACK_LIFETIME = LONGEST_HAND_BACK + 5000;
 
-/** The source of a staged handler's second worker. */
+/** The `source` of the worker that reads a staged handler's table. */
 export const TABLE = 'table';
 
-/** What a worker or a partition has in hand at one moment. */
+/** The work that a worker or a partition holds at one moment. */
 export interface Holdings {
   /** The messages that are in a concurrency slot or wait for one. */
   readonly messages: readonly HeldMessage[];
-  /** It has work that should move without a new delivery: such a message, an unconfirmed ack, a raised barrier. */
+  /**
+   * True if it has work that should progress without a new delivery: a held message, an unconfirmed ack or a raised
+   * barrier.
+   */
   readonly hasWork: boolean;
-  /** It asks for no messages on purpose. */
+  /** True if it has stopped pulling on purpose. */
   readonly isResting?: boolean | undefined;
 }
 
 const NOTHING: Holdings = { messages: [], hasWork: false };
 
-/** A time in which work came to nothing. */
+/** A period in which work made no progress. */
 export interface Trouble {
   readonly since: number;
   readonly until: number;
   readonly error?: string | undefined;
-  /** Acks or naks failed, so only the server knows whether anything was settled. */
+  /** True if acks or naks failed. Only the server then knows whether anything was settled. */
   readonly isOfAcks?: boolean;
 }
 
 /**
- * Follows whether this process's work on one consumer comes to anything. A result is a settled message or a spent
- * attempt. A setback is a hand-back, an error while work waits, or work that waits while no handler runs.
+ * Tracks whether this process makes progress on one consumer. Progress is a settled message or a used attempt. A
+ * setback is a hand-back, an error while work waits, or work that waits while no handler runs.
  */
 export class Effort {
-  /** Set by whoever works on the consumer just now. */
+  /** Set by the worker or partition that currently reads the consumer. */
   holdings: (() => Holdings) | undefined;
-  /** Whether a message came, and whether one was settled, since the tracker last cleared these. */
+  /** Whether a message arrived, and whether one was settled, since the tracker last cleared these flags. */
   hasReceived = false;
   hasSettled = false;
   private setbacks: { since: number; until: number } | undefined;
@@ -46,7 +49,7 @@ export class Effort {
   private failedAcks: (Trouble & { expiresAt: number }) | undefined;
 
   constructor(
-    /** As in `ProgressNote`. */
+    /** The same as `ProgressNote.source`. */
     readonly source: string,
     private readonly ackWait: number,
     private readonly clock: Clock,
@@ -57,7 +60,7 @@ export class Effort {
     return this.holdings?.() ?? NOTHING;
   }
 
-  /** The present runs of setbacks and of failed acks. */
+  /** The current series of setbacks and of failed acks. */
   get troubles(): Trouble[] {
     this.expire();
     const { setbacks, lastError, failedAcks } = this;
@@ -71,13 +74,14 @@ export class Effort {
 
   ended(outcome: Outcome): void {
     const { failedAcks } = this;
-    // Another word goes to the server, and if no failure follows, they arrive again.
+    // Another ack or nak is being sent. If no failure follows soon, they are reaching the server again.
     if (failedAcks) failedAcks.expiresAt = Math.min(failedAcks.expiresAt, this.clock.now() + SETBACK_LIFETIME);
     if (outcome.kind !== 'retry') {
-      this.setbacks = this.lastError = undefined;
+      this.setbacks = undefined;
+      this.lastError = undefined;
       this.hasSettled = true;
     } else if (!outcome.error && outcome.delay <= LONGEST_HAND_BACK) this.setBack();
-    // One message that spends attempts must not hide an error that holds up the others.
+    // One message that uses attempts must not hide an error that blocks the other messages.
     else if (!this.lastError) this.setbacks = undefined;
   }
 
@@ -86,7 +90,10 @@ export class Effort {
     this.lastError = { message: error, at: this.clock.now() };
   }
 
-  /** The message comes back only after the ack wait, so the next failure of the same run can be that far off. */
+  /**
+   * Records a failed ack. The message is redelivered only after the ack wait, so the next failure can be that much
+   * later.
+   */
   ackFailed(error: string): void {
     const now = this.expire();
     const expiresAt = now + this.ackWait + SETBACK_LIFETIME;
@@ -100,7 +107,7 @@ export class Effort {
     this.onActive();
   }
 
-  /** Returns the time. */
+  /** Drops the setbacks and errors that have expired, and returns the current time. */
   private expire(): number {
     const now = this.clock.now();
     if (this.setbacks && now - this.setbacks.until > SETBACK_LIFETIME) this.setbacks = undefined;

@@ -16,41 +16,46 @@ export function isWindowFull({ unsettled, config }: ConsumerState): boolean {
 }
 
 /**
- * Judges a handler by its progress, whatever the cause. The server knows what waits, and when it last delivered and
- * settled. The workers' notes add what it cannot see: a long job, a rate limit, hand-backs, and the last error.
+ * Detects stalled handlers by their progress, whatever the cause. The server knows what is waiting, and when it last
+ * delivered and settled a message. Workers' progress notes add what the server cannot see: a long job, a rate limit,
+ * hand-backs, and the last error.
  */
 export class Stalls {
-  /** For each consumer, since when this process has seen messages wait undelivered, on the server's clock. */
+  /** For each consumer, the server time since which this process has seen undelivered messages. */
   private readonly seenWaitingSince = new Map<string, number>();
 
   constructor(
     private readonly context: Context,
     private readonly progress: ProgressTracker,
-    /** With it, one look is enough. Without it, waiting is timed from the first look that saw it. */
+    /** With this reader, one check can find a stall. Without it, waiting is timed from the first check that saw it. */
     private readonly messages?: WaitingMessages,
   ) {}
 
-  /** A sentence on why the handler is stalled, if it is. `redriving` is its consumer on the redrive stream. */
+  /**
+   * Returns a sentence that says why the handler is stalled, if it is. `redriving` is its consumer on the redrive
+   * stream.
+   */
   async find(located: Located, wanted: number, redriving: readonly ConsumerState[] = []): Promise<string[]> {
     const { progress } = this;
     const { consumer, kind, instance, states } = located;
     if (states.length === 0) return [];
     const now = states[0]!.now;
     const own = progress.notesOf(consumer, now);
-    // Any sooner, a worker's note of a long job might not be there yet.
+    // Another process needs at least `NOTE_DELAY`, or a worker's note about a long job might not be stored yet.
     const stallAfter = own ? wanted : Math.max(wanted, NOTE_DELAY);
-    // Each instance of a broadcast has all messages to itself, and a killed one's consumer lingers.
+    // Other workers' notes do not apply to a broadcast: each instance gets all messages, and a killed one's consumer
+    // remains.
     const shared = instance ? [] : (await progress.store.read(consumer)).notes;
     const others = shared.filter(({ worker, at }) => worker !== progress.worker && now - at < NOTE_LIFETIME);
-    // No server says whether a table's rows are settled. Each worker tries the table itself, and goes by that.
+    // The server does not know whether a table's rows are settled. So each worker relies on its own reads of the table.
     const notes = own ? [...own, ...others.filter(({ source, stuck }) => source !== TABLE || !stuck)] : others;
     const all = [...states, ...redriving];
     const isQuiet = (state: ConsumerState): boolean => !state.isPulled && quietFor(state) >= stallAfter;
-    const look = { notes, stallAfter, isAbandoned: !own && notes.length === 0 && all.every(isQuiet) };
+    const evidence = { notes, stallAfter, isAbandoned: !own && notes.length === 0 && all.every(isQuiet) };
     let finding = stuckWorker(notes, all, stallAfter);
     for (const state of kind.isPerInstance && !instance ? [] : all) {
       const role = states.includes(state) ? { isPartition: kind.isPartitioned } : { isRedrive: true };
-      finding ??= await this.notDelivered(state, role, look);
+      finding ??= await this.notDelivered(state, role, evidence);
     }
     if (!own && !kind.isPerInstance) finding ??= await this.silentWorkers(located, all, stallAfter);
     if (!finding) return [];
@@ -65,16 +70,19 @@ export class Stalls {
   ): Promise<string | undefined> {
     const { lag, unsettled, now } = state;
     const source = sourceOf(state);
-    // A partition is pulled whatever the others run, but not while its owner works through what it holds.
+    // A partition is pulled whatever other partitions run, but not while its owner works through the messages it holds.
     // Any other consumer may hold messages that wait for a job from the handler's other consumer.
     const isHolding = unsettled > 0 && (isPartition || notes.some((note) => note.runningSince));
     const isBusy = isHolding || notes.some((note) => note.isResting);
-    // With a worker there, an unsettled message that does not come back is running or waiting out a backoff.
+    // While a worker exists, an unsettled message that is not redelivered is either running or in its backoff.
     const isWaiting = isAbandoned ? lag + unsettled > 0 : lag > 0 && !isBusy && !isWindowFull(state);
-    // A retry that is due is not lag. One look cannot tell its worker's failure to pull from the gap between two pulls.
+    // A due retry does not count as lag. One check cannot tell a worker that fails to pull from one between two pulls.
     const isNotPulled = unsettled > 0 && !isBusy && !state.isPulled;
-    if (!(isWaiting || isNotPulled) || state.paused) return void this.seenWaitingSince.delete(source);
-    // What an earlier look saw may have been delivered since.
+    if (!(isWaiting || isNotPulled) || state.paused) {
+      this.seenWaitingSince.delete(source);
+      return;
+    }
+    // The messages that an earlier check saw may have been delivered since.
     if ((this.seenWaitingSince.get(source) ?? -1) < state.lastDeliveryAt) this.seenWaitingSince.set(source, now);
     if (quietFor(state) < stallAfter) return;
     const passed = isAbandoned ? state.settledUpTo : state.deliveredUpTo;
@@ -87,7 +95,10 @@ export class Stalls {
     return `${count} wait${where}, and none was delivered for ${formatDuration(stallAfter)}${cause}`;
   }
 
-  /** A full server takes no notes. So a delivery that leads neither to a settlement nor to a note is a stall too. */
+  /**
+   * Finds deliveries that led to neither a settled message nor a note. That is a stall too, as a full server stores no
+   * notes.
+   */
   private async silentWorkers(
     { consumer: handler, kind }: Located,
     states: readonly ConsumerState[],
@@ -119,14 +130,14 @@ function stuckWorker(
   stallAfter: number,
 ): string | undefined {
   const now = states[0]!.now;
-  // A duplicate of a long job is handed back until that job ends, and with no error.
+  // A duplicate of a long job is handed back, with no error, until that job ends.
   const hasLongJob = notes.some(({ runningSince = now }) => now - runningSince >= stallAfter);
   const isStalled = notes.some(({ source, stuck, error, isOfAcks }) => {
     const state = states.find((each) => sourceOf(each) === source);
     if (!stuck || state?.paused || (hasLongJob && !error)) return false;
     const { unsettled = 0, lastSettledAt = 0, lastDeliveryAt = 0 } = state ?? {};
     if (isOfAcks && unsettled === 0) return false;
-    // A lost ack holds its message up until the server delivers that again.
+    // A lost ack blocks its message until the server redelivers it.
     const until = isOfAcks && Math.max(lastSettledAt, lastDeliveryAt) < stuck[1] ? now : stuck[1];
     return until - Math.max(stuck[0], lastSettledAt) >= stallAfter;
   });

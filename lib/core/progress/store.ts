@@ -17,15 +17,15 @@ export interface ProgressNote {
   readonly source: string;
   readonly worker: string;
   readonly at: number;
-  /** When the oldest of its running messages started. */
+  /** When the worker's oldest running message started. */
   readonly runningSince?: number | undefined;
-  /** It asks for no messages on purpose, because of a rate limit or `maxBacklog`. */
+  /** True if the worker has stopped pulling on purpose, because of a rate limit or `maxBacklog`. */
   readonly isResting?: boolean | undefined;
-  /** The first and the last time at which it had work that came to nothing. */
+  /** The first and the last time at which the worker had work and made no progress. */
   readonly stuck?: readonly [since: number, until: number] | undefined;
-  /** The last error, if errors are what it is stuck on. */
+  /** The last error, if the worker is stuck because of errors. */
   readonly error?: string | undefined;
-  /** It is stuck on acks that the server does not confirm. */
+  /** True if the worker is stuck because the server does not confirm its acks. */
   readonly isOfAcks?: boolean | undefined;
 }
 
@@ -65,7 +65,10 @@ export class ProgressStore {
     return { notes: entry?.value?.notes ?? [], writtenAt: entry?.writtenAt ?? 0, revision: entry?.revision ?? 0 };
   }
 
-  /** Replaces the worker's notes and drops expired ones. If other workers keep winning, the next call makes up for it. */
+  /**
+   * Replaces the worker's notes and drops expired ones. After repeated write conflicts, it leaves that to the next
+   * call.
+   */
   async write(handler: string, worker: string, own: readonly ProgressNote[], now: number): Promise<void> {
     for (let tries = 0; tries < MAX_TRIES; tries++) {
       const { notes, revision } = await this.read(handler);

@@ -25,12 +25,12 @@ export function sourceOf(consumer: Pick<ConsumerState, 'stream' | 'name'> | unde
   return consumer ? `${consumer.stream}.${consumer.name}` : TABLE;
 }
 
-/** Knows how this process's handlers are getting on, and tells other processes when one of them settles nothing. */
+/** Tracks the progress of this process's handlers, and tells other processes when one of them settles nothing. */
 export class ProgressTracker {
   readonly store: ProgressStore;
   readonly worker = randomUUID().slice(0, 13);
   private readonly handlers = new Map<string, Tracked>();
-  /** Errors name a handler, or one of its consumers on the server. */
+  /** The handlers by their own names and by their consumers' names, because an error can carry either. */
   private readonly byAnyName = new Map<string, Tracked>();
   private readonly interval: number;
   private readonly ticker: Ticker;
@@ -52,7 +52,7 @@ export class ProgressTracker {
     notifier.on('error', (error, info) => this.failed(error, info));
   }
 
-  /** The same object each time, so that a partition that restarts over and over is seen to get nowhere. */
+  /** Returns the same object each time, so that a partition that keeps restarting is seen to make no progress. */
   effortOf(handler: string, consumer: ConsumerState | undefined): Effort {
     const tracked: Tracked = this.handlers.get(handler) ?? {
       efforts: new Map<string, Effort>(),
@@ -69,13 +69,16 @@ export class ProgressTracker {
     return effort;
   }
 
-  /** This process's notes on the handler as of `now` on the server's clock, or nothing if it does not run the handler. */
+  /**
+   * Returns this process's notes on the handler at the server time `now`, or `undefined` if it does not run the
+   * handler.
+   */
   notesOf(handler: string, now: number): ProgressNote[] | undefined {
     const tracked = this.handlers.get(handler);
     return tracked && this.takeNotes(tracked, now);
   }
 
-  /** The handler's last error in this process, if that was a moment ago. */
+  /** Returns the handler's last error in this process, if it is recent. */
   lastErrorOf(handler: string): string | undefined {
     const { message, at = -Infinity } = this.handlers.get(handler)?.lastError ?? {};
     return this.context.clock.now() - at <= SETBACK_LIFETIME ? message : undefined;
@@ -92,13 +95,13 @@ export class ProgressTracker {
 
   private failed(error: Error, { source, consumer }: JetStreamErrorInfo): void {
     const tracked = consumer === undefined ? undefined : this.byAnyName.get(consumer);
-    // A failed hook holds nothing up, and a wait for a duplicate's transaction ends with that transaction.
+    // Two errors are no setback: a failed hook blocks nothing, and a wait for a duplicate's transaction ends with it.
     if (!tracked || source === 'hook' || 'isWait' in error) return;
     const message = messageOf(error).slice(0, MAX_ERROR_LENGTH);
     tracked.lastError = { message, at: this.context.clock.now() };
     for (const effort of tracked.efforts.values()) {
       if (source !== 'ack') {
-        // Whether a table has rows is not known while it cannot be reached.
+        // An unreachable table may have rows, so its errors always count.
         if (effort.held.hasWork || (effort.source === TABLE && source === 'inbox')) effort.failed(message);
       } else if (effort.held.hasWork && effort.source.endsWith(`.${consumer}`)) effort.ackFailed(message);
     }
@@ -127,7 +130,7 @@ export class ProgressTracker {
     });
   }
 
-  /** Returns true while there is something to follow. */
+  /** Returns true while there is something to track. */
   private tick(): boolean {
     let isActive = false;
     for (const [handler, tracked] of this.handlers) {
@@ -135,24 +138,29 @@ export class ProgressTracker {
       const hasReceived = efforts.some((effort) => effort.hasReceived);
       const isFlowing = efforts.some((effort) => effort.hasSettled);
       const notes = this.takeNotes(tracked, this.context.clock.now());
-      // A handler that settles messages needs no excuse, and so costs no write, unless a part of it is stuck.
+      // A handler that settles messages writes no note, unless a part of it is stuck.
       const isStuck = notes.some(({ stuck }) => stuck && stuck[1] - stuck[0] >= NOTE_INTERVAL);
-      const hasNews = isStuck || (!isFlowing && (hasReceived || notes.length > 0));
-      if (!tracked.isWriting && (hasNews || tracked.hasNotes)) void this.share(handler, tracked, hasNews);
-      for (const effort of efforts) effort.hasReceived = effort.hasSettled = false;
+      const needsNotes = isStuck || (!isFlowing && (hasReceived || notes.length > 0));
+      if (!tracked.isWriting && (needsNotes || tracked.hasNotes)) void this.share(handler, tracked, needsNotes);
+      for (const effort of efforts) {
+        effort.hasReceived = false;
+        effort.hasSettled = false;
+      }
       isActive ||= hasReceived || notes.length > 0 || tracked.hasNotes;
     }
     return isActive;
   }
 
-  private async share(handler: string, tracked: Tracked, hasNews: boolean): Promise<void> {
+  private async share(handler: string, tracked: Tracked, needsNotes: boolean): Promise<void> {
     tracked.isWriting = true;
-    tracked.hasNotes = hasNews;
-    await this.write(handler, (now) => (hasNews ? this.takeNotes(tracked, now) : []));
+    tracked.hasNotes = needsNotes;
+    await this.write(handler, (now) => (needsNotes ? this.takeNotes(tracked, now) : []));
     tracked.isWriting = false;
   }
 
-  /** Replaces this worker's notes under that name. It never rejects, and reports only the first of a run of failures. */
+  /**
+   * Replaces this worker's notes under that name. It never rejects, and reports only the first of consecutive failures.
+   */
   async write(name: string, notesAt: (now: number) => ProgressNote[]): Promise<void> {
     try {
       const now = Math.round(await this.serverClock.now());

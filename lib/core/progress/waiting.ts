@@ -3,24 +3,30 @@ import { readSubject } from '../topology/permissions.js';
 import { filtersOf } from '../topology/consumers.js';
 import { storedAtOf } from '../topology/stream-time.js';
 
-/** Finds out since when a consumer's messages have waited, by reading the first of them. */
+/** Finds out how long a consumer's messages have waited, by reading the first of them. */
 export class WaitingMessages {
-  /** By stream. A worker needs no permission to read the user's stream, and each refusal would be logged. */
+  /**
+   * The read permission for each stream. A worker need not have it for the user's stream, and each refusal would be
+   * logged.
+   */
   private readonly mayRead = new Map<string, boolean>();
 
   constructor(private readonly broker: Broker) {}
 
-  /** When the oldest unsettled or undelivered message of these consumers was stored. */
+  /** Returns when the oldest unsettled or undelivered message of these consumers was stored. */
   async oldest(states: readonly ConsumerState[]): Promise<number | undefined> {
     let oldest = Infinity;
-    // One at a time, as each answer holds a whole message.
+    // The reads run one at a time, because each response holds a whole message.
     for (const state of states.filter(({ lag, unsettled }) => lag + unsettled > 0)) {
       oldest = Math.min(oldest, (await this.firstAfter(state, state.settledUpTo)) ?? Infinity);
     }
     return oldest < Infinity ? oldest : undefined;
   }
 
-  /** When the consumer's first message after that sequence was stored. Returns nothing if this user may not read it. */
+  /**
+   * Returns when the consumer's first message after that sequence was stored, or `undefined` if this user may not read
+   * it.
+   */
   async firstAfter({ stream, config }: ConsumerState, sequence: number): Promise<number | undefined> {
     if (!this.mayRead.has(stream)) this.mayRead.set(stream, await this.broker.mayPublish(readSubject(stream)));
     if (!this.mayRead.get(stream)) return undefined;

@@ -10,17 +10,17 @@ import { reviveError, type StoredError, toError } from '../../util/error-text.js
 import { retryUntilSuccess } from '../../util/retry.js';
 import type { CrashIsolation } from './crash-isolation.js';
 
-/** One unexplained redelivery is an ordinary accident. After this many, the message is a suspect. */
+/** A message becomes a suspect after this many unexplained redeliveries. A single one is normal. */
 const SUSPECT_AFTER = 2;
 const SUSPECT_DELAY = 1000;
 
-/** Set once a message is given up, and the same for each of its later deliveries. */
+/** The decision to give a message up. Each later delivery of the message gets the same value. */
 export const GIVEN_UP = new MessageState<GivenUp>('given-up');
 
 export interface AttemptRecords {
   describe(error: Error): StoredError;
   read(held: HeldMessage): Promise<{ record: AttemptRecord; revision: number } | undefined>;
-  /** Gives the record's revision. */
+  /** Returns the record's revision. */
   write(held: HeldMessage, record: AttemptRecord): Promise<number>;
   remove(revision: number): Promise<void>;
 }
@@ -29,7 +29,7 @@ export interface AttemptHistoryOptions {
   store: AttemptRecords;
   maxCrashes: number;
   suspects: CrashIsolation;
-  /** True for a consumer with `max_deliver`, which a hand-back counts against. */
+  /** Returns true if the consumer has `max_deliver`, because a hand-back counts against that limit. */
   mustNotHandBack: () => boolean;
   shutdown: Shutdown;
   clock: Clock;
@@ -37,15 +37,17 @@ export interface AttemptHistoryOptions {
 }
 
 /**
- * Counts a message's failures and crashes, which the server's delivery count lumps together with hand-backs.
- * The record is read only on a redelivery and written only when a delivery does not end in an ack.
+ * Counts a message's failures and crashes, because the server's delivery count does not tell them from hand-backs. The
+ * record is read only on a redelivery, and written only when a delivery does not end in an ack.
  */
 export class AttemptHistory implements Step {
   private readonly records = new WeakMap<HeldMessage, AttemptRecord>();
   /** The latest revision of each message's stored record. */
   private readonly revisions = new WeakMap<HeldMessage, number>();
 
-  /** The step that belongs inside the scheduler, as it has to know when a suspect really starts. */
+  /**
+   * Records the crashes of suspects. This step runs inside the scheduler, as it must know when a suspect really starts.
+   */
   readonly crashWatch: Step = {
     appliesTo: (held) => held.runsAlone,
     intercept: (held, next) => this.runAlone(held, next),
@@ -59,7 +61,7 @@ export class AttemptHistory implements Step {
   }
 
   afterFailure(held: HeldMessage, outcome: Failure): Promise<Outcome> {
-    return this.note(held, emptyRecord(), outcome);
+    return this.recordOutcome(held, emptyRecord(), outcome);
   }
 
   private async resume(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
@@ -74,7 +76,7 @@ export class AttemptHistory implements Step {
     }
 
     if (held.inPlace?.isFirstHere && record.retry) {
-      // Capped by the whole delay, in case the clocks of the two workers disagree.
+      // The wait is at most the whole delay, in case the clocks of the two workers disagree.
       const delay = Math.min(record.retry.at - this.options.clock.now(), record.retry.delay);
       if (delay > 0) return { kind: 'retry', delay };
     }
@@ -85,22 +87,25 @@ export class AttemptHistory implements Step {
       const error = new Error(
         `Its worker was lost ${unexplained} times, the last ${record.crashes} while it ran alone`,
       );
-      return this.note(held, record, { kind: 'terminate', reason: 'crashed', error });
+      return this.recordOutcome(held, record, { kind: 'terminate', reason: 'crashed', error });
     }
     held.runsAlone = unexplained >= suspectAfter;
     this.records.set(held, record);
-    const outcome = await (held.runsAlone ? this.takeTurn(held, next) : next());
-    return outcome.kind === 'ack' ? outcome : this.note(held, record, outcome);
+    const outcome = await (held.runsAlone ? this.isolate(held, next) : next());
+    return outcome.kind === 'ack' ? outcome : this.recordOutcome(held, record, outcome);
   }
 
-  /** Waiting behind another handler's long job would use up this handler's window, so the suspect comes back later. */
-  private takeTurn(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
+  /**
+   * Runs a suspect in isolation, or hands it back if another handler has a suspect. Waiting behind that handler's long
+   * job would fill this handler's window.
+   */
+  private isolate(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
     const { suspects, mustNotHandBack } = this.options;
     if (mustNotHandBack() || !suspects.isBusyFor(held.consumer)) return suspects.run(held.consumer, next);
     return Promise.resolve({ kind: 'retry', delay: SUSPECT_DELAY });
   }
 
-  /** The crash is written down before it happens, and struck out if it does not. */
+  /** Records a crash before the suspect runs, and clears it if the worker survives. */
   private async runAlone(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
     const record = this.records.get(held)!;
     if (!(await this.save(held, { ...record, crashes: record.crashes + 1 }))) return HAND_BACK;
@@ -111,7 +116,7 @@ export class AttemptHistory implements Step {
     return outcome;
   }
 
-  private async note(held: HeldMessage, record: AttemptRecord, outcome: Failure): Promise<Outcome> {
+  private async recordOutcome(held: HeldMessage, record: AttemptRecord, outcome: Failure): Promise<Outcome> {
     if (held.inPlace && outcome.kind === 'retry') {
       if (!outcome.error) return outcome;
       record.retry = { at: Math.round(this.options.clock.now() + outcome.delay), delay: outcome.delay };
@@ -142,14 +147,17 @@ export class AttemptHistory implements Step {
     });
   }
 
-  /** Going on without the record could run a condemned message or retry one for ever, so the message stays held. */
+  /**
+   * Retries a store call while the message stays held. Without its record, a message could run after it was given up,
+   * or be retried forever.
+   */
   private retryUntilSuccess<T>(held: HeldMessage, call: () => Promise<T>): Promise<{ value: T } | undefined> {
     const { clock, shutdown, onError } = this.options;
     return retryUntilSuccess(clock, shutdown.expired, (error) => onError(error, held), call);
   }
 }
 
-/** Earlier deliveries that ended with no word from their worker. */
+/** Returns the number of earlier deliveries for which no worker recorded an outcome. */
 function unexplainedDeliveries(held: HeldMessage, record: AttemptRecord): number {
   const earlier = held.deliveryCount - 1;
   const lost = held.inPlace ? Math.min(earlier, held.inPlace.lostOwners) : earlier - record.failures;

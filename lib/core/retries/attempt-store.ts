@@ -11,17 +11,20 @@ import { OwnStream } from '../storage/own-stream.js';
 import type { Resource } from '../storage/resources.js';
 import { deleteSubject, readSubject } from '../topology/permissions.js';
 
-/** Longer than the longest retry delay. Records of settled messages are removed at once; this is for the strays. */
+/**
+ * The lifetime is longer than the longest retry delay. It is only for orphaned records, as the record of a settled
+ * message is removed at once.
+ */
 const RECORD_LIFETIME = 35 * DAY;
 const MAX_ERROR_BYTES = 16 * 1024;
 
-/** Names a message for one consumer, for good: a stream that is made again reuses sequences, but not times. */
+/** Identifies a message for one consumer permanently. A recreated stream reuses sequences, but not storage times. */
 export type Position = Pick<Delivery, 'stream' | 'consumer' | 'sequence' | 'storedAt'> & {
-  /** How often it has been redriven. */
+  /** The number of times that the message has been redriven. */
   readonly generation?: number;
 };
 
-/** Identifies one decision to give a message up, so that a dead letter that is written twice is known as the same. */
+/** Identifies one decision to give a message up, so that a dead letter that is written twice can be deduplicated. */
 export interface GivenUp {
   readonly id: string;
   readonly at: string;
@@ -30,21 +33,21 @@ export interface GivenUp {
 export interface AttemptRecord {
   v: 1;
   failures: number;
-  /** Deliveries that ended through no fault of the message. */
+  /** The number of deliveries that ended for a reason other than the message itself. */
   handBacks: number;
-  /** Times in a row that it was started alone and never ended. */
+  /** The number of consecutive runs in isolation that started and never ended. */
   crashes: number;
   error?: StoredError;
-  /** When a retry in place is due, for the next owner of its partition. */
+  /** When a retry inside the worker is due. The next owner of the partition reads it. */
   retry?: { at: number; delay: number };
-  /** It is to become a dead letter, and must not run again. */
+  /** Set if the message must become a dead letter, and must not run again. */
   verdict?: DeadLetterReason;
   givenUp?: GivenUp;
 }
 
 export const STORED_ERROR = shape.object({ name: shape.text, message: shape.text, stack: shape.text });
 
-/** Its shape has no `verdict`, which is whatever reason a user's interceptor returned. */
+/** The shape leaves out `verdict`, because a user's interceptor can return any reason. */
 export const ATTEMPT_RECORD: RecordKind = {
   name: 'attempt record',
   shape: shape.object({
@@ -62,7 +65,7 @@ export function emptyRecord(): AttemptRecord {
   return { v: 1, failures: 0, handBacks: 0, crashes: 0 };
 }
 
-/** An error cut to a size that leaves room in one message. */
+/** Returns the error in its stored form, truncated so that the record fits in one message. */
 export function describeWithin(maxPayload: number, error: Error): StoredError {
   return storeError(error, Math.min(MAX_ERROR_BYTES, maxPayload / 4));
 }
@@ -96,7 +99,7 @@ export class AttemptStore {
     return entry?.value && { record: entry.value, revision: entry.revision };
   }
 
-  /** Gives the record's revision. */
+  /** Returns the record's revision. */
   write(position: Position, record: AttemptRecord): Promise<number> {
     return this.stream.use(() => this.bucket.put(keyOf(position), record));
   }

@@ -1,24 +1,27 @@
 import { type Duration, toMillis } from '../../util/duration.js';
 
-/** Delays that grow by a factor. With the defaults they are about 1s, 3s, 9s, 27s, 81s, 243s, 5m, 5m, ... */
+/**
+ * Exponential backoff: each delay is a multiple of the one before. With the defaults, the delays are about 1s, 3s, 9s,
+ * 27s, 81s, 243s, 5m, 5m, ...
+ */
 export interface ExponentialBackoff {
   /** The delay after the first failure. Default `'1s'`. */
   initial?: Duration;
-  /** Default 3. */
+  /** The multiplier from one delay to the next. Default 3. */
   factor?: number;
-  /** No delay is longer. Default `'5m'`, or `initial` if that is more. */
+  /** The longest delay. Default `'5m'`, or `initial` if that is longer. */
   max?: Duration;
-  /** Each delay is shortened at random by up to this share of it, from 0 to 1. Default 0.2. */
+  /** The largest share by which a delay is randomly shortened, from 0 to 1. Default 0.2. */
   jitter?: number;
 }
 
 /**
- * The delays between attempts: a list, whose last entry repeats; an exponential curve; or a function of the attempt
- * that just failed, counted from 1.
+ * The delays between attempts, in one of three forms: a list, whose last entry repeats; exponential backoff; or a
+ * function of the attempt that just failed, counted from 1.
  */
 export type Backoff = readonly Duration[] | ExponentialBackoff | ((attempt: number, error: Error) => Duration);
 
-/** @internal Milliseconds to wait after that attempt failed. */
+/** @internal Returns the milliseconds to wait after that attempt has failed. */
 export function delayAfter(backoff: Backoff, attempt: number, error: Error, random = Math.random): number {
   if (typeof backoff === 'function') return toMillis(backoff(attempt, error));
   if (isList(backoff)) return toMillis(backoff[Math.min(attempt, backoff.length) - 1]!);

@@ -6,26 +6,26 @@ import { DAY, type Duration, toMillis } from '../../util/duration.js';
 import { timeoutError, toError } from '../../util/error-text.js';
 import { type Backoff, delayAfter } from './backoff-policy.js';
 
-/** @internal A message's attempts are remembered for a little longer than this. */
+/** @internal The longest retry delay. Attempt records are kept a little longer than this. */
 export const MAX_RETRY_DELAY = 30 * DAY;
 
 /** Options of {@link BackoffInterceptor}. */
 export interface BackoffOptions {
-  /** How often the handler may fail. Default 5. */
+  /** The number of failed attempts after which the message is given up. Default 5. */
   attempts?: number | undefined;
-  /** Default: exponential with jitter. */
+  /** The delays between attempts. Default: exponential backoff with jitter. */
   backoff?: Backoff | undefined;
   /** Aborts the delivery's signal after this long. */
   timeout?: Duration | undefined;
-  /** Told when a `backoff` function fails; the default delay is used then. Must not throw. */
+  /** Is called when a `backoff` function fails, in which case the default delay is used. It must not throw. */
   onError: (error: Error, delivery: Delivery) => void;
-  /** @internal Told of each failure, in its async context. */
+  /** @internal Is called for each failure, in the failure's async context. */
   onFailure?: (delivery: Delivery) => void;
-  /** @internal Told when the `timeout` fires. */
+  /** @internal Is called when the `timeout` passes. */
   onTimeout?: (delivery: Delivery, timeout: number) => void;
-  /** @internal Whether the server will never deliver the message again. */
+  /** @internal Returns true if the server will never redeliver the message. */
   isLastDelivery?: (delivery: Delivery) => boolean;
-  /** @internal Once it has aborted, a failure is the shutdown's doing and not the message's. */
+  /** @internal After this signal aborts, a failure is blamed on the shutdown and uses no attempt. */
   shutdownExpired?: AbortSignal;
   /** @internal */
   clock?: Clock;
@@ -39,7 +39,9 @@ export class BackoffInterceptor implements DeliveryInterceptor {
     this.timeout = options.timeout === undefined ? undefined : toMillis(options.timeout);
   }
 
-  /** Never rejects. A timeout only aborts the signal: the work is awaited, and a late success is a success. */
+  /**
+   * Never rejects. A timeout only aborts the signal: the work is still awaited, and a late success counts as a success.
+   */
   intercept(delivery: Delivery, next: () => Promise<Outcome>): Promise<Outcome> {
     const cancelTimeout = this.timeout === undefined ? undefined : this.startTimeout(delivery, this.timeout);
     const outcome = promiseOf(next).catch((error: unknown) => this.decide(delivery, toError(error)));
@@ -82,7 +84,7 @@ export class BackoffInterceptor implements DeliveryInterceptor {
   }
 }
 
-/** An async function would do the same, at several times the cost. */
+/** Turns a synchronous throw into a rejection. An async function would do the same, at several times the cost. */
 function promiseOf(work: () => Promise<Outcome>): Promise<Outcome> {
   try {
     return Promise.resolve(work());

@@ -1,9 +1,12 @@
-/** Lets one suspect run at a time in the whole process, or one handler's poison would condemn another's message. */
+/**
+ * Runs one suspect at a time in the whole process. Otherwise a crash from one handler's poison message would be blamed
+ * on another handler's suspect.
+ */
 export class CrashIsolation {
   private last: Promise<unknown> = Promise.resolve();
   private readonly consumers: string[] = [];
 
-  /** Whether the consumer's suspect would have to wait behind another consumer's. */
+  /** Returns true if this consumer's suspect would have to wait behind the suspect of another consumer. */
   isBusyFor(consumer: string): boolean {
     return this.consumers.some((other) => other !== consumer);
   }

@@ -12,10 +12,10 @@ import type { Runner } from './runner.js';
 /** What `JetStreamServer.status` emits. */
 export type JetStreamStatus = 'connected' | 'disconnected' | 'draining' | 'closed';
 
-/** Aborted handlers get this long to return, so that their messages can be handed back and not wait out `ackWait`. */
+/** The time that aborted handlers have to return, so that their messages are handed back before `ackWait` passes. */
 const ABORT_GRACE = 1000;
 
-/** @internal One application's life on NATS: connect, provision, work, drain, close. Each step happens once. */
+/** @internal The lifecycle of one connection: connect, provision, work, drain, close. Each step happens once. */
 export class Engine {
   onStatus: (status: JetStreamStatus) => void = () => {};
   status: JetStreamStatus | undefined;
@@ -80,22 +80,22 @@ export class Engine {
     for (const feature of this.features) this.background.push(...(feature.start?.(running) ?? []));
   }
 
-  /** Takes a worker that a feature has started through the rest of the connection's life. */
+  /** Adds a worker that a feature has started, so that it follows reconnects and the shutdown. */
   addRunner(worker: Runner): void {
     this.workers.push(worker);
   }
 
-  /** The same for a service that has to be stopped even if the handlers never start. */
+  /** Adds a background service that must be stopped even if the handlers never start. */
   addService(service: BackgroundService): void {
     this.background.push(service);
   }
 
-  /** Lets running handlers finish and hands the rest back. The connection stays open. */
+  /** Lets running handlers finish, and hands the other messages back. The connection stays open. */
   drain(): Promise<void> {
     return (this.draining ??= this.drainWorkers().finally(() => this.background.forEach((each) => each.stop?.())));
   }
 
-  /** Registers work that needs the connection to the very end. It must end by itself. */
+  /** Registers work that must finish before the connection closes. The work must end by itself. */
   finishBeforeClose(finish: () => Promise<void>): void {
     this.beforeClose.push(finish);
   }

@@ -6,8 +6,8 @@ import type { Step } from '../delivery/pipeline.js';
 import type { ControlStore } from '../storage/control-store.js';
 
 /**
- * Gives each message its consumer's epoch, under which finished work is remembered. No message starts on a reading
- * older than `epochLifetime`, so an operator who raises the epoch and waits that long has reached every worker.
+ * Sets each message's epoch, which is part of the records of finished work. No message starts with an epoch that was
+ * read more than `epochLifetime` ago. So a raised epoch reaches every worker within that time.
  */
 export class EpochStep implements Step {
   private epoch = 0;

@@ -6,7 +6,7 @@ export function hasMaxDeliver({ state }: ReadyHandler): boolean {
   return state.config.max_deliver! > 0;
 }
 
-/** Refuses `max_deliver` for the handlers that set an option under which messages wait, and so may be handed back. */
+/** Refuses `max_deliver` for handlers with this option. The option makes messages wait, so they may be handed back. */
 export function refuseMaxDeliver(handlers: readonly ReadyHandler[], option: string): void {
   const refused = handlers.filter((each) => hasMaxDeliver(each) && Reflect.get(each.route.options, option));
   refuseIfAny(

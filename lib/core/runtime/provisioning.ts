@@ -23,7 +23,7 @@ interface Planned {
   readonly hadConsumer: boolean;
 }
 
-/** Sets up on the server all that the service needs, and starts nothing. Any number of instances may do so at once. */
+/** Sets up everything that the service needs on the server, and starts nothing. Many instances can do so at once. */
 export class Provisioner {
   constructor(
     private readonly context: Context,
@@ -36,7 +36,7 @@ export class Provisioner {
   async provisionStreams(): Promise<void> {
     const { broker, settings } = this.context;
     refuseIfAny(versionProblems(broker.serverVersion, settings.streams));
-    // A stream that copies others is left to its feature, which also has to set up the other ends.
+    // The sourcing feature sets up a stream that copies others, because it must also set up the origins.
     for (const stream of settings.streams.filter((each) => sourcesOf(each).length === 0)) {
       await applyDeclaredStream(this.context, stream);
     }
@@ -66,7 +66,7 @@ export class Provisioner {
     );
     await setUpEach(clock, planned, ({ route, stream, hadConsumer }) => {
       const isNew = !hadConsumer && !readers.some(({ consumer }) => consumer === route.consumer);
-      return this.introduce(route, stream, isNew);
+      return this.logHandlerStart(route, stream, isNew);
     });
     return handlers;
   }
@@ -103,7 +103,7 @@ export class Provisioner {
     return { ...provisioned, route, kind, stream, record };
   }
 
-  private async introduce(route: Route, stream: StreamState, isNew: boolean): Promise<void> {
+  private async logHandlerStart(route: Route, stream: StreamState, isNew: boolean): Promise<void> {
     const { broker, notifier } = this.context;
     const { label, pattern, consumer } = route;
     const state = await broker.consumer(stream.config.name, consumer);
@@ -117,7 +117,9 @@ export class Provisioner {
   }
 }
 
-/** Applies resources that all handlers share, with as many replicas as the best replicated stream that a handler reads. */
+/**
+ * Applies the resources that all handlers share, with the highest replica count of the streams that the handlers read.
+ */
 export function provisionOwnStreams(
   context: Context,
   resources: readonly Resource[],

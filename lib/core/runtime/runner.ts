@@ -1,24 +1,26 @@
 import type { HeldMessage } from '../delivery/held-message.js';
 import type { Work } from './work.js';
 
-/** A handler at work. */
+/** A handler that has started. */
 export interface Started {
   readonly runners: readonly Runner[];
-  /** How its redriven letters are run, within the same concurrency. */
+  /** Returns the work that runs the handler's redriven dead letters, within the same concurrency limit. */
   readonly redriveWork?: () => Work;
 }
 
 /** This process's share of one handler's work, from its start to its shutdown. */
 export interface Runner {
   readonly consumerName: string;
-  /** The messages that it has in hand. */
+  /** The messages that the runner holds. */
   readonly unsettled: readonly HeldMessage[];
-  /** How many of its settlements wait for the server's confirmation. */
+  /** The number of settlements that wait for the server's confirmation. */
   readonly unconfirmed: number;
-  /** Extensions sent during an outage were dropped, so the ack waits may be nearly over. */
+  /**
+   * Is called after a reconnect. Ack extensions were dropped during the outage, so the ack waits may be nearly over.
+   */
   reconnected(): void;
   forgetFinished(): void;
-  /** Starts nothing more, and resolves when all that it had is settled or handed back. */
+  /** Starts no more messages, and resolves when all held messages are settled or handed back. */
   drain(): Promise<void>;
   close(): void;
 }

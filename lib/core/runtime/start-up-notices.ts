@@ -3,7 +3,7 @@ import { canStore } from '../topology/stored-subjects.js';
 import { formatDuration, NANOS_PER_MILLI } from '../../util/duration.js';
 import type { Route } from './route.js';
 
-/** Warnings about a set-up that starts, but on which the handler gets nothing or runs finished work again. */
+/** Returns warnings for a set-up that can start, but in which the handler gets no messages or repeats finished work. */
 export function setUpWarnings(route: Route, { config }: StreamState, consumer: ConsumerState | undefined): string[] {
   const { label, pattern } = route;
   const warnings: string[] = [];
@@ -31,7 +31,10 @@ export function setUpWarnings(route: Route, { config }: StreamState, consumer: C
   return warnings;
 }
 
-/** Says how much history a new handler runs. An ordered handler with a copy has no `consumer` that could count it. */
+/**
+ * Returns a log line on how many stored messages a new handler starts with. An ordered handler with a copy has no
+ * `consumer` to count them.
+ */
 export function replayNotice(
   { label, options }: Route,
   { config, messages }: StreamState,

@@ -7,9 +7,12 @@ import { filtersOf } from '../topology/consumers.js';
 import type { Route } from './route.js';
 import type { Supervisor } from './supervisor.js';
 
-/** Stops messages that the handler was not written for. A bound consumer, or one changed by a newer deploy, can send them. */
+/**
+ * Stops messages that do not match the handler's subject. They can come from a bound consumer, or from one that a newer
+ * deploy has changed.
+ */
 export function subjectCheck({ notifier }: Context, { pattern, label, options }: Route, supervisor: Supervisor): Step {
-  const turnAway = async (held: HeldMessage): Promise<Outcome> => {
+  const rejectMessage = async (held: HeldMessage): Promise<Outcome> => {
     const error = new Error(`The consumer delivered ${held.subject}, which ${label} does not handle`);
     const isForAnother = (): boolean =>
       filtersOf(supervisor.state.config).some((filter) => covers(filter, held.subject));
@@ -18,5 +21,5 @@ export function subjectCheck({ notifier }: Context, { pattern, label, options }:
     notifier.reporter('consumer')(new Error(`${error.message}. It is left for a version that does.`), held);
     return later(held);
   };
-  return { appliesTo: (held) => !pattern.matches(held.subject), intercept: turnAway };
+  return { appliesTo: (held) => !pattern.matches(held.subject), intercept: rejectMessage };
 }

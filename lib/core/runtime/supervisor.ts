@@ -11,21 +11,21 @@ import type { StartAt } from '../config/route-options.js';
 import type { Context } from '../context.js';
 import type { ControlStore } from '../storage/control-store.js';
 
-/** While messages flow, the consumer's place and settings are read this often. */
+/** While messages flow, the consumer's position and settings are read this often. */
 const REFRESH_INTERVAL = 2000;
 
-/** A consumer that exists, and what is needed to make it again. */
+/** An existing consumer, and the data that is needed to recreate it. */
 export interface Provisioned {
   readonly plan: ConsumerPlan;
   readonly state: ConsumerState;
-  /** When its stream was made. */
+  /** When the consumer's stream was created. */
   readonly streamCreated: string;
-  /** Set if the stream is ours to make again. */
+  /** Set if the stream is declared, so that the transport may recreate it. */
   readonly streamConfig: NewStream | undefined;
   readonly isResettable?: boolean;
 }
 
-/** Follows one consumer on the server, says what happens to it, and makes it again if it is deleted. */
+/** Watches one consumer on the server, reports what happens to it, and recreates it if it is deleted. */
 export class Supervisor {
   state: ConsumerState;
   private feed: Feed | undefined;
@@ -34,7 +34,7 @@ export class Supervisor {
   private resumeAt: StartAt;
   private sawMessages = false;
   private wasInterrupted = false;
-  /** The operators' last reset before the present run of messages. */
+  /** The last reset by an operator before the current series of messages. */
   private knownReset: Promise<number> | undefined;
   private sawReset = false;
   private repairing: Promise<number> | undefined;
@@ -55,12 +55,12 @@ export class Supervisor {
     );
   }
 
-  /** The name that its handler goes by. */
+  /** The consumer name of the handler, even if this consumer belongs to one broadcast instance. */
   get name(): string {
     return this.provisioned.plan.instanceOf ?? this.state.name;
   }
 
-  /** What another supervisor needs to go on from what this one has seen. */
+  /** The data that another supervisor needs to continue from this one's latest state. */
   get latest(): Provisioned {
     return { ...this.provisioned, state: this.state, streamCreated: this.streamCreated };
   }
@@ -87,7 +87,8 @@ export class Supervisor {
 
   open(listener: FeedListener, isBusy: () => boolean): Feed {
     this.isBusy = isBusy;
-    return (this.feed = this.context.broker.consume(this.provisioned.state, listener));
+    this.feed = this.context.broker.consume(this.provisioned.state, listener);
+    return this.feed;
   }
 
   close(): void {
@@ -128,23 +129,23 @@ export class Supervisor {
   repair(): Promise<number> {
     return (this.repairing ??= this.restore()
       .catch((error: unknown) => {
-        this.complain(`could not be restored: ${messageOf(error)}`);
+        this.reportProblem(`could not be restored: ${messageOf(error)}`);
         return 0;
       })
       .finally(() => (this.repairing = undefined)));
   }
 
-  /** Reads the consumer as it is now. Says whether it exists. */
+  /** Reads the consumer's current state. Returns true if the consumer exists. */
   async reread(): Promise<boolean> {
     const state = await this.context.broker.consumer(this.state.stream, this.state.name);
     if (!state) return false;
-    // Another worker may have made both again while this one had no pull open to be told.
+    // Another worker may have recreated the stream and the consumer while this one had no open pull to notice it.
     if (state.created !== this.state.created) await this.rereadStream();
     this.adopt(state);
     return true;
   }
 
-  /** The consumer as it is now. If it is gone this rejects, having tried to make it again. */
+  /** Returns the consumer's current state. If the consumer is gone, it tries to recreate it and then rejects. */
   async current(): Promise<ConsumerState> {
     if (await this.reread()) return this.state;
     await this.repair();
@@ -157,7 +158,7 @@ export class Supervisor {
     const { created } = this.state;
     if (await this.reread()) {
       if (this.state.created === created) await this.followCreated();
-      // A consumer that was moved back looks just like one that has lost its last acks.
+      // The reset record is read because a consumer that was moved back looks like one that has lost its last acks.
       this.sawReset = this.knownReset !== undefined && (await this.lastReset()) > (await this.knownReset);
       return this.sawReset ? Infinity : this.state.deliveredUpTo;
     }
@@ -166,7 +167,7 @@ export class Supervisor {
     if (streamConfig) await createStreamIfMissing(broker, streamConfig);
     const { retention } = await this.rereadStream();
     if (plan.options.bind) throw new Error('it is gone, and a bound consumer is never created');
-    // A work queue holds only what is unsettled, and allows no other start.
+    // A work queue holds only unsettled messages, and allows no other start position.
     this.adopt(await createConsumer(broker, plan, retention === 'workqueue' ? 'first' : this.resumeAt));
     notifier.log('warn', `Consumer ${plan.name} was gone and has been made again.`);
     return this.state.deliveredUpTo;
@@ -175,7 +176,7 @@ export class Supervisor {
   private async lastReset(): Promise<number> {
     if (!this.provisioned.isResettable) return 0;
     return this.control.lastReset(this.name).catch((error: unknown) => {
-      this.complain(`may have been reset, which could not be read: ${messageOf(error)}`);
+      this.reportProblem(`may have been reset, which could not be read: ${messageOf(error)}`);
       return 0;
     });
   }
@@ -191,7 +192,10 @@ export class Supervisor {
     return stream.config;
   }
 
-  /** A consumer that outlived a restart proves that its stream did, which the stream's messages may not show later. */
+  /**
+   * Updates the stream's `created` time after a server restart. The surviving consumer proves that the stream is the
+   * same, which the stream's messages may not show later.
+   */
   private async followCreated(): Promise<void> {
     const { broker } = this.context;
     if (isAtLeast(broker.serverVersion, KEEPS_CREATED) || this.state.isReplicated) return;
@@ -201,7 +205,7 @@ export class Supervisor {
   }
 
   private refresh(): boolean {
-    this.reread().catch((error: unknown) => this.complain(`could not be read: ${messageOf(error)}`));
+    this.reread().catch((error: unknown) => this.reportProblem(`could not be read: ${messageOf(error)}`));
     const again = this.sawMessages || this.isBusy();
     this.sawMessages = false;
     return again;
@@ -213,10 +217,10 @@ export class Supervisor {
     this.feed?.reconfigure(state);
   }
 
-  private complain(trouble: string): void {
+  private reportProblem(problem: string): void {
     if (!this.feed) return;
     const consumer = this.state.name;
-    this.context.notifier.report(new Error(`Consumer ${consumer} ${trouble}.`), {
+    this.context.notifier.report(new Error(`Consumer ${consumer} ${problem}.`), {
       source: 'consumer',
       consumer,
     });

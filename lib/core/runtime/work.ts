@@ -18,7 +18,9 @@ export interface ConsumerLimits {
   readonly attempts?: AttemptRecords | undefined;
 }
 
-/** Returns true if the server counts a hand-back against `max_deliver`, so that a message has to wait in place. */
+/**
+ * Returns true if the server counts a hand-back against `max_deliver`, so that a message must wait inside the worker.
+ */
 export function countsDeliveries({ maxDeliver }: ConsumerLimits): boolean {
   return maxDeliver < Infinity;
 }

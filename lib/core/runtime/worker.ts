@@ -34,7 +34,7 @@ export class Worker implements Runner {
     const { pattern, codec, concurrency, prefetch, steps, handle, room, settled } = work;
     const outside = inOrder(steps, undefined, 'concurrency');
     const inside = inOrder(steps, 'concurrency');
-    // What is prefetched may have to be handed back, and `max_deliver` would count that.
+    // Nothing is prefetched with `max_deliver`, because a prefetched message may be handed back, and that would count.
     const window = new Window(concurrency, countsDeliveries(source) ? 0 : prefetch);
     const isLastChance = (held: HeldMessage): boolean =>
       held.deliveryCount >= source.maxDeliver && !shutdown.expired.aborted;

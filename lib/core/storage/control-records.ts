@@ -1,7 +1,7 @@
 import type { RecordKind } from '../../broker/key-value.js';
 import * as shape from '../../util/shape.js';
 
-/** The advice for a corrupt record that start-up writes. */
+/** Returns the advice for a corrupt record of a kind that every start-up writes. */
 export const rewrittenAtStart = (remove: string): string =>
   `An instance that wrote it restores it, and so does a restart of the service. If it is still reported then, remove it with ${remove}.`;
 

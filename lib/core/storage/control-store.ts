@@ -24,7 +24,10 @@ export interface ConsumerRecord {
   readonly instance?: string;
 }
 
-/** What an operator's tools have to know of a service whose code they do not have, and what they tell its workers. */
+/**
+ * The service's control bucket. It describes the service to operators' tools, which do not have its code, and carries
+ * their changes to its workers.
+ */
 export class ControlStore {
   readonly stream: OwnStream;
   readonly serverClock: ServerClock;
@@ -69,7 +72,7 @@ export class ControlStore {
     return (await this.stream.use(() => this.epochs.get(controlKey('epoch', consumer))))?.value?.epoch ?? 0;
   }
 
-  /** Differs after each reset that an operator has made. */
+  /** Returns a number that changes with each reset by an operator. */
   async lastReset(consumer: string): Promise<number> {
     return (await this.epochs.get(controlKey('epoch', consumer)))?.revision ?? 0;
   }
@@ -78,7 +81,7 @@ export class ControlStore {
     const key = controlKey('epoch', consumer);
     await retryPaced(this.clock, async () => {
       const { value, revision = 0, corrupt } = (await this.epochs.get(key)) ?? {};
-      // No epoch has ever exceeded its record's revision, so the one after that is unused.
+      // An epoch never exceeds its record's revision, so the next revision is an unused epoch.
       const epoch = corrupt && raisesEpoch ? revision + 1 : (value?.epoch ?? 0) + Number(raisesEpoch);
       return (await this.epochs.replace(key, { v: 1, epoch }, revision)) ?? TRY_AGAIN;
     });
@@ -90,7 +93,7 @@ export function controlKey(kind: string, name: string): string {
 }
 
 export async function allRecords<T>(bucket: KeyValue<T>, filter: string): Promise<T[]> {
-  // By their JSON, as an instance that starts meanwhile writes its records again, further on.
+  // The records are deduplicated by their JSON, because an instance that starts meanwhile writes its records again.
   const values = new Map<string, T>();
   let entry = await unlessNeverStarted(bucket.after(filter, 0));
   for (; entry; entry = await bucket.after(filter, entry.revision)) {

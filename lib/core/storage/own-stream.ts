@@ -3,7 +3,10 @@ import { FORMAT, FORMAT_METADATA } from '../topology/names.js';
 import { applyStream, createStreamIfMissing } from '../topology/streams.js';
 import { raiseReplicas } from './replicas.js';
 
-/** A stream that the library keeps for itself. An operator may change its limits; unasked, it is only made to keep more. */
+/**
+ * An internal stream of the library. An operator may change its limits. Unless options set them, the library only
+ * raises them.
+ */
 export class OwnStream {
   private config: NewStream;
   private restoring: Promise<void> | undefined;
@@ -23,7 +26,7 @@ export class OwnStream {
     return this.config;
   }
 
-  /** Creates it, or raises its replicas and its `max_age` to what is needed. */
+  /** Creates the stream, or raises its replicas and its `max_age` to what is needed. */
   async ensure(needs: Pick<NewStream, 'num_replicas' | 'max_age'> = {}): Promise<void> {
     this.config = { ...this.config, ...needs };
     const { name, num_replicas: replicas = 1, max_age: age = 0 } = this.config;
@@ -34,19 +37,19 @@ export class OwnStream {
     if (needs.max_age && oldAge > 0 && oldAge < age) await this.broker.updateStream({ name, max_age: age });
   }
 
-  /** Creates it with at least so many replicas, and says whether it was missing. */
+  /** Creates the stream with at least this many replicas. Returns true if it was missing. */
   async create(replicas: number): Promise<boolean> {
     this.config = { ...this.config, num_replicas: Math.max(replicas, this.config.num_replicas ?? 1) };
     return !(await createStreamIfMissing(this.broker, this.config));
   }
 
-  /** Sets its limits to exactly these, which it also has if it is made again. */
+  /** Sets the stream's limits to exactly these. They also apply if the stream is recreated. */
   async limit(limits: Omit<NewStream, 'name'>): Promise<void> {
     this.config = { ...this.config, ...limits };
     await applyStream(this.broker, { ...limits, name: this.name });
   }
 
-  /** Runs the work. If it fails because the stream is gone, the stream is made again for the next try. */
+  /** Runs the work. If it fails because the stream is gone, the stream is recreated for the next try. */
   async use<T>(work: () => Promise<T>): Promise<T> {
     try {
       return await work();

@@ -5,7 +5,7 @@ interface Parts {
   readonly notifier: { log(level: 'warn', message: string): void };
 }
 
-/** Gives the stream at least so many replicas. It never lowers them, because an operator may have asked for more. */
+/** Raises the stream's replicas to this count. It never lowers them, because an operator may have asked for more. */
 export async function raiseReplicas(
   broker: Broker,
   { name, num_replicas: present }: Pick<StreamConfig, 'name' | 'num_replicas'>,
@@ -14,7 +14,10 @@ export async function raiseReplicas(
   if (present < replicas) await broker.updateStream({ name, num_replicas: replicas });
 }
 
-/** The same for a stream that may not exist, and that a worker needs no permission to change. A refusal only warns. */
+/**
+ * Raises the replicas of a stream if it exists. A refusal only logs a warning, as a worker need not have that
+ * permission.
+ */
 export async function raiseReplicasOrWarn({ broker, notifier }: Parts, name: string, replicas: number): Promise<void> {
   const present = replicas > 1 && (await broker.stream(name))?.config.num_replicas;
   if (!present) return;

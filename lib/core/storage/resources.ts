@@ -7,13 +7,13 @@ import { raiseReplicasOrWarn } from './replicas.js';
 /** A stream or bucket that the service keeps for itself, and the permissions that a worker needs for it. */
 export interface Resource {
   readonly stream: OwnStream;
-  /** Subjects like those that a worker publishes to. */
+  /** Examples of the subjects that a worker publishes to. */
   readonly subjects: readonly string[];
-  /** It is created at its first use. Start-up only raises its replicas. */
+  /** True if the stream is created on first use. Start-up then only raises its replicas. */
   readonly isOnDemand?: boolean;
-  /** It has to keep messages for at least this many nanoseconds. */
+  /** The shortest time for which the stream must keep messages, in nanoseconds. */
   readonly maxAge?: number;
-  /** Limits that replace its present ones. Without them, it keeps whatever an operator has set. */
+  /** Limits that replace the stream's current ones. Without them, it keeps whatever an operator has set. */
   readonly limits?: Omit<NewStream, 'name'> | undefined;
 }
 

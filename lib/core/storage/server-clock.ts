@@ -1,10 +1,10 @@
 import { ApiCode, type Broker, BrokerError } from '../../broker/broker.js';
 import type { Clock } from '../../util/clock.js';
 
-/** How long one reading of the server's clock is relied on. */
+/** How long one reading of the server's clock is used. */
 const READING_LIFETIME = 10_000;
 
-/** The time on a stream's leader, which all workers share, whatever their own clocks say. */
+/** The clock of a stream's leader. All workers share it, even if their own clocks differ. */
 export class ServerClock {
   private reading = { serverAhead: 0, takenAt: -Infinity };
 
@@ -14,7 +14,10 @@ export class ServerClock {
     private readonly stream: string,
   ) {}
 
-  /** Never ahead of the server's clock, as the reading is already old when it arrives. */
+  /**
+   * Returns the server's time. The result is never ahead of the server, because a reading is already old when it
+   * arrives.
+   */
   async now(): Promise<number> {
     if (this.clock.now() - this.reading.takenAt > READING_LIFETIME) {
       const stream = await this.broker.stream(this.stream);

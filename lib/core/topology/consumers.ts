@@ -19,9 +19,9 @@ export interface ConsumerPlan {
   readonly stream: string;
   readonly name: string;
   readonly filter: string;
-  /** Set if it is one instance's own, to the name that its handler goes by. */
+  /** The handler's consumer name. It is set only if this consumer belongs to one broadcast instance. */
   readonly instanceOf?: string;
-  /** Stored with the consumer, besides the service's own. */
+  /** Metadata that is stored with the consumer, in addition to the service's own. */
   readonly metadata?: Readonly<Record<string, string>>;
   readonly options: Pick<RouteOptions, 'durable' | 'bind' | 'startAt' | 'ackWait' | 'maxAckPending'>;
 }
@@ -29,10 +29,10 @@ export interface ConsumerPlan {
 export const DEFAULT_MAX_ACK_PENDING = 20_000;
 const MAX_FORMER_FILTERS = 8;
 
-/** Where a consumer would have to start in order to stand in for this one. */
+/** Returns the position at which a replacement for this consumer would have to start. */
 export function placeOf({ settledUpTo, config, created }: ConsumerState): StartAt {
   if (settledUpTo > 0) return settledUpTo + 1;
-  // Until the first ack, some servers say 0 even for a consumer that started later in the stream.
+  // Before the first ack, some servers report 0 even for a consumer that started later in the stream.
   if (config.deliver_policy === 'new') return new Date(created);
   return config.opt_start_seq || (config.opt_start_time ? new Date(config.opt_start_time) : 'first');
 }
@@ -56,8 +56,8 @@ export function filtersOf(config: ConsumerConfig): string[] {
 }
 
 /**
- * Finds, creates or updates the consumer. Any number of instances may do so at once.
- * `refuseReplay` is asked before a consumer is created with no `startAt`.
+ * Finds, creates or updates the consumer. Many instances can do so at once. `refuseReplay` is called before a consumer
+ * is created with no `startAt`.
  */
 export async function applyConsumer(
   broker: Broker,
@@ -80,24 +80,25 @@ export async function applyConsumer(
   }
 }
 
-/** Gives the consumer of whoever was faster, if someone was. */
+/** Creates the consumer. If another instance created it first, returns that one. */
 export async function createConsumer(broker: Broker, plan: ConsumerPlan, startAt: StartAt): Promise<ConsumerState> {
   const config = {
     ...(await changeableConfig(broker, plan)),
     ack_policy: 'explicit' as const,
-    // As a sequence, because the server does not let a consumer that starts at 'new' be reset to one.
+    // 'new' becomes a sequence, because the server cannot reset a consumer that starts at 'new' to a sequence.
     ...startConfig(startAt === 'new' ? ((await broker.stream(plan.stream))?.lastSequence ?? 0) + 1 : startAt),
   };
   try {
     return await broker.createConsumer(plan.stream, config);
   } catch (error) {
-    const rival = failedWith(error, 'refused') && (await broker.consumer(plan.stream, plan.name));
-    if (rival) return rival;
+    const createdByOther = failedWith(error, 'refused') && (await broker.consumer(plan.stream, plan.name));
+    if (createdByOther) return createdByOther;
     throw error;
   }
 }
 
-// No `max_deliver` and no `backoff`: the transport counts attempts and times retries, and both would interfere.
+// `max_deliver` and `backoff` stay off. They would interfere with the transport, which counts attempts and times
+// retries.
 async function changeableConfig(broker: Broker, plan: ConsumerPlan): Promise<NewConsumer> {
   const streamCap = async (): Promise<number> => {
     const cap = (await broker.stream(plan.stream))?.config.consumer_limits?.max_ack_pending ?? 0;
@@ -116,7 +117,8 @@ async function changeableConfig(broker: Broker, plan: ConsumerPlan): Promise<New
       [FORMAT_METADATA]: FORMAT,
       ...(plan.instanceOf && { [BROADCAST_METADATA]: plan.instanceOf }),
     },
-    // For an instance that is killed. One that was only cut off makes it again where it stood.
+    // The threshold removes the consumer of a killed instance. One that was only disconnected recreates it at its
+    // position.
     ...(plan.instanceOf && { inactive_threshold: 2 * ackWait }),
   };
 }
@@ -156,8 +158,8 @@ async function update(broker: Broker, plan: ConsumerPlan, existing: ConsumerStat
 }
 
 /**
- * A new filter replaces the old. One that the consumer has had before comes from an old instance that restarts during
- * a deploy, so it is only added: taking the new one away would make the consumer skip its messages for good.
+ * Returns the consumer's next filters. A new filter replaces the old one. A former filter comes from an old instance
+ * that restarts during a deploy, so it is only added. Removing the new filter would skip its messages permanently.
  */
 function nextFilters(config: ConsumerConfig, filter: string): { filters: string[]; former?: string } {
   const present = filtersOf(config);

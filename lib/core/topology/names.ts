@@ -12,7 +12,7 @@ export const COPY_ID_METADATA = 'njs.copy-id';
 export const WINDOW_CLOSED_METADATA = 'njs.window-closed';
 export const FORMAT = '1';
 
-/** Readable where it can be; the hash keeps `a.b`, `a_b` and `a.*` apart. */
+/** Returns a readable consumer name. The hash tells `a.b`, `a_b` and `a.*` apart. */
 export function derivedConsumerName(service: string, filter: string): string {
   const slug = filter
     .split('.')
@@ -49,7 +49,7 @@ export function redriveSubjectPrefix(service: string): string {
   return `_NJS1.redrive.${service}`;
 }
 
-/** Tells workers that one of their handlers has been given a consumer on the redrive stream. */
+/** The subject that tells workers that one of their handlers has a new consumer on the redrive stream. */
 export function redriveNudgeSubject(service: string): string {
   return `_NJS1.nudge.${service}.redrive`;
 }
@@ -62,7 +62,7 @@ export function orderStream(service: string, consumer: string): string {
   return `njs1-partitions-${service}-${digest(16, consumer)}`;
 }
 
-/** Without a consumer, a filter for all of the service's. */
+/** With no `consumer`, returns a filter for all of the service's consumers. */
 export function orderStreamSubject(service: string, consumer?: string): string {
   return `_NJS1.partitions.${service}.${consumer === undefined ? '*' : digest(16, consumer)}`;
 }
@@ -85,8 +85,8 @@ export function orderSourceConsumer(service: string, consumer: string): string {
 }
 
 /**
- * Where a sourcing consumer pushes to. Subjects cross leaf links, so the copy's domain keeps apart sites that declare the
- * same streams. Between accounts it has to lie under the prefix that is exported.
+ * The subject that a sourcing consumer pushes to. Subjects cross leaf node links, so the copy's domain separates sites
+ * that declare the same streams. Between accounts, the subject must be under the exported prefix.
  */
 export function sourceDeliverSubject(identity: string[], exported?: string): string {
   return `${exported ? `${exported}.njs1` : '_NJS1.source'}.${digest(32, ...identity)}`;
@@ -103,12 +103,15 @@ export function advisorySubject(stream: string, consumer: string): string {
 
 const CARRIER_PREFIX = '_NJS1.delayed.';
 
-/** Where a stream keeps its delayed messages until they are due: outside its own subjects, and so its handlers' filters. */
+/**
+ * The subjects on which a stream keeps delayed messages until they are due. They are outside its declared subjects, and
+ * so outside its handlers' filters.
+ */
 export function carrierFilter(stream: string): string {
   return `${CARRIER_PREFIX}${stream}.*`;
 }
 
-/** The server keeps one schedule for each subject. */
+/** Each delayed message has its own subject, because the server keeps one schedule for each subject. */
 export function carrierSubject(stream: string, subject: string, id: string): string {
   return `${CARRIER_PREFIX}${stream}.${digest(32, subject, id)}`;
 }
@@ -118,7 +121,7 @@ export function isCarrier(subject: string): boolean {
   return subject.includes(CARRIER_PREFIX) && /(^|\.)_NJS1\.delayed\.[^.]+\.[0-9a-f]{32}$/.test(subject);
 }
 
-/** Whether the subject is the transport's or the server's, and not a user's. */
+/** Returns true if the subject belongs to the transport or the server, rather than to a user. */
 export function isOwnSubject(subject: string): boolean {
   return /^(_NJS1\.|\$KV\.njs1-|\$JS\.)/.test(subject);
 }

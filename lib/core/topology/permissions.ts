@@ -14,7 +14,7 @@ export function pullSubjects(stream: string, consumer: string): string[] {
   return [`$JS.API.CONSUMER.MSG.NEXT.${stream}.${consumer}`, `$JS.ACK.${stream}.${consumer}.0.0.0.0.0`];
 }
 
-/** Refuses to start without these permissions, whose lack would otherwise show only at the first ack or failure. */
+/** Refuses to start without these permissions. Otherwise a missing one would show only at the first ack or failure. */
 export async function checkPermissions(broker: Broker, label: string, subjects: readonly string[]): Promise<void> {
   const allowed = await Promise.all(subjects.map((subject) => broker.mayPublish(subject)));
   const denied = subjects.filter((_, index) => !allowed[index]).map((subject) => subject.replace(/(\.0)+$/, '.>'));

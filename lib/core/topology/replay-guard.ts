@@ -4,7 +4,7 @@ import { overlaps } from '../../util/subject.js';
 import { filtersOf } from './consumers.js';
 import { BROADCAST_METADATA, SERVICE_METADATA } from './names.js';
 
-/** A handler, present or former, whose consumers are on a copy of the stream that it reads. */
+/** A current or former handler whose consumers are on a copy of the stream that it reads. */
 export interface IndirectReader {
   readonly stream: string;
   readonly consumer: string;
@@ -13,7 +13,10 @@ export interface IndirectReader {
   readonly copy: string;
 }
 
-/** An edited subject gives a new derived name, and a new consumer would run every stored message again. */
+/**
+ * Prevents accidental replays. An edited subject changes the derived name, and the new consumer would run every stored
+ * message again.
+ */
 export class ReplayGuard {
   private readonly listings = new Map<string, Promise<ConsumerState[]>>();
 
@@ -49,7 +52,7 @@ export class ReplayGuard {
     );
   }
 
-  /** Listed once for each stream, so that start-up stays linear in the number of handlers. */
+  /** Lists each stream's consumers only once, so that start-up stays linear in the number of handlers. */
   private async consumersOf(stream: string): Promise<ConsumerState[]> {
     if (!this.listings.has(stream)) this.listings.set(stream, this.broker.consumers(stream));
     try {

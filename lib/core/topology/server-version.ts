@@ -2,7 +2,7 @@ import type { NewStream } from '../../broker/broker.js';
 
 const OLDEST_SERVER = '2.10';
 
-// An older server ignores these in silence.
+// An older server silently ignores these fields.
 const STREAM_FEATURES: readonly (readonly [name: string, since: string, used: (stream: NewStream) => unknown])[] = [
   ['allow_msg_ttl', '2.11', (stream) => stream.allow_msg_ttl],
   ['subject_delete_marker_ttl', '2.11', (stream) => stream.subject_delete_marker_ttl],
@@ -23,7 +23,7 @@ export function isAtLeast(version: string, wanted: string): boolean {
   return rank(version) >= rank(wanted);
 }
 
-/** What the declared streams ask of the server that it cannot do. */
+/** Returns a problem for each thing that the declared streams need and this server version lacks. */
 export function versionProblems(version: string, streams: readonly NewStream[]): string[] {
   if (!isAtLeast(version, OLDEST_SERVER)) {
     return [`nest-jetstream needs nats-server ${OLDEST_SERVER} or later, but this one is ${version}. Upgrade it.`];

@@ -3,23 +3,26 @@ import type { JetStreamSourceOptions } from '../config/stream-options.js';
 import { withoutUndefined } from '../../util/check.js';
 import { sourceDeliverSubject } from './names.js';
 
-/** A stream's sources, or its mirror. */
+/** Returns a stream's sources, or its mirror. */
 export function sourcesOf<Source>(config: { mirror?: Source; sources?: Source[] }): Source[] {
   return config.mirror ? [config.mirror] : (config.sources ?? []);
 }
 
-/** The prefix of the origin's API, unless that is this JetStream's own. */
+/** Returns the prefix of the origin's API, or `undefined` if the origin is in this JetStream. */
 export function apiOf({ domain, external }: Pick<StreamSource, 'domain' | 'external'>): string | undefined {
   return domain ? `$JS.${domain}.API` : external?.api || undefined;
 }
 
-/** The origin's subjects that it copies. */
+/** Returns the origin's subjects that the source copies. */
 export function sourceFilters(source: Pick<StreamSource, 'filter_subject' | 'subject_transforms'>): string[] {
   const transformed = (source.subject_transforms ?? []).map(({ src }) => src || '>');
   return transformed.length > 0 ? transformed : [source.filter_subject || '>'];
 }
 
-/** The source as the server stores it. With a consumer, the filter and the start position are that one's. */
+/**
+ * Returns the source as the server stores it. If it has a consumer, that consumer holds the filter and the start
+ * position.
+ */
 export function toServerSource(declared: JetStreamSourceOptions, copy: string, copyDomain = ''): StreamSource {
   const { name, consumer, subject_transforms: transforms } = declared;
   const api = apiOf(declared);
@@ -34,7 +37,7 @@ export function toServerSource(declared: JetStreamSourceOptions, copy: string, c
   };
 }
 
-/** A copy of the declaration, with its sources or its mirror as the server stores them. */
+/** Returns a copy of the declaration, with its sources or its mirror as the server stores them. */
 export function withServerSources(config: NewStream, domain: string | undefined): NewStream {
   const { name, mirror, sources } = config;
   return {

@@ -5,16 +5,16 @@ import { messageOf } from '../../util/error-text.js';
 import { mapBounded } from '../../util/map-bounded.js';
 import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
 
-/** A cluster that is electing a leader gets this long before start-up fails. */
-const PATIENCE = 15_000;
+/** How long start-up retries an unavailable server, for example while a cluster elects a leader. */
+const UNAVAILABLE_TIMEOUT = 15_000;
 const STEPS_AT_ONCE = 16;
 
 /**
- * Runs one repeatable step of start-up. It is tried again while the server is unavailable, and any other failure of
- * the server becomes an error that says what was being set up.
+ * Runs one repeatable step of start-up, and retries it while the server is unavailable. Any other server failure
+ * becomes an error that says what was being set up.
  */
 export function setUp<T>(clock: Clock, what: string, step: () => Promise<T>): Promise<T> {
-  const deadline = clock.now() + PATIENCE;
+  const deadline = clock.now() + UNAVAILABLE_TIMEOUT;
   return retryPaced(clock, async () => {
     try {
       return await step();
@@ -26,7 +26,7 @@ export function setUp<T>(clock: Clock, what: string, step: () => Promise<T>): Pr
   });
 }
 
-/** Runs a `setUp` step for every handler, a few at a time, and fails with one error that names the mistakes of all. */
+/** Runs a `setUp` step for every handler, a few at a time. It fails with one error that names all their mistakes. */
 export async function setUpEach<Item extends { readonly route: { readonly label: string } }, T>(
   clock: Clock,
   items: readonly Item[],
@@ -39,7 +39,10 @@ export async function setUpEach<Item extends { readonly route: { readonly label:
   return results.map((result) => (result as PromiseFulfilledResult<T>).value);
 }
 
-/** For a stream that was just made or found. A cluster's server that has yet to make its replica says that there is none. */
+/**
+ * Returns a retryable error for a stream that was just created or found. In a cluster, a server reports a stream as
+ * missing until it has created its replica.
+ */
 export function notThereYet(stream: string): BrokerError {
   return new BrokerError('unavailable', `the stream ${stream} was deleted during start-up, or is still being made`);
 }

@@ -14,10 +14,10 @@ export function canStore(config: StreamConfig, filter: string): boolean {
   return overlaps(toFilter(dest), filter) || !incoming.every(isTransformed);
 }
 
-/** All subjects that a transform's destination can produce. */
+/** Returns a filter for all subjects that a transform's destination can produce. */
 function toFilter(destination: string): string {
   const tokens = destination.split('.').map((token) => {
-    // These functions make several tokens of one.
+    // These functions turn one token into several.
     if (/^{{\s*(split|slice)/i.test(token)) return '>';
     return /^({{|\$\d)/.test(token) ? '*' : token;
   });

@@ -14,13 +14,13 @@ export function storedAtOf({ storedAt }: Pick<StoredMessage, 'storedAt'>): numbe
  */
 export function isSameStream(stream: StreamState, knownCreated: string): boolean {
   if (stream.created === knownCreated) return true;
-  // A mirror's messages have their origin's times, and so say nothing about its own age.
+  // A mirror's messages keep their origin's times, so they say nothing about the mirror's own age.
   return !stream.config.mirror && Date.parse(knownCreated) < Date.parse(stream.created) && predatesCreation(stream);
 }
 
 /**
- * Returns true if the stream proves to be a new one, given a sequence that it had reached before its `created` time: it
- * has not got that far, or it has a later message in such a place.
+ * Returns true if the stream is known to be a new one. `reached` is a sequence that was seen before its `created` time.
+ * The stream is new if it has not reached that sequence, or if it has a newer message at or below it.
  */
 export function reusesSequences(stream: StreamState, reached: number): boolean {
   const { messages, firstSequence, lastSequence } = stream;
@@ -31,15 +31,20 @@ function predatesCreation({ created, firstStoredAt, lastStoredAt }: StreamState)
   return (firstStoredAt ?? lastStoredAt ?? Infinity) < Date.parse(created);
 }
 
-/** Returns the sequence from which all messages were stored at that time, in milliseconds, or later. */
+/** Returns the first sequence that was stored at or after `time`, which is in milliseconds. */
 export async function sequenceAt(broker: Broker, stream: StreamState, time: number): Promise<number> {
   const { config, firstSequence, lastSequence } = stream;
-  let [low, high, found] = [Math.max(firstSequence, 1), lastSequence + 1, lastSequence + 1];
+  let low = Math.max(firstSequence, 1);
+  let high = lastSequence + 1;
+  let found = lastSequence + 1;
   while (low < high) {
     const middle = Math.floor((low + high) / 2);
     const message = await broker.read(config.name, { next_by_subj: '>', seq: middle });
     if (message && storedAtOf(message) < time) low = message.sequence + 1;
-    else [high, found] = [middle, message?.sequence ?? found];
+    else {
+      high = middle;
+      found = message?.sequence ?? found;
+    }
   }
   return found;
 }

@@ -13,7 +13,9 @@ import { show } from '../../util/text.js';
 import { withServerSources } from './sources.js';
 import { notThereYet } from './step.js';
 
-/** Unlike a stream's fields, one of these that is left out of a source is taken away. */
+/**
+ * The fields that are removed from a source if its declaration leaves them out. A stream's own fields are kept instead.
+ */
 const SOURCE_FIELDS = [
   'external',
   'consumer',
@@ -24,28 +26,31 @@ const SOURCE_FIELDS = [
 ];
 
 /**
- * Creates the declared stream, or changes the fields that differ. Any number of instances may do so at once.
- * Gives the subjects that it kept although they are not declared.
+ * Creates the declared stream, or changes the fields that differ. Many instances can do so at once. Returns the
+ * subjects that the stream keeps although they are not declared.
  */
 export async function applyStream(broker: Broker, declared: NewStream): Promise<string[]> {
   const existing = await createStreamIfMissing(broker, declared);
   if (!existing) return [];
   const wanted = withServerSources(declared, broker.domain);
-  // Subjects are never taken away, or an old instance that restarts in a deploy would cut off the new one's.
+  // Subjects are never removed. Otherwise an old instance that restarts during a deploy would remove the new version's.
   if (declared.subjects) wanted.subjects = widen(existing.subjects ?? [], declared.subjects);
   if (declared.metadata) wanted.metadata = { ...existing.metadata, ...declared.metadata };
   // The server shortens the default window to fit `max_age` when it creates a stream, but not when it updates one.
   if (declared.max_age && existing.duplicate_window > declared.max_age) wanted.duplicate_window ??= declared.max_age;
 
-  const changed = (Object.keys(wanted) as (keyof NewStream)[]).filter((key) => !holds(key, existing[key], wanted[key]));
+  const changed = (Object.keys(wanted) as (keyof NewStream)[]).filter(
+    (key) => !matches(key, existing[key], wanted[key]),
+  );
   try {
     if (changed.length > 0) await broker.updateStream(wanted);
   } catch (error) {
     if (!failedWith(error, 'refused')) throw error;
-    // A 2.10 cluster takes a stream that another instance has just changed for a second one with the same subjects.
+    // A 2.10 cluster can mistake a stream that another instance has just changed for a second one with the same
+    // subjects.
     const present = (await broker.stream(declared.name))?.config;
     const hasMoved = (key: keyof NewStream): boolean =>
-      !holds(key, present![key], existing[key]) || holds(key, present![key], wanted[key]);
+      !matches(key, present![key], existing[key]) || matches(key, present![key], wanted[key]);
     if (present && changed.some(hasMoved)) {
       throw new BrokerError('unavailable', 'another instance was changing it');
     }
@@ -58,7 +63,7 @@ export async function applyStream(broker: Broker, declared: NewStream): Promise<
   return (wanted.subjects ?? []).filter((subject) => !declared.subjects?.includes(subject));
 }
 
-/** Gives the stream's configuration if it was there already. */
+/** Returns the stream's configuration if the stream already existed. */
 export async function createStreamIfMissing(broker: Broker, config: NewStream): Promise<StreamConfig | undefined> {
   const existing = await broker.stream(config.name);
   if (existing) return existing.config;
@@ -66,23 +71,23 @@ export async function createStreamIfMissing(broker: Broker, config: NewStream): 
     await broker.createStream(withServerSources(config, broker.domain));
     return undefined;
   } catch (error) {
-    // Another instance may have been faster, which servers report in more than one way.
-    const rival = failedWith(error, 'refused') && (await broker.stream(config.name));
-    if (rival) return rival.config;
+    // Another instance may have created the stream first, which servers report in more than one way.
+    const createdByOther = failedWith(error, 'refused') && (await broker.stream(config.name));
+    if (createdByOther) return createdByOther.config;
     // A cluster reserves the name before it can show the stream.
     throw failedWith(error, ApiCode.streamNameInUse) ? notThereYet(config.name) : error;
   }
 }
 
-/** Whether the server's value says what the declared one does. The server leaves out defaults, and adds fields. */
-function holds(key: string, actual: unknown, declared: unknown): boolean {
+/** Returns true if the server's value matches the declared one. The server leaves out defaults, and adds fields. */
+function matches(key: string, actual: unknown, declared: unknown): boolean {
   if (Array.isArray(declared)) {
     const list = Array.isArray(actual) ? actual : [];
-    return list.length === declared.length && declared.every((entry, index) => holds(key, list[index], entry));
+    return list.length === declared.length && declared.every((entry, index) => matches(key, list[index], entry));
   }
   if (isObject(declared)) {
     const fields = [...Object.keys(declared), ...(key === 'sources' || key === 'mirror' ? SOURCE_FIELDS : [])];
-    return fields.every((field) => holds(field, isObject(actual) && actual[field], declared[field]));
+    return fields.every((field) => matches(field, isObject(actual) && actual[field], declared[field]));
   }
   if (key === 'opt_start_time' && actual && declared)
     return Date.parse(actual as string) === Date.parse(declared as string);
@@ -90,7 +95,7 @@ function holds(key: string, actual: unknown, declared: unknown): boolean {
   return actual === declared || (isDefault(actual) && isDefault(declared));
 }
 
-/** The stream that a handler reads. */
+/** Returns the name of the stream that a handler reads. */
 export async function findStream(broker: Broker, label: string, filter: string, named?: string): Promise<string> {
   if (named) {
     const config = (await broker.stream(named))?.config;
