@@ -119,8 +119,7 @@ const fields: Record<keyof JetStreamModuleOptions, check.Check> = {
 /** @internal */
 export function toSettings(options: JetStreamModuleOptions): ModuleSettings {
   const problems = check.object(fields, ['service'])(options, '');
-  if (check.isObject(options) && 'name' in options)
-    problems.push('In forRootAsync, `name` stands beside `useFactory`.');
+  if (check.isObject(options) && 'name' in options) problems.push('In forRootAsync, put `name` next to `useFactory`.');
   refuseIfAny(problems.map((problem) => `JetStreamModule: ${problem}`));
   return {
     service: options.service,

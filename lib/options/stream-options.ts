@@ -21,7 +21,7 @@ const maxAge: check.Check = (value, path) =>
 
 const subject: check.Check = (value, path) => {
   const problem = filterProblem(value as string) ?? (/\{[^"]*\}/.test(value as string) && "write '*' for a parameter");
-  return problem ? [`\`${path}\` is ${show(value)}, which is no subject for a stream: ${problem}.`] : [];
+  return problem ? [`\`${path}\` is ${show(value)}, which is not a valid subject for a stream: ${problem}.`] : [];
 };
 
 const limit = check.wholeNumber(-1);

@@ -240,7 +240,7 @@ it('is stalled when redriven letters are not delivered, whatever else runs', asy
 
   await worker.admin.redrive({ consumer: 'run' });
 
-  await allSay(/is stalled: 1 redriven letter\(s\) wait/);
+  await allSay(/is stalled: 1 redriven dead letter\(s\) wait/);
 });
 
 it('writes no notes while messages are settled', async () => {

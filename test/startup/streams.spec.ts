@@ -75,7 +75,7 @@ describe('a declared stream', () => {
     const message = await refusal(nats, jobs(change));
 
     expect(message).toContain(`Stream JOBS: the server refuses to change ${named}`);
-    expect(message).toContain('Declare the present value');
+    expect(message).toContain('Declare the current value');
     expect(await nats.jsm.streams.info('JOBS')).toMatchObject({ config, created, state: { messages: 1 } });
   });
 

@@ -90,7 +90,7 @@ export class Stalls {
     if (now - (storedAt ?? this.seenWaitingSince.get(source)!) < stallAfter) return;
     const where = isPartition && !isAbandoned ? ` in ${state.name}` : '';
     const cause = isAbandoned ? ', as no worker asks for them' : '';
-    const what = isRedrive ? 'redriven letter(s)' : 'message(s)';
+    const what = isRedrive ? 'redriven dead letter(s)' : 'message(s)';
     const count = isPartition && isAbandoned ? 'messages' : `${lag + unsettled} ${what}`;
     return `${count} wait${where}, and none was delivered for ${formatDuration(stallAfter)}${cause}`;
   }

@@ -50,7 +50,7 @@ export class ConsumerDirectory {
     if (located.states.length > 0) return located;
     throw new JetStreamAdminError(
       'not-found',
-      `The consumer ${consumer} has been deleted. Start its handler to make it again.`,
+      `The consumer ${consumer} has been deleted. Start its handler to recreate it.`,
     );
   }
 }

@@ -200,6 +200,6 @@ function checkUsable({ label, name }: ConsumerPlan, existing: ConsumerState): Co
   if (!flaw) return existing;
   throw new JetStreamConfigurationError(
     `${label}: the consumer ${name} ${flaw}, but a plain pull consumer with explicit acks is needed. ` +
-      'Give the handler a new `durable`, with `startAt` set to where the old one stands.',
+      "Give the handler a new `durable`, with `startAt` set to the old one's position.",
   );
 }

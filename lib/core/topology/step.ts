@@ -44,7 +44,7 @@ export async function setUpEach<Item extends { readonly route: { readonly label:
  * missing until it has created its replica.
  */
 export function notThereYet(stream: string): BrokerError {
-  return new BrokerError('unavailable', `the stream ${stream} was deleted during start-up, or is still being made`);
+  return new BrokerError('unavailable', `the stream ${stream} was deleted during start-up, or is still being created`);
 }
 
 function fixFor({ failure }: BrokerError): string {

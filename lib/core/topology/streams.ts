@@ -57,7 +57,7 @@ export async function applyStream(broker: Broker, declared: NewStream): Promise<
     const changes = changed.map((key) => `\`${key}\` from ${show(existing[key])} to ${show(wanted[key])}`).join(', ');
     throw new JetStreamConfigurationError(
       `Stream ${declared.name}: the server refuses to change ${changes}: ${error.message}. A stream is never deleted ` +
-        'to apply a change. Declare the present value, or move the messages to a new stream.',
+        'to apply a change. Declare the current value, or move the messages to a new stream.',
     );
   }
   return (wanted.subjects ?? []).filter((subject) => !declared.subjects?.includes(subject));
@@ -118,6 +118,6 @@ export async function findStream(broker: Broker, label: string, filter: string, 
     names.length === 0
       ? `${label}: no stream holds the subject ${filter}. Declare one in JetStreamModule's \`streams\`, ` +
           `such as { name: 'MY_STREAM', subjects: ['${filter}'] }, or create it on the server first.`
-      : `${label}: the subject ${filter} lies in several streams (${names.join(', ')}). Choose one with \`stream\`.`,
+      : `${label}: the subject ${filter} is in several streams (${names.join(', ')}). Choose one with \`stream\`.`,
   );
 }

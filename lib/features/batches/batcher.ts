@@ -10,21 +10,21 @@ import type { HeldMessage } from '../../core/delivery/held-message.js';
 export interface Batch {
   readonly messages: readonly HeldMessage[];
   readonly signal: AbortSignal;
-  /** The handler's word on single messages, by their index. */
+  /** The results that the handler has set for single messages, by their index. */
   readonly verdicts: Map<number, 'ack' | { error: unknown }>;
 }
 
 export interface BatcherOptions {
   readonly size: number;
   readonly wait: number;
-  /** Calls of the handler at once. */
+  /** The maximum number of handler calls at once. */
   readonly concurrency: number;
   readonly timeout: number | undefined;
   readonly clock: Clock;
   readonly draining: AbortSignal;
   /** Rejects when the handler fails. */
   handle(batch: Batch): Promise<Outcome>;
-  /** Told when a call runs past its `timeout`. Must not throw. */
+  /** Is called when a call runs past its `timeout`. It must not throw. */
   onTimeout(messages: readonly HeldMessage[], timeout: number): void;
 }
 
@@ -36,8 +36,8 @@ interface Item {
 }
 
 /**
- * The last step of each message's own pipeline, at which it waits for others. So each is extended, retried and
- * dead-lettered on its own, and only the call of the handler is shared.
+ * Collects messages into batches, as the last step of each message's own pipeline. So each message is extended, retried
+ * and dead-lettered separately, and only the handler call is shared.
  */
 export class Batcher {
   private readonly collected = new Queue<Item>();
@@ -45,40 +45,45 @@ export class Batcher {
   private cancelTimer: (() => void) | undefined;
 
   constructor(private readonly options: BatcherOptions) {
-    options.draining.addEventListener('abort', () => this.proceed());
+    options.draining.addEventListener('abort', () => this.startDueBatches());
   }
 
   add(held: HeldMessage): Promise<Outcome> {
-    // What cannot be decoded fails here, alone.
+    // Reading the payload makes an undecodable message fail here, without its batch.
     void held.payload;
     held.beginWait();
     return new Promise((resolve, reject) => {
       const dueAt = this.options.clock.now() + (held.runsAlone ? 0 : this.options.wait);
       this.collected.push({ held, dueAt, resolve, reject });
-      if (this.collected.size === 1 || this.collected.size >= this.options.size) this.proceed();
+      if (this.collected.size === 1 || this.collected.size >= this.options.size) this.startDueBatches();
     });
   }
 
-  private proceed(): void {
+  private startDueBatches(): void {
     const { size, concurrency, clock, draining } = this.options;
     this.cancelTimer?.();
     if (draining.aborted) for (const { resolve } of this.collected.takeAll()) resolve(HAND_BACK);
     while (this.collected.size > 0 && this.running < concurrency) {
       const wait = this.collected.peek()!.dueAt - clock.now();
-      if (this.collected.size < size && wait > 0)
-        return void (this.cancelTimer = clock.after(wait, () => this.proceed()));
+      if (this.collected.size < size && wait > 0) {
+        this.cancelTimer = clock.after(wait, () => this.startDueBatches());
+        return;
+      }
       const items = Array.from({ length: Math.min(size, this.collected.size) }, () => this.collected.shift()!);
       this.running++;
       void this.run(items).then(() => {
         this.running--;
-        this.proceed();
+        this.startDueBatches();
       });
     }
   }
 
-  /** A failure of the whole call blames no message until it has failed alone, so the halves are tried apart. */
+  /**
+   * Runs a batch. If the whole call fails, each half runs separately, so that a message is blamed only when it fails
+   * alone.
+   */
   private async run(given: readonly Item[]): Promise<void> {
-    // One whose lease was lost may be running elsewhere by now.
+    // An aborted message has lost its lease, and may already be running in another worker.
     for (const { held, resolve } of given) if (held.isAborted) resolve(HAND_BACK);
     const items = given.filter(({ held }) => !held.isAborted);
     if (items.length === 0) return;
@@ -89,8 +94,8 @@ export class Batcher {
       else items[index]!.reject(verdict.error);
     }
     const rest = items.filter((_, index) => !verdicts.has(index));
-    const isForAll = 'outcome' in ending ? ending.outcome.kind !== 'terminate' : isRetryAfter(ending.error);
-    if (isForAll || items.length === 1) {
+    const appliesToAll = 'outcome' in ending ? ending.outcome.kind !== 'terminate' : isRetryAfter(ending.error);
+    if (appliesToAll || items.length === 1) {
       for (const { resolve, reject } of rest) {
         if ('outcome' in ending) resolve(ending.outcome);
         else reject(ending.error);
@@ -121,14 +126,14 @@ export class Batcher {
       held.endWait(clock.now());
     }
     try {
-      // A call belongs to all of its messages, so it starts in the async context of none.
+      // A call belongs to all of its messages, so it starts in a clean async context.
       const batch = { messages, signal: controller.signal, verdicts };
       return { outcome: await runInCleanContext(() => this.options.handle(batch)) };
     } catch (error) {
       return { error: toError(error) };
     } finally {
       cancel?.();
-      // A message may go into another call, which must not see this call's abort or its changes to the payload.
+      // A message may join another call, which must not see this call's abort or its changes to the payload.
       for (const held of messages) {
         held.shareSignal(undefined);
         held.forgetPayload();

@@ -28,7 +28,7 @@ export class BatchFeature implements Feature {
       ...batch,
       concurrency,
       wait: toMillis(batch.wait),
-      // The timeout is for the call, and not for the wait until the batch is full.
+      // The timeout covers the handler call, and not the wait for the batch to fill.
       timeout: timeout === undefined ? undefined : toMillis(timeout),
       clock: this.context.clock,
       draining: this.context.shutdown.draining,

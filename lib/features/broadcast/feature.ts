@@ -21,7 +21,7 @@ export function broadcastFeature(context: Context, workers: Workers): Feature {
   return { kind: new BroadcastKind(context, workers) };
 }
 
-/** Gives each instance a consumer of its own, which starts at the end of the stream and is deleted at shutdown. */
+/** Creates one consumer for each instance. It starts at the end of the stream, and is deleted at shutdown. */
 class BroadcastKind implements ConsumerKind {
   readonly name = 'broadcast';
   readonly isPerInstance = true;
@@ -59,7 +59,7 @@ class BroadcastKind implements ConsumerKind {
     return { state, record: { instance: name }, start: () => this.start(route, provisioned) };
   }
 
-  /** A process that runs the handler looks at its own consumer, and any other process at those of all instances. */
+  /** Returns this process's own consumer if it runs the handler, and otherwise the consumers of all instances. */
   async locate(record: ConsumerRecord): Promise<ConsumerState[]> {
     const { broker } = this.context;
     if (record.instance) return ownConsumer(broker, record);
@@ -89,7 +89,10 @@ class BroadcastKind implements ConsumerKind {
     }
   }
 
-  /** Each instance counts its own attempts. It holds at most one record for each of its unsettled messages. */
+  /**
+   * Returns a store in memory, as each instance counts its own attempts. It has at most one record per unsettled
+   * message.
+   */
   private attemptsInMemory(): AttemptRecords {
     const records = new Map<number, AttemptRecord>();
     return {
@@ -97,7 +100,10 @@ class BroadcastKind implements ConsumerKind {
       read: ({ sequence }) =>
         Promise.resolve(records.get(sequence)).then((record) => record && { record, revision: sequence }),
       write: ({ sequence }, record) => Promise.resolve(records.set(sequence, record)).then(() => sequence),
-      remove: (sequence) => Promise.resolve(void records.delete(sequence)),
+      remove: (sequence) => {
+        records.delete(sequence);
+        return Promise.resolve();
+      },
     };
   }
 }

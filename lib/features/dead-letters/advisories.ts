@@ -14,8 +14,8 @@ import type { Provisioned } from '../../core/runtime/supervisor.js';
 import type { Work } from '../../core/runtime/work.js';
 import type { DeadLetterContext } from './context.js';
 
-// When a bound consumer's `max_deliver` runs out with no verdict, only the server's advisory tells of it. A stream
-// keeps the advisories while all workers are down, and a consumer gives each to one worker.
+// When a bound consumer reaches `max_deliver` before a worker decides an outcome, only the server's advisory reports
+// it. A stream keeps the advisories while all workers are down, and a consumer delivers each one to one worker.
 
 interface Advisory {
   stream: string;
@@ -35,7 +35,10 @@ const ADVISORY = shape.object({
 
 const RETRY_DELAY = 2000;
 
-/** Uses an operator's stream if one captures the advisories already, as a subject can lie in one stream only. */
+/**
+ * Sets up the advisories' consumer. It uses an operator's stream if one already has the subject, because a subject can
+ * be in only one stream.
+ */
 export async function provisionAdvisories(
   context: DeadLetterContext,
   label: string,
@@ -54,9 +57,9 @@ export async function provisionAdvisories(
       : undefined;
   if (streamConfig && (await createStreamIfMissing(broker, streamConfig)))
     await raiseReplicasOrWarn(context, name, replicas);
-  // An operator's stream also holds advisories from before this service, which are not its business.
+  // An operator's stream also holds advisories from before this service existed, which are skipped.
   const options = { durable: name, startAt: streamConfig ? 'first' : 'new' } as const;
-  // Services that share the bound consumer share this one too, so it belongs to none of them.
+  // Services that share the bound consumer share this consumer too, so it belongs to none of them.
   const plan: ConsumerPlan = { label, service: name, stream, name, filter, options };
   const state = await applyConsumer(broker, plan);
   return { plan, state, streamConfig, streamCreated: (await broker.stream(stream))?.created ?? '' };
@@ -93,17 +96,18 @@ async function deadLetterFrom(context: DeadLetterContext, advisory: Advisory): P
   const { stream, consumer, stream_seq: sequence, deliveries } = advisory;
   const original = await context.broker.read(stream, { seq: sequence });
   const ranOut = `The consumer's max_deliver ran out after ${deliveries} deliveries`;
-  // A message that is newer than the advisory belongs to a stream that was made again.
+  // A message that is newer than the advisory belongs to a recreated stream.
   if (!original || Math.floor(Number(original.storedAt) / NANOS_PER_MILLI) > Date.parse(advisory.timestamp)) {
-    // A late ack or termination removes it from a work queue, so this need not be a loss; there is nothing to keep.
-    const error = new Error(`${ranOut}, but the message has left ${stream} since, so no dead letter is made of it.`);
+    // The message may not be lost, as a late ack or termination removes it from a work queue. There is nothing to
+    // store.
+    const error = new Error(`${ranOut}, but the message has left ${stream} since, so it gets no dead letter.`);
     return context.notifier.report(error, { source: 'dead-letter', consumer, sequence });
   }
   const failed = { ...original, consumer, attempt: deliveries };
   const history = await context.attempts.read(failed);
   const error = history?.record.error
     ? reviveError(history.record.error)
-    : new Error(`${ranOut}, with no word from a worker`);
+    : new Error(`${ranOut}, and no worker reported an outcome`);
   const { verdict = 'max-deliveries', givenUp } = history?.record ?? {};
   await context.queue.add(failed, verdict, error, givenUp);
   if (history) await context.attempts.remove(history.revision);

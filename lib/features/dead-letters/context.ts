@@ -4,7 +4,7 @@ import type { Workers } from '../../core/runtime/workers.js';
 import type { DeadLetterQueue } from './queue.js';
 import type { RedriveStore } from './redrive-store.js';
 
-/** What the files of this feature use. */
+/** The dependencies that the files of this feature share. */
 export interface DeadLetterContext extends Context {
   readonly queue: DeadLetterQueue;
   readonly redrives: RedriveStore;

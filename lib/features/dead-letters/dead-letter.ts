@@ -2,9 +2,9 @@ import type { MessageHeaders } from '../../broker/headers.js';
 import type { DeadLetterReason } from '../../core/delivery/delivery.js';
 import type { StoredError } from '../../util/error-text.js';
 
-/** A message that a handler gave up on, with all that is needed to understand it and to run it again. */
+/** A message that a handler gave up on, with everything that is needed to understand the failure and to redrive it. */
 export interface DeadLetter {
-  /** Names this letter, and is the cursor for `after`. */
+  /** The dead letter's id. It is also the cursor for `after`. */
   id: string;
   /** The consumer whose handler gave up. */
   consumer: string;
@@ -14,18 +14,18 @@ export interface DeadLetter {
   headers: MessageHeaders;
   /** The original bytes. */
   data: Uint8Array;
-  /** Why it was given up. */
+  /** Why the message was given up. */
   reason: DeadLetterReason;
-  /** The error that ended it. */
+  /** The error with which the message was given up. */
   error: StoredError;
-  /** The number of the attempt that ended it. */
+  /** The number of the last attempt. */
   attempts: number;
-  /** The stream that held the original. */
+  /** The stream that held the original message. */
   stream: string;
-  /** The original's sequence in that stream. */
+  /** The original message's sequence in that stream. */
   sequence: number;
-  /** When the letter was written. */
+  /** When the dead letter was written. */
   failedAt: Date;
-  /** The ordering key, if the letter is one of a parked key's. */
+  /** The ordering key, if the dead letter belongs to a parked key. */
   key?: string;
 }

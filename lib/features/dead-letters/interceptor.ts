@@ -9,17 +9,17 @@ import { toError } from '../../util/error-text.js';
 
 /** Options of {@link DeadLetterInterceptor}. */
 export interface DeadLetterOptions {
-  /** Stores the letter durably. Called again for the same message after a failure or a crash. */
+  /** Stores the dead letter durably. It is called again for the same message after a failure or a crash. */
   store: (delivery: Delivery, reason: DeadLetterReason, error: Error) => Promise<void>;
-  /** Told when `store` fails. Must not throw. */
+  /** Is called when `store` fails. It must not throw. */
   onError: (error: Error, delivery: Delivery) => void;
 }
 
-/** Lets a message be terminated only once its dead letter is stored. Every handler has one. */
+/** Stores a message in the dead-letter queue before the message is terminated. Every handler has one. */
 export class DeadLetterInterceptor implements DeliveryInterceptor {
   constructor(private readonly options: DeadLetterOptions) {}
 
-  /** While the letter cannot be stored, the message is handed back instead, with a growing delay. */
+  /** If the dead letter cannot be stored, the message is handed back instead, with a growing delay. */
   intercept(delivery: Delivery, next: () => Promise<Outcome>): Promise<Outcome> {
     return next().then((outcome) => this.afterFailure(delivery, outcome));
   }

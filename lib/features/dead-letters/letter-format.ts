@@ -8,23 +8,23 @@ import type { Position } from '../../core/retries/attempt-store.js';
 
 export type Original = Pick<Delivery, 'subject' | 'headers' | 'data'>;
 
-/** The first line of a letter. */
+/** The first line of a `Letter`. */
 export interface Head extends Position {
   v: 1;
   generation: number;
-  /** Set when the original did not fit, and lies in messages of its own. Older letters have no checksum. */
+  /** Set if the original was too large, and is stored in separate messages. Older records have no checksum. */
   parts?: { count: number; size: number; checksum?: string };
 }
 
-/** A stored letter, with its head read. */
+/** A message in a `MessageStore`, with its head parsed: a dead letter, a redriven one, or a backlog entry. */
 export interface Letter<H extends Head> {
   readonly head: H;
-  /** Its sequence in the box's stream. */
+  /** Its sequence in the store's stream. */
   readonly entry: number;
   readonly rest: Uint8Array;
 }
 
-/** A message at a letter's address whose head cannot be read. */
+/** A message in a `MessageStore` whose head cannot be parsed. */
 export interface CorruptLetter {
   readonly head?: undefined;
   readonly entry: number;
@@ -32,13 +32,13 @@ export interface CorruptLetter {
   readonly message: StoredMessage;
 }
 
-/** The first line of the original, which its bytes follow. */
+/** The first line of the original message. The payload bytes follow it. */
 interface OriginalHead {
   subject: string;
   headers: [string, string[]][];
 }
 
-/** Far more than any message needs. It bounds the reads for a head with a corrupt count. */
+/** This limit bounds the reads for a head with a corrupt count. It is far more than any message needs. */
 const MAX_PARTS = 10_000;
 const NEWLINE = 0x0a;
 const text = new TextDecoder();

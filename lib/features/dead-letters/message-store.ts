@@ -25,20 +25,20 @@ import {
 } from './letter-format.js';
 import { OwnStream } from '../../core/storage/own-stream.js';
 
-/** What one box holds. */
+/** Describes the records of one `MessageStore`. */
 export interface LetterKind {
-  /** What a report calls one. */
+  /** The name of a record in error messages. */
   readonly name: string;
-  /** That of the head. */
+  /** The shape of a record's head. */
   readonly shape: Shape;
-  /** Says what a corrupt one leads to, and what to do. */
+  /** Returns the effect of a corrupt record, and how to fix it. */
   advice(id: string): string;
 }
 
 /** Room for the headers that make a write conditional. */
 const HEADER_BYTES = 192;
 
-/** A stream of whole messages with a line of JSON about each, of any size. docs/formats.md describes the layout. */
+/** A stream that stores whole messages of any size, each with a JSON head. docs/formats.md describes the layout. */
 export class MessageStore<H extends Head> {
   readonly stream: OwnStream;
 
@@ -56,7 +56,9 @@ export class MessageStore<H extends Head> {
     return `${this.prefix}.letter.${address}`;
   }
 
-  /** Returns nothing if the address has a letter already, or if the stream has lately had one with that id. */
+  /**
+   * Stores a message. Returns `undefined` if the address is taken, or if that id is in the stream's duplicate window.
+   */
   async add(
     address: string,
     head: H,
@@ -73,11 +75,12 @@ export class MessageStore<H extends Head> {
     const size = this.broker.maxPayload - HEADER_BYTES;
     if (whole.length <= size) return write(head, whole, ids.whole);
 
-    // The parts go first, so that a letter which can be seen is complete.
+    // The parts are written first, so that every visible record is complete.
     const split = { ...head, parts: { count: Math.ceil(original.length / size), size, checksum: checksum(original) } };
     for (const [index, subject] of this.partSubjects(split).entries()) {
       const part = original.subarray(index * size, (index + 1) * size);
-      // A handler may have changed the headers since an earlier letter was stored, whose checksum covers its own parts.
+      // An intact earlier record keeps its parts, which its checksum covers. A handler may have changed the headers
+      // since.
       await this.writeOnce(subject, part, ({ data }) => part.equals(data) || this.hasIntactLetter(address));
     }
     return write(split, joinLine(split), ids.split);
@@ -90,13 +93,13 @@ export class MessageStore<H extends Head> {
     return { entry, message, address: message.subject.slice(this.subject('').length) };
   }
 
-  /** Returns the first letter after that entry whose address matches, even if it is corrupt. */
+  /** Returns the first record after that entry whose address matches, even if it is corrupt. */
   async next(filter: string, entry: number): Promise<Letter<H> | CorruptLetter | undefined> {
     const message = await this.read({ next_by_subj: this.subject(filter), seq: entry + 1 });
     return message && this.parse(message);
   }
 
-  /** Like `next`, but skips corrupt letters. */
+  /** Like `next`, but skips corrupt records. */
   async after(filter: string, entry: number): Promise<Letter<H> | undefined> {
     for await (const letter of this.all(filter, entry)) return letter;
     return undefined;
@@ -116,7 +119,7 @@ export class MessageStore<H extends Head> {
     for await (const letter of this.allWithCorrupt(filter, after)) if ('rest' in letter) yield letter;
   }
 
-  /** Returns the original message, or the error that names the letter if it or one of its parts is corrupt. */
+  /** Returns the original message, or an error that names the record if it or one of its parts is corrupt. */
   async open(letter: Letter<H>): Promise<Original | CorruptRecord> {
     const pieces = [letter.rest];
     for (const subject of this.partSubjects(letter.head)) {
@@ -132,7 +135,7 @@ export class MessageStore<H extends Head> {
     return new CorruptRecord(kind.name, stream.name, letter.entry, detail + kind.advice(letterId(letter)));
   }
 
-  /** The letter goes before its parts, so that a letter which can be seen is complete. */
+  /** Removes the record before its parts, so that every visible record is complete. */
   async remove({ head, entry }: { head?: H | undefined; entry: number }): Promise<void> {
     await this.broker.remove(this.stream.name, entry);
     if (head) await this.removeParts(head);
@@ -155,7 +158,7 @@ export class MessageStore<H extends Head> {
   }
 
   private read(query: MessageQuery): Promise<StoredMessage | undefined> {
-    // The stream is made only for a service that needs it.
+    // The stream may not exist, because it is created only for a service that needs it.
     return unless([ApiCode.streamNotFound], this.broker.read(this.stream.name, query));
   }
 
@@ -165,8 +168,8 @@ export class MessageStore<H extends Head> {
   }
 
   /**
-   * Writes unless the subject has an intact message. A message id alone would not do: the duplicate window forgets, and
-   * would also swallow a letter that was discarded and is due again.
+   * Writes unless the subject has an intact message. A message id alone is not enough: the duplicate window expires,
+   * and it would also drop a dead letter that was discarded and has to be written again.
    */
   private async writeOnce(
     subject: string,
@@ -177,11 +180,12 @@ export class MessageStore<H extends Head> {
     const written = await this.writeAfter(0, subject, body, id);
     if (written !== 'taken') return written;
     const stored = await this.read({ last_by_subj: subject }).catch((error: unknown) => {
-      // An operator needs no permission to read the redrive stream, and then has to trust what it holds.
+      // An operator may lack permission to read the redrive stream. The stored message is then assumed to be intact.
       if (!failedWith(error, 'denied')) throw error;
     });
     if (!stored || (await isIntact(stored))) return undefined;
-    // Taking a corrupt message for this one would lose this one. No id, as some servers remember that of a refused write.
+    // The stored message is corrupt, so this one is written after it rather than lost. The write has no id, because
+    // some servers remember the id of a refused write.
     const rewritten = await this.writeAfter(stored.sequence, subject, body);
     return rewritten === 'taken' ? undefined : rewritten;
   }

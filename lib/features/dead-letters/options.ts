@@ -1,13 +1,16 @@
 import * as check from '../../util/check.js';
 import { DAY, type Duration } from '../../util/duration.js';
 
-/** How many dead letters are kept. At a limit of size, new ones are refused and their messages stay where they are. */
+/**
+ * Limits of the dead-letter queue. When it is full, new dead letters are refused and their messages stay in their
+ * stream.
+ */
 export interface DeadLetterLimits {
-  /** A letter is deleted at this age. Those of parked keys never are. */
+  /** The age at which a dead letter is deleted. The dead letters of parked keys never expire. */
   maxAge?: Duration;
-  /** The most bytes of all letters together. */
+  /** The maximum total size of the dead letters, in bytes. */
   maxBytes?: number;
-  /** The most letters. */
+  /** The maximum number of dead letters. */
   maxMessages?: number;
 }
 

@@ -9,11 +9,11 @@ import { show } from '../../util/text.js';
 import { DeadLetterInterceptor } from './interceptor.js';
 import type { DeadLetterStore, Failed } from './store.js';
 
-/** The way into the dead-letter queue: it stores a message, and tells the log, the hooks and the listeners. */
+/** Adds messages to the dead-letter queue, and reports each one to the log, the hooks and the listeners. */
 export class DeadLetterQueue {
   /** The label of each consumer's handler, for the log. */
   readonly labels = new Map<string, string>();
-  /** Lets a message be terminated only once its dead letter is stored. */
+  /** The step that stores a message's dead letter before the message is terminated. */
   readonly step: Step;
 
   constructor(
@@ -26,7 +26,9 @@ export class DeadLetterQueue {
     });
   }
 
-  /** It is safe to repeat: a dead letter that is stored already is neither stored nor announced again. */
+  /**
+   * Stores and reports a dead letter. It is safe to repeat: an existing dead letter is not stored or reported again.
+   */
   async add(
     failed: Failed & FailedMessage,
     reason: DeadLetterReason,

@@ -7,21 +7,21 @@ import * as shape from '../../util/shape.js';
 import { MessageStore, type LetterKind } from './message-store.js';
 import { HEAD_FIELDS, type Head, headOf, keyOf, type Original } from './letter-format.js';
 
-/** How long after one operator's redrive of a letter another's, who read it before that, is still known for the same. */
+/** The time in which a second operator's redrive of the same dead letter is recognised as a duplicate. */
 const DUPLICATE_WINDOW = 3_600_000;
 
 export interface RedriveHead extends Head {
-  /** When the dead letter that it was made of was written. */
+  /** When the dead letter was written. */
   failedAt: string;
 }
 
 const REDRIVEN_LETTER: LetterKind = {
-  name: 'redriven letter',
+  name: 'redriven dead letter',
   shape: shape.object({ ...HEAD_FIELDS, failedAt: shape.date }),
   advice: () => 'Its message cannot run.',
 };
 
-/** Dead letters on their way back to their handlers, at the address `<consumer>.<key>`. It is a work queue. */
+/** A work queue of dead letters that are being redriven to their handlers, at the address `<consumer>.<key>`. */
 export class RedriveStore {
   readonly box: MessageStore<RedriveHead>;
 
@@ -40,7 +40,7 @@ export class RedriveStore {
     return { stream, isOnDemand: true, subjects: [`$JS.API.STREAM.INFO.${stream.name}`] };
   }
 
-  /** Returns the handler's consumer on this stream. It has one from its first redrive on. */
+  /** Returns the handler's consumer on this stream. It exists from the handler's first redrive on. */
   consumerOf(handler: string): Promise<ConsumerState | undefined> {
     return this.broker.consumer(this.box.stream.name, handler);
   }
@@ -49,14 +49,15 @@ export class RedriveStore {
     return consumersOn(this.broker, this.box.stream.name);
   }
 
-  /** A handler's consumer on this stream has the name and the limits of its own. */
+  /** Returns the plan for a handler's consumer on this stream, with the name and the limits of its main consumer. */
   plan(consumer: string, like: ConsumerConfig): ConsumerPlan {
-    const [stream, filter] = [this.box.stream.name, this.box.subject(`${consumer}.*`)];
+    const stream = this.box.stream.name;
+    const filter = this.box.subject(`${consumer}.*`);
     const options = { ackWait: like.ack_wait! / NANOS_PER_MILLI, maxAckPending: like.max_ack_pending };
     return { label: consumer, service: this.service, stream, name: consumer, filter, options };
   }
 
-  /** Says whether it was new, and not what another operator or an earlier try has added. */
+  /** Returns true if the redrive is new, and false if another operator or an earlier try has added it. */
   async add(letter: RedriveHead, original: Original): Promise<boolean> {
     const head = { ...headOf(letter), generation: letter.generation + 1, failedAt: letter.failedAt };
     const key = keyOf(head);

@@ -14,7 +14,7 @@ import type { BackgroundService } from '../../core/runtime/feature.js';
 import type { Work } from '../../core/runtime/work.js';
 import type { DeadLetterContext } from './context.js';
 
-/** In case a nudge was lost. */
+/** Polling finds a redrive whose nudge was lost. */
 const POLL_INTERVAL = 30_000;
 
 /** The part of the engine that runs this feature's workers. */
@@ -24,8 +24,8 @@ export interface RedriveHost {
 }
 
 /**
- * Starts a second worker for a handler once an operator has redriven one of its letters. Until then the handler has no
- * consumer on the redrive stream, and costs nothing there.
+ * Starts a second worker for a handler once an operator has redriven one of its dead letters. Until then the handler
+ * has no consumer on the redrive stream, and costs nothing there.
  */
 export class RedriveWatch implements BackgroundService {
   private readonly loop: Loop;
@@ -39,13 +39,13 @@ export class RedriveWatch implements BackgroundService {
   ) {
     const { broker, clock, notifier, settings } = context;
     const report = (cause: Error): void => {
-      // A lost connection is reported once, and not by each thing that it stops.
+      // The engine reports a lost connection once, so the errors that it causes here are not reported.
       if (!host.isConnected) return;
-      notifier.report(new Error(`Redrives could not be looked for: ${cause.message}.`, { cause }), {
+      notifier.report(new Error(`The check for redrives failed: ${cause.message}.`, { cause }), {
         source: 'dead-letter',
       });
     };
-    this.loop = new Loop(clock, () => this.look(), report);
+    this.loop = new Loop(clock, () => this.startNewWorkers(), report);
     this.unlisten = broker.listen(redriveNudgeSubject(settings.service), () => this.loop.wake());
     this.loop.wake();
   }
@@ -59,7 +59,7 @@ export class RedriveWatch implements BackgroundService {
     void this.loop.stop();
   }
 
-  private async look(): Promise<number> {
+  private async startNewWorkers(): Promise<number> {
     const { broker, redrives, timings } = this.context;
     const stream = await broker.stream(redrives.box.stream.name);
     for (const state of stream ? await broker.consumers(stream.config.name) : []) this.start(state, stream!.created);
@@ -79,7 +79,7 @@ export class RedriveWatch implements BackgroundService {
   }
 }
 
-/** Makes the delivery look like the original message. */
+/** Returns the step that makes a redrive's delivery look like the original message. */
 function unwrapping(context: DeadLetterContext): Step {
   const { clock, notifier, redrives, shutdown } = context;
   const report = notifier.reporter('dead-letter');
@@ -107,7 +107,10 @@ function unwrapping(context: DeadLetterContext): Step {
   };
 }
 
-/** A corrupt letter is moved among the dead letters, so that it neither blocks the others nor is lost. */
+/**
+ * Reads a redrive. A corrupt one is moved to the dead-letter queue, so that it is not lost and does not block the
+ * others.
+ */
 async function open(
   { queue: { store: deadLetters }, redrives }: DeadLetterContext,
   { consumer, message }: HeldMessage,
@@ -117,7 +120,7 @@ async function open(
   const { head } = letter;
   const original = await redrives.box.open(letter);
   if (original instanceof CorruptRecord) return deadLetters.keepCorrupt(consumer, message);
-  // An operator who was cut off may have left the dead letter, which could then be redriven a second time.
+  // An interrupted redrive may have left the dead letter behind, which could then be redriven a second time.
   await deadLetters.removeIfStill({ ...head, generation: head.generation - 1 }, head.failedAt);
   return { head, original };
 }

@@ -14,7 +14,7 @@ import { describeWithin, type GivenUp, type Position, STORED_ERROR } from '../..
 import { MessageStore, type LetterKind } from './message-store.js';
 import { HEAD_FIELDS, type Head, headOf, keyOf, letterId, type Original } from './letter-format.js';
 
-/** The server's default. For this long, a letter that was redriven or discarded is not written again. */
+/** The server's default window. For this long, a dead letter that was redriven or discarded is not written again. */
 const DUPLICATE_WINDOW = 120_000;
 
 export type Failed = Position & Original & Pick<Delivery, 'attempt'>;
@@ -26,7 +26,7 @@ export interface Failure {
   failedAt: string;
 }
 
-/** Without `reason`, which is whatever a user's interceptor returned. */
+/** The shape leaves out `reason`, because a user's interceptor can return any value. */
 export const FAILURE_FIELDS = { error: STORED_ERROR, attempts: shape.count, failedAt: shape.date };
 
 const DEAD_LETTER: LetterKind = {
@@ -47,7 +47,7 @@ export class DeadLetterStore {
     this.box = new MessageStore(broker, deadLetterStream(service), deadLetterSubjectPrefix(service), DEAD_LETTER);
   }
 
-  /** `consumer` is any of the service's, for a sample subject. */
+  /** `consumer` can be any of the service's consumers. It is used for an example subject. */
   resource(consumer: string, limits: DeadLetterLimits | undefined): Resource {
     return {
       stream: this.box.stream,
@@ -61,7 +61,7 @@ export class DeadLetterStore {
     const stream = await this.broker.stream(this.box.stream.name);
     if (!stream) return { messages: 0, problems: [] };
     const { messages, bytes, config } = stream;
-    // It counts as full when a dead letter of the average size would not fit.
+    // The stream counts as full when a dead letter of the average size would not fit.
     const isFull =
       (config.max_msgs > 0 && messages >= config.max_msgs) ||
       (config.max_bytes > 0 && bytes + bytes / messages > config.max_bytes);
@@ -77,27 +77,27 @@ export class DeadLetterStore {
     return { reason, error: describeWithin(this.broker.maxPayload, error), attempts, failedAt };
   }
 
-  /** Stores the letter and returns its id, or `undefined` if it is stored already or was recently. */
+  /** Stores the dead letter and returns its id, or `undefined` if it is already stored or was stored recently. */
   async add(failed: Failed, reason: DeadLetterReason, error: Error, givenUp?: GivenUp): Promise<string | undefined> {
     const head = { ...headOf(failed), ...this.describe(reason, error, failed.attempt) };
     head.failedAt = givenUp?.at ?? head.failedAt;
-    // An older cluster remembers the id of a letter that it refused, and so would not take it once it has room.
+    // An older cluster gets no id. It remembers the id of a refused write, and would drop the retry once it has room.
     const id = isAtLeast(this.broker.serverVersion, '2.14') ? givenUp?.id : undefined;
-    // A split letter gets none: were it dropped as a duplicate, nothing would ever remove its parts.
+    // A split dead letter gets no id. If it were dropped as a duplicate, nothing would ever remove its parts.
     const letter = await this.box.add(`${head.consumer}.${keyOf(head)}`, head, failed, { whole: id });
     return letter && letterId(letter);
   }
 
-  /** Keeps the bytes of a corrupt message where operators see and remove it, and returns what to tell them. */
+  /** Stores the bytes of a corrupt message where operators can see and remove them. Returns the error to report. */
   async keepCorrupt(consumer: string, message: StoredMessage): Promise<CorruptRecord> {
     const address = `${consumer}.${digest(32, message.stream, message.storedAt)}`;
     const { sequence } = await this.box.stream.use(() => this.broker.publish(this.box.subject(address), message.data));
     const kept = `Its bytes are kept at sequence ${sequence} of ${this.box.stream.name}`;
     const advice = `Its message cannot run. ${kept}: \`nest-jetstream dlq list\` says how to remove them.`;
-    return new CorruptRecord('redriven letter', message.stream, message.sequence, advice);
+    return new CorruptRecord('redriven dead letter', message.stream, message.sequence, advice);
   }
 
-  /** Removes the letter of that message and generation, if it is the one that was written at that time. */
+  /** Removes the dead letter of that message and generation, if it is the one that was written at `failedAt`. */
   async removeIfStill(head: Head, failedAt: string): Promise<void> {
     const letter = await this.box.after(`${head.consumer}.${keyOf(head)}`, 0);
     if (letter?.head.failedAt === failedAt) await this.box.remove(letter);

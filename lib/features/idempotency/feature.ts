@@ -27,7 +27,9 @@ export class IdempotencyFeature implements Feature {
     );
   }
 
-  /** One bucket serves all handlers, so it keeps keys for the longest TTL or lease. Each record carries its own. */
+  /**
+   * One bucket serves all handlers, so it keeps keys for the longest TTL or lease. Each record also has its own TTL.
+   */
   async consumersReady(handlers: readonly ReadyHandler[]): Promise<void> {
     const maxAge = Math.max(...handlers.map(keyLifetimeOf));
     if (maxAge > 0) await provisionOwnStreams(this.context, [{ ...this.defaultStore.resource, maxAge }], handlers);
@@ -40,7 +42,7 @@ export class IdempotencyFeature implements Feature {
     const deduplication = new IdempotencyInterceptor({
       ...idempotency,
       store: idempotency.store ?? this.defaultStore,
-      // A dead worker's claim then expires by the time that its message is redelivered.
+      // With this lease, a dead worker's claim has expired when its message is redelivered.
       lease: limits.ackWait,
       waitsInPlace: () => countsDeliveries(limits),
       draining: shutdown.draining,

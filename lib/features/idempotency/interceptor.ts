@@ -17,19 +17,19 @@ import { digest, show } from '../../util/text.js';
 
 /** Options of {@link IdempotencyInterceptor}. */
 export interface IdempotencyInterceptorOptions {
-  /** Where the keys are kept. */
+  /** The store that keeps the keys. */
   store: IdempotencyStore;
-  /** How long a dead worker's claim blocks the key. A living worker renews it. */
+  /** How long a dead worker's claim blocks the key. A running worker renews its claim. */
   lease: Duration;
-  /** What makes two messages the same work. Default: the message id. */
+  /** Returns the idempotency key. Messages with the same key are duplicates. Default: the message id. */
   key?: ((delivery: Delivery) => string) | undefined;
   /** How long finished work is remembered. Default `'1d'`. */
   ttl?: Duration | undefined;
-  /** Told when the store fails. Must not throw. */
+  /** Is called when the store fails. It must not throw. */
   onError: (error: Error, delivery: Delivery) => void;
-  /** @internal For a consumer with `max_deliver`, whose hand-backs would end in a dead letter. */
+  /** @internal Returns true if a message must wait in the worker, as hand-backs would use up `max_deliver`. */
   waitsInPlace?: () => boolean;
-  /** @internal Ends such a wait. */
+  /** @internal Ends a wait in the worker when it aborts. */
   draining?: AbortSignal;
   /** @internal */
   clock?: Clock;
@@ -49,7 +49,7 @@ interface Running {
   isLost: boolean;
 }
 
-/** Runs the handler once for each key: a duplicate of finished work is acked, and one of running work waits. */
+/** Runs the handler once for each key. A duplicate of finished work is acked, and a duplicate of running work waits. */
 export class IdempotencyInterceptor implements DeliveryInterceptor {
   private readonly running = new Bag<Running>();
   private readonly clock: Clock;
@@ -69,7 +69,7 @@ export class IdempotencyInterceptor implements DeliveryInterceptor {
     );
   }
 
-  /** Without a claim `next` is not called, and no attempt is spent. */
+  /** If the key cannot be claimed, `next` is not called and no attempt is used. */
   async intercept(delivery: Delivery, next: () => Promise<Outcome>): Promise<Outcome> {
     const claim = await this.claim(this.keyOf(delivery), delivery);
     if (claim === 'completed') return DUPLICATE;
@@ -122,7 +122,7 @@ export class IdempotencyInterceptor implements DeliveryInterceptor {
     return retryPaced(this.clock, tryToClaim, draining);
   }
 
-  /** The work is done, so the message is acked even if the store never records that. */
+  /** Records the work as completed. The message is acked even if that fails, because the work is done. */
   private complete({ delivery, claim }: Running): Promise<void> {
     return retryPaced(this.clock, async (tries) => {
       const isRecorded = await this.tryTo(delivery, () => claim.complete(this.ttl));
@@ -156,7 +156,10 @@ export class IdempotencyInterceptor implements DeliveryInterceptor {
   }
 }
 
-/** @internal Were a missing key turned into text, all messages without one would be taken for duplicates of the first. */
+/**
+ * @internal Rejects an invalid key. If a missing key became text, all messages without one would be duplicates of the
+ * first.
+ */
 export function checkedKey(key: unknown): string {
   if ((typeof key === 'string' && key !== '') || Number.isSafeInteger(key)) return String(key);
   throw new NonRetryableError(

@@ -11,7 +11,7 @@ import { ServerClock } from '../../core/storage/server-clock.js';
 import type { Resource } from '../../core/storage/resources.js';
 import { readSubject } from '../../core/topology/permissions.js';
 
-/** It holds for `ttl` milliseconds from the time at which the server stored it. */
+/** A key's state. It is valid for `ttl` milliseconds from the time at which the server stored it. */
 interface KeyRecord {
   v: 1;
   state: 'running' | 'completed' | 'released';
@@ -24,7 +24,7 @@ const KEY_RECORD: RecordKind = {
   shape: shape.object({ state: shape.oneOf('running', 'completed', 'released'), ttl: shape.number }),
   advice: (remove) =>
     'Its work may be finished, so a message with its key becomes a dead letter instead of running. ' +
-    `If the work is finished, discard the letter. If not, remove the record with ${remove}, and redrive the letter.`,
+    `If the work is finished, discard the dead letter. If not, remove the record with ${remove}, and redrive the dead letter.`,
 };
 
 /** The default idempotency store. Leases and TTLs are judged by the server's clock, so workers' clocks may disagree. */
@@ -66,9 +66,9 @@ export class KvIdempotencyStore implements IdempotencyStore {
     const writeIfOurs = async (record: KeyRecord): Promise<boolean> => {
       let written = await this.bucket.replace(key, record, revision);
       if (written === undefined) {
-        // A write of ours that timed out may have landed all the same.
+        // An earlier write of this claim may have been stored although it timed out.
         const entry = await this.bucket.get(key);
-        // No other worker can claim a corrupt record, so it is still ours.
+        // No other worker can claim a corrupt record, so this claim still owns it.
         if (entry && !entry.corrupt && entry.value?.owner !== running.owner) return false;
         written = await this.bucket.replace(key, record, entry?.revision ?? 0);
       }

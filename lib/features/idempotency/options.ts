@@ -5,13 +5,16 @@ import * as check from '../../util/check.js';
 import { DAY, type Duration } from '../../util/duration.js';
 import type { IdempotencyStore } from './store.js';
 
-/** What counts as the same work, and where and for how long that is remembered. */
+/** Options of an idempotent consumer: which messages are duplicates, and where and for how long keys are kept. */
 export interface IdempotencyOptions {
-  /** Default: the message id. It gets the decoded payload before any pipe has seen it; annotate it with your type. */
+  /**
+   * Returns the idempotency key. Default: the message id. It gets the decoded payload before any pipe has run; annotate
+   * that parameter with your type.
+   */
   key?(this: void, payload: unknown, context: JetStreamContext): string;
-  /** Default `'1d'`. */
+  /** How long finished work is remembered. Default `'1d'`. */
   ttl?: Duration;
-  /** Default: a NATS key-value bucket of the service. */
+  /** The store that keeps the keys. Default: a NATS key-value bucket of the service. */
   store?: InstanceOrProvider<IdempotencyStore>;
 }
 

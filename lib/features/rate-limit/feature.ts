@@ -36,7 +36,7 @@ export class RateLimitFeature implements Feature {
       onError: (error) => notifier.report(error, { source: 'rate-limit', consumer }),
     });
     return {
-      steps: { rateLimitWait: limit, rateLimitCharge: limit.payment },
+      steps: { rateLimitWait: limit, rateLimitCharge: limit.charge },
       prefetch: 0,
       room: {
         demand: (_held, _bytes, requested) => limit.room(requested),

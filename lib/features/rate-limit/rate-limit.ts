@@ -9,36 +9,36 @@ export interface RateLimitParts {
   readonly max: number;
   readonly clock: Clock;
   readonly draining: AbortSignal;
-  /** Takes up to so many starts from the budget that all instances share. */
+  /** Takes up to `wanted` starts from the budget that all instances share. */
   take(wanted: number): Promise<{ granted: number; reopensIn: number }>;
   onError(this: void, error: Error): void;
 }
 
-/** The payment's word to the outer step that the budget is spent. It never gets further. */
+/** The charge step returns this to the outer step when the budget is spent. It never leaves the outer step. */
 const NOT_YET: Outcome = Object.freeze({ kind: 'retry', delay: 0 });
 const CLOSED_AFTER_FAILURE = 250;
 
 /**
- * Lets a message start only once the shared budget has paid for it, and stops its worker from pulling while the budget is
- * spent. Paying before the pull, or before any other wait, would let messages save up starts and make them all at once.
- * So `payment` comes after those waits, and a message that it refuses goes back before them, where it holds nothing.
+ * Starts a message only once it is charged to the shared budget, and stops its worker from pulling while the budget is
+ * spent. A charge before the pull, or before any other wait, would let messages save up starts and run in a burst. So
+ * `charge` comes after those waits. A message that it refuses returns to this outer step, where it holds nothing.
  */
 export class RateLimit implements Step {
-  /** Called when more may be pulled. */
+  /** Listeners that are called when the worker may pull more messages. */
   readonly onRoom: (() => void)[] = [];
-  readonly payment: Step = { intercept: (held, next) => this.payFor(held, next) };
-  private readonly untilOpen = new Queue<() => void>();
-  private readonly paying = new Queue<(isPaid: boolean) => void>();
-  private readonly unpaid = new Set<HeldMessage>();
+  readonly charge: Step = { intercept: (held, next) => this.chargeMessage(held, next) };
+  private readonly awaitingBudget = new Queue<() => void>();
+  private readonly awaitingCharge = new Queue<(isCharged: boolean) => void>();
+  private readonly uncharged = new Set<HeldMessage>();
   private readonly loop: Loop;
   private closedUntil = -Infinity;
 
   constructor(private readonly parts: RateLimitParts) {
-    this.loop = new Loop(parts.clock, () => this.pass(), parts.onError);
+    this.loop = new Loop(parts.clock, () => this.serveWaiting(), parts.onError);
     parts.draining.addEventListener('abort', () => {
       void this.loop.stop();
       this.refuseAll();
-      for (const resolve of this.untilOpen.takeAll()) resolve();
+      for (const resolve of this.awaitingBudget.takeAll()) resolve();
     });
   }
 
@@ -47,11 +47,11 @@ export class RateLimit implements Step {
   }
 
   room(requested: number): number {
-    return this.unpaid.size === 0 && !this.isClosed ? this.parts.max - requested : 0;
+    return this.uncharged.size === 0 && !this.isClosed ? this.parts.max - requested : 0;
   }
 
   async intercept(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
-    this.unpaid.add(held);
+    this.uncharged.add(held);
     try {
       while (!this.parts.draining.aborted) {
         const outcome = this.isClosed ? await this.waitUntilOpen(held) : await next();
@@ -59,49 +59,49 @@ export class RateLimit implements Step {
       }
       return HAND_BACK;
     } finally {
-      if (this.unpaid.delete(held)) this.loop.wake();
+      if (this.uncharged.delete(held)) this.loop.wake();
     }
   }
 
   private async waitUntilOpen(held: HeldMessage): Promise<Outcome> {
     held.beginWait();
     this.loop.wake();
-    await new Promise<void>((resolve) => this.untilOpen.push(resolve));
+    await new Promise<void>((resolve) => this.awaitingBudget.push(resolve));
     held.endWait(this.parts.clock.now());
     return NOT_YET;
   }
 
-  private async payFor(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
+  private async chargeMessage(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
     if (this.isClosed || this.parts.draining.aborted) return NOT_YET;
     this.loop.wake();
-    if (!(await new Promise((resolve) => this.paying.push(resolve)))) return NOT_YET;
-    this.unpaid.delete(held);
+    if (!(await new Promise((resolve) => this.awaitingCharge.push(resolve)))) return NOT_YET;
+    this.uncharged.delete(held);
     this.loop.wake();
     held.endWait(this.parts.clock.now());
     return next();
   }
 
   private refuseAll(): void {
-    for (const resolve of this.paying.takeAll()) resolve(false);
+    for (const resolve of this.awaitingCharge.takeAll()) resolve(false);
   }
 
-  private async pass(): Promise<number> {
+  private async serveWaiting(): Promise<number> {
     const { clock } = this.parts;
-    if (this.paying.size > 0) await this.pay();
+    if (this.awaitingCharge.size > 0) await this.takeFromBudget();
     if (this.isClosed) return this.closedUntil - clock.now();
-    for (const resolve of this.untilOpen.takeAll()) resolve();
-    if (this.paying.size > 0) return 0;
-    if (this.unpaid.size === 0) for (const wake of this.onRoom) wake();
+    for (const resolve of this.awaitingBudget.takeAll()) resolve();
+    if (this.awaitingCharge.size > 0) return 0;
+    if (this.uncharged.size === 0) for (const wake of this.onRoom) wake();
     return Infinity;
   }
 
-  private async pay(): Promise<void> {
+  private async takeFromBudget(): Promise<void> {
     let taken = { granted: 0, reopensIn: CLOSED_AFTER_FAILURE };
     try {
-      taken = await this.parts.take(this.paying.size);
+      taken = await this.parts.take(this.awaitingCharge.size);
     } finally {
       this.closedUntil = this.parts.clock.now() + taken.reopensIn;
-      for (let count = 0; count < taken.granted; count++) this.paying.shift()?.(true);
+      for (let count = 0; count < taken.granted; count++) this.awaitingCharge.shift()?.(true);
       if (taken.reopensIn > 0) this.refuseAll();
     }
   }

@@ -1,4 +1,4 @@
-/** Recent starts, oldest first: so many at or before that time. */
+/** Recent starts, oldest first. Each entry counts the starts at or just before its time. */
 export type Starts = readonly (readonly [time: number, count: number])[];
 
 export interface Rate {
@@ -6,10 +6,15 @@ export interface Rate {
   readonly per: number;
 }
 
-/** Starts within this share of the period are kept as one, at the later time. That bounds the record. */
+/**
+ * Starts within this share of the period are merged into one entry, at the later time. That bounds the record's size.
+ */
 const GRAIN = 1 / 50;
 
-/** Grants as many of the wanted starts as fit in the period that ends now, and says when there is next room for one. */
+/**
+ * Grants as many of the wanted starts as fit in the period that ends now. `reopensIn` is the time until another one
+ * fits.
+ */
 export function takeStarts(
   before: Starts,
   { max, per }: Rate,

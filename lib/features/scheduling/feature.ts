@@ -20,7 +20,7 @@ export class SchedulingFeature implements Feature {
     if (config.retention !== 'workqueue' || !config.allow_msg_schedules || !overlaps(pattern.filter, carriers)) return;
     throw new JetStreamConfigurationError(
       `${label}: its subject ${pattern.template} also matches ${carriers}, so it would remove delayed messages from the work ` +
-        `queue ${config.name} before they are due. Begin the subject with a token that is no wildcard.`,
+        `queue ${config.name} before they are due. Begin the subject with a token that is not a wildcard.`,
     );
   }
 }

@@ -9,7 +9,7 @@ import { messageOf } from '../../util/error-text.js';
 import { covers, overlaps } from '../../util/subject.js';
 import type { Timing } from './timing.js';
 
-const TRUST_FOR = 5000;
+const CHECK_LIFETIME = 5000;
 const MAX_STREAMS = 100;
 
 type Need = 'delay' | 'ttl';
@@ -21,12 +21,12 @@ interface Timed {
 }
 
 /**
- * Finds where a message with `delay` or `ttl` is to be sent. A server acks many that it will never deliver or never
- * expire, so that is checked first.
+ * Finds the subject for a message with `delay` or `ttl`. It checks the stream first, because a server acks many such
+ * messages that it will never deliver or never expire.
  */
 export class Schedules {
-  /** Only streams that passed, so that a mended one works at once. */
-  private readonly fit: Record<Need, Map<string, { config: StreamConfig; until: number }>> = {
+  /** The streams that passed the check. A failure is not cached, so that a fixed stream works at once. */
+  private readonly checked: Record<Need, Map<string, { config: StreamConfig; until: number }>> = {
     delay: new Map(),
     ttl: new Map(),
   };
@@ -35,11 +35,11 @@ export class Schedules {
   constructor(
     private readonly broker: Broker,
     private readonly clock: Clock,
-    /** The time of day, by which the server judges what is due. */
+    /** Returns the wall-clock time, by which the server decides what is due. */
     readonly now: () => number,
   ) {}
 
-  /** @throws BrokerError if the server is too old. It asks the server nothing. */
+  /** @throws BrokerError if the server is too old. The check sends no request. */
   checkServer({ timing }: Timed): void {
     const [option, since] = timing?.dueAt === undefined ? ['ttl', '2.11'] : ['delay', '2.12'];
     const version = this.broker.serverVersion;
@@ -49,7 +49,10 @@ export class Schedules {
     );
   }
 
-  /** The subject of a delayed message's carrier, and any other message's own. Fails as the broker does. */
+  /**
+   * Returns the subject to publish on: the carrier subject for a delayed message, or else the message's own. It rejects
+   * with the broker's errors.
+   */
   async subjectFor(message: Timed): Promise<string> {
     this.checkServer(message);
     const { subject, id, timing } = message;
@@ -66,36 +69,37 @@ export class Schedules {
     return carrierSubject(config.name, subject, id);
   }
 
-  /** For the outbox, where the server's own refusal would come after the commit. */
+  /** Checks a message for the outbox, where the server's own refusal would come only after the commit. */
   async check(message: Timed): Promise<void> {
     await this.subjectFor(message);
     if (message.timing?.dueAt === undefined) await this.streamOf(message.subject, 'ttl');
   }
 
   private async streamOf(subject: string, need: Need): Promise<StreamConfig> {
-    // A burst of publishes shares one reading. Its failure is its own caller's to report.
+    // A burst of publishes shares one read. Only the caller that started the read reports its failure.
     if (this.reading && !this.known(subject, need)) await Promise.allSettled([this.reading]);
     const known = this.known(subject, need);
     if (known) return known;
-    const reading = this.readFit(subject, need).finally(() => (this.reading = undefined));
-    return (this.reading = reading);
+    const reading = this.readAndCheck(subject, need).finally(() => (this.reading = undefined));
+    this.reading = reading;
+    return reading;
   }
 
   private known(subject: string, need: Need): StreamConfig | undefined {
-    for (const { config, until } of this.fit[need].values()) {
+    for (const { config, until } of this.checked[need].values()) {
       if (this.clock.now() < until && config.subjects.some((filter) => covers(filter, subject))) return config;
     }
     return undefined;
   }
 
-  private async readFit(subject: string, need: Need): Promise<StreamConfig> {
+  private async readAndCheck(subject: string, need: Need): Promise<StreamConfig> {
     const config = await this.read(subject);
     if (need === 'ttl' && !config.allow_msg_ttl) refuse(lacksTtl(config.name));
     const problem = need === 'delay' && (scheduleProblem(config) ?? (await this.consumerProblem(config)));
     if (problem) refuse(problem);
-    const fit = this.fit[need];
-    if (fit.size >= MAX_STREAMS) fit.clear();
-    fit.set(config.name, { config, until: this.clock.now() + TRUST_FOR });
+    const checked = this.checked[need];
+    if (checked.size >= MAX_STREAMS) checked.clear();
+    checked.set(config.name, { config, until: this.clock.now() + CHECK_LIFETIME });
     return config;
   }
 
@@ -108,18 +112,18 @@ export class Schedules {
 
   private async consumerProblem({ name, retention }: StreamConfig): Promise<string | undefined> {
     if (retention !== 'workqueue') return undefined;
-    const taker = (await this.broker.consumers(name)).find(({ config }) =>
+    const overlapping = (await this.broker.consumers(name)).find(({ config }) =>
       filtersOf(config).some((filter) => overlaps(filter, carrierFilter(name))),
     );
     return (
-      taker &&
-      `the consumer ${taker.name} of the work queue ${name} also takes ${carrierFilter(name)}, and so would remove the message ` +
+      overlapping &&
+      `the consumer ${overlapping.name} of the work queue ${name} also takes ${carrierFilter(name)}, and so would remove the message ` +
         'before its `delay` is over. Give the consumer a narrower filter'
     );
   }
 }
 
-/** The server's own words for a refusal, or better ones where they do not name the fix. */
+/** Returns the server's message for a refusal, or a clearer one if the server's does not name the fix. */
 export function refusalOf(error: unknown): string {
   return failedWith(error, TTL_DISABLED) ? lacksTtl('that holds this subject') : messageOf(error);
 }

@@ -4,9 +4,9 @@ import { type Duration, toMillis } from '../../util/duration.js';
 
 const AT = '@at ';
 
-/** What a message asks of the server beyond storing it. */
+/** The delay and the expiry that a message asks of the server. */
 export interface Timing {
-  /** When it is to appear on its subject, in milliseconds since 1970. */
+  /** When the message should appear on its subject, in milliseconds since 1970. */
   readonly dueAt: number | undefined;
   readonly expires: boolean;
 }
@@ -24,7 +24,7 @@ export function addTiming(
     headers.set(SCHEDULE_TARGET, subject);
     headers.set(DELAYED_ID, id);
   }
-  // The server counts whole seconds, and would round down.
+  // The TTL is rounded up, because the server counts whole seconds and would round down.
   if (ttl !== undefined) headers.set(dueAt === undefined ? TTL : SCHEDULE_TTL, `${Math.ceil(toMillis(ttl) / 1000)}s`);
   return dueAt === undefined && ttl === undefined ? undefined : { dueAt, expires: ttl !== undefined };
 }
