@@ -70,7 +70,8 @@ const providers: Provider[] = [
 
 /**
  * Connects the application to NATS JetStream, and provides `JetStreamPublisher`, `JetStreamClientProxy`,
- * `JetStreamAdmin`, `JetStreamHealthIndicator` and `JetStreamServer` to all of its modules. Register it once, and once more with a `name` for each further cluster.
+ * `JetStreamAdmin`, `JetStreamHealthIndicator` and `JetStreamServer` to all of its modules. Register it once, and once
+ * more with a `name` for each additional cluster.
  *
  * @example
  * JetStreamModule.forRoot({
@@ -93,7 +94,7 @@ export class JetStreamModule implements OnModuleInit, OnApplicationShutdown {
     }
   }
 
-  /** Registers the module with options that are known at once. */
+  /** Registers the module with static options. */
   static forRoot(options: JetStreamModuleOptions & Pick<JetStreamModuleAsyncOptions, 'name'>): DynamicModule {
     if (!isObject(options)) return JetStreamModule.forRootAsync({ useFactory: () => options });
     const { name, ...rest } = options;
@@ -123,7 +124,7 @@ export class JetStreamModule implements OnModuleInit, OnApplicationShutdown {
     };
   }
 
-  /** Called by Nest, before the hooks of the application's own modules, as this one is global. */
+  /** Called by Nest. This module is global, so it runs before the hooks of the application's own modules. */
   onModuleInit(): Promise<void> {
     return this.server.prepare();
   }

@@ -2,25 +2,25 @@ import type { FactoryProvider, ModuleMetadata, Provider, Type } from '@nestjs/co
 import { JetStreamConfigurationError } from '../core/errors.js';
 import type { JetStreamModuleOptions } from '../options/module-options.js';
 
-/** A provider that makes the module's options, for `useClass` and `useExisting`. */
+/** A provider that creates the module's options, for `useClass` and `useExisting`. */
 export interface JetStreamOptionsFactory {
-  /** Called once, at start. */
+  /** Returns the options. It is called once, at start-up. */
   createJetStreamOptions(): JetStreamModuleOptions | Promise<JetStreamModuleOptions>;
 }
 
-/** Options of `JetStreamModule.forRootAsync`. Give one of `useFactory`, `useClass` and `useExisting`. */
+/** Options of `JetStreamModule.forRootAsync`. Set exactly one of `useFactory`, `useClass` and `useExisting`. */
 export interface JetStreamModuleAsyncOptions {
-  /** Makes it a further connection, beside the default one, which has no name. */
+  /** Registers an additional connection under this name. The default connection has no name. */
   name?: string;
-  /** Modules that export what is injected. */
+  /** The modules that export the injected providers. */
   imports?: ModuleMetadata['imports'];
-  /** The arguments of `useFactory`. */
+  /** The providers to pass to `useFactory`. */
   inject?: FactoryProvider['inject'];
-  /** Makes the options. */
+  /** A function that returns the options. */
   useFactory?: (...args: never[]) => JetStreamModuleOptions | Promise<JetStreamModuleOptions>;
-  /** A class to instantiate, which makes the options. */
+  /** A class that Nest instantiates, and that creates the options. */
   useClass?: Type<JetStreamOptionsFactory>;
-  /** A provider of an imported module, which makes the options. */
+  /** An existing provider from an imported module, which creates the options. */
   useExisting?: Type<JetStreamOptionsFactory>;
 }
 
@@ -31,7 +31,7 @@ interface AsyncOptions<Factory> {
   useExisting?: Type<Factory>;
 }
 
-/** The providers behind a module's `forRootAsync`. They give its options under the token. */
+/** Returns the providers for a module's `forRootAsync`. They provide its options under `token`. */
 export function optionProviders<Method extends string>(
   module: string,
   token: symbol,

@@ -4,7 +4,8 @@ import { show } from '../util/text.js';
 import { JetStreamContext } from './context.js';
 
 /**
- * What a handler with `batch` knows of its messages besides their payloads. Get it with `@Ctx()`.
+ * The context of a handler with `batch`: the metadata of each message, and methods to settle messages one by one. Get
+ * it with `@Ctx()`.
  *
  * @example
  * @JetStreamHandler('clicks.*', { batch: { size: 100, wait: '1s' } })
@@ -29,12 +30,12 @@ export class JetStreamBatchContext extends BaseRpcContext<[]> {
     return this.#batch.signal;
   }
 
-  /** Fails the message at that index of `messages`, as if its handler had thrown the error. */
+  /** Fails the message at this index of `messages`, as if the handler had thrown `error` for it. */
   fail(index: number, error: unknown): void {
     this.#decide(index, { error: error ?? new Error('The batch handler failed this message') });
   }
 
-  /** Says that the message at that index is done, so that it is not run again if the method goes on to throw. */
+  /** Marks the message at this index as done, so that it does not run again if the method throws later. */
   ack(index: number): void {
     this.#decide(index, 'ack');
   }

@@ -1,32 +1,38 @@
 // A decorator, a constructor or another module's hook can wrap a handler's method at any time, and only the outermost
-// function knows whether the work is committed. `RpcContextCreator.create` is the one place where Nest takes that
-// function, for singletons and for each message in request scope. It has no hook, so it is wrapped here. It is not
-// documented: tests guard it on both majors of Nest. Methods of other transports pass through unchanged.
+// function knows whether the work is committed. `RpcContextCreator.create` is the only place where Nest reads that
+// function, both for singletons and for each message in request scope. It has no hook, so this file wraps it. It is an
+// undocumented API, so tests check it on both major versions of Nest. Methods of other transports are not changed.
 import type { ArgumentsHost } from '@nestjs/common';
 import type { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-consumer.js';
 import { PATTERN_EXTRAS_METADATA } from '@nestjs/microservices/constants.js';
 import type { ExceptionFiltersContext } from '@nestjs/microservices/context/exception-filters-context.js';
 import { RpcContextCreator } from '@nestjs/microservices/context/rpc-context-creator.js';
 import { currentContext } from '../util/async-context.js';
-import { addCaptureFilter, lastResort } from './error-capture.js';
+import { addCaptureFilter, captureUnhandled } from './error-capture.js';
 import { type Declared, DECLARED, wrapMethod } from './handler.decorator.js';
 import { noteGuards } from './http-only.js';
 import { currentInvocation, identityOf, type Method } from './invocation.js';
 
-/** The handlers by prototype and name, as a wrapper that comes later may drop their metadata. */
-const known = new WeakMap<object, Map<string, Declared | undefined>>();
+/** The handlers by prototype and method name. They are kept here because a later wrapper may drop their metadata. */
+const knownHandlers = new WeakMap<object, Map<string, Declared | undefined>>();
 const outerWatchers = new WeakMap<Method, Method>();
-/** Guards and interceptors get the application's own function from `getHandler()`, as it may be a key of theirs. */
+/**
+ * The application's function behind each watcher. `getHandler()` must return that one, because guards and interceptors
+ * may use it as a key.
+ */
 const watchedBy = new WeakMap<object, Method>();
 const creators = new WeakMap<RpcContextCreator, RpcContextCreator>();
 let isInstalled = false;
 
-/** Says which handler the method is, or with `undefined`, that it is none any more. */
-export function markHandler(prototype: object, name: string, declared: Declared | undefined): void {
-  known.set(prototype, (known.get(prototype) ?? new Map<string, Declared | undefined>()).set(name, declared));
+/** Records which handler the method is. Pass `undefined` when it stops being a handler. */
+export function recordHandler(prototype: object, name: string, declared: Declared | undefined): void {
+  knownHandlers.set(
+    prototype,
+    (knownHandlers.get(prototype) ?? new Map<string, Declared | undefined>()).set(name, declared),
+  );
 }
 
-/** From now on, the function that Nest calls for a handler is always a watched one. */
+/** Patches Nest, once per process, so that the function that it calls for a handler is always a watcher. */
 export function watchOutermostFunctions(): void {
   if (isInstalled) return;
   isInstalled = true;
@@ -43,7 +49,7 @@ export function watchOutermostFunctions(): void {
 function declaredOn(prototype: Record<string, object>, name: string): Declared | undefined {
   const extras = Reflect.getMetadata(PATTERN_EXTRAS_METADATA, prototype[name] ?? {}) as
     Record<string, Declared> | undefined;
-  return extras?.[DECLARED] ?? known.get(prototype)?.get(name);
+  return extras?.[DECLARED] ?? knownHandlers.get(prototype)?.get(name);
 }
 
 function watched(callback: Method, declared: Declared): Method {
@@ -57,7 +63,10 @@ function watched(callback: Method, declared: Declared): Method {
   return watcher;
 }
 
-/** Nest's creator, changed to show the transport a handler's guards, the start of its pipes, and the errors that its filters leave. */
+/**
+ * Derives a creator from Nest's that shows the transport a handler's guards, the start of its pipes, and the errors
+ * that its filters do not handle.
+ */
 function forHandlers(creator: RpcContextCreator): RpcContextCreator {
   const cached = creators.get(creator);
   if (cached) return cached;
@@ -67,7 +76,7 @@ function forHandlers(creator: RpcContextCreator): RpcContextCreator {
       const handler = filters.create(...args);
       const invoke = handler.invokeCustomFilters.bind(handler);
       handler.invokeCustomFilters = (error: unknown, host: ArgumentsHost) =>
-        lastResort(error, host, () => invoke(error, host));
+        captureUnhandled(error, host, () => invoke(error, host));
       return handler;
     },
   };
@@ -84,7 +93,8 @@ function forHandlers(creator: RpcContextCreator): RpcContextCreator {
     const applyPipes = creator.createPipesFn(pipes, parameters);
     if (!applyPipes || (pipes.length === 0 && parameters.every((each) => each.pipes.length === 0))) return applyPipes;
     return (...args) => {
-      // A pipe's error leaves an interceptor's async context before any filter sees it.
+      // The context is saved here, because a pipe's error leaves an interceptor's async context before any filter sees
+      // it.
       const invocation = currentInvocation.getStore();
       if (invocation) invocation.context = currentContext();
       return applyPipes(...args);

@@ -23,22 +23,24 @@ export type HandlerContext = BaseRpcContext & { readonly transaction?: unknown }
 /** Nest's pipeline for one method. */
 export interface NestHandler {
   readonly pipeline: MessageHandler;
-  /** What the method's wrapper knows itself by. */
+  /** The object by which the method's watcher recognises its own invocations. */
   readonly identity: object;
   readonly hasFilters: boolean;
 }
 
-/** What a handler's calls tell its route. */
+/** Receives what happens during the calls of one handler. */
 export interface CallObserver {
-  /** True if a message can fail or time out while no error passes through Nest, as when a commit fails. */
+  /** True if a message can fail or time out without an error passing through Nest, for example when a commit fails. */
   readonly needsContextEarly: boolean;
-  /** An error came after the method had succeeded. */
+  /** Called for an error that was thrown after the method had succeeded. */
   onLateError(error: Error, held: HeldMessage): void;
-  /** Advice on a guard or a filter that was written for HTTP. */
+  /** Called with advice about a guard or a filter that was written for HTTP. */
   onHint(hint: string): void;
 }
 
-/** Runs Nest's pipeline to the end, and the method too if it outlives that. Rejects with the handler's own error. */
+/**
+ * Runs Nest's pipeline, and waits for the method too if it outlives the pipeline. Rejects with the handler's own error.
+ */
 export function callHandler(
   { pipeline, identity, hasFilters }: NestHandler,
   payload: unknown,
@@ -49,11 +51,11 @@ export function callHandler(
   const begin = (): Invocation =>
     new Invocation(identity, hasFilters, context.transaction !== undefined, (started) => setContext(messages, started));
   const invocation = hasFilters ? begin() : undefined;
-  // Behind interceptors nothing has run yet: it starts with the subscription, and so within the invocation.
+  // With interceptors, the method only starts when the result is subscribed to, which happens inside the invocation.
   const answer = invocation
     ? currentInvocation.run(invocation, pipeline, payload, context)
     : pipeline(payload, context);
-  // By now a guard has made its `enterWith`, if the method is to see it.
+  // Any `enterWith` of a guard that the method can see has already been called at this point.
   if (observer.needsContextEarly) setContext(messages, currentContext());
   if (invocation) return follow(answer, invocation, messages, observer);
   const followAnswer = (): Promise<Outcome> => follow(answer, begin(), messages, observer);
@@ -74,22 +76,25 @@ async function follow(
   try {
     const result = await answer;
     if (result instanceof Captured) throw result.error;
-    await currentInvocation.run(invocation, exhaust, result);
+    await currentInvocation.run(invocation, runToEnd, result);
   } catch (error) {
     ending = { failed: true, error };
   }
   await invocation.finish();
-  return judge(ending, invocation, messages, observer);
+  return decideOutcome(ending, invocation, messages, observer);
 }
 
-/** An async filter behind an interceptor emits its Observable as a value, so results are unwrapped until none is left. */
-async function exhaust(result: unknown): Promise<void> {
+/**
+ * Unwraps nested Observables and promises, because an async filter behind an interceptor emits its Observable as a
+ * value.
+ */
+async function runToEnd(result: unknown): Promise<void> {
   while (isObservable(result) || isPromiseLike(result)) {
     result = await (isObservable(result) ? lastValueFrom(result, { defaultValue: undefined }) : result);
   }
 }
 
-function judge(
+function decideOutcome(
   ending: Ending,
   invocation: Invocation,
   messages: readonly HeldMessage[],
@@ -122,7 +127,10 @@ function judge(
   throw readable(original);
 }
 
-/** Whether a guard or a pipe turned the message down, as opposed to failing at its job. */
+/**
+ * Returns the dead-letter reason if a guard or a pipe rejected the message, and `undefined` if it failed for another
+ * cause.
+ */
 function rejectionOf(error: Error): DeadLetterReason | undefined {
   if (error instanceof RpcException && error.message === 'Forbidden resource') return 'refused';
   const cause: unknown = error instanceof RpcException ? error.getError() : error;
@@ -132,7 +140,9 @@ function rejectionOf(error: Error): DeadLetterReason | undefined {
   return status === HttpStatus.BAD_REQUEST || status === HttpStatus.UNPROCESSABLE_ENTITY ? 'invalid' : undefined;
 }
 
-/** A validation pipe's exception keeps the invalid fields outside its message, where hooks would not look. */
+/**
+ * Copies a validation pipe's invalid fields into the error's message, because hooks do not look for them anywhere else.
+ */
 function readable(error: Error): Error {
   const body = bodyOf(error);
   if (validationLines(body).length === 0) return error;

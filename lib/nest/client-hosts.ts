@@ -1,5 +1,5 @@
-// `ClientsModule` makes a client with `new`, so nothing can be injected into it. Instead, at its first use it looks for
-// the running application that has it as a provider.
+// `ClientsModule` creates a client with `new`, so nothing can be injected into it. Instead, on first use, the client
+// looks for the running application that has it as a provider.
 import type { ModulesContainer } from '@nestjs/core';
 import { JetStreamConfigurationError } from '../core/errors.js';
 import type { JetStreamPublisher } from '../features/publishing/publisher.js';
@@ -8,15 +8,19 @@ import type { Assembly } from '../create-engine.js';
 import { sleep, systemClock } from '../util/clock.js';
 import type { JetStreamServer } from './server.js';
 
-/** A client that is used in a constructor may have to wait for the module's options. */
-const PATIENCE = 10_000;
-const PAUSE = 10;
+/**
+ * How long a client waits for its application. One that is used in a constructor may have to wait for the module's
+ * options.
+ */
+const HOST_TIMEOUT = 10_000;
+const HOST_POLL_INTERVAL = 10;
 
-// Shared between copies of this package. Weak, as tests make applications that they never close.
+// The list is shared between copies of this package. Its references are weak, because tests create applications that
+// they never close.
 const SHARED = Symbol.for('nest-jetstream.client-hosts.v2');
 const shared = ((globalThis as { [SHARED]?: { hosts: readonly WeakRef<ClientHost>[] } })[SHARED] ??= { hosts: [] });
 
-/** @internal What an application lends to its clients. */
+/** @internal The parts of an application that its clients use. */
 export class ClientHost {
   readonly requester: Requester;
 
@@ -38,7 +42,7 @@ export class ClientHost {
   }
 }
 
-/** @internal One client's way to its application. */
+/** @internal Finds and caches the application that a client belongs to. */
 export class HostLink {
   private host: ClientHost | undefined;
   private searched: unknown;
@@ -46,11 +50,15 @@ export class HostLink {
 
   constructor(private readonly client: object) {}
 
-  /** `ClientsModule.register` gives one client to every application made of its module, so the newest has it. */
+  /**
+   * The newest application that provides the client. `ClientsModule.register` shares one client between all
+   * applications that are created from its module.
+   */
   get current(): ClientHost | undefined {
     if (this.host && this.searched === shared.hosts) return this.host;
     this.searched = shared.hosts;
-    return (this.host = shared.hosts.findLast((host) => host.deref()?.provides(this.client))?.deref() ?? this.host);
+    this.host = shared.hosts.findLast((host) => host.deref()?.provides(this.client))?.deref() ?? this.host;
+    return this.host;
   }
 
   async find(): Promise<ClientHost> {
@@ -58,8 +66,8 @@ export class HostLink {
   }
 
   private async wait(): Promise<ClientHost> {
-    for (const deadline = systemClock.now() + PATIENCE; systemClock.now() < deadline;) {
-      await sleep(systemClock, PAUSE);
+    for (const deadline = systemClock.now() + HOST_TIMEOUT; systemClock.now() < deadline;) {
+      await sleep(systemClock, HOST_POLL_INTERVAL);
       if (this.current) return this.current;
     }
     throw new JetStreamConfigurationError(

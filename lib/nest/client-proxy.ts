@@ -14,11 +14,13 @@ import { messageOf, toError } from '../util/error-text.js';
 import { show } from '../util/text.js';
 import { HostLink } from './client-hosts.js';
 
-/** The `options` of a `JetStreamClientProxy` in `ClientsModule`. Its connection is that of `JetStreamModule`. */
+/**
+ * The `options` of a `JetStreamClientProxy` in `ClientsModule`. The client uses the connection of `JetStreamModule`.
+ */
 export interface JetStreamClientOptions {
-  /** How long `send` waits for a reply, and for each further one. Default: the module's `requests.timeout`. */
+  /** How long `send` waits for the first reply, and for each later one. Default: the module's `requests.timeout`. */
   timeout?: Duration;
-  /** Headers for every message. Those of a `NatsRecord` go before them. */
+  /** Headers for every message. A `NatsRecord`'s own headers override them. */
   headers?: Readonly<Record<string, string>>;
 }
 
@@ -58,7 +60,7 @@ export class JetStreamClientProxy extends ClientProxy<JetStreamEvents> {
     await (await this.#link.find()).assembly.engine.ready();
   }
 
-  /** Does nothing, as the connection closes with the application. */
+  /** Does nothing, because the connection closes with the application. */
   close(): void {}
 
   /** Listens for one of the transport's events. */
@@ -72,7 +74,7 @@ export class JetStreamClientProxy extends ClientProxy<JetStreamEvents> {
     );
   }
 
-  /** The client's `NatsConnection`, as from `JetStreamServer.unwrap`. */
+  /** Returns the NATS client's `NatsConnection`, like `JetStreamServer.unwrap`. */
   unwrap<T = NatsConnection>(): T {
     const host = this.#link.current;
     if (!host) throw new Error('There is no NATS connection yet. Call unwrap() once the application has started.');
@@ -80,10 +82,10 @@ export class JetStreamClientProxy extends ClientProxy<JetStreamEvents> {
   }
 
   /**
-   * Sends a request over core NATS for each subscription, and emits its replies. It fails with the handler's error
-   * reply, or with a `RequestError`.
+   * Sends a request over core NATS each time the Observable is subscribed to, and emits the replies. It fails with the
+   * handler's error reply, or with a `RequestError`.
    *
-   * @param data The payload, or a `NatsRecord` of it and its headers.
+   * @param data The payload, or a `NatsRecord` with the payload and its headers.
    */
   override send<Result = unknown, Input = unknown>(pattern: unknown, data: Input): Observable<Result> {
     const request = new Observable<Result>((observer) =>
@@ -93,10 +95,10 @@ export class JetStreamClientProxy extends ClientProxy<JetStreamEvents> {
   }
 
   /**
-   * Publishes to JetStream at once, and emits the `PublishResult` when the server has stored the message. It fails
-   * with a `PublishError`, which goes to `onError` if nothing has subscribed.
+   * Publishes to JetStream immediately, even without a subscriber, and emits the `PublishResult` when the server has
+   * stored the message. It fails with a `PublishError`, which goes to `onError` if there is no subscriber.
    *
-   * @param data The payload, or a `NatsRecord` of it and its headers.
+   * @param data The payload, or a `NatsRecord` with the payload and its headers.
    */
   override emit<Result = PublishResult, Input = unknown>(pattern: unknown, data: Input): Observable<Result> {
     const stored = this.dispatchEvent<Result>({ pattern, data });
@@ -109,7 +111,7 @@ export class JetStreamClientProxy extends ClientProxy<JetStreamEvents> {
     });
   }
 
-  /** Called for each request. */
+  /** Sends one request. `send` calls it. */
   protected publish(
     { pattern, data }: ReadPacket<unknown>,
     callback: (packet: WritePacket<unknown>) => void,
@@ -124,14 +126,15 @@ export class JetStreamClientProxy extends ClientProxy<JetStreamEvents> {
     return requester.send({ pattern, subject, payload, headers, timeout }, callback);
   }
 
-  /** Called for each event. */
+  /** Publishes one event. `emit` calls it. */
   protected async dispatchEvent<Result = PublishResult>({ pattern, data }: ReadPacket<unknown>): Promise<Result> {
     const subject = this.normalizePattern(pattern as string);
     const { payload, headers } = this.#unpack(
       data,
       (cause) => new PublishError('invalid', `Cannot publish to ${show(subject)}: ${cause.message}`, { cause }),
     );
-    // Not awaited where it is known, so that an application which closes next already waits for this publish.
+    // A known host is used without `await`, so that an application that closes right after `emit` waits for this
+    // publish.
     const { publisher } = this.#link.current ?? (await this.#link.find());
     return (await publisher.publish(subject, payload, { headers })) as Result;
   }

@@ -5,14 +5,14 @@ import { show } from '../util/text.js';
 
 /** @internal One registration of `JetStreamModule`. */
 export interface Connection {
-  /** The default one has none. */
+  /** `undefined` for the default connection. */
   readonly name: string | undefined;
   readonly assembly: Assembly;
-  /** Its handlers, once they are checked. */
+  /** The connection's handlers. Set once they have been checked. */
   routes?: Route[];
 }
 
-/** @internal An application's connections. One transport takes them through their lives together. */
+/** @internal An application's connections. One transport starts and stops all of them together. */
 export class Connections {
   readonly all: Connection[];
 
@@ -29,7 +29,7 @@ export class Connections {
     this.all.push(connection);
   }
 
-  /** If one fails all are closed, so that the process can exit. */
+  /** Prepares each connection. If one fails, all are closed, so that the process can exit. */
   async prepare(routesOf: (connection: Connection) => Route[]): Promise<void> {
     try {
       for (const connection of this.all) await connection.assembly.engine.prepare(() => routesOf(connection));
@@ -43,7 +43,7 @@ export class Connections {
     await Promise.all(this.all.map(({ assembly }) => assembly.engine.drain()));
   }
 
-  /** None closes before all have drained, as a handler of one may publish on another. */
+  /** Drains all connections before it closes any, because a handler of one may publish on another. */
   async close(): Promise<void> {
     await this.drain();
     await Promise.all(this.all.map(({ assembly }) => assembly.engine.close()));

@@ -8,7 +8,8 @@ import { OPEN_TRANSACTION } from '../features/sql/open-transaction.js';
 type ContextSource = Omit<Delivery, 'data' | 'payload' | 'abort' | 'extend'>;
 
 /**
- * What a handler knows of its message besides the payload. Get it with `@Ctx()`.
+ * The metadata of the message that a handler is processing, such as its subject, headers and attempt. Get it with
+ * `@Ctx()`.
  *
  * @example
  * @JetStreamHandler('orders.{orderId}.placed')
@@ -17,7 +18,8 @@ type ContextSource = Omit<Delivery, 'data' | 'payload' | 'abort' | 'extend'>;
  * }
  */
 export class JetStreamContext extends BaseRpcContext<[subject: string]> {
-  // These are properties and not getters, as a logger such as pino copies an object's own properties.
+  // These fields are properties rather than getters, because a logger such as pino copies only an object's own
+  // properties.
   /** The subject that the message was published on. */
   readonly subject: string;
   /** The stream that holds the message. */
@@ -26,9 +28,9 @@ export class JetStreamContext extends BaseRpcContext<[subject: string]> {
   readonly consumer: string;
   /** The message's sequence in its stream. */
   readonly sequence: number;
-  /** How often the handler has failed on this message, plus one. */
+  /** The number of this attempt: 1, plus the number of times that the handler has failed on this message. */
   readonly attempt: number;
-  // Private to the language, so that logging a context does not print the connection and its credentials.
+  // This is a `#private` field, so that logging a context does not print the connection and its credentials.
   readonly #delivery: ContextSource;
 
   /** @internal */
@@ -53,12 +55,15 @@ export class JetStreamContext extends BaseRpcContext<[subject: string]> {
     return markReceived(this.#delivery.headers);
   }
 
-  /** `Nats-Msg-Id`, or else the message's stream, sequence and stored time. The same on every delivery. */
+  /**
+   * The `Nats-Msg-Id` header. Without that header, it is built from the message's stream, sequence and stored time. It
+   * is the same on every delivery.
+   */
   get id(): string {
     return this.#delivery.id;
   }
 
-  /** The server's count, which hand-backs and crashes raise too. */
+  /** How often the server has delivered the message. Unlike `attempt`, it also counts hand-backs and crashes. */
   get deliveryCount(): number {
     return this.#delivery.deliveryCount;
   }
@@ -78,12 +83,12 @@ export class JetStreamContext extends BaseRpcContext<[subject: string]> {
     return this.#delivery.ordering?.version;
   }
 
-  /** In an `ordered` handler, a number that is higher with each new owner of the key, and never goes down. */
+  /** In an `ordered` handler, a number that grows with each new owner of the key, and never decreases. */
   get fencingToken(): number | undefined {
     return this.#delivery.ordering?.fencingToken;
   }
 
-  /** @internal What `@Tx()` gives. */
+  /** @internal The transaction that `@Tx()` injects. */
   get transaction(): unknown {
     return OPEN_TRANSACTION.get(this.#delivery);
   }
@@ -103,7 +108,7 @@ export class JetStreamContext extends BaseRpcContext<[subject: string]> {
     return this.headers;
   }
 
-  /** Returns the message's fields for a log, without its headers, which can hold credentials. */
+  /** Returns the message's fields for logging. The headers are left out, because they can contain credentials. */
   toJSON(): Record<string, unknown> {
     return printedFields(this.#delivery);
   }

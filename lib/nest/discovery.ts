@@ -53,7 +53,7 @@ export function providerClasses(modules: ModulesContainer): Type[] {
   return [...classes].filter((each): each is Type => typeof each === 'function');
 }
 
-/** Nest would pass over these in silence. */
+/** Returns a problem for each handler on a provider, because Nest would silently ignore it. */
 export function providerProblems(modules: ModulesContainer): string[] {
   const controllers = new Set<unknown>(controllerMethods(modules).map(({ owner }) => owner));
   return providerClasses(modules)
@@ -65,7 +65,7 @@ export function providerProblems(modules: ModulesContainer): string[] {
     );
 }
 
-/** The handlers of one of the named connections that are sound, and a sentence for each mistake in the others. */
+/** Returns the valid handlers of one connection, and a problem for each mistake in the others. */
 export function checkHandlers(
   methods: readonly HandlerMethod[],
   settings: ModuleSettings,
@@ -95,14 +95,15 @@ export function checkHandlers(
       const optionProblems = handlerProblems(options, settings.defaults, pattern);
       optionProblems.forEach(refuse);
       if (!pattern || optionProblems.length > 0) continue;
-      // Nest lets several methods have one @EventPattern, and only their names tell them apart.
+      // Nest lets several methods have the same @EventPattern, so a hash of the method's name keeps their consumers
+      // apart.
       const suffix = declaration.from && shared.has(pattern.filter) ? `-${digest(8, label)}` : '';
       const consumer = options.durable ?? derivedConsumerName(settings.service, pattern.filter) + suffix;
-      const rival = byConsumer.get(consumer);
-      if (rival) {
-        const hint = rival.label === label ? ' If the controller is listed in two modules, list it in one.' : '';
+      const conflicting = byConsumer.get(consumer);
+      if (conflicting) {
+        const hint = conflicting.label === label ? ' If the controller is listed in two modules, list it in one.' : '';
         refuse(
-          `it would share the consumer ${consumer} with ${rival.label}, and each would get only some of the messages. Give one a \`durable\` of its own.${hint}`,
+          `it would share the consumer ${consumer} with ${conflicting.label}, and each would get only some of the messages. Give one a \`durable\` of its own.${hint}`,
         );
       } else byConsumer.set(consumer, { ...method, label, declaration, pattern, consumer });
     }
@@ -110,7 +111,7 @@ export function checkHandlers(
   return { handlers: [...byConsumer.values()], problems };
 }
 
-/** The filters from which several handlers would derive their consumer's name. */
+/** Returns the filters from which more than one handler would derive its consumer's name. */
 function sharedFilters(methods: readonly HandlerMethod[], connection: string | undefined): Set<string> {
   const filters = methods
     .flatMap(({ declared }) => declared.declarations)
@@ -119,7 +120,7 @@ function sharedFilters(methods: readonly HandlerMethod[], connection: string | u
   return new Set(filters.filter((filter, index) => filters.indexOf(filter) !== index));
 }
 
-/** The subject that Nest makes of an object pattern, whose braces are no parameters. */
+/** The subject that Nest builds from an object pattern. Its braces are literal text, not parameters. */
 class ObjectPattern extends SubjectPattern {
   constructor(
     override readonly filter: string,

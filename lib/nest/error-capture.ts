@@ -5,11 +5,11 @@ import { currentContext } from '../util/async-context.js';
 import { filterHint } from './http-only.js';
 import { currentInvocation } from './invocation.js';
 
-// Nest turns an unhandled error into "Internal server error", and a user's filter can make it look like success.
-// So the transport's filter is asked first. Where the application has filters of its own, it only looks at the error
-// while Nest matches it against `@Catch`, and lets Nest go on to them. Where it has none, it takes the error.
+// Nest turns an unhandled error into "Internal server error", and a user's filter can make it look like success. So
+// Nest is made to ask the transport's filter first. If the application has its own filters, this one only records the
+// error while Nest matches it against `@Catch`, and Nest continues with the others. If not, this one catches the error.
 
-/** The original error as an Observable, which is known for what it is without subscribing to it. */
+/** Wraps the original error in an Observable that can be recognised without subscribing to it. */
 export class Captured extends Observable<never> {
   constructor(readonly error: unknown) {
     super((subscriber) => subscriber.error(error));
@@ -40,23 +40,23 @@ function filtersOn(target: object): unknown[] {
   return filters.filter((filter) => filter !== captureFilter);
 }
 
-/** Nest asks the last filter first. */
+/** Adds the transport's filter at the end of the method's list, because Nest asks the last filter first. */
 export function addCaptureFilter(method: object): void {
   const filters = Reflect.getOwnMetadata(EXCEPTION_FILTERS_METADATA, method) as unknown[] | undefined;
   if (filters?.at(-1) === captureFilter) return;
   Reflect.defineMetadata(EXCEPTION_FILTERS_METADATA, [...filtersOn(method), captureFilter], method);
 }
 
-/** Returns true if the controller or the method has filters of the user's. */
+/** Returns true if the application has put exception filters on the controller or the method. */
 export function hasOwnFilters(controller: Type, method: object): boolean {
   return filtersOn(controller).length + filtersOn(method).length > 0;
 }
 
 /**
- * Runs the filters, and takes the error if none of them answers, or if one fails for want of an HTTP response. Nest
- * would log each such error itself, with all of its fields.
+ * Runs the filters, and captures the error if none handles it, or if one fails because there is no HTTP response.
+ * Otherwise Nest would log each such error itself, with all of its fields.
  */
-export function lastResort(error: unknown, host: ArgumentsHost, runFilters: () => unknown): Observable<unknown> {
+export function captureUnhandled(error: unknown, host: ArgumentsHost, runFilters: () => unknown): Observable<unknown> {
   const invocation = currentInvocation.getStore();
   const unlessHttpOnly = (thrown: unknown): Captured => {
     const hint = filterHint(thrown, host);
@@ -66,7 +66,7 @@ export function lastResort(error: unknown, host: ArgumentsHost, runFilters: () =
   };
   try {
     const answer = runFilters();
-    // Nest takes a promise from a filter too, though its types do not say so.
+    // Nest also accepts a promise from a filter, although its types do not say so.
     return (
       answer instanceof Promise ? answer.catch(unlessHttpOnly) : (answer ?? new Captured(error))
     ) as Observable<unknown>;

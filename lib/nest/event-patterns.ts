@@ -1,10 +1,11 @@
-// `@EventPattern` has run long before the module's options are known. So its methods are wrapped when an application
-// that opted in is made, as `@JetStreamHandler` would have wrapped them, and put back when the last such one closes.
+// `@EventPattern` runs long before the module's options are known. So its methods are wrapped later, in the same way as
+// by `@JetStreamHandler`, when an application with `eventPatterns` is created. They are restored when the last such
+// application closes.
 import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import { PATTERN_EXTRAS_METADATA, TRANSPORT_METADATA } from '@nestjs/microservices/constants.js';
 import type { ToSubject } from '../features/requests/wire.js';
-import { markHandler } from './binding.js';
+import { recordHandler } from './binding.js';
 import type { HandlerMethod } from './discovery.js';
 import { type Declared, DECLARED, TRANSPORT, wrapMethod } from './handler.decorator.js';
 import { originals, type PlainMethod, plainMethods } from './plain-patterns.js';
@@ -17,7 +18,7 @@ interface Adoption {
 
 const adoptions = new WeakMap<Type, Map<string, Adoption>>();
 
-/** Makes the plain `@EventPattern` methods this transport's own, until `release` is called. */
+/** Turns the plain `@EventPattern` methods into handlers of this transport, until `release` is called. */
 export function adoptEventPatterns(
   modules: ModulesContainer,
   toSubject: ToSubject,
@@ -36,7 +37,7 @@ export function adoptEventPatterns(
 }
 
 function adopt({ owner, name, method, patterns, extras }: PlainMethod, toSubject: ToSubject): Adoption {
-  // Nest's NATS transport reads `queue`. Here the consumer is the group.
+  // `queue` is an option of Nest's NATS transport. It is dropped, because the consumer already shares out the messages.
   const options = Object.fromEntries(Object.entries(extras).filter(([key]) => key !== 'queue'));
   const declared: Declared = {
     declarations: patterns.map((pattern) => ({
@@ -56,7 +57,7 @@ function adopt({ owner, name, method, patterns, extras }: PlainMethod, toSubject
   Object.defineProperty(prototype, name, { value: watched, configurable: true, writable: true });
   const restore = (): void => {
     adoptions.get(owner)!.delete(name);
-    markHandler(prototype, name, undefined);
+    recordHandler(prototype, name, undefined);
     if (before) Object.defineProperty(prototype, name, before);
     else delete prototype[name];
   };

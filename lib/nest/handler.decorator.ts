@@ -8,34 +8,37 @@ export const TRANSPORT = Symbol.for('nest-jetstream.transport');
 /** @internal The key of a method's `Declared`, in its metadata and in Nest's handler extras. */
 export const DECLARED = 'nest-jetstream:handlers';
 
-/** The key of the declarations of a prototype's methods, which survive a wrapper that drops a method's metadata. */
+/**
+ * The metadata key for the declarations of a prototype's methods. They survive a wrapper that drops a method's
+ * metadata.
+ */
 const DECLARATIONS = 'nest-jetstream:declarations';
 
-/** @internal The key of the mark that `@Tx()` leaves on a method's property. */
+/** @internal The metadata key that `@Tx()` sets on a method's property. */
 export const TAKES_TRANSACTION = 'nest-jetstream:takes-transaction';
 
-/** @internal One use of the decorator. It is checked at start, where an error can name the class and the method. */
+/** @internal One use of the decorator. It is checked at start-up, where an error can name the class and the method. */
 export interface Declaration {
   readonly subject: string;
   readonly options: JetStreamHandlerOptions;
-  /** Set if it was made of an `@EventPattern`. */
+  /** Set if the declaration comes from an `@EventPattern`. */
   readonly from?: 'string pattern' | 'object pattern';
 }
 
 /** @internal All uses of the decorator on one method. */
 export interface Declared {
   readonly declarations: Declaration[];
-  /** The method had one of Nest's own pattern decorators already. */
+  /** True if the method already had one of Nest's own pattern decorators. */
   readonly overwritesPattern: boolean;
 }
 
 const descriptors = new WeakMap<Declaration, PropertyDescriptor>();
 
 /**
- * Handles a subject's messages with a controller's method, through a durable consumer of its own.
- * Return to ack and throw to retry. Stack the decorator to handle several subjects with one method.
+ * Makes a controller's method handle the messages of a subject, through its own durable consumer.
+ * Return to ack the message, and throw to retry it. Stack the decorator to handle several subjects with one method.
  *
- * @param subject May hold the wildcards `*` and `>`, and `{name}`, a `*` that appears in `ctx.params`.
+ * @param subject May contain the wildcards `*` and `>`. `{name}` works like `*`, and puts the token in `ctx.params`.
  *
  * @example
  * @JetStreamHandler('orders.{orderId}.placed', { retry: { attempts: 5, backoff: ['1s', '10s', '1m'] } })
@@ -50,11 +53,13 @@ export function JetStreamHandler(subject: string, options: JetStreamHandlerOptio
       const watched = wrapMethod(method, declared);
       Reflect.defineMetadata(DECLARED, declared, watched);
       descriptor.value = watched;
-      // Code that calls a decorator by hand rarely applies the descriptor, as Nest's own decorators do not need that.
+      // The property is also set directly. Code that calls a decorator by hand rarely applies the descriptor, because
+      // Nest's own decorators do not need that.
       Reflect.defineProperty(target, key, { value: watched, configurable: true, writable: true });
     }
     const declaration = { subject, options };
-    // Each application of a process may repeat a call by hand, which unlike a stacked decorator has a new descriptor.
+    // Each application in a process may repeat a manual call. Such a call has a new descriptor, unlike a stacked
+    // decorator.
     const repeated = declared.declarations.find(
       (each) => descriptors.get(each) !== descriptor && sharesConsumer(each, declaration),
     );
@@ -80,19 +85,19 @@ function sharesConsumer(a: Declaration, b: Declaration): boolean {
   );
 }
 
-/** @internal Every use of the decorator on the object's own methods, whatever has become of those since. */
+/** @internal Returns every use of the decorator on the object's own methods, even if they were replaced since. */
 export function declarationsOn(target: object): Map<string | symbol, Declaration[]> {
   const found = Reflect.getOwnMetadata(DECLARATIONS, target) as Map<string | symbol, Declaration[]> | undefined;
   return found ?? new Map<string | symbol, Declaration[]>();
 }
 
-/** @internal The method, watched, with its name and its metadata. */
+/** @internal Wraps the method in a watcher that has the same name and metadata. */
 export function wrapMethod(method: Method, declared: Declared): Method {
   const watched = watchedMethod(method, declared);
   Object.defineProperties(watched, { name: { value: method.name }, length: { value: method.length } });
   for (const name of Reflect.getOwnMetadataKeys(method)) {
     Reflect.defineMetadata(name, Reflect.getOwnMetadata(name, method), watched);
   }
-  // Metadata is inherited, so what is put on the method later is found too.
+  // The method becomes the watcher's prototype, so that the watcher inherits metadata that is added to it later.
   return Object.setPrototypeOf(watched, method) as Method;
 }

@@ -2,14 +2,17 @@ import type { Type } from '@nestjs/common';
 import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import type { MessageHandler } from '@nestjs/microservices';
 import { PATTERN_METADATA } from '@nestjs/microservices/constants.js';
-import { markHandler, watchOutermostFunctions } from './binding.js';
+import { recordHandler, watchOutermostFunctions } from './binding.js';
 import type { NestHandler } from './call-handler.js';
 import { controllerMethods, type HandlerMethod } from './discovery.js';
 import { addCaptureFilter, hasOwnFilters } from './error-capture.js';
 import type { Declaration, Declared } from './handler.decorator.js';
 import { idleHandlers } from './idle-handlers.js';
 
-/** One application's handlers, and Nest's pipeline for each. They can be decorated and wrapped until it starts. */
+/**
+ * One application's handlers, and Nest's pipeline for each. Methods can be decorated and wrapped until the application
+ * starts.
+ */
 export class Handlers {
   readonly methods: HandlerMethod[] = [];
   private readonly pipelines = new Map<Declared, NestHandler>();
@@ -26,11 +29,11 @@ export class Handlers {
 
   add(methods: readonly HandlerMethod[]): void {
     this.methods.push(...methods);
-    for (const { owner, name, declared } of methods) markHandler(owner.prototype as object, name, declared);
+    for (const { owner, name, declared } of methods) recordHandler(owner.prototype as object, name, declared);
     this.captureErrors();
   }
 
-  /** Takes the pipeline that Nest made for a handler. */
+  /** Stores the pipeline that Nest built for a handler. */
   bind(declared: Declared, pipeline: MessageHandler): void {
     if (!this.methods.some((method) => method.declared === declared)) this.discover();
     const globals = this.application.getGlobalFilters().length + this.application.getGlobalRequestFilters().length;
@@ -50,18 +53,22 @@ export class Handlers {
         this.running.set(owner, new Set([...(this.running.get(owner) ?? []), ...declared.declarations]));
       }
     }
-    // Nest may register handlers after this, but never one whose metadata is gone. Its messages wait, and do not fail.
+    // Nest may register handlers later, but never one whose metadata is gone. Such a handler is left out, so that its
+    // messages wait instead of failing.
     return this.methods.filter(
       (method) => this.pipelines.has(method.declared) || Reflect.hasMetadata(PATTERN_METADATA, currentOf(method)),
     );
   }
 
-  /** When a request-scoped provider fails, Nest reads the filters of whichever function is on the prototype by then. */
+  /**
+   * Adds the capture filter to the functions that are on the prototypes. Nest reads the filters from there when a
+   * request-scoped provider fails.
+   */
   captureErrors(): void {
     for (const method of this.methods) addCaptureFilter(currentOf(method));
   }
 
-  /** Returns a sentence for each handler that Nest has no pipeline for. */
+  /** Returns a warning for each handler that Nest has no pipeline for. */
   unbound(): string[] {
     return this.methods
       .filter(({ declared }) => !this.pipelines.has(declared))
@@ -72,13 +79,13 @@ export class Handlers {
       );
   }
 
-  /** Returns a sentence for each use of the decorator that does not run. */
+  /** Returns a warning for each use of the decorator that does not run. */
   idle(): string[] {
     const visible = new Set(controllerMethods(this.modules).flatMap(({ declared }) => declared.declarations));
     return idleHandlers(this.modules, (owner) => this.running?.get(owner) ?? new Set(), visible);
   }
 
-  /** Finds the handlers that were decorated by hand since the last time. */
+  /** Adds the handlers that were decorated by hand since the last call. */
   discover(): void {
     if (this.running) return;
     const isKnown = ({ owner, name }: HandlerMethod): boolean =>

@@ -4,9 +4,9 @@ import type { ArgumentsHost } from '@nestjs/common';
 import { fieldOf } from '../util/thrown-value.js';
 
 const guardsByHandler = new WeakMap<object, readonly object[]>();
-const verdicts = new WeakMap<object, boolean>();
+const httpOnlyCache = new WeakMap<object, boolean>();
 
-/** Keeps the guards' classes and not the guards, which in request scope hold a message. */
+/** Records a handler's guards. It keeps their classes, because a request-scoped instance holds a message. */
 export function noteGuards(handler: object, guards: readonly object[]): void {
   guardsByHandler.set(
     handler,
@@ -14,7 +14,7 @@ export function noteGuards(handler: object, guards: readonly object[]): void {
   );
 }
 
-/** Returns a hint for each guard of the handler that reads an HTTP request without asking if there is one. */
+/** Returns a hint for each guard of the handler that reads an HTTP request without checking that there is one. */
 export function guardHints(handler: object): string[] {
   return (guardsByHandler.get(handler) ?? []).filter(isHttpOnly).map((guard) => {
     const name = typeof guard === 'function' ? guard.name : 'with no class';
@@ -25,7 +25,7 @@ export function guardHints(handler: object): string[] {
   });
 }
 
-/** Returns a hint if what a filter threw came of taking the message's context for an HTTP response. */
+/** Returns a hint if a filter threw because it treated the message's context as an HTTP response. */
 export function filterHint(thrown: unknown, host: ArgumentsHost): string | undefined {
   const stack = fieldOf(thrown, 'stack');
   if (fieldOf(thrown, 'name') !== 'TypeError' || typeof stack !== 'string') return undefined;
@@ -38,16 +38,16 @@ export function filterHint(thrown: unknown, host: ArgumentsHost): string | undef
   );
 }
 
-/** A guard that returns false leaves no other trace of its reason than its code. */
+/** Inspects the guard's source code, because a guard that returns false does not say why. */
 function isHttpOnly(guard: object): boolean {
-  if (!verdicts.has(guard)) {
+  if (!httpOnlyCache.has(guard)) {
     const source = sourcesOf(guard).join('\n');
-    verdicts.set(guard, /\bswitchToHttp\b/.test(source) && !/\b(getType|switchToRpc)\b/.test(source));
+    httpOnlyCache.set(guard, /\bswitchToHttp\b/.test(source) && !/\b(getType|switchToRpc)\b/.test(source));
   }
-  return verdicts.get(guard)!;
+  return httpOnlyCache.get(guard)!;
 }
 
-/** The code of a class and of its base classes, or of an object's `canActivate`. */
+/** Returns the source code of a class and its base classes, or of an object's `canActivate`. */
 function sourcesOf(guard: unknown): string[] {
   if (typeof guard !== 'function') return [String(fieldOf(guard, 'canActivate'))];
   return [Function.prototype.toString.call(guard), ...sourcesOf(Object.getPrototypeOf(guard))];

@@ -10,10 +10,11 @@ const HIDDEN =
 const OVERRIDDEN =
   'the method is overridden or wrapped in a subclass. If it should run, repeat @JetStreamHandler there';
 const LATE = 'the decorator was called after the handlers were set up. Call it before the application starts';
-const NO_METHOD = 'it is static, has a symbol for a name, or a decorator made a getter of it. Use an ordinary method';
+const NO_METHOD =
+  'it is static, has a symbol for a name, or a decorator turned it into a getter. Use an ordinary method';
 const PROVIDER = "its class is a provider. Mark it @Controller() and list it in its module's `controllers`";
 
-/** Returns a sentence for each use of `@JetStreamHandler` that is not among the running ones. Nest ignores those silently. */
+/** Returns a warning for each use of `@JetStreamHandler` that does not run, because Nest ignores those silently. */
 export function idleHandlers(
   modules: ModulesContainer,
   running: (owner: Type) => ReadonlySet<Declaration>,

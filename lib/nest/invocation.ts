@@ -2,22 +2,22 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { catchError, isObservable, tap } from 'rxjs';
 import { type AsyncContext, currentContext } from '../util/async-context.js';
 
-/** How something ended: with nothing, or with what it threw. */
+/** How a call ended: with success, or with the value that it threw. */
 export type Ending = { readonly failed: false } | { readonly failed: true; readonly error: unknown };
 
 const SUCCESS: Ending = { failed: false };
 
-/** What really happened during one call of Nest's pipeline, whatever its filters and interceptors make of it. */
+/** Records what happened during one call of Nest's pipeline, even if filters and interceptors hide or change it. */
 export class Invocation {
   /** The error that reached the exception filters. */
   caught: Ending | undefined = undefined;
-  /** How the method's latest call ended, if it was watched and has. */
+  /** How the method's latest call ended. It is `undefined` while the call runs, or if it was not watched. */
   method: Ending | undefined = undefined;
   /** The async context in which the method or its pipes started, or else that in which an error reached the filters. */
   context: AsyncContext | undefined = undefined;
-  /** Advice on a filter that failed. */
+  /** Advice about a filter that failed. */
   hint: string | undefined = undefined;
-  /** The first watcher that was entered. Any other is inside it, and does not see how the work ends. */
+  /** The first watcher that was entered. Any other watcher runs inside it, and does not see how the work ends. */
   outermost: Method | undefined = undefined;
   private started = false;
   private abandoned = false;
@@ -25,26 +25,29 @@ export class Invocation {
 
   constructor(
     readonly target: unknown,
-    /** Whether filters of the user's may get its errors. */
+    /** True if the application's own filters may receive its errors. */
     readonly hasFilters: boolean,
     private readonly inTransaction: boolean,
-    /** Told of the method's async context while it still runs. */
+    /** Called with the method's async context, while the method is still running. */
     private readonly onStarted: (context: AsyncContext) => void,
   ) {}
 
-  /** Its Observable was left before its end, with some of its writes made and some not. */
+  /**
+   * True if the method's Observable was unsubscribed before it ended, so that a transaction has only some of its
+   * writes.
+   */
   get isCutShort(): boolean {
     return this.inTransaction && this.started && !this.method;
   }
 
-  /** Makes one call of the method, and notes how it ends. */
+  /** Calls the method once, and records how the call ends. */
   watch(call: () => unknown): unknown {
     if (this.inTransaction && this.started) {
-      // The first call's writes would be committed with the second's, so the first decides.
+      // A second call is refused, because the first call's writes would be committed together with its own.
       throw new Error('An interceptor called the handler twice in one transaction. Use the `retry` option instead');
     }
     if (this.abandoned) {
-      // An interceptor gave up while a pipe was at work, and the message has been settled since.
+      // An interceptor gave up while a pipe was still running, and the message has been settled since then.
       if (!this.started) throw new Error('The message was settled before its handler could start');
       return call();
     }
@@ -67,7 +70,7 @@ export class Invocation {
     }
   }
 
-  /** Nest's pipeline has ended. Gives something to await if the method may still be running. */
+  /** Records that Nest's pipeline has ended. Returns a promise if the method may still be running. */
   finish(): Promise<unknown> | undefined {
     this.abandoned = true;
     return this.calls && Promise.all(this.calls);
@@ -98,7 +101,10 @@ interface Origin {
   context: AsyncContext | undefined;
 }
 
-/** Shared between copies of this package, as the decorator may come from one and the module from the other. */
+/**
+ * Returns a value that all copies of this package share, because the decorator and the module may come from different
+ * copies.
+ */
 function shared<T>(name: string, make: () => T): T {
   return ((globalThis as Record<symbol, T>)[Symbol.for(`nest-jetstream.${name}.v1`)] ??= make());
 }
@@ -106,14 +112,17 @@ function shared<T>(name: string, make: () => T): T {
 const origins = shared('error-origins', () => new WeakMap<object, Origin>());
 const identities = shared('watchers', () => new WeakMap<object, object>());
 
-/** Set only where filters or interceptors could hide something, as following async context slows down all promises. */
+/**
+ * The running invocation. It is set only if filters or interceptors could hide an error, because async context tracking
+ * slows down all promises.
+ */
 export const currentInvocation = shared('invocations', () => ({
   current: new AsyncLocalStorage<Invocation>(),
   // The first release reads this.
   thrownByMethods: new WeakSet<object>(),
 })).current;
 
-/** Tells a `BadRequestException` of the handler's own from that of a pipe. */
+/** Returns true if a handler's method threw the error. This tells its own `BadRequestException` from a pipe's. */
 export function wasThrownByMethod(error: object): boolean {
   return origins.has(error);
 }
@@ -133,14 +142,16 @@ export function identityOf(method: object): object | undefined {
   return identities.get(method);
 }
 
-/** The handler's method, wrapped so that the transport sees its own result. Called directly, it behaves as before. */
+/**
+ * Returns a watcher: a wrapper that shows the transport the method's own result. A direct call behaves like the method.
+ */
 export function watchedMethod(method: Method, identity: object): Method {
-  const markAndThrow = (error: unknown): never => {
-    if (typeof error === 'object' && error !== null) mark(error, watcher);
+  const recordAndThrow = (error: unknown): never => {
+    if (typeof error === 'object' && error !== null) recordOrigin(error, watcher);
     throw error;
   };
-  const markErrorsOf = (result: unknown): unknown =>
-    isObservable(result) ? result.pipe(catchError(markAndThrow)) : result;
+  const recordErrorsOf = (result: unknown): unknown =>
+    isObservable(result) ? result.pipe(catchError(recordAndThrow)) : result;
   const watcher: Method = function (...args) {
     const invocation = currentInvocation.getStore();
     if (invocation?.target === identity && (invocation.outermost ??= watcher) === watcher) {
@@ -148,19 +159,23 @@ export function watchedMethod(method: Method, identity: object): Method {
     }
     try {
       const result = method.apply(this, args);
-      return result instanceof Promise ? result.then(markErrorsOf, markAndThrow) : markErrorsOf(result);
+      return result instanceof Promise ? result.then(recordErrorsOf, recordAndThrow) : recordErrorsOf(result);
     } catch (error) {
-      return markAndThrow(error);
+      return recordAndThrow(error);
     }
   };
   identities.set(watcher, identity);
   return watcher;
 }
 
-function mark(error: object, watcher: Method): void {
+function recordOrigin(error: object, watcher: Method): void {
   const origin = origins.get(error);
-  if (!origin) return void origins.set(error, { watcher, context: currentContext() });
-  // Unless it only passes an outer watcher, several messages share the error, and its context could be another's.
+  if (!origin) {
+    origins.set(error, { watcher, context: currentContext() });
+    return;
+  }
+  // The error was seen before. Unless it is only passing through an outer watcher, several messages share it, and the
+  // saved context could belong to another message.
   if (origin.watcher === watcher || identityOf(origin.watcher) !== identityOf(watcher)) origin.context = undefined;
 }
 

@@ -6,8 +6,8 @@ import { SERVER } from './tokens.js';
 /**
  * Starts handlers after every other module's bootstrap hook, and drains them before every other module's destroy hook.
  *
- * Nest orders hooks by a module's distance from the root, and on a signal it closes transports only after the destroy
- * hooks, when users' pools are gone. So this module puts itself nearer than the root.
+ * Nest orders hooks by a module's distance from the root. On a signal, it closes transports only after the destroy
+ * hooks, when the application's database pools are already closed. So this module sets its distance below the root's.
  */
 @Module({})
 export class JetStreamLifecycleModule implements OnApplicationBootstrap, OnModuleDestroy {

@@ -1,7 +1,10 @@
 import { ConsoleLogger, Logger, type LoggerService } from '@nestjs/common';
 import type { Log, LogDetails } from '../core/logging/log-entry.js';
 
-/** Writes to the application's logger. Nest has no common way to pass fields, so each kind gets the form that it takes. */
+/**
+ * Writes to the application's logger. Nest has no standard way to pass fields, so each kind of logger gets its own
+ * format.
+ */
 export function nestLog(context: string): Log {
   const logger = new Logger(context);
   const write = (level: keyof Log, text: string, details?: LogDetails): unknown => {
@@ -30,7 +33,7 @@ function takesFields(target: LoggerService | undefined): boolean {
 function toRecord(text: string, { fields, error }: LogDetails): object {
   // With no prototype, pino takes the error's type from its `name`.
   const err = error && Object.assign(Object.create(null) as object, error);
-  // A subclass of the logger may put the record into a string of its own.
+  // `toString` is for a subclass of the logger that puts the record into a string.
   return Object.defineProperty({ msg: text, ...fields, ...(err && { err }) }, 'toString', { value: () => text });
 }
 

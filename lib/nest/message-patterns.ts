@@ -9,7 +9,7 @@ import { filterProblem } from '../util/subject.js';
 import { show } from '../util/text.js';
 import type { PlainMethod } from './plain-patterns.js';
 
-/** What the server lends to its `@MessagePattern` methods. */
+/** The parts of the server that `@MessagePattern` methods use. */
 export interface RequestHost {
   readonly toSubject: ToSubject;
   pipelineOf(subject: string): MessageHandler;
@@ -31,7 +31,7 @@ const HANDLER_ONLY = [
 ];
 const OR_ELSEWHERE = 'If the method is for another transport, name that in @MessagePattern, or set `requests: false`.';
 
-/** The routes that are sound, and a sentence for each mistake in the others. */
+/** Returns the valid routes, and a problem for each mistake in the others. */
 export function checkMessagePatterns(
   methods: readonly PlainMethod[],
   settings: PatternSettings['requests'],
@@ -43,14 +43,17 @@ export function checkMessagePatterns(
     const label = `${owner.name}.${name}`;
     const { queue = settings.queue, timeout = settings.timeout } = extras as { queue?: string; timeout?: Duration };
     const own = [...methodFields.queue(queue, 'queue'), ...methodFields.timeout(timeout, 'timeout')];
-    // Any other key may be another transport's.
+    // Only these options are refused, because any other key may belong to another transport.
     for (const option of HANDLER_ONLY.filter((each) => each in extras)) {
       own.push(`\`${option}\` has no effect on a request. Remove it, or use @JetStreamHandler.`);
     }
     for (const subject of own.length > 0 ? [] : new Set(patterns.map(host.toSubject))) {
-      const [problem, rival] = [filterProblem(subject), routes.get(subject)];
-      if (problem) own.push(`the pattern ${show(subject)} is no NATS subject, as ${problem}. ${OR_ELSEWHERE}`);
-      else if (rival) own.push(`${rival.label} has the pattern ${subject} too, and only one can reply. Remove one.`);
+      const problem = filterProblem(subject);
+      const conflicting = routes.get(subject);
+      if (problem)
+        own.push(`the pattern ${show(subject)} is not a valid NATS subject, because ${problem}. ${OR_ELSEWHERE}`);
+      else if (conflicting)
+        own.push(`${conflicting.label} has the pattern ${subject} too, and only one can reply. Remove one.`);
       else
         routes.set(subject, { label, subject, queue, timeout: toMillis(timeout), handle: handlerFor(subject, host) });
     }

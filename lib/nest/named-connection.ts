@@ -33,7 +33,7 @@ export function connectionProviders(
 }
 
 /**
- * The token of a named connection's publisher, admin or health indicator.
+ * Returns the injection token of a named connection's publisher, admin or health indicator.
  *
  * @example
  * constructor(@Inject(jetStreamToken(JetStreamPublisher, 'eu')) private readonly eu: JetStreamPublisher) {}
@@ -57,10 +57,14 @@ function tokenOf(what: string, connection: string): symbol {
 @Module({})
 class JetStreamConnectionModule {}
 
-/** @internal It has no hooks of its own: the default connection's transport starts and stops it. */
+/**
+ * @internal Returns the module of a named connection. It has no hooks: the default connection's transport starts and
+ * stops it.
+ */
 export function namedConnection(name: string, options: JetStreamModuleAsyncOptions): DynamicModule {
   refuseIfAny(check.natsName(name, 'name').map((problem) => `JetStreamModule: ${problem}`));
-  const [optionsToken, assemblyToken] = [tokenOf('options', name), tokenOf('assembly', name)];
+  const optionsToken = tokenOf('options', name);
+  const assemblyToken = tokenOf('assembly', name);
   const ofDefault = [SERVER, NEW_BROKER, CLOCK, TIMINGS].map((token) => ({ token, optional: true }));
   const assembly: Provider = {
     provide: assemblyToken,

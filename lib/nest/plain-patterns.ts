@@ -19,7 +19,7 @@ export interface PlainMethod {
   readonly extras: Record<string, unknown>;
 }
 
-/** The methods that stand in for `@EventPattern` methods while an application runs, and those that they replaced. */
+/** Maps each wrapper that replaces an `@EventPattern` method while an application runs to the original method. */
 export const originals = new WeakMap<Method, Method>();
 
 const scanner = new MetadataScanner();

@@ -32,7 +32,7 @@ export class RequestServing {
     });
   }
 
-  /** Resolves once the server sends requests here. */
+  /** Subscribes to the patterns, and resolves once the server sends requests to this process. */
   serve(): Promise<void> {
     const { context, engine } = this.assembly;
     return (this.serving ??= engine.closeOnFailure(async () => {

@@ -64,7 +64,7 @@ export function toRoute(
     return instance;
   };
 
-  // An ordering key is found when the message arrives, before it has an async context of its own.
+  // An ordering key is computed when the message arrives, before the message has its own async context.
   const orderingKey = ordered ? withContext(ordered.key) : undefined;
   const key = orderingKey && ((delivery: Delivery): string => runInCleanContext(() => orderingKey(delivery)));
   return {

@@ -31,7 +31,7 @@ import { type HandlerCalls, toRoute } from './routes.js';
 import { SERVER } from './tokens.js';
 import { transactionProblems } from './transaction-checks.js';
 
-/** How long after bootstrap a transport that was never started is pointed out. */
+/** How long after bootstrap a warning is logged if the transport was never started. */
 const LISTEN_REMINDER = 10_000;
 
 /**
@@ -42,11 +42,11 @@ const LISTEN_REMINDER = 10_000;
  * await app.startAllMicroservices();
  */
 export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> implements CustomTransportStrategy {
-  /** Tells this transport's handlers from those of other transports. */
+  /** Distinguishes this transport's handlers from those of other transports. */
   override transportId: symbol = TRANSPORT;
   /** @internal */
   readonly connections: Connections;
-  /** A function, so that logging the server does not print Nest's container, which holds the NATS password. */
+  /** This is a function so that logging the server does not print Nest's container, which holds the NATS password. */
   private readonly nest: () => { modules: ModulesContainer; moduleRef: ModuleRef; handlers: Handlers };
   private readonly warned = new Set<string>();
   private readonly requests: RequestServing;
@@ -89,10 +89,12 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
   ): void {
     const declared = extras[DECLARED] as Declared | undefined;
     if (!declared && !isEvent && this.assembly.settings.requests.isServed) {
-      return void this.requests.handlers.set(this.toSubject(pattern), pipeline);
+      this.requests.handlers.set(this.toSubject(pattern), pipeline);
+    } else if (!declared) {
+      this.foreignPatterns.push(pattern);
+    } else {
+      this.nest().handlers.bind(declared, pipeline);
     }
-    if (!declared) return void this.foreignPatterns.push(pattern);
-    this.nest().handlers.bind(declared, pipeline);
   }
 
   /** Called by Nest. Handlers start once the application has also finished its bootstrap hooks. */
@@ -110,7 +112,10 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
     callback();
   }
 
-  /** Called by Nest. Lets running handlers finish; the connection closes with the application. */
+  /**
+   * Called by Nest for a graceful shutdown. It lets running handlers finish. The connection closes with the
+   * application.
+   */
   close(): Promise<void> {
     return this.connections.drain();
   }
@@ -123,7 +128,10 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
     this.assembly.context.notifier.on(event, listener);
   }
 
-  /** The client's `NatsConnection`. Ask again after a `reconnect` event, as a closed one is replaced. */
+  /**
+   * Returns the NATS client's `NatsConnection`. Call it again after a `reconnect` event, because a closed connection is
+   * replaced.
+   */
   unwrap<T = NatsConnection>(): T {
     const connection = this.assembly.context.broker.unwrap();
     if (!connection)
@@ -131,7 +139,7 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
     return connection as T;
   }
 
-  /** @internal Checks the handlers and sets up all that they need on the server. */
+  /** @internal Checks the handlers, and creates what they need on the server. */
   prepare(): Promise<void> {
     return this.connections.prepare((connection) => (connection.routes ??= this.findRoutes(connection)));
   }
@@ -171,7 +179,9 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
     for (const { assembly } of this.connections.all) assembly.engine.start();
   }
 
-  /** Nest's own NATS transport subscribes to the same patterns, so each request would run twice. */
+  /**
+   * True if Nest's own NATS transport is attached. It subscribes to the same patterns, so each request would run twice.
+   */
   private get hasNestNats(): boolean {
     return this.transports().some((each) => (each as Server | undefined)?.transportId === Transport.NATS);
   }
@@ -185,7 +195,7 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
     return attached;
   }
 
-  /** @internal The handlers, checked, for a caller that needs them before Nest has registered them. */
+  /** @internal Returns the checked handlers, for a caller that needs them before Nest has registered them. */
   routes(connection: Connection): Route[] {
     this.nest().handlers.discover();
     return (connection.routes ??= this.findRoutes(connection));
@@ -233,7 +243,7 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
     };
   }
 
-  /** There is at most one such line for each handler, guard and filter of the application. */
+  /** Logs a warning once. `warned` stays small: it has at most one line for each handler, guard and filter. */
   private warnOnce(text: string): void {
     if (!this.warned.has(text)) this.assembly.context.notifier.log('warn', text);
     this.warned.add(text);
@@ -266,7 +276,7 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
 }
 
 /**
- * The options that make an application a JetStream worker.
+ * Returns the options for `NestFactory.createMicroservice` that make an application a JetStream worker.
  *
  * @example
  * const app = await NestFactory.createMicroservice(AppModule, jetStreamTransport());

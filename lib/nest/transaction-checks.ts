@@ -5,7 +5,7 @@ import { formatDuration, toMillis } from '../util/duration.js';
 import type { Handler } from './discovery.js';
 import { TAKES_TRANSACTION } from './handler.decorator.js';
 
-/** A sentence for each way in which the handler and `transactional` do not fit. */
+/** Returns a problem for each conflict between `transactional` and the handler's other options or parameters. */
 export function transactionProblems(
   { label, owner, name, declaration }: Handler,
   { defaults }: ModuleSettings,

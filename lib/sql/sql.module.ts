@@ -7,35 +7,36 @@ import { type JetStreamSqlOptions, toSqlSettings } from '../features/sql/options
 import { Outbox } from '../features/sql/outbox.js';
 import { SqlFeature } from '../features/sql/feature.js';
 
-/** A provider that makes the SQL module's options, for `useClass` and `useExisting`. */
+/** A provider that creates the SQL module's options, for `useClass` and `useExisting`. */
 export interface JetStreamSqlOptionsFactory {
-  /** Called once, at start. */
+  /** Returns the options. It is called once, at start-up. */
   createJetStreamSqlOptions(): JetStreamSqlOptions | Promise<JetStreamSqlOptions>;
 }
 
-/** Options of `JetStreamSqlModule.forRootAsync`. Give one of `useFactory`, `useClass` and `useExisting`. */
+/** Options of `JetStreamSqlModule.forRootAsync`. Set exactly one of `useFactory`, `useClass` and `useExisting`. */
 export interface JetStreamSqlAsyncOptions {
-  /** Modules that export what is injected. */
+  /** The modules that export the injected providers. */
   imports?: ModuleMetadata['imports'];
-  /** The arguments of `useFactory`. */
+  /** The providers to pass to `useFactory`. */
   inject?: FactoryProvider['inject'];
-  /** Makes the options. */
+  /** A function that returns the options. */
   useFactory?: (...args: never[]) => JetStreamSqlOptions | Promise<JetStreamSqlOptions>;
-  /** A class to instantiate, which makes the options. */
+  /** A class that Nest instantiates, and that creates the options. */
   useClass?: Type<JetStreamSqlOptionsFactory>;
-  /** A provider of an imported module, which makes the options. */
+  /** An existing provider from an imported module, which creates the options. */
   useExisting?: Type<JetStreamSqlOptionsFactory>;
 }
 
 /**
- * Gives handlers `transactional`, and provides `Outbox` to all modules. Register it once, beside `JetStreamModule`.
+ * Adds the transactional inbox and outbox: it enables the handler option `transactional`, and provides `Outbox` to all
+ * modules. Register it once, next to `JetStreamModule`.
  *
  * @example
  * JetStreamSqlModule.forRoot({ database: pgDatabase(pool) });
  */
 @Module({})
 export class JetStreamSqlModule {
-  /** Registers the module with options that are known at once. */
+  /** Registers the module with static options. */
   static forRoot(options: JetStreamSqlOptions): DynamicModule {
     return JetStreamSqlModule.forRootAsync({ useFactory: () => options });
   }

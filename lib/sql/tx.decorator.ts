@@ -9,7 +9,7 @@ const transaction = createParamDecorator((_: unknown, execution) => {
 });
 
 /**
- * Gives a `transactional` handler its transaction, in the type of the database's own client.
+ * Injects the transaction of a `transactional` handler. Its type is that of your database client, such as `PoolClient`.
  *
  * @example
  * @JetStreamHandler('orders.{orderId}.placed', { transactional: true })

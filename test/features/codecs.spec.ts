@@ -108,7 +108,7 @@ describe('the codec of a publish', () => {
       [{}, { codec: Codecs.text }, 'takes a string'],
       ['a', { codec: Codecs.bytes }, 'takes a Uint8Array'],
       [() => 1, { codec: messagePack }, 'Unrecognized object'],
-      [1, { codec: { ...messagePack, encode: () => 'a' as never } }, 'must give a Uint8Array'],
+      [1, { codec: { ...messagePack, encode: () => 'a' as never } }, 'must return a Uint8Array'],
       [1, { codec: { ...messagePack, identify: () => 'a\nb' } }, '`codec.identify()` must be'],
       [{ total: 5 }, { codec: cloudEvents }, '`source` must be a non-empty string'],
       [{ ...event, orderId: '1' }, { codec: cloudEvents }, 'belong in `data`'],

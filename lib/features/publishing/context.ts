@@ -4,11 +4,11 @@ import type { Schedules } from '../scheduling/schedules.js';
 import type { Outgoing } from './outgoing.js';
 import type { PublishResult } from './publish-error.js';
 
-/** Goes around each publish. It runs the given work once, and never changes its result. */
+/** Wraps each publish in a span. It runs the given work once, and never changes its result. */
 export interface PublishTracer {
-  /** `send` gets the message with the trace context in its headers and in its size. */
+  /** Calls `send` with a message that has the trace context in its headers, and counts it in its size. */
   send(message: Outgoing, send: (message: Outgoing) => Promise<PublishResult>): Promise<PublishResult>;
-  /** The same for a message that is stored now and sent later. */
+  /** Like `send`, for a message that is stored first and sent later. */
   create(message: Outgoing, write: (message: Outgoing) => Promise<void>): Promise<void>;
 }
 

@@ -4,16 +4,18 @@ import { createStreamIfMissing } from '../../core/topology/streams.js';
 import { pauseAfter } from '../../util/clock.js';
 import { covers } from '../../util/subject.js';
 
-/** One try at recreating a stream. */
+/** One attempt to recreate a stream. */
 interface Recreation {
   /** The stream's configuration afterwards. */
   readonly config: Promise<NewStream>;
-  /** Until then, callers share this try and its result. */
+  /** Until this time, callers share this attempt and its result. */
   sharedUntil: number;
   failures: number;
 }
 
-/** Recreates a declared stream that a publish found missing. A service with no handler on it has nothing else that would. */
+/**
+ * Recreates a declared stream that a publish found missing. If the service has no handler on it, nothing else would.
+ */
 export class LostStreams {
   private readonly tries = new Map<string, Recreation>();
 

@@ -22,15 +22,21 @@ import { addTiming, type Timing } from '../scheduling/timing.js';
 
 /** Options of one publish. */
 export interface PublishOptions {
-  /** The stream keeps one message for each id within its duplicate window. Default: a random UUID. */
+  /**
+   * The id for deduplication: the stream keeps one message for each id within its duplicate window. Default: a random
+   * UUID.
+   */
   id?: string | undefined;
-  /** The entity's version, for handlers with `ordered.versioned`. It travels in the header `Njs-Version`. */
+  /** The entity's version, for handlers with `ordered.versioned`. It is sent in the header `Njs-Version`. */
   version?: number | undefined;
-  /** Pass `ctx.headers` to carry a message's headers on; its `Nats-*` and `Njs-*` headers are then left out. */
+  /**
+   * The message's headers. Pass `ctx.headers` to forward those of a received message, except its `Nats-*` and `Njs-*`
+   * headers.
+   */
   headers?: Readonly<Record<string, string | readonly string[] | undefined>> | MessageHeaders | undefined;
-  /** How the payload is written. Default: the module's `codec`. */
+  /** The codec that encodes the payload. Default: the module's `codec`. */
   codec?: Codec | undefined;
-  /** The server holds the message back for this long. It needs nats-server 2.12 and a stream with `allow_msg_schedules`. */
+  /** Delays the delivery by this long. It needs nats-server 2.12 and a stream with `allow_msg_schedules`. */
   delay?: Duration | undefined;
   /**
    * The server removes the message this long after it appears on its subject, in whole seconds. It needs
@@ -46,12 +52,12 @@ export interface Outgoing {
   readonly idIsOurs: boolean;
   readonly data: Uint8Array;
   readonly headers: MessageHeaders;
-  /** What counts against `max_payload`. */
+  /** The size in bytes that counts against `max_payload`: the data and the headers. */
   readonly size: number;
   readonly timing?: Timing | undefined;
 }
 
-/** @internal What a publish takes from its module. */
+/** @internal The module's settings that a publish uses. */
 export interface PublishSetting {
   readonly settings: { readonly codec: Codec | undefined };
   readonly schedules: { readonly now: () => number };
@@ -67,7 +73,7 @@ export const checkVersion = check.is(
 
 /** @internal */
 export const publishFields = {
-  // The client trims header values, so ' a' and 'a' would be taken for one message.
+  // The NATS client trims header values, so ' a' and 'a' would be deduplicated as one message.
   id: check.is(
     'a non-empty string with no line break and no space at either end',
     (id) => typeof id === 'string' && id !== '' && id === id.trim() && !/[\r\n]/.test(id),
@@ -130,9 +136,11 @@ function encodeWith(
   const headers = headersFrom(givenId === undefined ? entries : entries.set(MESSAGE_ID, [givenId]));
   const encoded: unknown = codec.encode(payload, { subject, headers });
   if (!types.isUint8Array(encoded)) {
-    throw new TypeError(`the codec's encode() must give a Uint8Array, but gave a value of the type ${typeof encoded}.`);
+    throw new TypeError(
+      `the codec's encode() must return a Uint8Array, but returned a value of the type ${typeof encoded}.`,
+    );
   }
-  // Copied, as an encoder may use its buffer again while the publish is retried.
+  // The bytes are copied, because an encoder may reuse its buffer while the publish is retried.
   const data = Buffer.from(encoded);
   const identity = codec.identify?.(data, { subject, headers });
   const [problem] = identity === undefined ? [] : publishFields.id(identity, 'codec.identify()');
@@ -144,7 +152,7 @@ function encodeWith(
 }
 
 function readHeaders(given: NonNullable<PublishOptions['headers']>): Map<string, string[]> {
-  // They would make the new message a duplicate of the old, or fail it, or even purge the stream.
+  // A received message's server headers could make the new message a duplicate, fail it, or even purge the stream.
   const dropsServerHeaders = wasReceived(given);
   const entries = new Map<string, string[]>();
   for (const [name, value] of Symbol.iterator in given ? given : Object.entries(given)) {
@@ -155,9 +163,9 @@ function readHeaders(given: NonNullable<PublishOptions['headers']>): Map<string,
 }
 
 /**
- * @internal Returns the header's values, unless they or its name would break the message apart.
- * @param source What holds the header. The client's headers check what is set on them, so an odd name or value in those
- * came from another client, and is passed on as it is.
+ * @internal Returns the header's values. Throws if they or its name would corrupt the message.
+ * @param source The object that holds the header. The NATS client's headers check what is set on them, so an unusual
+ * name or value there came from another client, and is forwarded unchanged.
  */
 export function checkedHeader(name: string, value: unknown, source?: unknown): string[] {
   const [badName, badValue] = isClientHeaders(source) ? [/:|\r\n/, /\r\n/] : [/^$|[^!-9;-~]/, /[\r\n]/];

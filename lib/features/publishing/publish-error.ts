@@ -2,24 +2,26 @@ import { brand } from '../../util/brand.js';
 
 /** Where a message was stored. */
 export interface PublishResult {
-  /** Its `Nats-Msg-Id`. */
+  /** The message's `Nats-Msg-Id`. */
   id: string;
-  /** The stream that holds it. */
+  /** The stream that stored the message. */
   stream: string;
-  /** Its sequence in that stream. A delayed message gets another when it is due. */
+  /** The message's sequence in that stream. A delayed message gets a new sequence when it is due. */
   sequence: number;
-  /** True if the stream held a message with this id already, and kept that one. */
+  /** True if the stream already had a message with this id, and dropped this one as a duplicate. */
   duplicate: boolean;
 }
 
 /**
- * Why a publish failed. Only after `timeout` and `closed` may the message have been stored all the same.
+ * Why a publish failed. After `timeout` and `closed`, the message may still have been stored. After the others, it was
+ * not.
  *
  * - `invalid`: a bad subject, header, option or payload.
  * - `too-large`: over the server's `max_payload` or the stream's `max_msg_size`.
  * - `no-stream`: no stream holds the subject.
- * - `refused`: the server said no, as for a full stream or a missing permission, or it lacks what `delay` or `ttl` needs.
- * - `overloaded`: too much is waiting to be published.
+ * - `refused`: the server rejected it, for example for a full stream or a missing permission, or it lacks what `delay`
+ *   or `ttl` needs.
+ * - `overloaded`: too many messages or bytes are waiting to be published.
  * - `timeout`: no ack within `publishTimeout`.
  * - `closed`: the application has shut down.
  * - `skipped`: `publishMany` stopped at an earlier failure.
@@ -27,15 +29,18 @@ export interface PublishResult {
 export type PublishErrorCode =
   'invalid' | 'too-large' | 'no-stream' | 'refused' | 'overloaded' | 'timeout' | 'closed' | 'skipped';
 
-/** A message was not stored, or is not known to be. */
+/** A publish failed: the message was not stored, or the server did not confirm it. */
 export class PublishError extends Error {
   /** The name of the class. */
   override name = 'PublishError';
-  /** Why it failed. */
+  /** Why the publish failed. */
   readonly code: PublishErrorCode;
-  /** The message's id, once it has one. Publishing again under it is safe within the stream's duplicate window. */
+  /**
+   * The message's id, if it already had one. It is safe to publish again with this id within the stream's duplicate
+   * window.
+   */
   id?: string;
-  /** From `publishMany`, once it has begun to send: what became of each message, in their order. */
+  /** The result or the error of each message, in order. Set by `publishMany` if it had started to send. */
   results?: (PublishResult | PublishError)[];
 
   /** @internal */

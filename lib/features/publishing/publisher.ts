@@ -15,7 +15,8 @@ export interface PublishMessage extends PublishOptions {
 }
 
 /**
- * Publishes to JetStream. Inject it anywhere; it may be used from a constructor on, and in shutdown hooks.
+ * Publishes to JetStream. You can inject it anywhere, and use it as early as in a constructor and as late as in
+ * shutdown hooks.
  *
  * @example
  * await this.publisher.publish(`payments.${order.id}.taken`, { total: order.total }, { id: `taken-${order.id}` });
@@ -31,9 +32,11 @@ export class JetStreamPublisher {
   }
 
   /**
-   * Resolves once the server has stored the message, retrying under one id until then.
+   * Publishes a message, and resolves once the server has stored it. Retries use the same id, so the stream
+   * deduplicates them.
    *
-   * @param data Written by the codec. With JSON, the default, bytes are sent as they are, and `undefined` as an empty body.
+   * @param data The payload, which the codec encodes. With the default JSON codec, bytes are sent unchanged, and
+   * `undefined` is sent as an empty body.
    * @throws PublishError
    */
   publish(subject: string, data?: unknown, options?: PublishOptions): Promise<PublishResult> {
@@ -41,10 +44,11 @@ export class JetStreamPublisher {
   }
 
   /**
-   * Publishes many messages without waiting for each, and resolves once all are stored. It is not atomic: if one is
-   * invalid nothing is sent, but after a later failure the error's `results` tell what became of each.
+   * Publishes many messages concurrently, and resolves once all are stored. It is not atomic. If a message is invalid,
+   * nothing is sent. After any later failure, the error's `results` show what happened to each message.
    *
-   * @param options With `version`, the messages are numbered upward from it. `codec` is for those that have none.
+   * @param options With `version`, the messages get consecutive versions that start there. `codec` applies to messages
+   * that have none.
    * @throws PublishError
    */
   publishMany(

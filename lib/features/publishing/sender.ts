@@ -12,18 +12,18 @@ import { Slots } from './slots.js';
 
 export const MAX_IN_FLIGHT = 512;
 const MAX_IN_FLIGHT_BYTES = 16 * 1024 * 1024;
-/** What publishes get at shutdown when handlers have used up the timeout. */
-const LAST_CHANCE = 1000;
-/** The pause has stopped growing by then. */
+/** The time that pending publishes still get at shutdown, if handlers have used up `shutdownTimeout`. */
+const MIN_SHUTDOWN_WAIT = 1000;
+/** The pause between tries stops growing before this many tries. */
 const MAX_PAUSE_STEPS = 10;
 const MAX_PENDING = 100_000;
 const MAX_PENDING_BYTES = 256 * 1024 * 1024;
 
-/** Gets messages stored: bounded, retried under one id, and finished before the connection closes. */
+/** Sends messages with backpressure, retries each under the same id, and finishes them before the connection closes. */
 export class Sender {
   private readonly slots = new Slots(MAX_IN_FLIGHT, MAX_IN_FLIGHT_BYTES);
   private readonly lostStreams: LostStreams;
-  /** The pause after each number of tries, drawn anew once nothing is pending. */
+  /** The pause after each number of tries. It is cleared when nothing is pending, so that the jitter changes. */
   private readonly pauses = new Map<number, number>();
   private lastAnswer: Promise<string | undefined> = Promise.resolve(undefined);
   private pending = 0;
@@ -51,10 +51,10 @@ export class Sender {
 
   send(message: Outgoing): Promise<PublishResult> {
     const { tracer } = this.context;
-    return tracer ? tracer.send(message, (traced) => this.sendInTurn(traced)) : this.sendInTurn(message);
+    return tracer ? tracer.send(message, (traced) => this.sendWithinLimits(traced)) : this.sendWithinLimits(message);
   }
 
-  private async sendInTurn(message: Outgoing): Promise<PublishResult> {
+  private async sendWithinLimits(message: Outgoing): Promise<PublishResult> {
     if (this.closed) throw failure('closed', message, 'the application has shut down');
     if (this.pending >= MAX_PENDING || this.pendingBytes + message.size > MAX_PENDING_BYTES) {
       const waiting = `${this.pending} messages (${this.pendingBytes} bytes) are waiting already`;
@@ -64,9 +64,9 @@ export class Sender {
     const deadline = clock.now() + publishTimeout;
     this.pending++;
     this.pendingBytes += message.size;
-    const turn = this.slots.take(message.size);
+    const slot = this.slots.take(message.size);
     try {
-      if (turn) await turn;
+      if (slot) await slot;
       if (!this.isReady) await this.awaitReady(message, deadline);
       return await this.store(message, deadline);
     } finally {
@@ -93,11 +93,11 @@ export class Sender {
     for (let tries = 1; this.isReady && clock.now() < deadline; tries++) {
       if (size > broker.maxPayload) throw tooLarge(message, broker.maxPayload);
       try {
-        // Only a delay is looked up, so a message with a TTL keeps its place among the others.
+        // Only a delayed message waits for a lookup, so a message with a TTL stays in order with the others.
         if (timing) schedules.checkServer(message);
-        const subject = timing?.dueAt === undefined ? message.subject : await this.carrierOf(message, deadline);
+        const subject = timing?.dueAt === undefined ? message.subject : await this.scheduleSubjectOf(message, deadline);
         const { stream, sequence, duplicate } = await broker.publish(subject, data, headers, deadline - clock.now());
-        // Under an id that we made, a duplicate is our own earlier try.
+        // If the id was generated here, a duplicate can only be an earlier try of this publish.
         return { id, stream, sequence, duplicate: duplicate && !message.idIsOurs };
       } catch (error) {
         await this.throwIfFinal(message, error, deadline);
@@ -114,14 +114,17 @@ export class Sender {
     );
   }
 
-  /** Publishes share their jitter, as those that failed together would otherwise be sent again in another order. */
+  /**
+   * Returns the pause before a retry. Publishes share their jitter, so that those that failed together are resent in
+   * order.
+   */
   private pauseAfter(tries: number): number {
     const step = Math.min(tries, MAX_PAUSE_STEPS);
     if (!this.pauses.has(step)) this.pauses.set(step, pauseAfter(step));
     return this.pauses.get(step)!;
   }
 
-  private async carrierOf(message: Outgoing, deadline: number): Promise<string> {
+  private async scheduleSubjectOf(message: Outgoing, deadline: number): Promise<string> {
     const { clock, schedules } = this.context;
     const subject = schedules.subjectFor(message);
     if (await finishesWithin(clock, Math.max(0, deadline - clock.now()), subject)) return subject;
@@ -140,7 +143,8 @@ export class Sender {
     }
     if (failedWith(error, 'closed')) throw failure('closed', message, reason, error);
     if (!failedWith(error, 'unavailable', 'no-responders')) throw failure('refused', message, reason, error);
-    // The lost connection explains it, and the answers to the question below would shuffle the retries.
+    // A lost connection explains the error. The stream lookup below is skipped, because its answers would reorder the
+    // retries.
     if (!this.context.connection.isConnected) return;
     const { clock } = this.context;
     // The server answers in any order, so each answer waits for those before it, which keeps the retries in order.
@@ -150,9 +154,13 @@ export class Sender {
     if (why) throw failure('no-stream', message, why, error);
   }
 
-  /** Recreates a declared stream that is gone. Returns nothing if another try may succeed, and never rejects. */
+  /**
+   * Returns why no stream takes the subject, or `undefined` if another try may succeed. It recreates a declared stream
+   * that is gone, and never rejects.
+   */
   private async whyNoStream(subject: string): Promise<string | undefined> {
-    // A stream that is electing a leader is as silent as one that does not exist. If asking fails, so will the next try.
+    // A stream that is electing a leader does not answer, just like a missing one. If the lookup fails, the next try
+    // fails too.
     const streams = await this.context.broker.streamsFor(subject).catch(() => undefined);
     if (streams?.length !== 0) return undefined;
     try {
@@ -166,8 +174,8 @@ export class Sender {
 
   private async finish(): Promise<void> {
     const { clock, notifier, settings, shutdown } = this.context;
-    const patience = Math.max(LAST_CHANCE, shutdown.beganAt + settings.shutdownTimeout - clock.now());
-    const finished = await finishesWithin(clock, patience, this.idle.wait());
+    const timeout = Math.max(MIN_SHUTDOWN_WAIT, shutdown.beganAt + settings.shutdownTimeout - clock.now());
+    const finished = await finishesWithin(clock, timeout, this.idle.wait());
     this.closed = true;
     if (!finished)
       notifier.report(new Error(`${this.pending} publish(es) were unconfirmed at shutdown.`), {

@@ -1,6 +1,6 @@
 import { Queue } from '../../util/queue.js';
 
-/** Bounds what is sent and not yet acked, by count and by bytes. The rest waits in order. */
+/** Limits the messages that are sent and not yet acked, by count and by bytes. The others wait in order. */
 export class Slots {
   private count = 0;
   private bytes = 0;
@@ -11,7 +11,7 @@ export class Slots {
     private readonly maxBytes: number,
   ) {}
 
-  /** Gives nothing to await if there is room now. */
+  /** Takes a slot. Returns `undefined` if one is free, or else a promise that resolves when it was taken. */
   take(bytes: number): Promise<void> | undefined {
     if (this.queue.size === 0 && this.tryTake(bytes)) return undefined;
     return new Promise((resolve) => this.queue.push({ bytes, resolve }));

@@ -9,11 +9,11 @@ import { type Request, SERVICE_ERROR, SERVICE_ERROR_CODE, writeReply } from './w
 const INTERNAL = 'Internal server error';
 const MAX_HEADER_LENGTH = 200;
 
-/** The serving side of one request: its replies, of which nothing follows the last. */
+/** The serving side of one request. It sends the replies, and makes sure that nothing follows the last one. */
 export class Exchange {
   isOver = false;
   onOver: (() => void) | undefined = undefined;
-  /** The latest value, as JSON. It is held back a moment, as it can share a message with the end. */
+  /** The latest value, as JSON. It is held back briefly, so that it can share a message with the end of the replies. */
   private held: string | undefined = undefined;
   private heldHeaders: MessageHeaders | undefined = undefined;
   private subscription: Subscription | undefined = undefined;
@@ -25,15 +25,17 @@ export class Exchange {
     private readonly report: (error: Error, subject: string) => void,
   ) {}
 
-  /** Replies with what Nest's pipeline gave. Gives something to await if that goes on. */
+  /** Replies with the result of Nest's pipeline. Returns a promise if the result is an Observable. */
   answer(result: unknown): Promise<void> | undefined {
     if (this.isOver) return undefined;
     if (!isObservable(result)) {
       this.hold(result);
-      return void this.complete();
+      this.complete();
+      return undefined;
     }
     return new Promise((resolve) => {
-      const subscription = (this.subscription = new Subscription(resolve));
+      const subscription = new Subscription(resolve);
+      this.subscription = subscription;
       subscription.add(
         flatten(result).subscribe({
           next: (value) => this.next(value),
@@ -44,12 +46,15 @@ export class Exchange {
     });
   }
 
-  /** An error reply of the transport's own, in the shape of Nest's. */
+  /** Sends an error reply from the transport itself, in the same format as Nest's. */
   refuse(code: number, message: string): void {
     this.fail({ status: 'error', message }, code);
   }
 
-  /** For an error that no filter has made fit for the caller's eyes. */
+  /**
+   * Reports an error that no filter has handled, and sends a generic reply, because the caller must not see its
+   * details.
+   */
   crash(error: unknown): void {
     this.report(toError(error), this.message.subject);
     this.refuse(500, INTERNAL);
@@ -73,7 +78,7 @@ export class Exchange {
     }
   }
 
-  /** A caller without Nest's envelope reads one reply, so it gets only the last value. */
+  /** Sends the held value. A caller without Nest's envelope reads only one reply, so it gets only the last value. */
   private release(): void {
     const { held, request } = this;
     if (held === undefined || request.id === undefined || this.isOver) return;
@@ -116,15 +121,15 @@ export class Exchange {
     const { id } = this.request;
     const error = { status: 'error', message: 'The reply could not be sent' };
     const json = JSON.stringify(error);
-    let told = 'The caller got an error';
+    let consequence = 'The caller got an error';
     try {
       if (id !== undefined) this.core.reply(reply, writeReply(id, 'err', json, true));
       else this.core.reply(reply, Buffer.from(json), errorHeaders(error, 500));
     } catch {
-      told = 'The caller will time out';
+      consequence = 'The caller will time out';
     }
     this.report(
-      new Error(`A reply on ${subject} could not be sent: ${messageOf(cause)}. ${told}.`, { cause }),
+      new Error(`A reply on ${subject} could not be sent: ${messageOf(cause)}. ${consequence}.`, { cause }),
       subject,
     );
     this.end();
@@ -142,7 +147,7 @@ export class Exchange {
   }
 }
 
-/** An async filter behind an interceptor emits its Observable as a value. */
+/** Flattens nested Observables, because an async filter behind an interceptor emits its Observable as a value. */
 function flatten(values: Observable<unknown>): Observable<unknown> {
   return values.pipe(concatMap((value) => (isObservable(value) ? flatten(value) : of(value))));
 }

@@ -5,11 +5,16 @@ import { type Duration, toMillis } from '../../util/duration.js';
 export interface RequestOptions {
   /** Instances with the same queue group share the requests. Default: the service. */
   queue?: string;
-  /** Requests running at once in one process. Default 1,000. */
+  /** The maximum number of requests that run at the same time in one process. Default 1,000. */
   concurrency?: number;
-  /** Requests waiting for their turn in one process. Further ones get an error reply at once. Default 10,000. */
+  /**
+   * The maximum number of requests that wait in one process. Any more get an error reply immediately. Default 10,000.
+   */
   maxWaiting?: number;
-  /** How long a request may take, waiting included, and how long `send` waits for a reply. Default `'30s'`. */
+  /**
+   * How long a request may take, including its time in the queue, and how long `send` waits for a reply. Default
+   * `'30s'`.
+   */
   timeout?: Duration;
 }
 
@@ -27,7 +32,7 @@ export interface PatternSettings {
   readonly requests: Readonly<Required<RequestOptions> & { timeout: number; isServed: boolean }>;
 }
 
-/** @internal Those that a method can also set for itself. */
+/** @internal Checks for the options that a method can also set for itself. */
 export const methodFields = {
   queue: check.is(
     'a name of at most 200 characters without whitespace or wildcards',

@@ -9,7 +9,7 @@ export interface Unpacked {
 }
 
 /**
- * The payload and the headers of a value that may be a `NatsRecord`.
+ * Returns the payload and the headers of a value that may be a `NatsRecord`.
  *
  * @throws TypeError for a header that cannot be sent.
  */
@@ -18,7 +18,7 @@ export function unpack(value: unknown, defaultHeaders?: object): Unpacked {
   return { payload: record.data, headers: mergeHeaders(defaultHeaders, record.headers ?? undefined) };
 }
 
-/** A record's headers are an object, or those of either NATS client. */
+/** Merges a record's headers over the defaults. They can be a plain object, or the headers of either NATS client. */
 function mergeHeaders(defaults: object | undefined, own: unknown): MessageHeaders | undefined {
   if (own === undefined && !defaults) return undefined;
   if (own !== undefined && !isObject(own)) throw new TypeError("a NatsRecord's headers must be an object.");

@@ -1,7 +1,8 @@
 import { brand } from '../../util/brand.js';
 
 /**
- * Why `send` got no reply. An error that a Nest handler replied with arrives as it was sent, and not as one of these.
+ * The error for a `send` that got no usable reply. An error reply from a Nest handler is not wrapped in this class: it
+ * arrives as it was sent.
  *
  * @example
  * if (error instanceof RequestError && error.code === 'no-responders') return cached;

@@ -21,11 +21,11 @@ export interface OutgoingRequest {
   readonly subject: string;
   readonly payload: unknown;
   readonly headers: MessageHeaders | undefined;
-  /** For the first reply, and for each further one. */
+  /** How long to wait for the first reply, and for each later one. */
   readonly timeout: number;
 }
 
-/** Sends one application's requests. None is sent twice, as its handler may have run. */
+/** Sends one application's requests. It never retries one, because its handler may have run. */
 export class Requester {
   private pending = 0;
 
@@ -34,7 +34,7 @@ export class Requester {
     private readonly connection: Connection,
   ) {}
 
-  /** Passes on each reply or a failure, until the last of them or until the returned function is called. */
+  /** Passes each reply or failure to `deliver`, until the last one or until the returned function is called. */
   send(request: OutgoingRequest, deliver: (reply: Reply) => void): () => void {
     const { subject, pattern, payload } = request;
     const problem = publishSubjectProblem(subject);
@@ -93,7 +93,10 @@ class Call implements CoreListener {
       return this.fail('bad-reply', `its reply cannot be read. ${messageOf(cause)}`, cause);
     }
     const stream = ackingStream(body);
-    if (stream !== undefined) return void (this.ackedBy = stream);
+    if (stream !== undefined) {
+      this.ackedBy = stream;
+      return;
+    }
     const reply = readReply(body, this.id);
     if (reply.isDisposed || reply.err) this.end();
     else this.restartTimer();

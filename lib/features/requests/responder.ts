@@ -12,13 +12,13 @@ import { chooserFor, refuseStoredSubjects, type RequestRoute } from './routing.j
 import { readRequest, type ToSubject } from './wire.js';
 
 const MAX_WAITING_BYTES = 64 * 1024 * 1024;
-/** An overload is reported at most once in this long, as reporting is work too. */
+/** An overload is reported at most once in this interval, because reporting adds to the load. */
 const OVERLOAD_INTERVAL = 5000;
 
-/** Serves requests: a bounded number at once and in waiting, each for a bounded time. */
+/** Serves requests, with limits on how many run, how many wait, and how long each one takes. */
 export class Responder implements BackgroundService {
   private readonly running = new Set<Exchange>();
-  /** In order of arrival. */
+  /** The queued requests, in order of arrival. */
   private readonly waiting = new Map<Exchange, RequestRoute>();
   private waitingBytes = 0;
   private overloadReportedAt = -Infinity;
@@ -36,7 +36,7 @@ export class Responder implements BackgroundService {
     return refuseStoredSubjects(this.context.broker, this.context.clock, this.routes);
   }
 
-  /** Resolves once the server sends requests here. */
+  /** Subscribes, and resolves once the server sends requests to this process. */
   async start(): Promise<void> {
     const { core } = this.context.broker;
     const refusals: string[] = [];
@@ -44,7 +44,7 @@ export class Responder implements BackgroundService {
       const choose = chooserFor(route, this.routes);
       return core.serve(route, {
         receive: (message) => this.receive(choose(message.subject), message),
-        // A later one reaches `onError` through the connection.
+        // A refusal after start-up reaches `onError` through the connection.
         failed: ({ message }) => refusals.push(`${route.label}: ${message} in the queue group ${route.queue}.`),
       });
     });
@@ -52,13 +52,13 @@ export class Responder implements BackgroundService {
     refuseIfAny(refusals);
   }
 
-  /** Takes no more requests, and resolves once those that it has are answered. */
+  /** Stops accepting requests, and resolves once the accepted ones are answered. */
   async drain(): Promise<void> {
     await Promise.all(this.unsubscribers.map((unsubscribe) => unsubscribe()));
     await this.idle.wait();
   }
 
-  /** Tells the callers that are left not to wait. */
+  /** Sends an error reply to every unanswered request, so that its caller stops waiting. */
   abandon(reason: Error): void {
     const left = [...this.waiting.keys(), ...this.running];
     if (left.length === 0) return;
@@ -83,14 +83,17 @@ export class Responder implements BackgroundService {
     const { concurrency, maxWaiting } = this.limits;
     const mustWait = this.running.size >= concurrency;
     if (mustWait && (this.waiting.size >= maxWaiting || this.waitingBytes + message.data.length > MAX_WAITING_BYTES)) {
-      return this.turnAway(exchange);
+      return this.rejectOverloaded(exchange);
     }
     const cancel = clock.after(route.timeout, () => this.expire(route, exchange));
     exchange.onOver = () => {
       cancel();
       if (mustWait) this.leaveQueue(exchange);
     };
-    if (!mustWait) return void this.run(route, exchange);
+    if (!mustWait) {
+      void this.run(route, exchange);
+      return;
+    }
     this.waiting.set(exchange, route);
     this.waitingBytes += message.data.length;
   }
@@ -105,7 +108,8 @@ export class Responder implements BackgroundService {
     this.running.delete(exchange);
     for (const [next, nextRoute] of this.waiting) {
       this.leaveQueue(next);
-      return void this.run(nextRoute, next);
+      void this.run(nextRoute, next);
+      return;
     }
     this.idle.check();
   }
@@ -120,7 +124,7 @@ export class Responder implements BackgroundService {
     this.report(new Error(`${label} did not answer within its timeout of ${limit}.`), exchange.message.subject);
   }
 
-  private turnAway(exchange: Exchange): void {
+  private rejectOverloaded(exchange: Exchange): void {
     exchange.refuse(503, 'The service is overloaded');
     const now = this.context.clock.now();
     if (now - this.overloadReportedAt < OVERLOAD_INTERVAL) return;

@@ -15,18 +15,19 @@ export interface RequestRoute extends Address {
 }
 
 /**
- * Says which route a request is for, given the one whose subscription got it. The narrowest pattern wins. NATS gives
- * the request to any one matching subscription of each queue group, so only the winner's group acts on it.
+ * Returns a function that picks the route for a request that arrived on `route`'s subscription. The narrowest pattern
+ * wins. NATS delivers the request to one matching subscription in each queue group, so only the winner's group handles
+ * it.
  */
 export function chooserFor(
   route: RequestRoute,
   all: readonly RequestRoute[],
 ): (subject: string) => RequestRoute | undefined {
-  const rivals = all.filter(({ subject }) => overlaps(subject, route.subject));
-  if (rivals.length === 1) return () => route;
-  rivals.sort((a, b) => breadth(a).localeCompare(breadth(b)));
+  const overlapping = all.filter(({ subject }) => overlaps(subject, route.subject));
+  if (overlapping.length === 1) return () => route;
+  overlapping.sort((a, b) => breadth(a).localeCompare(breadth(b)));
   return (subject) => {
-    const winner = rivals.find((rival) => covers(rival.subject, subject)) ?? route;
+    const winner = overlapping.find((candidate) => covers(candidate.subject, subject)) ?? route;
     return winner.queue === route.queue ? winner : undefined;
   };
 }
@@ -38,7 +39,10 @@ function breadth({ subject }: Address): string {
     .join('');
 }
 
-/** A stream answers a request on its subjects with a publish ack, which most clients take for the reply. */
+/**
+ * Refuses patterns that overlap a stream. The stream would answer with a publish ack, which most clients treat as the
+ * reply.
+ */
 export async function refuseStoredSubjects(
   broker: Broker,
   clock: Clock,
@@ -47,7 +51,7 @@ export async function refuseStoredSubjects(
   const problems: string[] = [];
   for (const { label, subject } of routes) {
     const streams = await setUp(clock, `${label}: could not look for streams on ${subject}`, () =>
-      acking(broker, subject),
+      ackingStreams(broker, subject),
     );
     if (streams.length === 0) continue;
     problems.push(
@@ -59,9 +63,9 @@ export async function refuseStoredSubjects(
   refuseIfAny(problems);
 }
 
-async function acking(broker: Broker, subject: string): Promise<string[]> {
+async function ackingStreams(broker: Broker, subject: string): Promise<string[]> {
   const names = await broker.streamsFor(subject).catch((error: unknown) => {
-    // Requests need no JetStream.
+    // Requests also work on a server without JetStream.
     if (failedWith(error, 'no-responders', ApiCode.notEnabledForAccount)) return [];
     throw error;
   });

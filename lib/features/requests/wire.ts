@@ -1,5 +1,6 @@
-// The format of Nest's NATS transport. A request is { pattern, data, id }, and each reply { id, response, err,
-// isDisposed }. Both are recognised by more than their keys, so that other services' payloads can have those too.
+// The wire format of Nest's NATS transport. A request is { pattern, data, id }, and each reply is { id, response, err,
+// isDisposed }. Both are recognised by their values as well as their keys, so that other services' payloads can use the
+// same keys.
 import type { CoreMessage } from '../../broker/core.js';
 import { decodeJson } from '../../core/delivery/json.js';
 import { isObject } from '../../util/check.js';
@@ -8,11 +9,11 @@ import { isObject } from '../../util/check.js';
 export const SERVICE_ERROR = 'Nats-Service-Error';
 export const SERVICE_ERROR_CODE = 'Nats-Service-Error-Code';
 
-/** Each reply repeats the id. */
+/** The id's length is limited, because each reply repeats it. */
 const MAX_ID_LENGTH = 256;
 const ACK_KEYS = new Set(['stream', 'seq', 'domain', 'duplicate', 'error', 'val', 'batch', 'count']);
 
-/** Nest's way of making a subject of a pattern. */
+/** Nest's conversion from a pattern to a subject. */
 export type ToSubject = (pattern: unknown) => string;
 
 export interface Request {
@@ -45,7 +46,7 @@ export function readRequest({ subject, reply, data }: CoreMessage, toSubject: To
   return isEnvelope ? { payload: body.data, id } : { payload: body };
 }
 
-/** Takes the value as JSON. Without one, it says only that the replies have ended. */
+/** Encodes a reply from a value that is already JSON. A reply without a value only says that the replies have ended. */
 export function writeReply(
   id: string | number,
   key: 'response' | 'err',
@@ -56,12 +57,12 @@ export function writeReply(
   return Buffer.from(`{${value}${isLast ? '"isDisposed":true,' : ''}"id":${JSON.stringify(id)}}`);
 }
 
-/** A body that is no reply of Nest's to this request is the one and only response. */
+/** Reads a reply. A body that is not Nest's envelope for this request counts as the only response. */
 export function readReply(body: unknown, id: string): Reply {
   return isObject(body) && body.id === id && !('pattern' in body) ? body : { response: body, isDisposed: true };
 }
 
-/** The stream's name, if the body is what a stream answers to a publish. */
+/** Returns the stream's name if the body is a publish ack. */
 export function ackingStream(body: unknown): string | undefined {
   if (!isObject(body) || typeof body.stream !== 'string' || typeof body.seq !== 'number') return undefined;
   return Object.keys(body).every((key) => ACK_KEYS.has(key)) ? body.stream : undefined;
