@@ -18,6 +18,7 @@ module.exports = {
     '^nest-jetstream/testing$': '<rootDir>/lib/testing/index.ts',
     '^(\\.{1,2}/.*)\\.js$': '$1',
   },
+  globalSetup: '<rootDir>/test/jest/choose-seed.js',
   testSequencer: '<rootDir>/test/jest/sequencer.js',
   testTimeout: 60_000,
   // The tests mostly wait on servers, so more workers than cores pays.

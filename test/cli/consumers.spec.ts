@@ -1,12 +1,11 @@
 import { NonRetryableError } from 'nest-jetstream';
 import { allSettled, deadLetters, handler, publishAll, startApp } from '../support/app';
 import { cliFor } from '../support/cli';
-import { serverMinorVersion, startNats } from '../support/nats-server';
+import { startNats } from '../support/nats-server';
 import { startProxy } from '../support/proxy';
+import { itWith } from '../support/server-features';
 import { until } from '../support/wait';
 import { failure, startShop } from './shop';
-
-const since = (minor: number) => (serverMinorVersion() >= minor ? it : it.skip);
 
 describe('status', () => {
   it('shows a full ack window as a problem, and exits with 7', async () => {
@@ -74,7 +73,7 @@ describe('status', () => {
 });
 
 describe('pause and resume', () => {
-  since(11)('hold and release one consumer, but not in a dry run', async () => {
+  itWith('consumerPause')('hold and release one consumer, but not in a dry run', async () => {
     const { app, cli } = await startShop();
     const paused = async () =>
       (await app.admin.status()).consumers.flatMap((each) => (each.paused ? each.consumer : []));
@@ -99,7 +98,7 @@ describe('reset', () => {
     return { nats, app, seen, cli: cliFor(nats) };
   }
 
-  since(14)('replays from a sequence with --reprocess, but not in a dry run or unconfirmed', async () => {
+  itWith('consumerReset')('replays from a sequence with --reprocess, but not in a dry run or unconfirmed', async () => {
     const { nats, seen, cli } = await startFinished(true);
 
     const [dry, unasked] = await Promise.all([
@@ -115,7 +114,7 @@ describe('reset', () => {
     expect(seen.slice(3)).toEqual([3]);
   });
 
-  since(14)('says that finished work is skipped, unless it reprocesses', async () => {
+  itWith('consumerReset')('says that finished work is skipped, unless it reprocesses', async () => {
     const { cli } = await startFinished(true);
 
     const [skipping, reprocessing] = await Promise.all([
@@ -127,7 +126,7 @@ describe('reset', () => {
     expect(reprocessing.stdout).not.toContain('skips');
   });
 
-  since(14)('passes over unhandled messages only with --force', async () => {
+  itWith('consumerReset')('passes over unhandled messages only with --force', async () => {
     const { nats, app, cli } = await startFinished(false);
     await app.app.close();
     await publishAll(nats, 'jobs.run', [4, 5]);

@@ -2,8 +2,9 @@ import { copying } from '../sourcing/support';
 import { startApp } from '../support/app';
 import { cliFor } from '../support/cli';
 import { startNats } from '../support/nats-server';
+import { itWith } from '../support/server-features';
 
-it('pauses the copying into a stream, and shows it in the status', async () => {
+itWith('durableSourcing')('pauses the copying into a stream, and shows it in the status', async () => {
   const nats = await startNats();
   const { admin } = await startApp(nats, copying('interest', { consumer: { name: 'copier' } }));
   const cli = cliFor(nats);

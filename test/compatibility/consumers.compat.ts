@@ -1,11 +1,9 @@
 import { AckPolicy, RetentionPolicy } from '@nats-io/jetstream';
-import { serverMinorVersion } from '../support/nats-server';
+import { itWith } from '../support/server-features';
 import { range, sorted } from '../support/wait';
 import { current, releases } from './support/builds';
 import { JOBS, jobs, Service } from './support/service';
 import { numbersOf } from './support/worker-process';
-
-const itFrom = (minorVersion: number) => (serverMinorVersion() >= minorVersion ? it : it.skip);
 
 describe.each(releases)('consumers of release $name', (release) => {
   /** Each subject gets one message that the release handles, and one that it leaves for the current code. */
@@ -55,7 +53,7 @@ describe.each(releases)('consumers of release $name', (release) => {
     await expectEachToGoOn(createService, subjects);
   });
 
-  itFrom(14)('go on copying from a work queue for an ordered handler', async () => {
+  itWith('durableSourcing')('go on copying from a work queue for an ordered handler', async () => {
     const createService = () =>
       Service.create({
         handlers: { 'jobs.{key}.run': { ordered: { key: 'key' } } },
@@ -86,7 +84,7 @@ describe.each(releases)('consumers of release $name', (release) => {
     expect(worker.errors).toEqual([]);
   });
 
-  itFrom(14)('run finished work again after the release reset them with --reprocess', async () => {
+  itWith('consumerReset')('run finished work again after the release reset them with --reprocess', async () => {
     const service = await Service.create({ handlers: { 'jobs.run': { durable: 'run', idempotency: true } } });
     const old = await service.start(release);
     await old.publishAll(jobs('jobs.run', [1, 2]));
@@ -125,7 +123,7 @@ describe.each(releases)('consumers of release $name', (release) => {
     expect(worker.errors).toEqual([]);
   });
 
-  itFrom(12)('get delayed messages, and the current code can replace one that still waits', async () => {
+  itWith('schedules')('get delayed messages, and the current code can replace one that still waits', async () => {
     const service = await Service.create({
       handlers: { 'jobs.run': {} },
       module: { streams: [{ ...JOBS, allow_msg_schedules: true }] },

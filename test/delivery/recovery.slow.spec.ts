@@ -1,7 +1,8 @@
 import { headers, type NatsConnection } from '@nats-io/transport-node';
 import { allSettled, handler, publishAll, startApp } from '../support/app';
-import { serverMinorVersion, startCluster, startNats } from '../support/nats-server';
+import { startCluster, startNats } from '../support/nats-server';
 import { startProxy } from '../support/proxy';
+import { describeWith } from '../support/server-features';
 import { gate, range, sorted, until } from '../support/wait';
 
 function recorder(options = {}) {
@@ -304,7 +305,7 @@ describe('a consumer on a cluster', () => {
   }, 120_000);
 });
 
-(serverMinorVersion() >= 14 ? describe : describe.skip)('a consumer that an operator moves back', () => {
+describeWith('consumerReset')('a consumer that an operator moves back', () => {
   it('replays messages that this worker has just finished, even right after a reconnect', async () => {
     const nats = await startNats();
     const { runs, controllers } = recorder();

@@ -1,7 +1,8 @@
 import { headers } from '@nats-io/transport-node';
 import { RetryAfter } from 'nest-jetstream';
 import { handler, startApp } from '../support/app';
-import { serverMinorVersion, startNats } from '../support/nats-server';
+import { startNats } from '../support/nats-server';
+import { itWith } from '../support/server-features';
 import { until } from '../support/wait';
 
 const KINDS = [
@@ -26,7 +27,7 @@ describe.each(KINDS)('a %s handler', (_, options) => {
     expect(seen.sort()).toEqual([...lookalikes, 'jobs.with.body', 'jobs.no.body'].sort());
   });
 
-  (serverMinorVersion() >= 11 ? it : it.skip)("does not run for the server's delete marker", async () => {
+  itWith('messageTtl')("does not run for the server's delete marker", async () => {
     const nats = await startNats();
     const seen: unknown[] = [];
     const streams = [

@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import { CloudEvent, HTTP } from 'cloudevents';
 import { Codecs } from 'nest-jetstream';
 import { addEffect, MODES, startBoth, startSqlApp, stored, txHandler } from '../sql/support';
@@ -47,7 +48,7 @@ describe('CloudEvents', () => {
       for (const each of [mode, mode === 'binary' ? 'structured' : 'binary'] as const) {
         for (const { headers, body } of events.map((event) => HTTP[each](event))) {
           const shouted = Object.entries(headers).map(([name, value]) => [name.toUpperCase(), value]);
-          await send(nats, body as string, { ...Object.fromEntries(shouted), 'Nats-Msg-Id': Math.random() });
+          await send(nats, body as string, { ...Object.fromEntries(shouted), 'Nats-Msg-Id': randomUUID() });
         }
       }
 

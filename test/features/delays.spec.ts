@@ -4,46 +4,48 @@ import { addEffect, startBoth, startSqlApp, txHandler } from '../sql/support';
 import { refusal } from '../startup/refusal';
 import { allSettled, handler, startApp } from '../support/app';
 import { onCleanup } from '../support/cleanup';
-import { type Nats, serverMinorVersion, startNats } from '../support/nats-server';
+import { type Nats, startNats } from '../support/nats-server';
 import { describeOnPostgres } from '../support/postgres';
+import { describeWith, itWith, itWithout } from '../support/server-features';
 import { gate, range, until } from '../support/wait';
 
 const JOBS = { name: 'JOBS', subjects: ['jobs.>'], allow_msg_schedules: true, allow_msg_ttl: true };
-const minor = serverMinorVersion();
-const describeIf = (condition: boolean) => (condition ? describe : describe.skip);
 const count = async ({ jsm }: Nats, stream = 'JOBS') => (await jsm.streams.info(stream)).state.messages;
 const refused = (reason: RegExp) => ({ name: 'PublishError', code: 'refused', message: expect.stringMatching(reason) });
 const idle = () => {};
 
-describeIf(minor >= 14)('a delayed message', () => {
-  it('reaches each kind of handler once, when it is due and under its id, and its carrier none', async () => {
-    const nats = await startNats();
-    const seen: Record<string, unknown[]> = { plain: [], all: [], keyed: [], allOrdered: [] };
-    const started = { at: Infinity };
-    const note = (name: string) => (n: number, ctx: JetStreamContext) =>
-      seen[name]!.push([n, ctx.subject, ctx.id, ctx.headers.get('Tenant'), Date.now() - started.at >= 400]);
-    const app = await startApp(nats, {
-      streams: [JOBS],
-      controllers: [
-        handler('jobs.>', { durable: 'plain' }, note('plain')),
-        handler('>', { durable: 'all', stream: 'JOBS', idempotency: true }, note('all')),
-        handler('jobs.{key}', { durable: 'keyed', ordered: { key: 'key', partitions: 2 } }, note('keyed')),
-        handler('>', { durable: 'allOrdered', stream: 'JOBS', ordered: { key: () => 'one' } }, note('allOrdered')),
-      ],
-    });
-    const options = { delay: '400ms', ttl: '1h', headers: { Tenant: 'acme' } };
+describeWith('schedules')('a delayed message', () => {
+  itWith('reliableSourcing')(
+    'reaches each kind of handler once, when it is due and under its id, and its carrier none',
+    async () => {
+      const nats = await startNats();
+      const seen: Record<string, unknown[]> = { plain: [], all: [], keyed: [], allOrdered: [] };
+      const started = { at: Infinity };
+      const note = (name: string) => (n: number, ctx: JetStreamContext) =>
+        seen[name]!.push([n, ctx.subject, ctx.id, ctx.headers.get('Tenant'), Date.now() - started.at >= 400]);
+      const app = await startApp(nats, {
+        streams: [JOBS],
+        controllers: [
+          handler('jobs.>', { durable: 'plain' }, note('plain')),
+          handler('>', { durable: 'all', stream: 'JOBS', idempotency: true }, note('all')),
+          handler('jobs.{key}', { durable: 'keyed', ordered: { key: 'key', partitions: 2 } }, note('keyed')),
+          handler('>', { durable: 'allOrdered', stream: 'JOBS', ordered: { key: () => 'one' } }, note('allOrdered')),
+        ],
+      });
+      const options = { delay: '400ms', ttl: '1h', headers: { Tenant: 'acme' } };
 
-    started.at = Date.now();
-    await app.publisher.publishMany(range(2).map((n) => ({ subject: 'jobs.a', data: n, id: `id-${n}`, ...options })));
-    const again = await app.publisher.publish('jobs.a', 9, { id: 'id-0', ...options });
+      started.at = Date.now();
+      await app.publisher.publishMany(range(2).map((n) => ({ subject: 'jobs.a', data: n, id: `id-${n}`, ...options })));
+      const again = await app.publisher.publish('jobs.a', 9, { id: 'id-0', ...options });
 
-    expect(again).toMatchObject({ id: 'id-0', duplicate: true });
-    await until(() => Object.values(seen).every((each) => each.length >= 2));
-    await allSettled(nats);
-    const both = range(2).map((n) => [n, 'jobs.a', `id-${n}`, 'acme', true]);
-    expect(seen).toEqual({ plain: both, all: both, keyed: both, allOrdered: both });
-    expect([await app.admin.listDeadLetters(), app.errors, await count(nats)]).toEqual([[], [], 2]);
-  });
+      expect(again).toMatchObject({ id: 'id-0', duplicate: true });
+      await until(() => Object.values(seen).every((each) => each.length >= 2));
+      await allSettled(nats);
+      const both = range(2).map((n) => [n, 'jobs.a', `id-${n}`, 'acme', true]);
+      expect(seen).toEqual({ plain: both, all: both, keyed: both, allOrdered: both });
+      expect([await app.admin.listDeadLetters(), app.errors, await count(nats)]).toEqual([[], [], 2]);
+    },
+  );
 
   it('outlives its publisher and a restart of the server, on a work queue too', async () => {
     const nats = await startNats();
@@ -155,7 +157,7 @@ describeIf(minor >= 14)('a delayed message', () => {
   });
 });
 
-describeIf(minor >= 14)('the roll-ups that schedules imply', () => {
+describeWith('reliableSourcing')('the roll-ups that schedules imply', () => {
   it('take nothing from an ordered handler', async () => {
     const nats = await startNats();
     const [seen, { open, opened }] = [[] as number[], gate()];
@@ -175,7 +177,7 @@ describeIf(minor >= 14)('the roll-ups that schedules imply', () => {
   });
 });
 
-describeIf(minor >= 11)('a message with a TTL', () => {
+describeWith('messageTtl')('a message with a TTL', () => {
   it('leaves the stream, and its neighbour stays', async () => {
     const nats = await startNats();
     const { publisher } = await startApp(nats, { streams: [{ ...JOBS, allow_msg_schedules: false }] });
@@ -189,14 +191,21 @@ describeIf(minor >= 11)('a message with a TTL', () => {
   });
 });
 
-describeIf(minor < 11)('a server that would ignore them', () => {
-  it('has delay and ttl refused by name', async () => {
+describe('a server that would ignore the option', () => {
+  itWithout('schedules')('has `delay` refused by name', async () => {
     const nats = await startNats();
     const { publisher } = await startApp(nats);
 
     await expect(publisher.publish('jobs.run', 1, { delay: '1s' })).rejects.toMatchObject(
       refused(/`delay` needs nats-server 2\.12/),
     );
+    expect(await count(nats)).toBe(0);
+  });
+
+  itWithout('messageTtl')('has `ttl` refused by name', async () => {
+    const nats = await startNats();
+    const { publisher } = await startApp(nats);
+
     await expect(publisher.publish('jobs.run', 1, { ttl: '1s' })).rejects.toMatchObject(
       refused(/`ttl` needs nats-server 2\.11/),
     );

@@ -1,10 +1,10 @@
-import fc from 'fast-check';
 import { type Starts, takeStarts } from '../../lib/features/rate-limit/rate-window';
 import { startHarness } from '../harness/start';
 import { refusal } from '../startup/refusal';
 import { allSettled, handler, publishAll, startApp } from '../support/app';
 import { startNats } from '../support/nats-server';
 import { range, sorted, until } from '../support/wait';
+import { fc } from '../unit/property';
 
 describe('a rate limit', () => {
   it('holds across instances, one of whose clocks is wrong, and spends no attempt or delivery', async () => {
@@ -84,7 +84,7 @@ describe('the shared budget', () => {
         expect(starts.length).toBeLessThanOrEqual(52);
       }
     });
-    fc.assert(property, { seed: 7, numRuns: 40 });
+    fc.assert(property, { numRuns: 40 });
   });
 });
 

@@ -3,7 +3,8 @@ import { join } from 'node:path';
 import { JetStreamHealthIndicator } from 'nest-jetstream';
 import { orderStream } from '../../lib/core/topology/names';
 import { deadLetters, handler, startApp } from '../support/app';
-import { serverMinorVersion, startNats } from '../support/nats-server';
+import { startNats } from '../support/nats-server';
+import { serverHas } from '../support/server-features';
 import { until } from '../support/wait';
 
 /** The permissions that the manual's tables give, for the service `billing` on the stream ORDERS. */
@@ -76,9 +77,11 @@ it.each([
   await admin.discard({ ids: [first!.id] });
   await admin.redrive({ consumer });
   await until(async () => runs === 1 && (await admin.status()).consumers[0]!.redriving === 0);
-  if (serverMinorVersion() >= 14) {
+  if (serverHas('consumerPause')) {
     await admin.pause(consumer);
     await admin.resume(consumer);
+  }
+  if (serverHas('consumerReset')) {
     if (consumer !== 'in-order') await admin.reset(consumer, { time: new Date(0), reprocess: true });
     await until(() => consumer === 'in-order' || runs === 3);
   }

@@ -2,12 +2,12 @@ import type { NatsConnection } from '@nats-io/transport-node';
 import type { JetStreamHandlerOptions } from 'nest-jetstream';
 import { addEffect, MODES, startBoth, startSqlApp, txHandler } from '../sql/support';
 import { allSettled, type AppOptions, handler, publishAll, startApp } from '../support/app';
-import { type Nats, serverMinorVersion, startNats } from '../support/nats-server';
+import { type Nats, startNats } from '../support/nats-server';
 import { describeOnPostgres } from '../support/postgres';
+import { describeWith, itWithout } from '../support/server-features';
 import { gate, range, sleep, sorted, until } from '../support/wait';
 
 const consumer = 'run';
-const canReset = serverMinorVersion() >= 14;
 
 async function start(options: JetStreamHandlerOptions = {}, app: AppOptions = {}, given?: Nats) {
   const nats = given ?? (await startNats());
@@ -21,7 +21,7 @@ async function handled(nats: Nats, numbers: number[]) {
   await allSettled(nats);
 }
 
-(canReset ? describe : describe.skip)('a reset', () => {
+describeWith('consumerReset')('a reset', () => {
   it('replays from a sequence or a time', async () => {
     const { nats, admin, runs } = await start();
     await handled(nats, [1, 2, 3]);
@@ -215,7 +215,7 @@ async function handled(nats: Nats, numbers: number[]) {
   });
 });
 
-(canReset ? describe : describe.skip).each([[{}], [{ ordered: { key: 'id' } }]])('a pause of %j', (options) => {
+describeWith('consumerPause').each([[{}], [{ ordered: { key: 'id' } }]])('a pause of %j', (options) => {
   it('holds through a restart, shows in the status, and ends with resume', async () => {
     const first = await start(options);
     await first.admin.pause(consumer);
@@ -242,10 +242,15 @@ describe('what cannot be done', () => {
     await expect(admin.reset(consumer, { sequence: 0 })).rejects.toThrow('`sequence` must be');
   });
 
-  (canReset ? it.skip : it)('on an old server is refused with the version needed', async () => {
+  itWithout('consumerReset')('is refused with the version that a reset needs', async () => {
     const { admin } = await start();
 
     await expect(admin.reset(consumer)).rejects.toThrow('reset needs nats-server 2.14 or later');
+  });
+
+  itWithout('consumerPause')('is refused with the version that a pause needs', async () => {
+    const { admin } = await start();
+
     await expect(admin.pause(consumer)).rejects.toThrow('pause needs nats-server 2.11 or later');
   });
 });

@@ -1,7 +1,8 @@
 import { NonRetryableError } from 'nest-jetstream';
 import { allSettled, deadLetters, handler, publishAll, startApp } from '../support/app';
-import { serverMinorVersion, startCluster, startNats } from '../support/nats-server';
+import { startCluster, startNats } from '../support/nats-server';
 import { startProxy } from '../support/proxy';
+import { itWith } from '../support/server-features';
 import { gate, until } from '../support/wait';
 
 const DEAD = 'njs1-dead-shop';
@@ -23,18 +24,15 @@ async function letterOfUnsettledMessage(payload: unknown = 1) {
 }
 
 describe('a message that comes back after its letter was stored', () => {
-  (serverMinorVersion() >= 14 ? it : it.skip)(
-    'gets no second letter when the first was discarded meanwhile',
-    async () => {
-      const { nats, operator, letter, startWorker } = await letterOfUnsettledMessage();
-      await operator.admin.discard({ ids: [letter.id] });
+  itWith('forgettingRefusedIds')('gets no second letter when the first was discarded meanwhile', async () => {
+    const { nats, operator, letter, startWorker } = await letterOfUnsettledMessage();
+    await operator.admin.discard({ ids: [letter.id] });
 
-      await startWorker();
-      await allSettled(nats);
+    await startWorker();
+    await allSettled(nats);
 
-      expect(await operator.admin.listDeadLetters()).toEqual([]);
-    },
-  );
+    expect(await operator.admin.listDeadLetters()).toEqual([]);
+  });
 
   it('leaves no parts behind that no letter owns, when it is too large for one message', async () => {
     const { nats, operator, letter, startWorker } = await letterOfUnsettledMessage('x'.repeat(8000));

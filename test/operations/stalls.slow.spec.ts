@@ -4,9 +4,10 @@ import { addEffect, MODES, startBoth, startSqlApp, txHandler } from '../sql/supp
 import { type App, allSettled, deadLetters, handler, publishAll, startApp } from '../support/app';
 import { onCleanup } from '../support/cleanup';
 import { cliFor } from '../support/cli';
-import { serverMinorVersion, startNats } from '../support/nats-server';
+import { startNats } from '../support/nats-server';
 import { describeOnPostgres, describeWithOwnPostgres, startOwnPostgres } from '../support/postgres';
 import { startProxy } from '../support/proxy';
+import { serverHas } from '../support/server-features';
 import { gate, range, until } from '../support/wait';
 
 const stallAfter = 1000;
@@ -155,7 +156,7 @@ it('is not stalled behind long jobs in all slots, by a rate limit or by a pause'
   ];
   const worker = await startApp(nats, { controllers });
   onCleanup(release.open);
-  if (serverMinorVersion() >= 11) await worker.admin.pause('paused');
+  if (serverHas('consumerPause')) await worker.admin.pause('paused');
   const { noneSays } = await observe(nats, worker, 3000);
 
   for (const name of ['long', 'limited', 'paused']) await publishAll(nats, `jobs.${name}`, range(5));

@@ -3,12 +3,10 @@ import { risksOf } from '../../lib/features/ordering/copy/risks';
 import { restart } from '../sourcing/support';
 import { idle } from '../startup/refusal';
 import { type App, deadLetters, startApp } from '../support/app';
-import { type Nats, serverMinorVersion, startNats } from '../support/nats-server';
+import { type Nats, startNats } from '../support/nats-server';
+import { itWith, serverHas } from '../support/server-features';
 import { range, until } from '../support/wait';
 import { bigHeaders, clearProblem, decode, ordered, publishJobs } from './support';
-
-const itIf = (condition: boolean) => (condition ? it : it.skip);
-const minor = serverMinorVersion();
 
 async function start(nats: Nats, runs: string[] = []) {
   const options = { ordered: { key: 'key', partitions: 2 }, ackWait: '1s' };
@@ -58,27 +56,30 @@ describe('a message that the server cannot copy', () => {
     expect((await status(app)).lag).toBe(4);
   });
 
-  itIf(minor >= 14)('is named as a stall of unknown cause when the partition stream is full', async () => {
-    const nats = await startNats();
-    const app = await start(nats);
-    await nats.jsm.streams.update(app.copy, { max_msgs: 1, discard: 'new' });
+  itWith('sourcingDeduplication')(
+    'is named as a stall of unknown cause when the partition stream is full',
+    async () => {
+      const nats = await startNats();
+      const app = await start(nats);
+      await nats.jsm.streams.update(app.copy, { max_msgs: 1, discard: 'new' });
 
-    await publishJobs(nats, 'a1', 'a2');
+      await publishJobs(nats, 'a1', 'a2');
 
-    await until(async () => (await health(app)).length > 0);
-    expect(await health(app)).toEqual([expect.stringMatching(/at sequence 2.*check the limits of njs1-partitions/)]);
-  });
+      await until(async () => (await health(app)).length > 0);
+      expect(await health(app)).toEqual([expect.stringMatching(/at sequence 2.*check the limits of njs1-partitions/)]);
+    },
+  );
 });
 
 describe('a message that the server drops while it copies', () => {
   /** An old server skips a first message that it cannot store, and a new one an id within a duplicate window. */
   async function publishWithDrop(nats: Nats, copy: string) {
-    if (minor >= 14) {
+    if (serverHas('sourcingDeduplication')) {
       await nats.jsm.streams.update('JOBS', { duplicate_window: 100e6 });
       await nats.jsm.streams.update(copy, { duplicate_window: 120e9 });
       await nats.js.publish('jobs.z.run', '"z1"', { msgID: 'reused' });
     }
-    const options = minor >= 14 ? { msgID: 'reused' } : { headers: bigHeaders() };
+    const options = serverHas('sourcingDeduplication') ? { msgID: 'reused' } : { headers: bigHeaders() };
     const { seq } = await until(async () => {
       const ack = await nats.js.publish('jobs.a.run', '"dropped"', options);
       return !ack.duplicate ? ack : undefined;
@@ -115,7 +116,7 @@ describe('a message that the server drops while it copies', () => {
     await until(async () => (await nats.jsm.streams.info('KV_njs1-order-shop', checkpoints)).state.subjects);
     await first.app.close();
     const sequence = await publishWithDrop(nats, first.copy);
-    await until(async () => (await messagesIn(nats, first.copy)) >= (minor >= 14 ? 21 : 20));
+    await until(async () => (await messagesIn(nats, first.copy)) >= (serverHas('sourcingDeduplication') ? 21 : 20));
     await nats.jsm.streams.purge(first.copy, { keep: 1 });
 
     const second = await start(nats);
@@ -132,7 +133,7 @@ describe('a message that the server drops while it copies', () => {
   it('is not made up for a stream that has other subjects and removes messages itself', async () => {
     const nats = await startNats();
     const app = await start(nats);
-    if (minor >= 14) await nats.jsm.streams.update(app.copy, { duplicate_window: 100e6 });
+    if (serverHas('sourcingDeduplication')) await nats.jsm.streams.update(app.copy, { duplicate_window: 100e6 });
     await nats.jsm.streams.update('JOBS', { max_msgs_per_subject: 3 });
 
     for (const n of range(50)) await Promise.all([nats.js.publish('jobs.other', '0'), publishJobs(nats, `a${n}`)]);
@@ -141,16 +142,19 @@ describe('a message that the server drops while it copies', () => {
     expect([await app.admin.listDeadLetters(), await health(app), app.errors]).toEqual([[], [], []]);
   });
 
-  itIf(minor >= 14)("is prevented at start, by closing an older partition stream's duplicate window", async () => {
-    const nats = await startNats();
-    const { app, copy } = await start(nats);
-    await app.close();
-    await nats.jsm.streams.update(copy, { duplicate_window: 100e6 });
+  itWith('reliableSourcing')(
+    "is prevented at start, by closing an older partition stream's duplicate window",
+    async () => {
+      const nats = await startNats();
+      const { app, copy } = await start(nats);
+      await app.close();
+      await nats.jsm.streams.update(copy, { duplicate_window: 100e6 });
 
-    await start(nats);
+      await start(nats);
 
-    expect((await nats.jsm.streams.info(copy)).config.duplicate_window ?? 0).toBe(0);
-  });
+      expect((await nats.jsm.streams.info(copy)).config.duplicate_window ?? 0).toBe(0);
+    },
+  );
 });
 
 describe('the cost of checking a copy', () => {
@@ -188,7 +192,7 @@ describe('the cost of checking a copy', () => {
     const controllers = [ordered({ ackWait: '1s' }, (job) => runs.push(job))];
     const { logs } = await startApp(nats, { streams, controllers });
     const copy = (await nats.jsm.streams.names('_NJS1.partitions.>').next())[0]!;
-    if (minor >= 14) await nats.jsm.streams.update(copy, { duplicate_window: 100e6 });
+    if (serverHas('sourcingDeduplication')) await nats.jsm.streams.update(copy, { duplicate_window: 100e6 });
     const checkpoints = { subjects_filter: '$KV.njs1-order-shop.copy.*' };
     await until(async () => (await nats.jsm.streams.info('KV_njs1-order-shop', checkpoints)).state.subjects);
     const listings = requestsOn(nats, '$JS.API.CONSUMER.CREATE.JOBS.>');
@@ -220,7 +224,9 @@ describe("a user's stream that is recreated and grows past its old sequences", (
     const third = await start(nats);
 
     const skipped = [expect.stringMatching(/JOBS was made again.*sequences 1 to 5 /)];
-    expect([second.runs.length, await health(third)]).toEqual(minor >= 15 ? [8, []] : [3, skipped]);
+    expect([second.runs.length, await health(third)]).toEqual(
+      serverHas('sourcingOfRecreatedStreams') ? [8, []] : [3, skipped],
+    );
   });
 });
 
@@ -247,6 +253,8 @@ describe('the known risks of a copy', () => {
     const { logs } = await startApp(await startNats(), { controllers: [ordered({}, idle)] });
 
     const warning = expect.stringMatching(/^TestController.handle.*nats-server 2\.\d+\.\d+ .*`ordered.copy: false`/);
-    expect(logs.filter((line) => line.includes('risks'))).toEqual(minor < 15 ? [warning] : []);
+    expect(logs.filter((line) => line.includes('risks'))).toEqual(
+      serverHas('sourcingOfRecreatedStreams') ? [] : [warning],
+    );
   });
 });

@@ -1,7 +1,8 @@
 import { JetStreamHealthIndicator } from 'nest-jetstream';
 import { restart } from '../sourcing/support';
 import { allSettled, type App, handler, startApp } from '../support/app';
-import { type Nats, serverMinorVersion, startNats } from '../support/nats-server';
+import { type Nats, startNats } from '../support/nats-server';
+import { describeWithout } from '../support/server-features';
 import { until } from '../support/wait';
 import { clearProblem, ordered, publishJobs } from './support';
 
@@ -19,7 +20,7 @@ async function moveCreatedTime(nats: Nats, ...streams: string[]) {
   expect((await times()).filter((time) => before.includes(time))).toEqual([]);
 }
 
-(serverMinorVersion() < 15 ? describe : describe.skip)("a restart that changes a stream's creation time", () => {
+describeWithout('stableCreationTime')("a restart that changes a stream's creation time", () => {
   it('raises no alarm for an ordered handler, whose old and new workers share its partitions', async () => {
     const nats = await startNats();
     const runs: string[] = [];

@@ -1,5 +1,6 @@
 import { allSettled, startApp } from '../support/app';
-import { serverMinorVersion, startCluster } from '../support/nats-server';
+import { startCluster } from '../support/nats-server';
+import { itWith } from '../support/server-features';
 import { range, until } from '../support/wait';
 import { finished, noCopy, startOrderedWorker, startOrdering, timeline, violations } from './support';
 
@@ -51,7 +52,7 @@ describe('worker processes of an ordered handler without a copy', () => {
     expect(standby.seen('start')[0]!.token).toBeGreaterThan(frozen.seen('start')[0]!.token);
   });
 
-  (serverMinorVersion() >= 14 ? it : it.skip)('can be reset while the owner is dead', async () => {
+  itWith('consumerReset')('can be reset while the owner is dead', async () => {
     const { nats, app, send } = await startOrdering();
     const dead = await startOrderedWorker({ url: nats.url, handler });
     await send(range(3).map((n) => ({ key: 'a', n })));

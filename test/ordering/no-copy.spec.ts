@@ -2,13 +2,12 @@ import { JetStreamHealthIndicator, type JetStreamHandlerOptions, NonRetryableErr
 import { idle, refusal } from '../startup/refusal';
 import { allSettled, type AppOptions, startApp } from '../support/app';
 import { onCleanup } from '../support/cleanup';
-import { type Nats, serverMinorVersion, startNats } from '../support/nats-server';
+import { type Nats, startNats } from '../support/nats-server';
 import { startProxy } from '../support/proxy';
+import { itWith } from '../support/server-features';
 import { gate, range, until } from '../support/wait';
 import { startMetrics } from '../telemetry/support';
 import { bigHeaders, decode, noCopy, ordered, parked, publishJobs } from './support';
-
-const from214 = serverMinorVersion() >= 14 ? it : it.skip;
 
 /** A worker whose jobs are named by their key's letter and a number, and fail while they are in `broken`. */
 async function start(nats: Pick<Nats, 'url'>, options: JetStreamHandlerOptions = {}, app: AppOptions = {}) {
@@ -97,7 +96,7 @@ describe('an ordered handler without a copy', () => {
     expect(app.runs).toEqual(['a1', 'a2']);
   });
 
-  from214('runs a delayed message when it is due', async () => {
+  itWith('schedules')('runs a delayed message when it is due', async () => {
     const nats = await startNats();
     const streams = [{ name: 'JOBS', subjects: ['jobs.>'], allow_msg_schedules: true }];
     const { runs, publisher } = await start(nats, {}, { streams });
@@ -169,7 +168,7 @@ describe('an ordered handler without a copy', () => {
     });
   });
 
-  from214('is paused and resumed', async () => {
+  itWith('consumerPause')('is paused and resumed', async () => {
     const nats = await startNats();
     const { admin, runs } = await start(nats);
 

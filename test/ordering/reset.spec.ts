@@ -2,7 +2,8 @@ import { type JetStreamHandlerOptions, NonRetryableError } from 'nest-jetstream'
 import { allSettled, startApp } from '../support/app';
 import { onCleanup } from '../support/cleanup';
 import { cliFor } from '../support/cli';
-import { serverMinorVersion, startNats } from '../support/nats-server';
+import { startNats } from '../support/nats-server';
+import { describeWith } from '../support/server-features';
 import { gate, range, until } from '../support/wait';
 import { noCopy, parked, publishJobs } from './support';
 
@@ -17,7 +18,7 @@ async function start(options: JetStreamHandlerOptions = {}, before: (job: string
   return { nats, runs, worker, controller, admin: (await startApp(nats)).admin };
 }
 
-(serverMinorVersion() >= 14 ? describe : describe.skip)('a reset of an ordered handler without a copy', () => {
+describeWith('consumerReset')('a reset of an ordered handler without a copy', () => {
   it('waits for the running handler, and then replays the key in order, with all that the worker held', async () => {
     const { open, opened } = gate();
     const { nats, runs, worker, admin } = await start({}, (job) => job === 'a3' && opened);

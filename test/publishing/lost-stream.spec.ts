@@ -1,12 +1,11 @@
 import { JetStreamClientProxy } from 'nest-jetstream';
 import { firstValueFrom } from 'rxjs';
 import { startApp } from '../support/app';
-import { serverMinorVersion, startNats } from '../support/nats-server';
+import { startNats } from '../support/nats-server';
 import { startProxy } from '../support/proxy';
+import { itWith } from '../support/server-features';
 import { range } from '../support/wait';
 import { failureOf, startPublisher, storedCount } from './publishing-app';
-
-const itWithDelays = serverMinorVersion() >= 12 ? it : it.skip;
 
 async function watched() {
   const nats = await startNats();
@@ -54,15 +53,18 @@ describe('a declared stream that a service with no handlers loses', () => {
     expect(await firstValueFrom(app.get(JetStreamClientProxy).emit('jobs.a', 1))).toMatchObject({ sequence: 1 });
   });
 
-  itWithDelays('is recreated for a delayed message, whether or not its configuration was read before', async () => {
-    const { nats, publisher } = await startPublisher({
-      streams: [{ name: 'JOBS', subjects: ['jobs.>'], allow_msg_schedules: true }],
-    });
-    for (const round of range(2)) {
-      await nats.jsm.streams.delete('JOBS');
-      expect(await publisher.publish('jobs.a', round, { delay: '1h' })).toMatchObject({ sequence: 1 });
-    }
-  });
+  itWith('schedules')(
+    'is recreated for a delayed message, whether or not its configuration was read before',
+    async () => {
+      const { nats, publisher } = await startPublisher({
+        streams: [{ name: 'JOBS', subjects: ['jobs.>'], allow_msg_schedules: true }],
+      });
+      for (const round of range(2)) {
+        await nats.jsm.streams.delete('JOBS');
+        expect(await publisher.publish('jobs.a', round, { delay: '1h' })).toMatchObject({ sequence: 1 });
+      }
+    },
+  );
 
   it("fails publishes with the server's reason if it cannot be created, without asking for each", async () => {
     const { nats, publisher, creations } = await watched();

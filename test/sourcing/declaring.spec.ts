@@ -2,12 +2,13 @@ import { idle, refusal } from '../startup/refusal';
 import { handler, startApp } from '../support/app';
 import { startNats } from '../support/nats-server';
 import { startProxy } from '../support/proxy';
+import { describeWith } from '../support/server-features';
 import { range, until } from '../support/wait';
 import { contents, copying, count, jobs, operate, problems, send, startHubAndLeaf } from './support';
 
 const consumer = { name: 'copier' };
 
-describe('a source with a consumer', () => {
+describeWith('durableSourcing')('a source with a consumer', () => {
   it('gets a flow-control consumer, which has its filter and its start', async () => {
     const nats = await startNats();
     await nats.jsm.streams.add(jobs('limits'));
@@ -64,7 +65,7 @@ describe('a source with a consumer', () => {
   });
 });
 
-describe('starting', () => {
+describeWith('durableSourcing')('starting', () => {
   const time = '2020-01-01T00:00:00.000Z';
   const transforms = [
     { src: 'jobs.a.*', dest: 'a.{{wildcard(1)}}' },
@@ -114,7 +115,7 @@ describe('starting', () => {
   });
 });
 
-describe('start-up refuses', () => {
+describeWith('durableSourcing')('start-up refuses', () => {
   it.each([
     ['its own', undefined],
     ['a named', consumer],
@@ -166,7 +167,7 @@ describe('start-up refuses', () => {
   });
 });
 
-describe('pausing', () => {
+describeWith('durableSourcing')('pausing', () => {
   it.each([
     ["the server's own durable", undefined],
     ['a named consumer', consumer],

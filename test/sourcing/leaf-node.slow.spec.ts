@@ -1,8 +1,9 @@
 import { startApp } from '../support/app';
+import { describeWith } from '../support/server-features';
 import { range, until } from '../support/wait';
 import { contents, count, jobs, operate, problems, send, startHubAndLeaf } from './support';
 
-describe('an origin behind a leaf link', () => {
+describeWith('durableSourcing')('an origin behind a leaf link', () => {
   it('is copied whole, once and in order, though the link is cut while 1,000 are published', async () => {
     const { hub, leaf, link } = await startHubAndLeaf();
     const cases = (['workqueue', 'interest'] as const).flatMap((retention) =>

@@ -1,11 +1,12 @@
 import { startApp } from '../support/app';
 import { startNats } from '../support/nats-server';
+import { describeWith } from '../support/server-features';
 import { until } from '../support/wait';
 import { contents, copying, operate, problems, restart, send } from './support';
 
 const consumer = { name: 'copier' };
 
-describe('a sourcing consumer that goes missing', () => {
+describeWith('durableSourcing')('a sourcing consumer that goes missing', () => {
   it('is said so, and made again by itself only where nothing is lost or doubled', async () => {
     const nats = await startNats();
     const retentions = ['workqueue', 'limits', 'interest'] as const;
@@ -56,7 +57,7 @@ describe('a sourcing consumer that goes missing', () => {
   });
 });
 
-describe('a copy that is deleted', () => {
+describeWith('durableSourcing')('a copy that is deleted', () => {
   it('is said so', async () => {
     const nats = await startNats();
     const app = await startApp(nats, copying('limits'));

@@ -1,9 +1,10 @@
 import { startApp } from '../support/app';
-import { serverMinorVersion, startNats } from '../support/nats-server';
+import { startNats } from '../support/nats-server';
+import { describeWith, serverHas } from '../support/server-features';
 import { until } from '../support/wait';
 import { contents, jobs, operate, problems, restart, send } from './support';
 
-describe('an origin that is deleted and made again', () => {
+describeWith('durableSourcing')('an origin that is deleted and made again', () => {
   it('is said so, even after a restart, until its messages are copied', async () => {
     const nats = await startNats();
     const copies = [
@@ -26,7 +27,7 @@ describe('an origin that is deleted and made again', () => {
     expect(await problems(app)).toEqual(copies.map(() => madeAgain));
     expect(app.errors).toMatchObject([{ message: madeAgain }, { message: madeAgain }]);
     await expect(operate(app).resume({ stream: 'MIRROR' })).rejects.toThrow('nats stream rm MIRROR');
-    if (serverMinorVersion() < 15) return;
+    if (!serverHas('sourcingOfRecreatedStreams')) return;
 
     await restart(nats);
     await operate(app).resume({ stream: 'NAMED' });

@@ -2,6 +2,7 @@ import type { JetStreamHandlerOptions } from 'nest-jetstream';
 import { idle, refusal } from '../startup/refusal';
 import { handler, startApp } from '../support/app';
 import { startNats } from '../support/nats-server';
+import { describeWith } from '../support/server-features';
 import { range, until } from '../support/wait';
 import { count, jobs, restart, type Retention, send } from './support';
 
@@ -10,50 +11,53 @@ function ordered(retention: Retention, options: JetStreamHandlerOptions = {}, ru
   return { streams: [jobs(retention)], controllers: [handler('jobs.{key}', all, run)] };
 }
 
-describe.each(['workqueue', 'interest'] as const)('an ordered handler on a stream with %s retention', (retention) => {
-  it('gets what was published while it was down, in order, and the stream lets it go', async () => {
-    const nats = await startNats();
-    const runs: number[] = [];
-    const options = ordered(retention, {}, (job) => runs.push(job));
-    for (const { app } of await Promise.all(range(3).map(() => startApp(nats, options)))) await app.close();
+describeWith('durableSourcing').each(['workqueue', 'interest'] as const)(
+  'an ordered handler on a stream with %s retention',
+  (retention) => {
+    it('gets what was published while it was down, in order, and the stream lets it go', async () => {
+      const nats = await startNats();
+      const runs: number[] = [];
+      const options = ordered(retention, {}, (job) => runs.push(job));
+      for (const { app } of await Promise.all(range(3).map(() => startApp(nats, options)))) await app.close();
 
-    await send(nats, 'jobs.a', range(100));
-    const { errors, admin } = await startApp(nats, options);
+      await send(nats, 'jobs.a', range(100));
+      const { errors, admin } = await startApp(nats, options);
 
-    await until(() => runs.length >= 100);
-    await until(async () => (await count(nats, 'JOBS')) === 0);
-    expect(runs).toEqual(range(100));
-    expect(await nats.jsm.consumers.list('JOBS').next()).toMatchObject([
-      {
-        name: expect.stringMatching(/^njs1-source-shop-/),
-        config: { ack_policy: 'flow_control', filter_subject: 'jobs.*' },
-      },
-    ]);
-    expect([errors, (await admin.status()).consumers[0]!.problems]).toEqual([[], []]);
-  });
+      await until(() => runs.length >= 100);
+      await until(async () => (await count(nats, 'JOBS')) === 0);
+      expect(runs).toEqual(range(100));
+      expect(await nats.jsm.consumers.list('JOBS').next()).toMatchObject([
+        {
+          name: expect.stringMatching(/^njs1-source-shop-/),
+          config: { ack_policy: 'flow_control', filter_subject: 'jobs.*' },
+        },
+      ]);
+      expect([errors, (await admin.status()).consumers[0]!.problems]).toEqual([[], []]);
+    });
 
-  it('changes its layout by the steps that the refusal names', async () => {
-    const nats = await startNats();
-    await (await startApp(nats, ordered(retention))).app.close();
-    const runs: number[] = [];
-    const next = { ordered: { key: 'key', partitions: 3 } };
+    it('changes its layout by the steps that the refusal names', async () => {
+      const nats = await startNats();
+      await (await startApp(nats, ordered(retention))).app.close();
+      const runs: number[] = [];
+      const next = { ordered: { key: 'key', partitions: 3 } };
 
-    const message = await refusal(nats, ordered(retention, next));
+      const message = await refusal(nats, ordered(retention, next));
 
-    const [, stream, consumer, startAt] =
-      /stream rm (\S+)` and `nats consumer rm JOBS (\S+)`.*startAt: '(\w+)'`, and only then/.exec(message)!;
-    await nats.jsm.streams.delete(stream!);
-    await nats.jsm.consumers.delete('JOBS', consumer!);
-    await startApp(
-      nats,
-      ordered(retention, { ...next, startAt: startAt as 'new' }, (job) => runs.push(job)),
-    );
-    await send(nats, 'jobs.a', [1]);
-    await until(() => runs.length === 1);
-  });
-});
+      const [, stream, consumer, startAt] =
+        /stream rm (\S+)` and `nats consumer rm JOBS (\S+)`.*startAt: '(\w+)'`, and only then/.exec(message)!;
+      await nats.jsm.streams.delete(stream!);
+      await nats.jsm.consumers.delete('JOBS', consumer!);
+      await startApp(
+        nats,
+        ordered(retention, { ...next, startAt: startAt as 'new' }, (job) => runs.push(job)),
+      );
+      await send(nats, 'jobs.a', [1]);
+      await until(() => runs.length === 1);
+    });
+  },
+);
 
-describe("an ordered handler's sourcing consumer", () => {
+describeWith('durableSourcing')("an ordered handler's sourcing consumer", () => {
   const remove = async ({ jsm }: Awaited<ReturnType<typeof startNats>>) =>
     jsm.consumers.delete('JOBS', (await jsm.consumers.list('JOBS').next())[0]!.name);
 

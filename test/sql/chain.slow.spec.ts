@@ -1,11 +1,11 @@
 import { allSettled } from '../support/app';
 import { describeOnPostgres } from '../support/postgres';
+import { seededRandom } from '../support/random';
 import { range, until } from '../support/wait';
 import { spawnScript } from '../support/worker';
 import type { SqlJob, SqlWorkerConfig } from '../workers/sql-worker';
 import { allSent, startBoth, stored } from './support';
 
-const SEED = 20_240_611;
 const KILLS_PER_SERVICE = 3;
 const JOBS_PER_KILL = 40;
 const STAGES = [
@@ -13,11 +13,6 @@ const STAGES = [
   { service: 'stock', transactional: 'staged', from: 'paid', to: 'reserved' },
   { service: 'shipping', transactional: true, from: 'reserved', to: 'shipped' },
 ] as const;
-
-/** Whole numbers below a bound, the same ones for the same seed. */
-function randomFrom(seed: number) {
-  return (bound: number) => (seed = (seed * 48_271) % 0x7fff_ffff) % bound;
-}
 
 describeOnPostgres('a chain of three services that are killed at random', () => {
   it('has one effect in each service for each message', async () => {
@@ -37,7 +32,7 @@ describeOnPostgres('a chain of three services that are killed at random', () => 
         handler: { transactional, ackWait: '500ms', retry: { attempts: 1, maxCrashes: 100 } },
       } satisfies SqlWorkerConfig);
     const workers = STAGES.map(spawn);
-    const random = randomFrom(SEED);
+    const random = seededRandom();
     const victims = range(STAGES.length * KILLS_PER_SERVICE).map((kill) => kill % STAGES.length);
     let published = 0;
 

@@ -3,6 +3,7 @@ import { pgDatabase } from 'nest-jetstream/sql';
 import { allSettled, deadLetters, handler, publishAll } from '../support/app';
 import type { Nats } from '../support/nats-server';
 import { type Database, describeOnPostgres } from '../support/postgres';
+import { seededRandom } from '../support/random';
 import { gate, range, sorted, until } from '../support/wait';
 import { addEffect, allSent, MODES, payloads, startBoth, startSqlApp, txHandler } from './support';
 
@@ -123,7 +124,8 @@ describeOnPostgres.each(MODES)('transactional: %s', (transactional) => {
       seen.push([ctx.subject, ctx.id]);
     });
     const { errors } = await startSqlApp(nats, db, { controllers: [controller] });
-    const long = Array.from({ length: 400 }, () => Math.random().toString(36).slice(2)).join('');
+    const random = seededRandom();
+    const long = Array.from({ length: 800 }, () => random(36 ** 6).toString(36)).join('');
     const ids = ["'); drop table effects; --", 'a\u0000b', 'a\\u0000b', '\\#1', '注文😀', `${long}1`, `${long}2`];
 
     const sent = ids.map((id, index) => [`jobs.é"\\'.${index}`, id]);

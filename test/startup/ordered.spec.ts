@@ -1,6 +1,7 @@
 import type { JetStreamHandlerOptions } from 'nest-jetstream';
 import { type AppOptions, handler, publishAll, startApp } from '../support/app';
-import { type Nats, serverMinorVersion, startCluster, startNats } from '../support/nats-server';
+import { type Nats, startCluster, startNats } from '../support/nats-server';
+import { itWithout, serverHas } from '../support/server-features';
 import { range, until } from '../support/wait';
 import { idle, refusal } from './refusal';
 
@@ -44,7 +45,7 @@ describe('start-up refuses', () => {
     expect(await refusal(await startNats(), one(byKey, 'jobs.{key}.$1'))).toContain('a token such as $1');
   });
 
-  (serverMinorVersion() < 14 ? it : it.skip)(
+  itWithout('reliableSourcing')(
     'a stream that allows roll-ups on a server that cannot copy them, and makes no partition stream',
     async () => {
       const nats = await startNats();
@@ -189,9 +190,15 @@ describe('the handler gets', () => {
     expect(await runsWithOneId('before')).toEqual([1, 2, 3]);
   });
 
-  it('an id that came again after the duplicate window, when both messages are copied at once', async () => {
-    expect(await runsWithOneId('after')).toEqual([1, 2, 3]);
-  });
+  // A server with only the first of these drops the second message. That is a known risk, and start-up warns of it.
+  const dropsReusedId = serverHas('sourcingDeduplication') && !serverHas('reliableSourcing');
+
+  (dropsReusedId ? it.skip : it)(
+    'an id that came again after the duplicate window, when both messages are copied at once',
+    async () => {
+      expect(await runsWithOneId('after')).toEqual([1, 2, 3]);
+    },
+  );
 });
 
 it.each([

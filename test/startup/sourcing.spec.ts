@@ -1,7 +1,8 @@
 import type { JetStreamStreamOptions } from 'nest-jetstream';
 import { contents, copying, jobs, problems, send, startHubAndLeaf } from '../sourcing/support';
 import { handler, startApp } from '../support/app';
-import { serverMinorVersion, startNats } from '../support/nats-server';
+import { startNats } from '../support/nats-server';
+import { describeWithout } from '../support/server-features';
 import { idle, refusal } from './refusal';
 
 const consumer = { name: 'copier' };
@@ -54,7 +55,7 @@ describe('a limits stream', () => {
   });
 });
 
-(serverMinorVersion() < 14 ? describe : describe.skip)('a server older than 2.14 is refused', () => {
+describeWithout('durableSourcing')('a server older than 2.14 is refused', () => {
   it('for a source with a consumer', async () => {
     expect(await refusal(await startNats(), copying('limits', { consumer }))).toContain('needs nats-server 2.14');
   });

@@ -1,7 +1,8 @@
 import type { JetStreamStreamOptions } from 'nest-jetstream';
 import { allSettled, handler, publishAll, startApp } from '../support/app';
-import { serverMinorVersion, startNats } from '../support/nats-server';
+import { startNats } from '../support/nats-server';
 import { startProxy } from '../support/proxy';
+import { firstVersionWith, serverHas } from '../support/server-features';
 import { idle, refusal } from './refusal';
 
 const jobs = (options: Partial<JetStreamStreamOptions> = {}) => ({
@@ -87,19 +88,19 @@ describe('a declared stream', () => {
   });
 
   it.each([
-    ['allow_msg_ttl', 11],
-    ['allow_msg_schedules', 12],
-    ['allow_batched', 14],
-  ] as const)('gets %s on 2.%i and later, and is refused by name before', async (feature, since) => {
+    ['allow_msg_ttl', 'messageTtl'],
+    ['allow_msg_schedules', 'schedules'],
+    ['allow_batched', 'batchedPublishing'],
+  ] as const)('gets %s on a server that has it, and is refused by name on an older one', async (option, feature) => {
     const nats = await startNats();
-    const options = jobs({ [feature]: true });
+    const options = jobs({ [option]: true });
 
-    if (serverMinorVersion() >= since) {
+    if (serverHas(feature)) {
       await startApp(nats, options);
-      expect((await nats.jsm.streams.info('JOBS')).config[feature]).toBe(true);
+      expect((await nats.jsm.streams.info('JOBS')).config[option]).toBe(true);
     } else {
       expect(await refusal(nats, options)).toContain(
-        `Stream JOBS: \`${feature}\` needs nats-server 2.${since} or later, but this one is ${nats.nc.info!.version}`,
+        `Stream JOBS: \`${option}\` needs nats-server ${firstVersionWith(feature)} or later, but this one is ${nats.nc.info!.version}`,
       );
       expect(await nats.jsm.streams.names().next()).toEqual([]);
     }

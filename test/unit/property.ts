@@ -1,6 +1,6 @@
 import fc from 'fast-check';
+import { SEED } from '../support/random';
 
-// A fixed seed, so that a run fails because of a change and not by chance.
-fc.configureGlobal({ seed: 20_240_611, numRuns: 200 });
+fc.configureGlobal({ seed: SEED, numRuns: 200 });
 
 export { fc };
