@@ -39,7 +39,7 @@ describe('dlq list', () => {
 });
 
 describe('dlq show', () => {
-  it('gives bytes that are not UTF-8 as base64, and unchanged with --raw', async () => {
+  it('prints bytes that are not UTF-8 as base64, and unchanged with --raw', async () => {
     const { nats, app, cli } = await startShop();
     const bytes = Buffer.from(range(300_000).map((n) => n % 256));
     await nats.js.publish('jobs.run.a', bytes);

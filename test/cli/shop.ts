@@ -3,7 +3,7 @@ import { deadLetters, handler, startApp } from '../support/app';
 import { cliFor } from '../support/cli';
 import { startNats } from '../support/nats-server';
 
-/** A service whose consumers `run` and `mail` give up on every job until they are mended. */
+/** A service whose consumers `run` and `mail` give up on every job until they are fixed. */
 export async function startShop(...failing: string[]) {
   const nats = await startNats();
   const state = { isMended: false, handled: [] as unknown[] };

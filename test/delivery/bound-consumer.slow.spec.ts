@@ -54,7 +54,7 @@ describe('a bound consumer', () => {
     expect(starts[2]! - starts[1]!).toBeGreaterThan(195);
   });
 
-  it('gives one dead letter on three workers when its last delivery dies', async () => {
+  it('stores one dead letter on three workers when its last delivery dies', async () => {
     const nats = await withConsumer({ max_deliver: 2, backoff: [400e6] });
     const workers = await Promise.all(range(5).map(() => startWorker({ url: nats.url, handler: bound })));
     const app = await startApp(nats);
@@ -93,7 +93,7 @@ describe('a bound consumer', () => {
     expect(await deadLetters(app, 1)).toMatchObject([{ reason: 'max-deliveries', subject: 'jobs.run' }]);
   });
 
-  it('does not give a second letter for a message whose termination was lost', async () => {
+  it('does not store a second dead letter for a message whose termination was lost', async () => {
     const nats = await withConsumer({ max_deliver: 1, ack_wait: 300e6 });
     const proxy = await startProxy(nats.server);
     proxy.drops = ({ body }) => body === '+TERM';
@@ -123,7 +123,7 @@ describe('a bound consumer', () => {
     expect([runs.length, info.delivered.stream_seq, info.num_ack_pending]).toEqual([201, 201, 0]);
   });
 
-  it("gives the handler's own verdict when the letter could not be stored on the last delivery", async () => {
+  it("keeps the handler's own error when the dead letter could not be stored on the last delivery", async () => {
     const nats = await withConsumer({ max_deliver: 1 });
     const app = await startApp(nats, {
       controllers: [handler('jobs.run', bound, () => Promise.reject(new Error('declined')))],

@@ -154,7 +154,7 @@ describe('while dead letters cannot be stored', () => {
     ]);
   });
 
-  it('a missing stream is reported and made again', async () => {
+  it('a missing stream is reported and recreated', async () => {
     const { nats, runs, app, reports } = await start();
     await nats.jsm.streams.delete(DEAD);
 
@@ -191,7 +191,7 @@ describe('listing dead letters', () => {
     await expect(app.admin.listDeadLetters({ after: '7' })).rejects.toThrow("a dead letter's id");
   });
 
-  it('gives nothing for a service that has never had a handler', async () => {
+  it('returns nothing for a service that has never had a handler', async () => {
     const app = await startApp(await startNats());
     expect(await app.admin.listDeadLetters()).toEqual([]);
   });

@@ -14,7 +14,7 @@ function recorder(options = {}) {
 }
 
 describe('a connection that the client gives up', () => {
-  it('is made again in place', async () => {
+  it('is reopened in place', async () => {
     const nats = await startNats();
     const { runs, controllers } = recorder();
     const app = await startApp(nats, { controllers });
@@ -33,7 +33,7 @@ describe('a connection that the client gives up', () => {
 });
 
 describe('a deleted consumer', () => {
-  it('is made again each time where it stood, and says so', async () => {
+  it('is recreated each time where it stood, and says so', async () => {
     const nats = await startNats();
     const { runs, controllers } = recorder({ ackWait: '1s' });
     const app = await startApp(nats, { controllers });
@@ -109,7 +109,7 @@ describe('a deleted consumer', () => {
     expect(runs).toEqual(['after', 'after']);
   });
 
-  it('is asked at a steady pace while it cannot be made again', async () => {
+  it('is asked at a steady pace while it cannot be recreated', async () => {
     const nats = await startNats();
     await publishAll(nats, 'jobs.run', []);
     const config = { durable_name: 'run', ack_policy: 'explicit' } as const;
@@ -135,7 +135,7 @@ describe('a deleted consumer', () => {
 });
 
 describe('a deleted stream', () => {
-  it("is made again, and an old job's ack does not settle the new message that has its sequence", async () => {
+  it("is recreated, and an old job's ack does not settle the new message that has its sequence", async () => {
     const nats = await startNats();
     const finish = { old: gate(), new: gate() };
     const ids: string[] = [];
@@ -167,7 +167,7 @@ describe('a deleted stream', () => {
   });
 });
 
-describe('a stream that is deleted and made again', () => {
+describe('a stream that is deleted and recreated', () => {
   it('is read from its start, not from where the old consumer stood', async () => {
     const nats = await startNats();
     const { runs, controllers } = recorder();
@@ -263,7 +263,7 @@ describe('an idle consumer', () => {
     expect(app.errors).toEqual([]);
   });
 
-  it('pulls again when a pull is lost in silence', async () => {
+  it('pulls again when a pull is silently lost', async () => {
     const nats = await startNats();
     const proxy = await startProxy(nats.server);
     proxy.drops = (command) => command === proxy.pulls().find(({ reply }) => reply);

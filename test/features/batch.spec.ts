@@ -180,7 +180,7 @@ describe('a batch in the harness', () => {
     expect(calls).toEqual([range(3), range(3)]);
   });
 
-  it('times each call, and not the wait, and gives each a payload of its own', async () => {
+  it('times each call, and not the wait, and passes each a payload of its own', async () => {
     const seen: unknown[] = [];
     const controller = batchHandler(
       { batch, timeout: '10s', retry: { attempts: 1 } },

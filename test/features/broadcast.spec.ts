@@ -19,7 +19,7 @@ async function startInstance(nats: Nats, failures = 0) {
 }
 
 describe('a broadcast', () => {
-  it('gives every instance all that is published since it started, with attempts of its own', async () => {
+  it('delivers to every instance all that is published since it started, with attempts of its own', async () => {
     const nats = await startNats();
     await publishAll(nats, 'jobs.run', [0]);
     const first = await startInstance(nats);

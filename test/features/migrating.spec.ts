@@ -43,7 +43,7 @@ function listener(run: (order: { n: number }, ctx: any) => unknown, extras: JetS
   return OrdersController;
 }
 
-/** Gives the function that stops it. */
+/** Returns the function that stops it. */
 async function startOld(transport: MicroserviceOptions, controllers: Type[]) {
   @Module({ controllers })
   class OldModule {}

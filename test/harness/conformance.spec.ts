@@ -62,7 +62,7 @@ describe.each([
     return { broker, now, pass, eventually, consume, publish };
   }
 
-  it('stores a message whole, and gives it the same identity when read and when delivered', async () => {
+  it('stores a message whole, with the same identity when read and when delivered', async () => {
     const { broker, consume } = await start();
     const ack = await broker.publish('s.a', bytes('body'), headersFrom([['Tag', [' one ', 'twö']]]));
     const { got, receives } = await consume();

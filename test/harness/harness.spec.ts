@@ -102,7 +102,7 @@ describe('publish', () => {
     await expect(harness.publish('jobs.*')).rejects.toThrow('wildcard');
   });
 
-  it('gives each of many calls at once its own result', async () => {
+  it('returns its own result to each of many calls at once', async () => {
     const harness = await startHarness({
       controllers: [handler('jobs.run', { concurrency: 2 }, (n) => n % 2 && failing())],
     });

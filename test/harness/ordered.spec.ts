@@ -89,7 +89,7 @@ describe.each(['real', 'fake'])('an ordered handler, with %s timers in the test 
 });
 
 describe('an ordered handler', () => {
-  it("with onExhausted 'skip' gives up one message and goes on", async () => {
+  it("with onExhausted 'skip' gives up on one message and goes on", async () => {
     const { harness, broken, send } = await start({ onExhausted: 'skip' });
     broken.add('a1');
     await send('a1', 'a2');
@@ -185,7 +185,7 @@ describe('an ordered handler with versions', () => {
     expect(harness.deadLetters()).toMatchObject(letters);
   });
 
-  it('gives up a message with no version', async () => {
+  it('gives up on a message with no version', async () => {
     const { harness } = await start({ versioned: true });
 
     expect(await harness.publish('jobs.a.run', 'a1')).toMatchObject([{ status: 'dead-lettered', reason: 'invalid' }]);

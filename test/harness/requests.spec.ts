@@ -9,7 +9,7 @@ import { startHarness } from './start';
 const failureOf = (reply: Promise<unknown>) => reply.catch((error: { message: string }) => error.message);
 
 describe('requests in the harness', () => {
-  it('gives the reply once the events that it caused are handled', async () => {
+  it('returns the reply once the events that it caused are handled', async () => {
     const shipped: unknown[] = [];
     @Controller()
     class Orders {

@@ -77,7 +77,7 @@ describe.each(['guard', 'interceptor'] as const)('nestjs-pino, with the %s of ne
   });
 });
 
-it("gives nestjs-pino's NativeLogger the fields in its message, as Nest's JSON logger gets them", async () => {
+it("passes nestjs-pino's NativeLogger the fields in its message, as Nest's JSON logger gets them", async () => {
   const controllers = [handler('jobs.run', { retry: { attempts: 1 } }, decline)];
   const app = await startApp(await startNats(), { controllers, imports: modules('guard') });
   app.app.useLogger(app.app.get(NativeLogger));

@@ -62,7 +62,7 @@ describe('a Nest interceptor', () => {
 });
 
 describe('an rxjs timeout()', () => {
-  /** Gives the application once the timeout has fired and the message has been extended after that. */
+  /** Returns the application once the timeout has fired and the message has been extended after that. */
   async function timedOutWhile(run: () => Promise<unknown>) {
     const nats = await startNats();
     const proxy = await startProxy(nats.server);

@@ -8,7 +8,7 @@ import { until } from '../support/wait';
 import { decline, DECLINED, DECLINED_TWICE, decorated, deliverOne } from './one-message';
 
 describe('request scope', () => {
-  it('gives each message providers of its own, which know that message', async () => {
+  it('creates providers for each message, which know that message', async () => {
     const nats = await startNats();
     const seen: unknown[] = [];
     let running = 0;

@@ -136,7 +136,7 @@ describe("a request on a stream's subject", () => {
     expect(await replies(client, 'rpc.echo', 1)).toEqual([1]);
   });
 
-  it("gives the real reply or a timeout, and never the stream's ack", async () => {
+  it("returns the real reply or a timeout, and never the stream's ack", async () => {
     const nats = await startNats();
     const stored = () => until(async () => (await nats.jsm.streams.info('LATE')).state.messages > 0);
     const { client } = await startWithClient(nats, {

@@ -202,7 +202,7 @@ it('shows a guard the name and the metadata of a wrapped method', async () => {
 it.each([
   ['a singleton', Scope.DEFAULT],
   ['request scope', Scope.REQUEST],
-])("gives guards and interceptors the controller's own function as the handler, in %s", async (_, scope) => {
+])("passes guards and interceptors the controller's own function as the handler, in %s", async (_, scope) => {
   const seen: unknown[] = [];
   const guard = { canActivate: (context: ExecutionContext) => seen.push(context.getHandler()) > 0 };
   @Controller({ scope })

@@ -20,7 +20,7 @@ function validatedBy(pipe: StandardSchemaValidationPipe) {
 }
 
 describe('a Standard Schema', () => {
-  it('gives the handler what it made of the payload', async () => {
+  it('passes its output to the handler', async () => {
     const { orders, controllers } = validatedBy(new StandardSchemaValidationPipe());
 
     await deliverOne({ controllers }, { total: '5', lines: [] });

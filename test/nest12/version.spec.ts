@@ -9,6 +9,6 @@ it.each(['common', 'core', 'microservices', 'platform-express', 'testing'])('has
 });
 
 // This folder would find its own install even with no resolver; lib/ would not.
-it('gives the library the same Nest', () => {
+it('loads the same Nest in the library', () => {
   expect(createJetStreamContext()).toBeInstanceOf(BaseRpcContext);
 });

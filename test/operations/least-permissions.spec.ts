@@ -7,7 +7,7 @@ import { startNats } from '../support/nats-server';
 import { serverHas } from '../support/server-features';
 import { until } from '../support/wait';
 
-/** The permissions that the manual's tables give, for the service `billing` on the stream ORDERS. */
+/** The permissions that the manual's tables list, for the service `billing` on the stream ORDERS. */
 function documented() {
   const manual = readFileSync(join(__dirname, '../../docs/options.md'), 'utf8').split('## Permissions')[1]!;
   const rows = manual.split('\n').filter((line) => /^\| (`|The stream's)/.test(line));

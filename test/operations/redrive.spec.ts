@@ -12,7 +12,7 @@ const consumer = 'run';
 const allRedriven = ({ admin }: Pick<App, 'admin'>) =>
   until(async () => (await admin.status()).consumers.every(({ redriving }) => redriving === 0));
 
-/** A handler that gives up on everything until it is mended. */
+/** A handler that gives up on everything until it is fixed. */
 function broken(options = {}, run: (payload: any, ctx: JetStreamContext) => unknown = () => {}, subject = 'jobs.>') {
   const state = { isMended: false, runs: [] as number[] };
   const controller = handler(subject, { durable: consumer, ...options }, async (payload, ctx) => {

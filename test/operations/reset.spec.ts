@@ -124,7 +124,7 @@ describeWith('consumerReset')('a reset', () => {
     expect(sorted(runs)).toEqual([1, 1, 2, 2, 3, 3]);
   });
 
-  it('can give a message a second dead letter, and a redrive runs it once', async () => {
+  it('can store a second dead letter for a message, and a redrive runs it once', async () => {
     const nats = await startNats();
     let runs = 0;
     const controller = handler('jobs.a', { durable: consumer, retry: { attempts: 1 } }, () => {

@@ -6,7 +6,7 @@ import { decode, finished, ordered, parked, startOrderedWorker, startOrdering, t
 const jobs = (key: string, from: number, to: number) => range(to - from).map((n) => ({ key, n: from + n }));
 const onePartition = { key: 'key', partitions: 1 };
 
-describe('a key in a long backoff that then fails for good', () => {
+describe('a key in a long backoff that then fails permanently', () => {
   it('is parked in order past the ack window and a crash, while other keys go on, and a redrive resumes it in order', async () => {
     const { nats, app, send, status } = await startOrdering();
     const handler = {
@@ -205,7 +205,7 @@ describe('many keys that wait at once', () => {
   });
 });
 
-describe('a parked key whose partition stream is made again', () => {
+describe('a parked key whose partition stream is recreated', () => {
   async function parkAndRemoveStream() {
     const context = await startOrdering();
     const start = (options = {}) =>

@@ -63,7 +63,7 @@ describe('the partition stream', () => {
   });
 });
 
-describe("a user's stream that is deleted and made again", () => {
+describe("a user's stream that is deleted and recreated", () => {
   it('has its new messages flow, or the status and onError say why not, and the fix works', async () => {
     const { nats, send, status, partitionStream } = await startOrdering();
     const handler = { ackWait: '1s' };
@@ -197,7 +197,7 @@ describe('a replicated partition stream', () => {
 });
 
 describe("a partition's consumer that is deleted", () => {
-  it('is made again, and order holds', async () => {
+  it('is recreated, and order holds', async () => {
     const { nats, send, partitionStream, settled } = await startOrdering();
     const worker = await startOrderedWorker({
       url: nats.url,

@@ -5,7 +5,7 @@ import { failureOf, startPublisher, storedCount, storedMessage } from './publish
 const jobs = (count: number): PublishMessage[] => range(count).map((n) => ({ subject: 'jobs.run', data: n }));
 
 describe('publishMany', () => {
-  it('stores the messages in their order, and gives a result for each', async () => {
+  it('stores the messages in their order, and returns a result for each', async () => {
     const { nats, publisher } = await startPublisher();
 
     const results = await publisher.publishMany(jobs(2000));

@@ -4,7 +4,7 @@ import { JUNK, named } from './support';
 
 const SUBJECT = '$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES.JOBS.theirs';
 
-it('a corrupt advisory is named once and settled, while the next one gives its dead letter', async () => {
+it('a corrupt advisory is named once and settled, while the next one produces its dead letter', async () => {
   const nats = await startNats();
   await publishAll(nats, 'jobs.run', [1]);
   await nats.jsm.consumers.add('JOBS', { durable_name: 'theirs', ack_policy: 'explicit', max_deliver: 1 });

@@ -66,7 +66,7 @@ describe('a corrupt backlog entry', () => {
   });
 });
 
-describe('a corrupt mark', () => {
+describe('a corrupt record of a blocked key', () => {
   it.each(['hello', 'null', '{}', ''])('keeps its key parked through a restart, if it is %j', async (bytes) => {
     const { nats, app, worker, send, ran, startWorker, parkedKeys } = await withParkedKey();
     await worker.app.close();

@@ -57,7 +57,7 @@ describeOnPosix('finding a nats-server', () => {
   });
 
   describe('PATH', () => {
-    it.each(['2.14.0', '2.15.0-dev', '3.0.0'])('gives %s, passing over older servers', async (version) => {
+    it.each(['2.14.0', '2.15.0-dev', '3.0.0'])('returns %s, passing over older servers', async (version) => {
       sandbox.fakeServer('first', '2.9.10');
       const recent = sandbox.fakeServer('second', version);
 
@@ -79,7 +79,7 @@ describeOnPosix('finding a nats-server', () => {
       expect(await sandbox.find()).toBe(found);
     });
 
-    it('gives 2.10 when asked, whatever newer servers are at hand', async () => {
+    it('returns 2.10 when asked, whatever newer servers are at hand', async () => {
       publishRelease();
       publishRelease({ tag: 'v2.10.29' });
       const current = await sandbox.find();

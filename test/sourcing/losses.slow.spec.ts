@@ -7,7 +7,7 @@ import { contents, copying, operate, problems, restart, send } from './support';
 const consumer = { name: 'copier' };
 
 describeWith('durableSourcing')('a sourcing consumer that goes missing', () => {
-  it('is said so, and made again by itself only where nothing is lost or doubled', async () => {
+  it('is reported, and recreated by itself only where nothing is lost or doubled', async () => {
     const nats = await startNats();
     const retentions = ['workqueue', 'limits', 'interest'] as const;
     const streams = retentions.flatMap((name) => [
@@ -46,7 +46,7 @@ describeWith('durableSourcing')('a sourcing consumer that goes missing', () => {
     expect(await problems(app)).toEqual([]);
   });
 
-  it("is said so when it was the server's own", async () => {
+  it("is reported when it was the server's own", async () => {
     const nats = await startNats();
     const app = await startApp(nats, copying('interest'));
     const [source] = await operate(app).sources();
@@ -58,7 +58,7 @@ describeWith('durableSourcing')('a sourcing consumer that goes missing', () => {
 });
 
 describeWith('durableSourcing')('a copy that is deleted', () => {
-  it('is said so', async () => {
+  it('is reported', async () => {
     const nats = await startNats();
     const app = await startApp(nats, copying('limits'));
 

@@ -61,7 +61,7 @@ describeWith('durableSourcing')("an ordered handler's sourcing consumer", () => 
   const remove = async ({ jsm }: Awaited<ReturnType<typeof startNats>>) =>
     jsm.consumers.delete('JOBS', (await jsm.consumers.list('JOBS').next())[0]!.name);
 
-  it('is made again on a work queue', async () => {
+  it('is recreated on a work queue', async () => {
     const nats = await startNats();
     const { errors } = await startApp(nats, ordered('workqueue', { ackWait: '500ms' }));
 
@@ -71,7 +71,7 @@ describeWith('durableSourcing')("an ordered handler's sourcing consumer", () => 
     await until(() => errors.some(({ message }) => message.includes('was missing, and has been made again')));
   });
 
-  it('is said to be missing on an interest stream', async () => {
+  it('is reported as missing on an interest stream', async () => {
     const nats = await startNats();
     const { admin, errors } = await startApp(nats, ordered('interest', { ackWait: '500ms' }));
 

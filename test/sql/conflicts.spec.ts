@@ -81,7 +81,7 @@ describeOnPostgres('a serialization failure or a deadlock', () => {
   });
 
   it.each(MODES)(
-    'gives each run the payload as it was sent, and ends in a dead letter if it never stops (%s)',
+    'passes each run the payload as it was sent, and ends in a dead letter if it never stops (%s)',
     async (transactional) => {
       const { nats, db } = await startBoth();
       const seen: number[] = [];

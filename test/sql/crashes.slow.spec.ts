@@ -64,7 +64,7 @@ describeOnPostgres.each(MODES)('transactional: %s, and a worker that is killed',
     expect(await outgoingIds(nats)).toEqual([killed.seen('wrote')[0]!.id]);
   });
 
-  it('between the publish and its mark leaves one message in the stream', async () => {
+  it('between publishing a row and marking it as sent leaves one message in the stream', async () => {
     const { nats, db, spawn } = await start([{ n: 1 }], handler);
     const killed = spawn('after the publish');
     await untilKilled(killed);

@@ -60,7 +60,7 @@ describeOnPostgres.each(MODES)('transactional: %s', (transactional) => {
     expect(startedAt[2]! - startedAt[0]!).toBeGreaterThanOrEqual(590);
   });
 
-  it('makes ordinary dead letters of what fails for good, and keeps none of its work', async () => {
+  it('makes ordinary dead letters of what fails permanently, and keeps none of its work', async () => {
     const { nats, db } = await startBoth();
     const options = { transactional, retry: { attempts: 2, backoff: [10] } };
     const controller = txHandler('jobs.*', options, async ({ tx, ctx }) => {

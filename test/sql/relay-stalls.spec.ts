@@ -46,7 +46,7 @@ describeOnPostgres('the outbox relay is stalled', () => {
     await recovery();
   });
 
-  it('while the database is read-only, and publishes nothing that it could not mark', async () => {
+  it('while the database is read-only, and publishes nothing that it could not mark as sent', async () => {
     let pool!: Pool;
     const { nats, db, commit, stall, errors } = await start((db) => {
       pool = db.pool({ maxUses: 1 });

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 
 export { sleep };
 
-/** Polls until the condition gives something truthy, and returns that. */
+/** Polls until the condition returns something truthy, and returns that. */
 export async function until<T>(condition: () => T | Promise<T>, timeout = 20_000) {
   const failure = new Error(`Still false after ${timeout} ms: ${condition}`);
   const start = performance.now();

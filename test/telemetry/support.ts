@@ -36,7 +36,7 @@ export function startTracing({ processor, ...config }: SDKRegistrationConfig & {
   };
 }
 
-/** Gives only the gauges' values that were observed in this collection, where a cumulative reader repeats old ones. */
+/** Returns only the gauges' values that were observed in this collection, where a cumulative reader repeats old ones. */
 class FreshReader extends MetricReader {
   constructor() {
     super({

@@ -33,7 +33,7 @@ describe('the backoff policy', () => {
     );
   });
 
-  it('gives a function the attempt and the error', () => {
+  it('passes a function the attempt and the error', () => {
     expect(delayAfter((n, { message }) => `${n * message.length}s`, 2, error)).toBe(12_000);
   });
 

@@ -56,7 +56,7 @@ describe('BackoffInterceptor', () => {
 
   it.each([
     ['throws', () => JSON.parse('{')],
-    ['gives no duration', () => 'soon'],
+    ['returns no duration', () => 'soon'],
   ])('reports a backoff function that %s, and uses the default delay', async (_, backoff) => {
     const onError = jest.fn();
     jest.spyOn(Math, 'random').mockReturnValue(0);

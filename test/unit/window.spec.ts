@@ -3,7 +3,7 @@ import { fc } from './property';
 
 function setUp(concurrency: number, maxPrefetch: number) {
   const window = new Window(concurrency, maxPrefetch);
-  /** Works through one whole window at that many milliseconds a message, and gives the new size. */
+  /** Works through one whole window at that many milliseconds a message, and returns the new size. */
   const round = (millisEach: number) => {
     for (let left = window.demand(0, 0); left > 0; left--) window.handlerFinished(millisEach);
     return window.demand(0, 0);

@@ -4,8 +4,8 @@ import { describeWith, serverHas } from '../support/server-features';
 import { until } from '../support/wait';
 import { contents, jobs, operate, problems, restart, send } from './support';
 
-describeWith('durableSourcing')('an origin that is deleted and made again', () => {
-  it('is said so, even after a restart, until its messages are copied', async () => {
+describeWith('durableSourcing')('an origin that is deleted and recreated', () => {
+  it('is reported, even after a restart, until its messages are copied', async () => {
     const nats = await startNats();
     const copies = [
       { name: 'NAMED', sources: [{ name: 'JOBS', consumer: { name: 'named' } }] },
@@ -23,9 +23,9 @@ describeWith('durableSourcing')('an origin that is deleted and made again', () =
     await nats.jsm.streams.add(jobs('interest'));
     const app = await startApp(nats, { streams: copies.filter(({ name }) => name !== 'OWN') });
 
-    const madeAgain = expect.stringContaining('JOBS was deleted and made again');
-    expect(await problems(app)).toEqual(copies.map(() => madeAgain));
-    expect(app.errors).toMatchObject([{ message: madeAgain }, { message: madeAgain }]);
+    const recreated = expect.stringContaining('JOBS was deleted and made again');
+    expect(await problems(app)).toEqual(copies.map(() => recreated));
+    expect(app.errors).toMatchObject([{ message: recreated }, { message: recreated }]);
     await expect(operate(app).resume({ stream: 'MIRROR' })).rejects.toThrow('nats stream rm MIRROR');
     if (!serverHas('sourcingOfRecreatedStreams')) return;
 

@@ -3,8 +3,8 @@ import { allSettled, handler, publishAll, startApp } from '../support/app';
 import { type Nats, startNats } from '../support/nats-server';
 import { gate, range, sleep, until } from '../support/wait';
 
-/** Has the subject's messages delivered twice to a client that never says a word, as two crashes would. */
-async function makeSuspects(nats: Nats, name: string, payloads: unknown[]) {
+/** Has the subject's messages delivered twice to a client that never acks them, as two crashes would. */
+async function loseTwice(nats: Nats, name: string, payloads: unknown[]) {
   await publishAll(nats, `jobs.${name}`, payloads);
   await nats.jsm.consumers.add('JOBS', {
     durable_name: name,
@@ -26,7 +26,7 @@ const named = (name: string, run: Parameters<typeof handler>[2], options: JetStr
 describe('a message that two workers were lost with', () => {
   it('has nothing of its handler running beside it', async () => {
     const nats = await startNats();
-    await makeSuspects(nats, 'a', ['suspect', 'suspect']);
+    await loseTwice(nats, 'a', ['suspect', 'suspect']);
     await publishAll(nats, 'jobs.a', range(100));
     const running: unknown[] = [];
     const company: number[] = [];
@@ -47,8 +47,8 @@ describe('a message that two workers were lost with', () => {
 
   it("waits for another handler's suspect, and its handler's other messages do not", async () => {
     const nats = await startNats();
-    await makeSuspects(nats, 'a', ['suspect']);
-    await makeSuspects(nats, 'b', ['suspect']);
+    await loseTwice(nats, 'a', ['suspect']);
+    await loseTwice(nats, 'b', ['suspect']);
     const finish = gate();
     const [suspects, healthy]: [string[], number[]] = [[], []];
     const run: Parameters<typeof named>[1] = (job, ctx) =>
@@ -67,7 +67,7 @@ describe('a message that two workers were lost with', () => {
 
   it('is cleared by a run that ends, even in an error', async () => {
     const nats = await startNats();
-    await makeSuspects(nats, 'a', ['suspect']);
+    await loseTwice(nats, 'a', ['suspect']);
     const attempts: number[] = [];
     const run: Parameters<typeof named>[1] = (_, ctx) =>
       attempts.push(ctx.attempt) < 3 && Promise.reject(new Error('no'));
@@ -79,7 +79,7 @@ describe('a message that two workers were lost with', () => {
 });
 
 describe('messages that were handed back again and again', () => {
-  it('are no suspects, and run side by side', async () => {
+  it('are not isolated, and run side by side', async () => {
     const nats = await startNats();
     await publishAll(nats, 'jobs.a', range(2));
     const together = gate();
