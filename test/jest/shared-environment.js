@@ -1,3 +1,4 @@
+const { AsyncLocalStorage } = require('node:async_hooks');
 const { runInContext } = require('node:vm');
 const { TestEnvironment } = require('jest-environment-node');
 
@@ -6,6 +7,19 @@ const BUILT_INS = 'Array Error Map Math Number Object Promise Reflect Set String
 
 /** What Jest keeps on the global object for one test file. */
 const FILE_STATE = /^(EVENT_HANDLERS|JEST_STATE_SYMBOL|TEST_TIMEOUT_SYMBOL)$/;
+
+/**
+ * Before Node 24, each AsyncLocalStorage that was ever entered slows down every later promise, and is never freed. Jest
+ * itself enters a new one for each test file, so they are collected here and disabled after the file.
+ */
+const enteredStorages = new Set();
+for (const method of ['run', 'enterWith']) {
+  const enter = AsyncLocalStorage.prototype[method];
+  AsyncLocalStorage.prototype[method] = function (...args) {
+    enteredStorages.add(this);
+    return enter.apply(this, args);
+  };
+}
 
 /** A sandbox that outlives its test file, so that shared-runtime.js can keep modules loaded in it. */
 class LastingEnvironment extends TestEnvironment {
@@ -19,6 +33,8 @@ class LastingEnvironment extends TestEnvironment {
 
   async teardown() {
     this.fakeTimersModern.useRealTimers();
+    for (const storage of enteredStorages) storage.disable();
+    enteredStorages.clear();
     for (const symbol of Object.getOwnPropertySymbols(this.global)) {
       if (FILE_STATE.test(symbol.description)) this.global[symbol] = undefined;
     }
