@@ -1,6 +1,7 @@
 import { JetStreamAdmin, type JetStreamStreamOptions } from 'nest-jetstream';
+import type { Filter } from '../../fixtures/tcp-proxy.cjs';
 import { freePort, type Nats, startNats } from '../support/nats-server';
-import { type Filter, startTcpProxy } from '../support/proxy';
+import { startTcpProxy } from '../support/proxy';
 import { until } from '../support/wait';
 
 export type Source = NonNullable<JetStreamStreamOptions['mirror']>;
