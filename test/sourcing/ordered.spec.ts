@@ -68,7 +68,7 @@ describeWith('durableSourcing')("an ordered handler's sourcing consumer", () => 
     await remove(nats);
     await restart(nats);
 
-    await until(() => errors.some(({ message }) => message.includes('was missing, and has been made again')));
+    await until(() => errors.some(({ message }) => message.includes('was missing, and has been recreated')));
   });
 
   it('is reported as missing on an interest stream', async () => {

@@ -14,7 +14,7 @@ import type { SourceRecord } from './records.js';
 
 const DEFAULT_MAX_ACK_PENDING = 1000;
 
-/** Gives the consumer of whoever was faster, if someone was. */
+/** Creates the sourcing consumer. If another instance created it first, returns that one. */
 export async function createConsumer(link: Link, origin: StreamState, config: NewConsumer): Promise<ConsumerState> {
   const { api, source } = link;
   const created = await api
@@ -31,7 +31,7 @@ export async function createConsumer(link: Link, origin: StreamState, config: Ne
   );
 }
 
-/** Applies a changed filter or limit, unless someone else made the consumer. */
+/** Applies a changed filter or limit. A consumer that this service did not create is left unchanged. */
 export async function updateConsumer(link: Link, origin: StreamState, present: ConsumerState): Promise<ConsumerState> {
   const { api, source, filters, wanted, service } = link;
   const { config, name } = present;
@@ -49,7 +49,7 @@ export async function updateConsumer(link: Link, origin: StreamState, present: C
   }
 }
 
-/** The origin's last sequence that the copy took, if the copy shows it. */
+/** Returns the origin's last sequence that was copied, or `undefined` if the copy does not show it. */
 export async function copiedUpTo(
   broker: Broker,
   { link, copy, record }: { link: Link; copy: StreamState | undefined; record: SourceRecord | undefined },
@@ -59,7 +59,7 @@ export async function copiedUpTo(
   return placeInOrigin(broker, link, copy, copy.lastSequence);
 }
 
-/** Returns the origin's sequence of that message of the copy, if the copy shows it. */
+/** Returns the origin's sequence for that message of the copy, or `undefined` if the copy does not show it. */
 export async function placeInOrigin(
   broker: Broker,
   link: Link,
@@ -67,14 +67,18 @@ export async function placeInOrigin(
   seq: number,
 ): Promise<number | undefined> {
   if (link.isMirror) return seq;
-  // The header names the origin, but its domain and its consumer only by the server's own hashes.
+  // Two sources with the same origin name cannot be told apart: the header has their domain and consumer only as the
+  // server's own hashes.
   if (sourcesOf(copy.config).filter(({ name }) => name === link.source.name).length > 1) return undefined;
   const message = await broker.read(link.stream, { seq });
   const [from, sequence] = message?.headers.values('Nats-Stream-Source').at(-1)?.split(' ') ?? [];
   return from?.split(':')[0] === link.source.name ? Number(sequence) : undefined;
 }
 
-/** The same consumer, starting after that sequence. A work queue holds only what is still due, and allows no other start. */
+/**
+ * Returns the same configuration, starting after that sequence. A work queue always starts at its beginning: it holds
+ * only unfinished messages, and allows no other start.
+ */
 export function startingAfter(config: NewConsumer, origin: StreamState, sequence: number): NewConsumer {
   const isAll = sequence === 0 || origin.config.retention === 'workqueue';
   return {

@@ -1,7 +1,7 @@
 import type { Context } from '../../core/context.js';
 import type { SourceStore } from './records.js';
 
-/** What the files of this feature use. */
+/** The dependencies of this feature. */
 export interface SourcingContext extends Context {
   readonly sources: SourceStore;
 }

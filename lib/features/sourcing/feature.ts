@@ -9,7 +9,7 @@ import { provisionCopies, refuseCopiedWorkQueue } from './provision.js';
 import { SourceStore } from './records.js';
 import { readSources, type SourceStatus } from './status.js';
 
-/** Declared streams with `sources` or a `mirror`, and the consumers on their origins. */
+/** Sets up and watches the declared streams that have `sources` or a `mirror`, and the consumers on their origins. */
 export class SourcingFeature implements Feature {
   readonly context: SourcingContext;
   readonly healthCheck: HealthCheck = { what: 'The sources', run: (...args) => this.checkHealth(...args) };
@@ -26,7 +26,10 @@ export class SourcingFeature implements Feature {
     refuseCopiedWorkQueue(this.context, route, stream);
   }
 
-  /** Covers the whole service. A stream that is gone, and that this process does not declare, counts as retired. */
+  /**
+   * Returns the sources of the whole service. A stream that is gone, and that this process does not declare, is treated
+   * as retired and left out.
+   */
   async status(stallAfter: number): Promise<SourceStatus[]> {
     const { broker, settings, sources } = this.context;
     const copies: string[] = [];

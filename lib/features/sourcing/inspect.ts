@@ -7,17 +7,17 @@ import { type OriginChange, originChange } from './new-origin.js';
 import type { SourceRecord } from './records.js';
 import type { SourcingContext } from './context.js';
 
-/** How both ends of a source stand. */
+/** The state of both ends of a source: the origin and the copy. */
 export interface SourceInspection extends OriginSide {
   readonly link: Link;
   readonly copy: StreamState | undefined;
   readonly record: SourceRecord | undefined;
   readonly originChange: OriginChange;
-  /** What the copy says of this source. */
+  /** What the copy reports about this source. */
   readonly state: Pick<SourceState, 'lag' | 'silence' | 'error'>;
-  /** Whether the copy has stopped listening for the consumer that it had. See `LISTENS_FOR`. */
-  readonly hasLetGo: boolean;
-  /** Of the copy's server. */
+  /** True if the copy has stopped listening for its former consumer. See `LISTENS_FOR`. */
+  readonly hasStoppedListening: boolean;
+  /** The version of the copy's server. */
   readonly version: string;
 }
 
@@ -25,34 +25,41 @@ interface OriginSide {
   /** Why the origin could not be asked. */
   readonly failure?: BrokerError;
   readonly origin?: StreamState;
-  /** The durable consumer that feeds the copy, whoever made it. */
+  /** The durable consumer that feeds the copy, whoever created it. */
   readonly consumer?: ConsumerState;
-  /** The origin's other consumers, where they matter. */
+  /**
+   * The origin's other consumers. They are read only for a work queue, or an interest stream with no named consumer.
+   */
   readonly others?: ConsumerState[];
 }
 
-/** How long start-up and a status wait for an origin. */
+/** How long start-up and `status()` wait for an origin. */
 export const SHORT_WAIT = 1500;
-/** Outlasts a request, so that a slow link is not taken for a broken one. */
+/** This wait is longer than a request's timeout, so that a slow link is not mistaken for a broken one. */
 export const LONG_WAIT = 15_000;
 
 /**
- * A copy gives up a silent consumer after 10 to 20 seconds. Until then it takes a new consumer of that name for the old,
- * drops its first deliveries as repeats, and acknowledges them. So none may be made sooner.
+ * How long a copy may still listen for a lost consumer. It gives up after 10 to 20 seconds of silence. Until then, it
+ * mistakes a new consumer of the same name for the old one: it drops the first deliveries as duplicates, and acks them.
+ * So the consumer must not be recreated sooner.
  */
 export const LISTENS_FOR = 22_000;
 
-/** Only reads. It rejects if the copy's own JetStream fails, and not if the origin's does. */
+/**
+ * Reads both ends of a source, and changes nothing. It rejects if the copy's JetStream fails. A failure of the origin's
+ * JetStream is returned in `failure`.
+ */
 export async function inspectSource(
   { broker, clock, sources }: SourcingContext,
   link: Link,
-  patience: number,
+  timeout: number,
 ): Promise<SourceInspection> {
   const copy = await broker.stream(link.stream);
-  // Before the consumer, as another instance writes it after: else a consumer that is just being made would seem lost.
+  // The record is read before the consumer, because another instance writes it after creating the consumer. Otherwise a
+  // consumer that is being created would look lost.
   const record = copy && (await sources.read(link, copy));
   const asking = askOrigin(link, broker.domain);
-  const side = (await finishesWithin(clock, patience, asking))
+  const side = (await finishesWithin(clock, timeout, asking))
     ? await asking
     : { failure: new BrokerError('unavailable', 'it did not answer in time') };
   const ends = { link, copy, record, ...side };
@@ -60,7 +67,7 @@ export async function inspectSource(
   return { ...ends, ...stateOf(link, copy), originChange: change, version: broker.serverVersion };
 }
 
-/** Whether the server made that consumer, for this link's stream. */
+/** Returns true if the server itself created that consumer for this link's stream. */
 function isServerMadeFor({ stream, isMirror }: Link, { config }: ConsumerState, domain = ''): boolean {
   const prefix = isMirror ? '_nats.mirror' : '_nats.src';
   return config.metadata?.[`${prefix}.stream`] === stream && (config.metadata[`${prefix}.domain`] ?? '') === domain;
@@ -77,7 +84,7 @@ async function askOrigin(link: Link, domain: string | undefined): Promise<Origin
     return {
       origin,
       consumer: named ? bound : own.find(({ config }) => sameFilters(filtersOf(config), link.filters)),
-      // The server removes its own consumer of a source that has changed.
+      // The server's own consumers are left out, because it removes them when their source changes.
       others: all.filter((each) => each.name !== named?.name && !own.includes(each)),
     };
   } catch (error) {
@@ -86,13 +93,16 @@ async function askOrigin(link: Link, domain: string | undefined): Promise<Origin
   }
 }
 
-/** The server does not say which consumer a state belongs to, so of those that look alike the worst is taken. */
-function stateOf({ source }: Link, copy: StreamState | undefined): Pick<SourceInspection, 'state' | 'hasLetGo'> {
+/** Returns the worst state of the sources that look alike, as the server does not say which consumer each one has. */
+function stateOf(
+  { source }: Link,
+  copy: StreamState | undefined,
+): Pick<SourceInspection, 'state' | 'hasStoppedListening'> {
   const alike = (copy?.origins ?? []).filter(
     (each) =>
       each.name === source.name &&
       apiOf(each) === apiOf(source) &&
-      // It leaves out a mirror's filter.
+      // The server does not report a mirror's filter.
       (copy?.config.mirror || sameFilters(sourceFilters(each), sourceFilters(source))),
   );
   const state = {
@@ -100,5 +110,5 @@ function stateOf({ source }: Link, copy: StreamState | undefined): Pick<SourceIn
     silence: alike.length > 0 ? Math.max(...alike.map(({ silence }) => silence)) : Infinity,
     error: alike.find(({ error }) => error)?.error,
   };
-  return { state, hasLetGo: alike.length > 0 && alike.every(({ silence }) => silence > LISTENS_FOR) };
+  return { state, hasStoppedListening: alike.length > 0 && alike.every(({ silence }) => silence > LISTENS_FOR) };
 }

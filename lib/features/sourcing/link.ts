@@ -6,25 +6,28 @@ import { apiOf, sourceFilters, sourcesOf, toServerSource } from '../../core/topo
 /** One source or mirror of one stream. */
 export interface Link {
   readonly service: string;
-  /** The stream that copies. */
+  /** The stream that holds the copy. */
   readonly stream: string;
   readonly isMirror: boolean;
-  /** As the server stores it. */
+  /** The source, in the form that the server stores. */
   readonly source: StreamSource;
   readonly filters: string[];
   /** The origin's domain, if the source names one. */
   readonly domain: string | undefined;
-  /** Names the origin in messages. */
+  /** How errors and log lines name the origin. */
   readonly originLabel: string;
   readonly api: OriginApi;
   /** The consumer that the source asks for, if it names one. */
   readonly wanted: NewConsumer | undefined;
 }
 
-/** The only one that the server allows. */
+/** One second, in nanoseconds. The server allows no other heartbeat on a sourcing consumer. */
 const HEARTBEAT = 1e9;
 
-/** Takes a declaration, or what the server holds. The latter lacks what was put on the consumer. */
+/**
+ * Returns the links of a stream. `config` is a declaration, or the configuration that the server holds. The server's
+ * version lacks the settings that were put on the consumer.
+ */
 export function linksOf(broker: Broker, service: string, config: NewStream): Link[] {
   return sourcesOf<JetStreamSourceOptions>(config).map((declared) => {
     const source = toServerSource(declared, config.name, broker.domain);

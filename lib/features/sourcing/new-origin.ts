@@ -5,7 +5,10 @@ import { placeInOrigin } from './consumer.js';
 import type { Link } from './link.js';
 import type { SourceRecord } from './records.js';
 
-/** `unknown`: its `created` time has changed, which a restart can do, and nothing shows whether it is the same stream. */
+/**
+ * Whether the origin is a new stream. `unknown` means that its `created` time has changed, which a restart can cause,
+ * and that nothing shows whether it is the same stream.
+ */
 export type OriginChange = 'recreated' | 'unknown' | undefined;
 
 interface Ends {
@@ -16,13 +19,16 @@ interface Ends {
   readonly consumer?: ConsumerState | undefined;
 }
 
-/** Returns nothing if the origin is the stream that the record was written for, or if the difference skips no message. */
+/**
+ * Returns `undefined` if the origin is the stream that the record was written for, or if the change makes the server
+ * skip no message.
+ */
 export async function originChange(broker: Broker, ends: Ends): Promise<OriginChange> {
   const { link, copy, record, origin, consumer } = ends;
   if (origin && record?.isOriginNew) return 'recreated';
   if (!copy || !record || !origin || isSameStream(origin, record.originCreated)) return undefined;
   const created = Date.parse(origin.created);
-  // A consumer goes with its stream.
+  // An older consumer proves that the stream is the same, because a consumer is deleted with its stream.
   if (consumer && Date.parse(consumer.created) < created) return undefined;
   const version = link.source.external ? origin.config.metadata?.['_nats.ver'] : broker.serverVersion;
   if (isAtLeast(version ?? '', KEEPS_CREATED)) return 'recreated';

@@ -12,7 +12,7 @@ const filter = check.is("a subject, with '*' or '>' for wildcards", (value) => v
 const literal = check.is('a subject without wildcards', (value) => isFilter(value) && !/[*>]/.test(value as string));
 const text = check.is('a string', (value) => typeof value === 'string');
 const time = check.is(
-  "a time such as '2030-01-31T12:00:00Z', as toISOString() gives",
+  "a time such as '2030-01-31T12:00:00Z', as toISOString() returns",
   (value) =>
     typeof value === 'string' && /^[\d-]{10}T[\d:.]{8,}(Z|[+-]\d\d:\d\d)$/.test(value) && !isNaN(Date.parse(value)),
 );
@@ -29,7 +29,7 @@ const NO_TIMERS = 'a sourcing consumer is acknowledged by flow control, and neve
 const FIXED = "the module sets the ack policy 'flow_control', flow control and a heartbeat of one second. Remove it";
 const ON_SOURCE = 'it is declared on the source, beside `name`, and the module puts it on the consumer. Move it there';
 
-/** Settings of other consumers, each with why this one cannot have it. */
+/** The consumer settings that a sourcing consumer cannot have, each with the reason. */
 const FORBIDDEN = new Map([
   ['ack_wait', NO_TIMERS],
   ['backoff', NO_TIMERS],
@@ -67,7 +67,7 @@ const sourceFields: Record<keyof JetStreamSourceOptions, check.Check> = {
   opt_start_time: time,
 };
 
-/** One source or mirror. */
+/** Checks one source or mirror. */
 export const checkSource: check.Check = (value, path) => {
   const problems = check.object(sourceFields, ['name'])(value, path);
   if (problems.length > 0) return problems;
@@ -89,9 +89,10 @@ export const checkSource: check.Check = (value, path) => {
   return mistakes.flatMap((mistake) => (mistake ? `\`${path}\` ${mistake}.` : []));
 };
 
-/** The mistakes that lie between the fields of well-formed streams. */
+/** Returns the mistakes that involve several fields or streams. Each stream must already be well-formed. */
 export function copyProblems(streams: readonly JetStreamStreamOptions[], path: string): string[] {
-  const [consumers, subjects] = [new Set<string>(), new Set<string>()];
+  const consumers = new Set<string>();
+  const subjects = new Set<string>();
   const isTaken = (taken: Set<string>, key: string): boolean => taken.has(key) || !taken.add(key);
   return streams.flatMap((stream, index) => {
     const mistakes = [

@@ -3,24 +3,24 @@ import { sleep } from '../../util/clock.js';
 import { copiedUpTo, createConsumer, startingAfter } from './consumer.js';
 import { mapBounded } from '../../util/map-bounded.js';
 import { linksOf } from './link.js';
-import { canFollow, madeAgain, problemsOf, unreachable, wasMadeAgain } from './problems.js';
+import { followsNewOrigin, recreatedProblem, problemsOf, unreachableProblem, wasRecreated } from './problems.js';
 import { LISTENS_FOR, LONG_WAIT, type SourceInspection, inspectSource } from './inspect.js';
-import { remember } from './reconcile.js';
+import { writeRecord } from './reconcile.js';
 import type { SourcingContext } from './context.js';
 
-/** Which sources of a stream are meant. */
+/** Selects sources of a stream. */
 export interface SourceSelector {
-  /** The stream that copies. */
+  /** The stream that holds the copy. */
   stream: string;
-  /** Only those that copy this stream. Default: all. */
+  /** Selects only the sources that copy this stream. By default, all are selected. */
   origin?: string;
-  /** Only those in this JetStream domain. */
+  /** Selects only the sources in this JetStream domain. */
   domain?: string;
 }
 
 /**
- * @internal Pauses or resumes sources, and changes none unless all can be. Resuming is also the operator's word that a named
- * consumer which is lost is to be made again, whatever was missed meanwhile. That can take `LISTENS_FOR`.
+ * @internal Pauses or resumes sources. If one of them cannot be changed, none is. Resuming also recreates a named
+ * consumer that is lost: the operator accepts that messages may have been missed. That can take `LISTENS_FOR`.
  */
 export async function pauseSource(
   context: SourcingContext,
@@ -53,19 +53,19 @@ export async function pauseSource(
   }
   await mapBounded(dryRun ? [] : inspections, async (found) => {
     const { link } = found;
-    const name = found.consumer?.name ?? (link.wanted && (await makeAgain(context, found)));
+    const name = found.consumer?.name ?? (link.wanted && (await recreateConsumer(context, found)));
     if (name) await link.api.pauseConsumer(link.source.name, name, paused);
   });
 }
 
 function obstaclesTo(found: SourceInspection, paused: boolean): string[] {
   const { link, origin, consumer, record } = found;
-  if (found.failure) return [unreachable(found)];
+  if (found.failure) return [unreachableProblem(found)];
   if (!origin) return problemsOf(found);
   if (consumer) return [];
   if (link.wanted) {
     if (paused || !record?.consumer) return problemsOf(found);
-    return wasMadeAgain(found) && !canFollow(found) ? [madeAgain(found)] : [];
+    return wasRecreated(found) && !followsNewOrigin(found) ? [recreatedProblem(found)] : [];
   }
   if (!paused) return [];
   return origin.config.retention === 'limits'
@@ -73,19 +73,20 @@ function obstaclesTo(found: SourceInspection, paused: boolean): string[] {
     : [`The server has no sourcing consumer on ${link.originLabel} just now. Try again when status() shows one.`];
 }
 
-async function makeAgain(context: SourcingContext, found: SourceInspection): Promise<string> {
+async function recreateConsumer(context: SourcingContext, found: SourceInspection): Promise<string> {
   const { clock, shutdown } = context;
   const deadline = clock.now() + LISTENS_FOR;
-  for (let now = found; !now.hasLetGo && clock.now() < deadline;) {
+  for (let now = found; !now.hasStoppedListening && clock.now() < deadline;) {
     await sleep(clock, 1000, shutdown.draining);
     if (shutdown.draining.aborted) throw new Error('The application shut down before the source was resumed.');
     now = await inspectSource(context, found.link, LONG_WAIT);
     if (now.consumer) return now.consumer.name;
   }
-  const [origin, record] = [found.origin!, found.record!];
-  // Too early a place does less harm than too late a one, as the server skips what it remembers having copied.
+  const origin = found.origin!;
+  const record = found.record!;
+  // Starting too early is safer than starting too late, because the server skips what it remembers having copied.
   const place = found.originChange ? 0 : ((await copiedUpTo(context.broker, found)) ?? record.settledUpTo ?? 0);
   const consumer = await createConsumer(found.link, origin, startingAfter(record.consumer!, origin, place));
-  await remember(context, found, consumer);
+  await writeRecord(context, found, consumer);
   return consumer.name;
 }

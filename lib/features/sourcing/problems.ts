@@ -8,39 +8,39 @@ import { type Link, sameFilters } from './link.js';
 import { forgetCommand } from './records.js';
 import { SHORT_WAIT, type SourceInspection } from './inspect.js';
 
-/** Five heartbeats. */
+/** The length of five heartbeats. */
 const LONGEST_SILENCE = 5000;
 const DURABLE_SOURCING = '2.14';
 /** From this version on, a source notices that its origin is a new stream. */
 export const FOLLOWS_NEW_ORIGIN = '2.15';
 
-/** All that is wrong with a source, each with its fix. */
+/** Returns all the problems of a source, each with its fix. */
 export function problemsOf(found: SourceInspection): string[] {
   const { link, copy, origin, failure, state } = found;
-  if (!copy) return [`The stream ${link.stream} is gone. Restart the service to make it again.`];
-  // Another account may export too little for the origin to be asked, and still deliver.
+  if (!copy) return [`The stream ${link.stream} is gone. Restart the service to recreate it.`];
+  // A failure is no problem while messages arrive: another account may export the deliveries but not the origin's API.
   if (failure)
-    return state.silence < LONGEST_SILENCE && !state.error && link.source.external ? [] : [unreachable(found)];
+    return state.silence < LONGEST_SILENCE && !state.error && link.source.external ? [] : [unreachableProblem(found)];
   if (!origin) return [`The origin ${link.originLabel} does not exist. Create it, or correct the source's \`name\`.`];
   const mistakes = mistakesOf(found);
   if (mistakes.length > 0) return mistakes;
-  if (wasMadeAgain(found)) return [madeAgain(found)];
+  if (wasRecreated(found)) return [recreatedProblem(found)];
   const isStarting = state.silence === Infinity && !state.error && ageOf(copy) < LONGEST_SILENCE;
   if (!found.consumer && (link.wanted || (origin.config.retention !== 'limits' && !isStarting))) {
-    return [consumerMissing(found, origin)];
+    return [missingConsumerProblem(found, origin)];
   }
-  return isStarting ? [] : stalled(found);
+  return isStarting ? [] : silenceProblems(found);
 }
 
-export function unreachable({ link, failure }: SourceInspection): string {
+export function unreachableProblem({ link, failure }: SourceInspection): string {
   const fix =
     failure?.failure === 'denied'
       ? 'Grant it; docs/sourcing.md lists the permissions needed.'
-      : "Check the link to its server, and the source's `domain` or `external`. Copying goes on when it is back.";
+      : "Check the link to its server, and the source's `domain` or `external`. Copying continues when it is back.";
   return `The origin ${link.originLabel} cannot be reached: ${failure?.message}. ${fix}`;
 }
 
-/** What makes the source unsafe as it is declared. These are refused at start, if the origin can be asked then. */
+/** Returns the mistakes that make the source unsafe as declared. Start-up refuses them if it can reach the origin. */
 export function mistakesOf(found: SourceInspection): string[] {
   const { link, origin, consumer } = found;
   if (!origin) return [];
@@ -53,7 +53,7 @@ export function mistakesOf(found: SourceInspection): string[] {
         ? [`The \`consumer\` for the origin ${link.originLabel}`, 'remove `consumer`']
         : [`Copying the origin ${link.originLabel}, which has ${retention} retention,`, 'use limits retention'];
     return [
-      `${what} needs nats-server ${DURABLE_SOURCING} or later at both ends, but ${old}, which can lose messages in silence. ` +
+      `${what} needs nats-server ${DURABLE_SOURCING} or later at both ends, but ${old}, which can silently lose messages. ` +
         `Upgrade it, or ${otherwise}.`,
     ];
   }
@@ -69,20 +69,20 @@ export function mistakesOf(found: SourceInspection): string[] {
   ];
 }
 
-/** Whether the origin is another stream than the one that was copied, and the server has not gone over to it. */
-export function wasMadeAgain(found: SourceInspection): boolean {
+/** Returns true if the origin is not the stream that was copied, and the server has not switched to the new one. */
+export function wasRecreated(found: SourceInspection): boolean {
   const { origin, originChange, state } = found;
   if (!origin || !originChange) return false;
-  // The two ends are read one after the other, hence the margin.
-  return !(canFollow(found) && state.silence + SHORT_WAIT < ageOf(origin));
+  // The margin is needed because the two ends are read one after the other.
+  return !(followsNewOrigin(found) && state.silence + SHORT_WAIT < ageOf(origin));
 }
 
-/** Whether the server would copy a new origin from its start, and not skip the sequences that the old one used. */
-export function canFollow(found: SourceInspection): boolean {
+/** Returns true if the server copies a new origin from its start, rather than skipping the old one's sequences. */
+export function followsNewOrigin(found: SourceInspection): boolean {
   return !found.link.isMirror && !olderThan(found, FOLLOWS_NEW_ORIGIN);
 }
 
-export function madeAgain(found: SourceInspection): string {
+export function recreatedProblem(found: SourceInspection): string {
   const { link, copy } = found;
   if (found.originChange === 'unknown') {
     return (
@@ -92,10 +92,10 @@ export function madeAgain(found: SourceInspection): string {
     );
   }
   const what = `The origin ${link.originLabel} was deleted and made again, and what was not yet copied is lost.`;
-  if (canFollow(found)) {
+  if (followsNewOrigin(found)) {
     return link.wanted
-      ? `${what} Its consumer ${link.wanted.durable_name} went with it. To copy the new stream, ${resume(link)}.`
-      : `${what} The server goes over to the new stream within about two minutes.`;
+      ? `${what} Its consumer ${link.wanted.durable_name} was deleted with it. To copy the new stream, ${resumeAdvice(link)}.`
+      : `${what} The server switches to the new stream within about two minutes.`;
   }
   const restart = copy?.config.metadata?.[LAYOUT_METADATA] ? "start it with `startAt: 'first'`" : 'start it again';
   const fix =
@@ -105,18 +105,18 @@ export function madeAgain(found: SourceInspection): string {
   return `${what} The new stream's messages would be skipped, as it uses the same sequences. ${fix}`;
 }
 
-function consumerMissing({ link, record }: SourceInspection, { config }: StreamState): string {
+function missingConsumerProblem({ link, record }: SourceInspection, { config }: StreamState): string {
   const loss = config.retention === 'interest' ? ' Without it the origin drops messages that nobody else wants.' : '';
   if (!link.wanted) {
-    return `The server's sourcing consumer on ${link.originLabel} is missing.${loss} The server makes it within about two minutes.`;
+    return `The server's sourcing consumer on ${link.originLabel} is missing.${loss} The server creates it within about two minutes.`;
   }
   const what = `The sourcing consumer ${link.wanted.durable_name} on ${link.originLabel} is missing.${loss}`;
   if (!record) return `${what} A running instance of the service ${link.service} creates it.`;
-  if (loss) return `${what} To accept that gap and make it again, ${resume(link)}.`;
-  return `${what} A running instance makes it again within a minute, if it can tell where the copy stands. Otherwise ${resume(link)}.`;
+  if (loss) return `${what} To accept that gap and recreate it, ${resumeAdvice(link)}.`;
+  return `${what} A running instance recreates it within a minute, if it can tell how far the copy has got. Otherwise ${resumeAdvice(link)}.`;
 }
 
-function stalled({ link, state }: SourceInspection): string[] {
+function silenceProblems({ link, state }: SourceInspection): string[] {
   if (!state.error && state.silence < LONGEST_SILENCE) return [];
   const subject = link.source.consumer?.deliver_subject ?? "the server's deliver subject";
   return [
@@ -126,10 +126,10 @@ function stalled({ link, state }: SourceInspection): string[] {
 }
 
 function workQueueMistakes({ link, consumer, record, others = [] }: SourceInspection): string[] {
-  // A link that was read from the server does not know the filter that went onto its consumer.
+  // A link that was read from the server lacks the filter, because the filter was put on its consumer.
   const known = consumer?.config ?? record?.consumer;
   const filters = known && sameFilters(link.filters, ['>']) ? filtersOf(known) : link.filters;
-  // The server checks neither its own sourcing consumers, nor others against them.
+  // The server does not check its own sourcing consumers for overlaps, in either direction.
   const rivals = others.filter(({ config }) =>
     filtersOf(config).some((one) => filters.some((own) => overlaps(one, own))),
   );
@@ -158,11 +158,11 @@ function consumerMistakes({ wanted, filters, originLabel }: Link, { name, config
     (isForeign &&
       !sameFilters(filters, ['>']) &&
       !sameFilters(filters, filtersOf(config)) &&
-      `delivers ${filtersOf(config).join(', ')}, and is never changed, as someone else made it. Declare that filter, or none`);
+      `delivers ${filtersOf(config).join(', ')}, and is never changed, as someone else created it. Declare that filter, or none`);
   return flaw ? [`The consumer ${name} on ${originLabel} ${flaw}.`] : [];
 }
 
-/** Names the end that is older than that, if one is. */
+/** Describes the end of the link whose server is older than `wanted`. Returns `undefined` if neither is. */
 function olderThan({ link, origin, version }: SourceInspection, wanted: string): string | undefined {
   if (!isAtLeast(version, wanted)) return `this server is ${version}`;
   if (!link.source.external) return undefined;
@@ -171,7 +171,7 @@ function olderThan({ link, origin, version }: SourceInspection, wanted: string):
   return theirs && isAtLeast(theirs, wanted) ? undefined : `the origin's is ${theirs ?? '2.10 or older'}`;
 }
 
-function resume({ stream, source }: Link): string {
+function resumeAdvice({ stream, source }: Link): string {
   return `resume the source: \`nest-jetstream resume --stream ${stream} --origin ${source.name}\``;
 }
 

@@ -15,10 +15,10 @@ import { reconcileSource } from './reconcile.js';
 import { watchSources } from './watch.js';
 import type { SourcingContext } from './context.js';
 
-/** About two and a half seconds, where the server takes a fifth of one. */
+/** How often to look for the server's own consumer. That takes about 2.5 seconds, and the server needs about 0.2. */
 const DURABLE_CHECKS = 6;
 
-/** Applies the declared streams that copy others, each after its origins and together with its consumers. */
+/** Creates or updates the declared streams that copy others, with their consumers. Origins come before their copies. */
 export async function provisionCopies(context: SourcingContext): Promise<void> {
   const { broker, clock, settings, sources } = context;
   const inspections: SourceInspection[] = [];
@@ -35,7 +35,7 @@ export async function provisionCopies(context: SourcingContext): Promise<void> {
   watchSources(context, inspections);
 }
 
-/** Sets up the sources of one stream around `apply`, which makes or changes that stream. */
+/** Sets up the sources of one stream. It calls `apply` at the right moment to create or update that stream. */
 export async function provisionLinks(
   context: SourcingContext,
   label: string,
@@ -45,7 +45,7 @@ export async function provisionLinks(
 ): Promise<SourceInspection[]> {
   const { broker, sources } = context;
   const before = await mapBounded(links, (link) => inspectSource(context, link, SHORT_WAIT));
-  // Only another JetStream is allowed to be away.
+  // Only an origin in another JetStream system may be unreachable at start-up.
   const failure = before.find(
     ({ link, failure }) => failure && (!link.source.external || failure.failure === 'denied'),
   )?.failure;
@@ -54,9 +54,9 @@ export async function provisionLinks(
   const former = before[0]!.copy;
   if (!(await sources.stream.create(replicas))) await raiseReplicasOrWarn(context, sources.stream.name, replicas);
 
-  // A mirror cannot change, and a refusal should leave no consumer behind.
+  // An existing mirror is applied first, because it cannot change, and a refusal should leave no consumer behind.
   if (former?.config.mirror) await apply();
-  // Consumers come first: a server that misses one waits ten seconds before it looks again.
+  // Otherwise the consumers come first, because a server that does not find one waits ten seconds to look again.
   const reconciled = await mapBounded(before, (found) => reconcileAtStart(context, label, found));
   if (!former?.config.mirror) await apply();
 
@@ -69,7 +69,10 @@ export async function provisionLinks(
   );
 }
 
-/** The server lets a handler's consumer overlap its own sourcing consumer, and each then takes messages from the other. */
+/**
+ * Throws if a handler reads a work queue's subjects that a declared stream also copies. The server allows that overlap
+ * with its own sourcing consumer, and each would then take messages from the other.
+ */
 export function refuseCopiedWorkQueue(
   { settings }: SourcingContext,
   { label, pattern }: Route,
@@ -91,7 +94,10 @@ export function refuseCopiedWorkQueue(
   );
 }
 
-/** An origin that stops answering half-way is left to the background, like one that never did. */
+/**
+ * Reconciles a source. If an external origin stops answering half-way, the background watch finishes the work, as it
+ * does for one that never answered.
+ */
 async function reconcileAtStart(
   context: SourcingContext,
   label: string,
@@ -107,7 +113,7 @@ async function reconcileAtStart(
   }
 }
 
-/** Waits for the server to make its own durable, without which an interest stream drops what is published next. */
+/** Waits for the server to create its own durable consumer. Without it, an interest stream drops new messages. */
 async function withDurable(context: SourcingContext, first: SourceInspection): Promise<SourceInspection> {
   const isAwaited = ({ link, origin, consumer }: SourceInspection): boolean =>
     !link.wanted && !consumer && origin !== undefined && origin.config.retention !== 'limits';
@@ -129,7 +135,10 @@ function sharedWorkQueues(inspections: readonly SourceInspection[]): string[] {
     .map(({ originLabel }) => `Two of its sources overlap on the work queue ${originLabel}. Use filters that do not.`);
 }
 
-/** The version that was checked is that of one server, and an older one in its cluster drops the field in silence. */
+/**
+ * Throws if the server dropped a source's `consumer`. The version check covers only one server, and an older server in
+ * the same cluster drops the field silently.
+ */
 function refuseDropped(label: string, links: readonly Link[], { config }: StreamState): void {
   const named = new Set(links.filter(({ wanted }) => wanted).map(({ source }) => source.name));
   const dropped = [...named].filter((name) => {
@@ -154,7 +163,8 @@ function warnOfLeftovers({ notifier }: SourcingContext, former: StreamState, { c
 }
 
 function originsFirst(streams: readonly NewStream[]): NewStream[] {
-  const [seen, ordered] = [new Set<NewStream>(), new Array<NewStream>()];
+  const seen = new Set<NewStream>();
+  const ordered: NewStream[] = [];
   const visit = (stream: NewStream | undefined): void => {
     if (!stream || seen.has(stream)) return;
     seen.add(stream);

@@ -1,13 +1,13 @@
 import type { ConsumerState, StreamState } from '../../broker/broker.js';
 import { copiedUpTo, createConsumer, startingAfter, updateConsumer } from './consumer.js';
-import { canFollow, mistakesOf, wasMadeAgain } from './problems.js';
+import { followsNewOrigin, mistakesOf, wasRecreated } from './problems.js';
 import type { SourceRecord } from './records.js';
 import type { SourceInspection } from './inspect.js';
 import type { SourcingContext } from './context.js';
 
 /**
- * Does what is safe to do for a source, and gives how it stands then. Any number of instances may do so at once.
- * `applyChanges` is for the first time only, or two versions of a service would undo each other for as long as both run.
+ * Makes the repairs to a source that are safe, and returns its new state. Any number of instances may do this at once.
+ * Set `applyChanges` only the first time, or two versions of a service would keep undoing each other's changes.
  */
 export async function reconcileSource(
   context: SourcingContext,
@@ -16,9 +16,9 @@ export async function reconcileSource(
 ): Promise<SourceInspection> {
   const { link, origin, copy, record } = found;
   if (!origin || mistakesOf(found).length > 0) return found;
-  if (wasMadeAgain(found)) {
-    const isNews = found.originChange === 'recreated' && !record!.isOriginNew && !canFollow(found);
-    if (isNews) await context.sources.write(link, { ...record!, isOriginNew: true });
+  if (wasRecreated(found)) {
+    const shouldRecord = found.originChange === 'recreated' && !record!.isOriginNew && !followsNewOrigin(found);
+    if (shouldRecord) await context.sources.write(link, { ...record!, isOriginNew: true });
     return found;
   }
   let { consumer } = found;
@@ -28,11 +28,11 @@ export async function reconcileSource(
   } else if (consumer && applyChanges) consumer = await updateConsumer(link, origin, consumer);
   const hasTimes = record?.originCreated === origin.created && record.copyCreated === copy?.created;
   if (!copy || (hasTimes && consumer === found.consumer)) return { ...found, consumer };
-  return { ...found, consumer, originChange: undefined, record: await remember(context, found, consumer) };
+  return { ...found, consumer, originChange: undefined, record: await writeRecord(context, found, consumer) };
 }
 
-/** For a source whose copy and origin both exist. */
-export async function remember(
+/** Records that the source is set up. Its copy and its origin must both exist. */
+export async function writeRecord(
   { sources }: SourcingContext,
   { link, copy, origin }: SourceInspection,
   consumer: ConsumerState | undefined,
@@ -51,7 +51,7 @@ export async function remember(
   return record;
 }
 
-/** Makes a lost consumer again, where that can neither lose nor double a message. */
+/** Recreates a lost consumer, but only if that can neither lose nor duplicate a message. */
 async function restore(
   context: SourcingContext,
   found: SourceInspection,
@@ -59,13 +59,13 @@ async function restore(
 ): Promise<ConsumerState | undefined> {
   const { link, record } = found;
   const { retention } = origin.config;
-  // An interest stream has dropped what came meanwhile, and going on would hide that gap.
+  // An interest stream has dropped the messages that arrived meanwhile, and continuing would hide that gap.
   if (retention === 'interest') return undefined;
-  if (!found.hasLetGo) return undefined;
+  if (!found.hasStoppedListening) return undefined;
   const place = retention === 'workqueue' ? 0 : await copiedUpTo(context.broker, found);
   if (place === undefined || !record?.consumer) return undefined;
   const consumer = await createConsumer(link, origin, startingAfter(record.consumer, origin, place));
-  const text = `Stream ${link.stream}: The sourcing consumer ${consumer.name} on ${link.originLabel} was missing, and has been made again.`;
+  const text = `Stream ${link.stream}: The sourcing consumer ${consumer.name} on ${link.originLabel} was missing, and has been recreated.`;
   context.notifier.report(new Error(text), { source: 'sourcing', consumer: consumer.name });
   return consumer;
 }

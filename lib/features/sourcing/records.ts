@@ -10,15 +10,16 @@ import * as shape from '../../util/shape.js';
 import { digest } from '../../util/text.js';
 import type { Link } from './link.js';
 
-/** Says that a source was set up, which tells a consumer that is lost from one that is still to be made. */
+/** The record that a source was set up. It tells a lost consumer apart from one that was never created. */
 export interface SourceRecord {
   readonly v: 1;
   readonly copyCreated: string;
   readonly originCreated: string;
-  /** Set once the origin has proved to be a new stream, which its messages may not show later. */
+  /** Set once the origin is proved to be a new stream, because its messages may not prove that later. */
   readonly isOriginNew?: boolean;
-  /** For a named consumer: its settings, for a process without declarations, and a sequence that it has passed. */
+  /** A named consumer's settings, for a process that has no declarations. */
   readonly consumer?: NewConsumer & ConsumerConfig;
+  /** A sequence that the named consumer has passed. */
   readonly settledUpTo?: number;
 }
 
@@ -41,7 +42,7 @@ const SOURCE_RECORD: RecordKind = {
     'An instance that declares the stream writes it again. If the sourcing consumer is lost too, check the copy for missing or repeated messages.',
 };
 
-/** What sourcing keeps in the control bucket: the declared streams that copy others, and a record for each source. */
+/** Stores the declared streams that copy others, and a record for each source, in the control bucket. */
 export class SourceStore {
   readonly stream: OwnStream;
   private readonly copies: KeyValue<{ v: 1; stream: string }>;
@@ -72,7 +73,7 @@ export class SourceStore {
   }
 }
 
-/** Returns the command that makes a running instance record both streams as they are now. */
+/** Returns the command that deletes a source's record. A running instance then records both streams as they are. */
 export function forgetCommand(link: Link): string {
   return `nats kv del ${controlBucket(link.service)} ${keyOf(link)}`;
 }

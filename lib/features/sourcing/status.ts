@@ -5,29 +5,35 @@ import { problemsOrStall } from './stall.js';
 import { SHORT_WAIT, type SourceInspection, inspectSource } from './inspect.js';
 import type { SourcingContext } from './context.js';
 
-/** One source or mirror of a stream. */
+/** The state of one source or mirror of a stream. */
 export interface SourceStatus {
-  /** The stream that copies. */
+  /** The stream that holds the copy. */
   stream: string;
-  /** Whether it is one of the stream's sources, or its mirror. */
+  /** Whether this is one of the stream's sources, or its mirror. */
   kind: 'source' | 'mirror';
   /** The stream that is copied. It is empty if `stream` itself is gone. */
   origin: string;
   /** The origin's JetStream domain, if the source names one. */
   domain: string | undefined;
-  /** The durable consumer on the origin. A limits origin has none unless the source names one. */
+  /** The durable consumer on the origin. An origin with limits retention has none, unless the source names one. */
   consumer: string | undefined;
   /** The origin's subjects that are copied. */
   filters: string[];
-  /** Messages not yet confirmed as copied. Without a consumer that can be read, it is the last figure that the copy had. */
+  /**
+   * How many messages are not yet confirmed as copied. If there is no consumer that can be read, this is the last
+   * figure that the copy reported.
+   */
   lag: number;
-  /** Whether copying is paused. It is `false` while the origin cannot be asked. */
+  /** Whether copying is paused. It is `false` while the origin cannot be reached. */
   paused: boolean;
-  /** What keeps messages from arriving, or puts them at risk, each with its fix. A pause is no problem. */
+  /** The problems that stop messages or put them at risk, each with its fix. A pause does not count as a problem. */
   problems: string[];
 }
 
-/** @internal Needs no declarations, and waits less than two seconds for an origin. */
+/**
+ * @internal Reads the sources of these streams. It needs no declarations, and waits less than two seconds for an
+ * origin.
+ */
 export async function readSources(
   context: SourcingContext,
   streams: string[],
@@ -62,6 +68,6 @@ function statusOf(context: SourcingContext, found: SourceInspection, stallAfter:
 
 function gone(stream: string): SourceStatus {
   const unknown = { origin: '', domain: undefined, consumer: undefined, filters: [], lag: 0, paused: false };
-  const problems = [`The stream ${stream} is gone. If it is still declared, restart the service to make it again.`];
+  const problems = [`The stream ${stream} is gone. If it is still declared, restart the service to recreate it.`];
   return { stream, kind: 'source', ...unknown, problems };
 }

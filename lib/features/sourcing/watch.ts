@@ -1,17 +1,17 @@
 import { messageOf } from '../../util/error-text.js';
 import { Loop } from '../../util/loop.js';
 import type { Link } from './link.js';
-import { wasMadeAgain } from './problems.js';
+import { wasRecreated } from './problems.js';
 import { problemsOrStall } from './stall.js';
 import { LONG_WAIT, type SourceInspection, inspectSource } from './inspect.js';
 import { reconcileSource } from './reconcile.js';
 import type { SourcingContext } from './context.js';
 
-/** An interest stream drops messages until its consumer is made, so one that is awaited is looked for more often. */
+/** A source that is not set up yet is checked more often, because an interest stream drops messages until then. */
 const AWAITING_INTERVAL = 1000;
 const INTERVAL = 5000;
 
-/** Looks after one declared source until shutdown, and reports each problem when it begins. */
+/** Checks and repairs one declared source until shutdown, and reports each problem when it begins. */
 class Watch {
   private reported: string[] = [];
   private isSetUp = false;
@@ -22,16 +22,16 @@ class Watch {
     private readonly link: Link,
   ) {}
 
-  /** Gives the milliseconds until the next look is due. */
-  async look(): Promise<number> {
+  /** Checks the source once, and returns the milliseconds until the next check. */
+  async check(): Promise<number> {
     const { context, link } = this;
     try {
       const found = await inspectSource(context, link, LONG_WAIT);
       if (context.shutdown.draining.aborted) return Infinity;
-      // Without its copy, a new consumer would only hold messages back.
-      this.take(found.copy ? await reconcileSource(context, found, !this.hasApplied) : found);
+      // Nothing is repaired if the copy is gone, because a new consumer would only hold messages back.
+      this.update(found.copy ? await reconcileSource(context, found, !this.hasApplied) : found);
     } catch (error) {
-      // Not left to the loop, which would try again sooner than an origin should be asked.
+      // The error is caught here, because the loop would retry sooner than an origin should be asked.
       this.fail(error);
     }
     return this.interval;
@@ -41,11 +41,11 @@ class Watch {
     return this.isSetUp ? INTERVAL : AWAITING_INTERVAL;
   }
 
-  /** Takes what start-up found, when the server has had no time yet to hear from the origin. */
+  /** Accepts the result of start-up. Silence is ignored, as the server has had no time yet to hear from the origin. */
   begin(found: SourceInspection): void {
-    this.take(
+    this.update(
       found.origin
-        ? { ...found, state: { lag: 0, silence: wasMadeAgain(found) ? Infinity : 0, error: undefined } }
+        ? { ...found, state: { lag: 0, silence: wasRecreated(found) ? Infinity : 0, error: undefined } }
         : found,
       Infinity,
     );
@@ -55,7 +55,7 @@ class Watch {
     this.report([`Its source ${this.link.originLabel} could not be set up or checked: ${messageOf(error)}`]);
   }
 
-  private take(found: SourceInspection, stallAfter?: number): void {
+  private update(found: SourceInspection, stallAfter?: number): void {
     this.isSetUp = found.record !== undefined;
     this.hasApplied ||= found.consumer !== undefined;
     this.report(problemsOrStall(found, stallAfter));
@@ -76,23 +76,23 @@ class Watch {
   }
 }
 
-/** Reports the origins that start-up did not find, and goes on from there in the background. */
+/** Reports the origins that start-up did not find, and then watches every source in the background. */
 export function watchSources(context: SourcingContext, inspections: readonly SourceInspection[]): void {
   const { clock, shutdown, timings } = context;
   if (timings.pollInterval(INTERVAL) === Infinity || shutdown.draining.aborted || inspections.length === 0) return;
   const stops = inspections.map((found) => {
     const watch = new Watch(context, found.link);
     watch.begin(found);
-    // One loop each, so that an origin that does not answer delays no other.
+    // Each source has its own loop, so that an origin that does not answer delays no other.
     const loop = new Loop(
       clock,
-      () => watch.look(),
+      () => watch.check(),
       (error) => watch.fail(error),
     );
     const cancel = clock.after(watch.interval, () => loop.wake());
     return (): void => {
       cancel();
-      // Not awaited: a look that is under way says nothing more, and ends with the connection.
+      // The stop is not awaited, because a running check reports nothing more, and ends when the connection closes.
       void loop.stop();
     };
   });

@@ -5,10 +5,10 @@ import { messageOf } from '../../util/error-text.js';
 /** @internal */
 export type Api = typeof OpenTelemetryApi;
 
-/** @internal Gives nothing if the optional peer is not installed. */
+/** @internal Returns `undefined` if the optional peer dependency is not installed. */
 export async function loadApi(): Promise<Api | undefined> {
   try {
-    // Jest refuses `import()` in CommonJS unless it is given a flag, and an ES module has no `require`.
+    // Both forms are needed: Jest refuses `import()` in CommonJS without a flag, and an ES module has no `require`.
     // eslint-disable-next-line @typescript-eslint/no-require-imports
     return typeof require === 'function' ? (require('@opentelemetry/api') as Api) : await import('@opentelemetry/api');
   } catch (cause) {
@@ -20,7 +20,10 @@ export async function loadApi(): Promise<Api | undefined> {
   }
 }
 
-/** A file that is missing inside the package gives the same code, but then the message names that file. */
+/**
+ * Returns true if the package itself is missing. A missing file inside it has the same error code, but then the message
+ * names that file.
+ */
 function isAbsent(error: unknown): boolean {
   const code = (error as { code?: unknown } | undefined)?.code;
   if (code !== 'MODULE_NOT_FOUND' && code !== 'ERR_MODULE_NOT_FOUND') return false;

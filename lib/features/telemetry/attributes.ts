@@ -6,7 +6,7 @@ export const OUTCOME = 'nest_jetstream.outcome';
 export const REASON = 'nest_jetstream.dead_letter.reason';
 export const STREAM = 'nest_jetstream.stream';
 export const SEQUENCE = 'nest_jetstream.sequence';
-/** The conventions' value for whatever has no name of its own. */
+/** The value that OpenTelemetry's semantic conventions use for anything that has no name of its own. */
 export const OTHER = '_OTHER';
 export const SYSTEM = { 'messaging.system': 'nats' };
 
@@ -28,7 +28,7 @@ export function ofOperation(name: string, type: 'create' | 'send' | 'process', t
   };
 }
 
-/** @internal These differ from message to message, so they are for spans and never for metrics. */
+/** @internal These attributes differ for each message, so they are for spans and never for metrics. */
 export function ofMessage({ subject, id, data }: { subject: string; id: string; data: Uint8Array }): Attributes {
   return {
     'messaging.destination.name': subject,
@@ -37,7 +37,7 @@ export function ofMessage({ subject, id, data }: { subject: string; id: string; 
   };
 }
 
-/** Names errors for `error.type`. Anything can be put in an error's name, so only so many are told apart. */
+/** Names errors for `error.type`. An error's name can hold anything, so the number of distinct names is limited. */
 export class ErrorTypes {
   private readonly seen = new Set<string>();
 

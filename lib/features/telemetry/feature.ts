@@ -15,7 +15,7 @@ export class TelemetryFeature implements Feature {
 
   constructor(
     private readonly context: Context,
-    /** `undefined` if the package is not installed, or telemetry is switched off. */
+    /** The OpenTelemetry API. It is `undefined` if the package is not installed, or telemetry is switched off. */
     private readonly api: Api | undefined,
     private readonly publishing: Pick<PublishingContext, 'tracer'>,
     private readonly gaugeSources: GaugeSources,
@@ -25,7 +25,10 @@ export class TelemetryFeature implements Feature {
     this.findSdk();
   }
 
-  /** Looks for the SDK a last time, because the application's own hooks may have started it. Call it before `pipeline`. */
+  /**
+   * Looks for the SDK one last time, because the application's own hooks may have started it. Call it before
+   * `pipeline`.
+   */
   applicationBootstrapped(): void {
     if (this.isBootstrapped) return;
     this.isBootstrapped = true;

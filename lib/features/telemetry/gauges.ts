@@ -23,11 +23,11 @@ export interface GaugeSources {
 interface Watched {
   readonly route: SqlRoute;
   readonly lag: Reading<Lag>;
-  /** Of the oldest waiting message, in seconds. */
+  /** The age of the oldest waiting message, in seconds. */
   readonly age: Reading<number>;
 }
 
-/** @internal What is read only when metrics are collected. */
+/** @internal The gauges. Their values are read only when metrics are collected. */
 export class Gauges {
   private readonly gauges: Record<
     'inFlight' | 'lag' | 'unsettled' | 'age' | 'inbox' | 'inboxAge' | 'outbox' | 'outboxAge',
@@ -75,7 +75,7 @@ export class Gauges {
       database && new Reading(() => database.status(), this.reporter('The backlogs', { source: 'database' }));
   }
 
-  /** They go as shutdown begins, as the application may close its pool at any time after that. */
+  /** Registers the gauges, and removes them when shutdown begins, as the application may then close its pool. */
   observeUntilShutdown(): void {
     const { sdk } = this.telemetry;
     const { draining } = this.context.shutdown;

@@ -1,6 +1,6 @@
 import type { Counter, Histogram, Meter } from '@opentelemetry/api';
 
-/** The conventions' boundaries. The SDK's own are meant for milliseconds. */
+/** The histogram boundaries of the semantic conventions. The SDK's defaults are meant for milliseconds. */
 const SECONDS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10];
 
 /** @internal */

@@ -11,7 +11,7 @@ import { ProcessStep } from './process-step.js';
 import { Producer } from './producer.js';
 import type { Sdk } from './sdk.js';
 
-/** A message that only waits behind a parked one has not failed, and is not counted. */
+/** The reasons that are counted. `parked` is left out: a message that waits behind a parked one has not failed. */
 const REASONS = Object.keys({
   exhausted: true,
   'non-retryable': true,
@@ -23,7 +23,7 @@ const REASONS = Object.keys({
   gap: true,
 } satisfies Record<Exclude<DeadLetterReason, 'parked'>, true>);
 
-/** @internal Puts the spans and the counters together, as the transport sees them. */
+/** @internal The transport's entry point to the spans and the counters. */
 export class OpenTelemetry implements PublishTracer {
   private readonly instruments: Instruments;
   private readonly producer: Producer;
@@ -41,7 +41,8 @@ export class OpenTelemetry implements PublishTracer {
     const { consumer } = route;
     const step = this.steps.get(consumer) ?? new ProcessStep(this.sdk, this.instruments, route);
     this.steps.set(consumer, step);
-    // Prometheus sees no increase in a series that begins at 1, so an alert would miss the first dead letter.
+    // The counters start at 0. Prometheus sees no increase in a series that begins at 1, so an alert would miss the
+    // first dead letter.
     this.sdk.guard({ consumer }, () => {
       const { retries, duplicates, deadLetters } = this.instruments;
       for (const counter of [retries, duplicates]) counter.add(0, ofConsumer(consumer));
@@ -70,7 +71,7 @@ export class OpenTelemetry implements PublishTracer {
   }
 
   deadLettered(consumer: string, reason: DeadLetterReason): void {
-    // An interceptor that the compiler never saw can give any reason.
+    // The reason is checked, because an interceptor in plain JavaScript can return any value.
     const attributes = { ...ofConsumer(consumer), [REASON]: REASONS.includes(reason) ? reason : OTHER };
     this.sdk.guard({ consumer }, () => this.instruments.deadLetters.add(1, attributes));
   }

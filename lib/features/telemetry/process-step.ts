@@ -20,9 +20,9 @@ import type { Instruments } from './instruments.js';
 import { extract } from './propagation.js';
 import type { About, Sdk } from './sdk.js';
 
-/** @internal Gives each attempt of one handler a span, and measures it. */
+/** @internal Creates a span for each attempt of one handler, and records the attempt's metrics. */
 export class ProcessStep implements Step {
-  /** The attempts that are under way. */
+  /** How many attempts are running. */
   running = 0;
   private readonly name: string;
   private readonly attributes: Attributes;
@@ -41,7 +41,7 @@ export class ProcessStep implements Step {
     const { sdk, instruments } = this;
     const { api } = sdk;
     const about: About = { consumer: held.consumer, subject: held.subject, sequence: held.sequence };
-    // Never the active context, which is that of whatever freed the slot or opened the connection.
+    // The active context is never the parent, as it belongs to whatever freed the slot or opened the connection.
     const parent = sdk.guard(about, () => extract(api, api.ROOT_CONTEXT, held.headers)) ?? api.ROOT_CONTEXT;
     const span = sdk.guard(about, () => this.startSpan(held, parent));
     const context = (span && sdk.guard(about, () => api.trace.setSpan(parent, span))) ?? parent;

@@ -12,9 +12,12 @@ import type { About, Sdk } from './sdk.js';
 
 const OPERATION_NAMES = { send: 'publish', create: 'create' };
 
-/** @internal Gives each outgoing message a span and that span's context, and measures its publish. */
+/** @internal Creates a span for each outgoing message, puts its context in the headers, and measures the publish. */
 export class Producer {
-  /** Subjects hold ids, so the declared stream's subject that covers one stands in for it. */
+  /**
+   * The declared streams' subjects. The one that covers a message's subject is used in its place, because subjects
+   * contain ids.
+   */
   private readonly templates: readonly string[];
   private readonly errorTypes = new ErrorTypes();
 
@@ -26,7 +29,10 @@ export class Producer {
     this.templates = streams.flatMap(({ subjects }) => subjects ?? []);
   }
 
-  /** The span is not made active: the work may start the connection or a shared timer, which would keep it for ever. */
+  /**
+   * Runs the work with a span. The span is not made active, because the work may start the connection or a shared
+   * timer, which would keep that context permanently.
+   */
   async trace<Result extends PublishResult | void>(
     type: 'send' | 'create',
     message: Outgoing,
@@ -66,7 +72,7 @@ export class Producer {
     }
   }
 
-  /** Outside any span, a context in the caller's own headers is the only hint of where the message belongs. */
+  /** Returns the active context if it has a span. Otherwise only the caller's headers can name the message's trace. */
   private parentOf({ headers }: Outgoing): Context {
     const { api } = this.sdk;
     const active = api.context.active();

@@ -3,7 +3,7 @@ import { headerBytes, headersFrom, type MessageHeaders } from '../../broker/head
 import { checkedHeader, type Outgoing } from '../publishing/outgoing.js';
 import type { Api } from './api.js';
 
-/** NATS keeps the case of header names, and clients that borrow HTTP's habits send `Traceparent`. */
+/** Reads headers in any case. NATS keeps the case of names, and clients that follow HTTP style send `Traceparent`. */
 const getter: TextMapGetter<MessageHeaders> = {
   keys: (headers) => headers.keys().map((name) => name.toLowerCase()),
   get(headers, key) {
@@ -15,7 +15,9 @@ const getter: TextMapGetter<MessageHeaders> = {
 };
 
 const setter: TextMapSetter<Map<string, string[]>> = {
-  set: (added, name, value) => void added.set(name, checkedHeader(name, value)),
+  set(added, name, value) {
+    added.set(name, checkedHeader(name, value));
+  },
 };
 
 /** @internal */
@@ -23,13 +25,13 @@ export function extract(api: Api, context: Context, headers: MessageHeaders): Co
   return api.propagation.extract(context, headers, getter);
 }
 
-/** @internal The message with this context in place of any that it had. */
+/** @internal Returns the message with this context in its headers, in place of any context that it had. */
 export function inject(api: Api, context: Context, message: Outgoing): Outgoing {
   const added = new Map<string, string[]>();
   api.propagation.inject(context, added, setter);
   if (added.size === 0) return message;
   const replaced = [...added.keys()].map((name) => name.toLowerCase());
-  // The state belongs to the parent that it came with.
+  // The old `tracestate` is removed too, because it belongs to the old `traceparent`.
   if (replaced.includes('traceparent')) replaced.push('tracestate');
   const kept = [...message.headers].filter(([name]) => !replaced.includes(name.toLowerCase()));
   const headers = headersFrom([...kept, ...added]);

@@ -1,10 +1,10 @@
 import { finishesWithin, systemClock } from '../../util/clock.js';
 import { formatDuration } from '../../util/duration.js';
 
-/** Well within the ten seconds that Prometheus gives a scrape. */
+/** The timeout is well within the ten seconds that Prometheus allows for a scrape. */
 const TIMEOUT = 2000;
 
-/** A remote value that is read on demand: one read at a time, and never waited for longer than the timeout. */
+/** A remote value that is read on demand. One read runs at a time, and no caller waits longer than the timeout. */
 export class Reading<T> {
   private current: Promise<T | undefined> | undefined;
 
@@ -13,16 +13,21 @@ export class Reading<T> {
     private readonly onError: (error: unknown) => void,
   ) {}
 
-  /** Gives nothing if the read fails or is late, and does so at once while a late one is still out. */
+  /**
+   * Returns `undefined` if the read fails or times out. While a timed-out read is still running, it returns at once.
+   */
   take(): Promise<T | undefined> {
     return (this.current ??= this.start());
   }
 
   private async start(): Promise<T | undefined> {
     const value = this.read()
-      .catch((error: unknown) => void this.onError(error))
+      .catch((error: unknown) => {
+        this.onError(error);
+        return undefined;
+      })
       .finally(() => (this.current = undefined));
-    // The collector waits in real time, even where the transport's clock is the test harness's.
+    // The system clock is used because the collector waits in real time, even under the test harness.
     if (await finishesWithin(systemClock, TIMEOUT, value)) return value;
     this.onError(new Error(`no answer within ${formatDuration(TIMEOUT)}`));
     return undefined;

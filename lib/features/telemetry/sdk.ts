@@ -9,7 +9,7 @@ const SCOPE = 'nest-jetstream';
 
 export type About = Omit<JetStreamErrorInfo, 'source'>;
 
-/** Runs code that calls into the SDK, which is the application's and may throw. Gives nothing if it does. */
+/** Calls into the application's SDK, which may throw. If it does, reports the error and returns `undefined`. */
 export function guard<T>(notifier: Notifier, about: About, call: () => T): T | undefined {
   try {
     return call();
@@ -20,7 +20,7 @@ export function guard<T>(notifier: Notifier, about: About, call: () => T): T | u
   }
 }
 
-/** @internal The providers that the application has registered by now. */
+/** @internal The tracer and the meter of the providers that the application has registered so far. */
 export class Sdk {
   readonly tracer: Tracer;
   readonly meter: Meter;
@@ -33,7 +33,7 @@ export class Sdk {
     this.meter = api.metrics.getMeter(SCOPE);
   }
 
-  /** With no provider, the API hands out stand-ins of its own. */
+  /** True if a provider is registered. Without one, the API returns its own no-op objects. */
   get isRegistered(): boolean {
     return !(this.tracer instanceof this.api.ProxyTracer) || this.meter !== this.api.createNoopMeter();
   }
@@ -42,16 +42,18 @@ export class Sdk {
     return guard(this.notifier, about, call);
   }
 
-  /** Runs the work exactly once, whatever the context manager does. */
+  /** Runs the work in that context, exactly once, whatever the context manager does. */
   within<T>(about: About, context: Context, work: () => Promise<T>): Promise<T> {
     let running: Promise<T> | undefined;
-    const runOnce = (): void => void (running ??= new Promise((resolve) => resolve(work())));
+    const runOnce = (): void => {
+      running ??= new Promise((resolve) => resolve(work()));
+    };
     this.guard(about, () => this.api.context.with(context, runOnce));
     runOnce();
     return running!;
   }
 
-  /** The error's message is left out, as it often quotes the payload. */
+  /** Ends the span. The error's message is left out, because it often quotes the payload. */
   end(about: About, span: Span | undefined, attributes: Attributes): void {
     this.guard(about, () => {
       span?.setAttributes(attributes);
