@@ -67,7 +67,8 @@ describe.each(releases)('ordered keys of release $name', (release) => {
     const retry = { attempts: 1000, backoff: [500] };
     const service = await Service.create({ handlers: { [SUBJECT]: { ordered, retry } } });
     const old = await service.start(release, { failing: [0] });
-    await old.publishAll(jobs('jobs.a.run', range(30)));
+    // A waiting key keeps up to 16 messages in memory, and moves the rest to its backlog.
+    await old.publishAll(jobs('jobs.a.run', range(40)));
     await old.until(
       async () => old.failures.length >= 2 && (await service.subjectsIn('njs1-backlog-shop')).length >= 16,
     );
@@ -75,11 +76,11 @@ describe.each(releases)('ordered keys of release $name', (release) => {
     const topology = await service.topology();
 
     const worker = await service.start(current);
-    await worker.publishAll(jobs('jobs.a.run', [30]));
-    await worker.until(() => numbersOf(worker.successes).includes(30));
+    await worker.publishAll(jobs('jobs.a.run', [40]));
+    await worker.until(() => numbersOf(worker.successes).includes(40));
     await worker.stop();
 
-    expect(startsOf(worker, 'a')).toEqual(range(31));
+    expect(startsOf(worker, 'a')).toEqual(range(41));
     expect(worker.starts[0]!.attempt).toBe(old.failures.length + 1);
     expect(await service.subjectsIn('njs1-backlog-shop')).toEqual([]);
     expect(await service.topology()).toEqual(topology);
