@@ -137,7 +137,7 @@ describeOnPostgres.each(MODES)('transactional: %s', (transactional) => {
   });
 
   it.each([
-    ['goes on after a failed statement', 'select 1 / 0', /A statement failed and the handler went on/],
+    ['goes on after a failed statement', 'select 1 / 0', /A statement failed and the handler continued/],
     ['rolls the transaction back itself', 'rollback', /ended its transaction itself/],
   ])('does not take it for a success when the handler %s', async (_, statement, message) => {
     const { nats, db } = await startBoth();

@@ -4,25 +4,25 @@ import type { Context } from '../../core/context.js';
 import { finishesWithin } from '../../util/clock.js';
 import { isConflict } from './sql-state.js';
 
-/** After this many reruns of one attempt, a conflict is a failure like any other. */
+/** After this many reruns of one attempt, a conflict counts as an ordinary failure. */
 const MAX_RERUNS = 20;
-/** A message that has lost this often is probably after a busy row. */
+/** A message is queued after this many conflicts, because it probably updates a contended row. */
 const QUEUE_AFTER = 2;
 const MAX_JITTER = 50;
-/** One long transaction must not hold up the handler's other messages for all of its length. */
+/** The wait is limited, so that one long transaction does not block the handler's other messages until it ends. */
 const MAX_WAIT_IN_QUEUE = 5000;
 
 /**
- * Runs one handler's transactions again after a serialization failure or a deadlock. On a busy row a rerun could lose to new
- * messages every time, so reruns that keep losing go one at a time, and new transactions wait for them.
+ * Reruns one handler's transactions after a serialization failure or a deadlock. On a contended row, a rerun could lose
+ * to new messages every time. So reruns that keep losing run one at a time, and new transactions wait for them.
  */
 export class Conflicts {
-  /** Resolves when the last in the queue is done. */
+  /** Resolves when the last rerun in the queue is done. */
   private queue: Promise<void> | undefined;
 
   constructor(private readonly context: Context) {}
 
-  /** @param transaction Told whether a conflict would be followed by a rerun. */
+  /** @param transaction Its argument says whether a conflict would be followed by a rerun. */
   async run<T>(held: HeldMessage, transaction: (mayRerun: boolean) => Promise<T>): Promise<T> {
     const { clock, timings } = this.context;
     if (this.queue) await finishesWithin(clock, MAX_WAIT_IN_QUEUE, this.queue);
@@ -43,11 +43,12 @@ export class Conflicts {
     }
   }
 
-  /** Returns the function that lets the next one go. */
+  /** Waits for the reruns ahead, and returns the function that lets the next one start. */
   private async waitInQueue(): Promise<() => void> {
     const ahead = this.queue;
     let done!: () => void;
-    const own = (this.queue = new Promise<void>((resolve) => (done = resolve)));
+    const own = new Promise<void>((resolve) => (done = resolve));
+    this.queue = own;
     if (ahead) await finishesWithin(this.context.clock, MAX_WAIT_IN_QUEUE, ahead);
     return () => {
       if (this.queue === own) this.queue = undefined;
@@ -56,7 +57,10 @@ export class Conflicts {
   }
 }
 
-/** A handler that wrapped the conflict in one of our errors has said what it wants, and an aborted one has no time left. */
+/**
+ * Returns true if the error is a conflict that should be rerun. It should not if the handler chose an outcome by
+ * wrapping it in one of this library's errors, or if the handler was aborted.
+ */
 export function deservesRerun(held: HeldMessage, error: unknown): boolean {
   return isConflict(error) && !isNonRetryable(error) && !isRetryAfter(error) && !held.isAborted;
 }

@@ -1,30 +1,33 @@
-/** The rows of one table that wait to be worked on. */
+/** The rows of one table that are waiting to be processed. */
 export interface Backlog {
-  /** How many there are. */
+  /** The number of rows. */
   backlog: number;
-  /** When the oldest was written, or `null` if there is none. */
+  /** When the oldest row was written, or `null` if there is none. */
   oldestAt: Date | null;
 }
 
 /** The service's backlogs in its database. */
 export interface DatabaseStatus {
-  /** Staged messages that are not processed yet, in all and for each consumer that has some. */
+  /** Staged messages that are not processed yet: the total, and an entry for each consumer that has some. */
   inbox: Backlog & { consumers: (Backlog & { consumer: string })[] };
-  /** Messages that are committed and not published yet, with the oldest hundred whose publish failed. */
+  /** Messages that are committed but not published yet. `failing` lists the oldest 100 whose publish failed. */
   outbox: Backlog & {
     failing: { row: string; id: string; subject: string; key: string | null; attempts: number; error: string }[];
   };
 }
 
-/** @internal Outbox rows wait. Whether that is a stall depends on how long. */
+/** @internal Says that outbox rows are waiting. It is a stall only if it lasts long enough. */
 export interface RelayTrouble {
-  /** For how long no instance has published any of them. */
+  /** How long no instance has published any of the rows. */
   readonly millis: number;
-  /** The best cause known, with the last error. */
+  /** The most likely cause, with the last error. */
   readonly reason: string;
 }
 
-/** @internal What the ways in need of the SQL feature, whose code the main entry point does not load. */
+/**
+ * @internal What the Nest layer, the admin and the harness need from the SQL feature, whose code the main entry point
+ * does not load.
+ */
 export interface Database {
   /** The most transactions that handlers have open at once in this process. */
   readonly maxTransactions: number;
@@ -33,8 +36,8 @@ export interface Database {
   status(): Promise<DatabaseStatus>;
   /** Returns `undefined` if no outbox row waits. It never rejects, and answers within two seconds. */
   relayTrouble(): Promise<RelayTrouble | undefined>;
-  /** True while it waits for the database, outside handlers' own code. */
+  /** True while the transport waits for the database, outside the handlers' own code. */
   readonly isBusy: boolean;
-  /** Looks now for rows that the application's own transactions have committed. */
+  /** Immediately looks for rows that the application's own transactions have committed. */
   sweep(): void;
 }

@@ -1,14 +1,14 @@
-/** Hears of one channel's notifications. */
+/** Receives the notifications of one channel. */
 export interface SqlListener {
-  /** A notification came. */
+  /** Called for each notification. */
   notified(payload: string): void;
-  /** The connection is gone, and no more will come. */
+  /** Called when the connection is lost. No more notifications follow. */
   lost(error: Error): void;
 }
 
 /**
- * How the transport reaches PostgreSQL. `pgDatabase`, `typeOrmDatabase`, `drizzleDatabase` and `pgliteDatabase` make
- * one; write your own for another client.
+ * The adapter through which the transport uses PostgreSQL. `pgDatabase`, `typeOrmDatabase`, `drizzleDatabase` and
+ * `pgliteDatabase` create one. For another client, write your own.
  *
  * @example
  * const database: SqlDatabase<Prisma.TransactionClient> = {
@@ -18,31 +18,34 @@ export interface SqlListener {
  */
 export interface SqlDatabase<Transaction = unknown> {
   /**
-   * Calls `work` once in a new transaction, commits if it resolves, and rolls back if it rejects. What `work` is given
-   * is what `@Tx()` gives; it must stop working before the ROLLBACK is sent, or a late statement would commit alone.
-   * It rejects unless the COMMIT succeeded. A connection must not be used again if its COMMIT or ROLLBACK was not
-   * confirmed, if a statement timed out in the client, or if it is read-only.
+   * Calls `work` once in a new transaction. Commits if `work` resolves, and rolls back if it rejects. The returned
+   * promise must reject unless the COMMIT succeeded.
+   *
+   * `@Tx()` injects the `tx` that is passed to `work`. That object must refuse statements before the ROLLBACK is sent,
+   * or a late statement would be committed on its own. A connection must not be reused if its COMMIT or ROLLBACK was
+   * not confirmed, if a statement timed out in the client, or if it is read-only.
    */
   transaction<T>(work: (tx: Transaction) => Promise<T>): Promise<T>;
   /**
-   * Runs one statement with parameters `$1`, `$2`, ..., in the transaction if one is given, and gives its rows as objects.
-   * Every parameter is a string, and every column is text or null.
+   * Runs one statement with the parameters `$1`, `$2`, ..., and returns its rows as objects. It must run in `tx` if
+   * that is set. Every parameter is a string, and every column is text or null.
    */
   query(sql: string, params: string[], tx?: Transaction): Promise<unknown[]>;
-  /** Listens on a channel until the returned function is called. Without it, the tables are only polled. */
+  /** Listens on a channel until the returned function is called. Without this method, the tables are only polled. */
   listen?(channel: string, listener: SqlListener): Promise<() => unknown>;
   /** How many connections the client may open. Default 10. */
   readonly poolSize?: number;
   /**
-   * @internal The same function as `transaction`, if that rejects for a transaction that was aborted or ended, where a bare
-   * COMMIT is silent. A flag would stay true in `{ ...pgDatabase(pool), transaction }`.
+   * @internal Set to the same function as `transaction` if that rejects for an aborted or ended transaction, where a
+   * plain COMMIT fails silently. It is not a boolean, because that would stay true in
+   * `{ ...pgDatabase(pool), transaction }`.
    */
   readonly verifyingTransaction?: unknown;
-  /** @internal Tells of errors that belong to no statement. */
+  /** @internal Registers a callback for errors that do not belong to a statement. */
   onError?(report: (error: Error) => void): void;
 }
 
-/** @internal It fails unless a transaction is open and sound. */
+/** @internal A statement that fails unless a transaction is open and not aborted. */
 export const ASSERT_TRANSACTION = 'savepoint njs_check';
 
 /** @internal */
@@ -55,12 +58,17 @@ export function releaseRefused(): Error {
   return new Error('Do not release `tx`: the transport does, once the transaction has ended.');
 }
 
-/** @internal With PostgreSQL's own code for it, for what cannot even be asked. */
+/**
+ * @internal Returns an error with PostgreSQL's code for "no transaction", for cases where the database cannot be asked.
+ */
 export function notATransaction(): Error {
   return Object.assign(new Error('This is not a transaction'), { code: '25P01' });
 }
 
-/** @internal What a statement is to run on. On `client` itself as `tx`, it could wait for the caller's own transaction. */
+/**
+ * @internal Returns the object to run a statement on. `client` itself is refused as `tx`, because the statement could
+ * wait for the caller's own transaction.
+ */
 export function targetOf<Client extends object, Tx extends object>(client: Client, tx: Tx | undefined): Client | Tx {
   if (tx && ((tx as object) === client || !('query' in tx))) throw notATransaction();
   return tx ?? client;

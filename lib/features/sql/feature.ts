@@ -27,8 +27,11 @@ import { readDatabaseStatus } from './status.js';
 import { TransactionLimiter } from './transaction-limiter.js';
 import type { SqlRoute } from './transactional.js';
 
-/** With a smaller `maxAckPending`, deliveries would stop while acks are gathered. */
-const ROOM_TO_GATHER = 1000;
+/**
+ * Acks are gathered only from this `maxAckPending` up. With a smaller one, deliveries would stop while they are
+ * gathered.
+ */
+const MIN_ACK_WINDOW_TO_GATHER = 1000;
 
 export interface SqlDependencies {
   readonly workers: Workers;
@@ -90,7 +93,7 @@ export class SqlFeature implements Feature, BackgroundService, Database {
     const fence = new Fence(sql, leaseTables, route.consumer);
     return {
       steps: {
-        gatherAcks: limits.maxAckPending >= ROOM_TO_GATHER ? gatherAcks(context.timings) : undefined,
+        gatherAcks: limits.maxAckPending >= MIN_ACK_WINDOW_TO_GATHER ? gatherAcks(context.timings) : undefined,
         epoch: new EpochStep(context, control, route.consumer),
         transactionSlot: this.limiter.step(mustNotHandBack),
         deduplication: new Inbox(sql, route, fence, mustNotHandBack, () => this.relay.wake()),
@@ -120,7 +123,7 @@ export class SqlFeature implements Feature, BackgroundService, Database {
     await Promise.all([this.notifications.stop(), this.reaper.stop(), this.isPrepared && this.relay.drain()]);
   }
 
-  /** Starts nothing more, and releases the connection that it listens on. */
+  /** Stops the background loops, and releases the connection that is used for LISTEN. */
   stop(): void {
     void Promise.all([this.notifications.stop(), this.reaper.stop(), this.relay.stop()]);
   }

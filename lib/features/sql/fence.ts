@@ -3,7 +3,7 @@ import { type OrderStore, tableKey } from '../ordering/keys/order-store.js';
 import type { Sql } from './sql.js';
 import { reasonOf } from './sql-state.js';
 
-/** Every worker's heartbeat writes the lease table too. */
+/** A write to the lease table can lose to any worker's heartbeat, so it is tried this many times. */
 const MAX_WRITES = 10;
 /** Leaves the lease table's counter room to grow within the integers that JavaScript holds exactly. */
 const HIGHEST_TOKEN = Number.MAX_SAFE_INTEGER - 2 ** 40;
@@ -12,10 +12,12 @@ const HIGHEST_TOKEN = Number.MAX_SAFE_INTEGER - 2 ** 40;
 class TakenOver extends Error {}
 
 /**
- * Chooses the tokens that one ordered handler commits with. The database's fence can be above the token of the partition's
- * real owner: the service has run on another NATS meanwhile, or the lease table was restored from a backup. That owner then
- * draws a higher token from the lease table, in a write that succeeds only while it is the owner. So the fence is never
- * lowered, former owners stay below it, and later owners get tokens above it.
+ * Chooses the fencing tokens that one ordered handler commits with.
+ *
+ * The database's fence can be above the token of the partition's real owner, if the service ran on another NATS in
+ * between, or if the lease table was restored from a backup. The owner then takes a higher token from the lease table,
+ * in a write that succeeds only while it is the owner. So the fence is never lowered, former owners stay below it, and
+ * later owners get tokens above it.
  */
 export class Fence {
   /** For each partition: the token of its lease, and the one to commit with. */
@@ -27,7 +29,10 @@ export class Fence {
     private readonly consumer: string,
   ) {}
 
-  /** Reads the fence once for each lease, and again after a failure. Rejects if no commit could pass it. */
+  /**
+   * Returns the token to commit with, or rejects if no commit could pass the fence. It reads the fence once for each
+   * lease, and again after a failure.
+   */
   tokenFor({ partition, fencingToken: leased }: Placement): Promise<number> {
     const known = this.tokens.get(partition);
     if (known?.leased === leased) return known.token;
@@ -37,7 +42,7 @@ export class Fence {
     return token;
   }
 
-  /** The database has refused a commit with this token. */
+  /** Forgets a token after the database has refused a commit with it. */
   refused({ partition }: Placement, token: Promise<number>): void {
     if (this.tokens.get(partition)?.token === token) this.tokens.delete(partition);
   }

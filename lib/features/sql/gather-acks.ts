@@ -4,8 +4,8 @@ import type { Step } from '../../core/delivery/pipeline.js';
 const GATHER_FOR = 10;
 
 /**
- * Holds acks back for a moment, so that many share one write and one confirmation. Transactions end one by one, and would
- * otherwise pay a round trip each. It is only for work that a redelivery cannot repeat.
+ * Delays acks briefly, so that many share one write and one confirmation. Transactions end one by one, and each would
+ * otherwise need its own round trip. Use it only for work that a redelivery cannot repeat.
  */
 export function gatherAcks(timings: Timings): Step {
   let gathering: Promise<unknown> | undefined;

@@ -13,14 +13,20 @@ import { hasState, isConflict, reasonOf, SqlState } from './sql-state.js';
 import { toStoredKey, toStoredOwnKey } from './stored-text.js';
 import type { SqlRoute } from './transactional.js';
 
-/** A duplicate holds a connection while it waits, and the transaction that it waits for may be a frozen worker's. */
+/**
+ * How long a duplicate waits for the first delivery's transaction. The wait is short, because it holds a connection,
+ * and the other transaction may belong to a frozen worker.
+ */
 const DUPLICATE_WAIT = 1000;
 const DELAY_AFTER_WAIT = 2000;
 const ROLL_BACK = new Error('The transaction is rolled back on purpose');
 
-/** Runs the handler in a transaction that begins with the message's row, so that only one such transaction can commit. */
+/**
+ * The transactional inbox. It runs the handler in a transaction that first inserts the message's row, so that only one
+ * such transaction can commit.
+ */
 export class Inbox implements Step {
-  /** How often in a row no transaction could begin. */
+  /** How many times in a row no transaction could begin. */
   private outages = 0;
   private readonly conflicts: Conflicts;
 
@@ -39,7 +45,8 @@ export class Inbox implements Step {
     const key = ownKey ? toStoredOwnKey(checkedKey(ownKey(held))) : toStoredKey(held.id);
     for (;;) {
       const outcome = await this.conflicts.run(held, (mayRerun) => this.attempt(held, key, next, mayRerun));
-      // A consumer with `max_deliver` would count each hand-back, and end with a dead letter.
+      // The retry happens here if the consumer has `max_deliver`, which would count each hand-back and end with a dead
+      // letter.
       if (outcome.kind !== 'retry' || !this.mustNotHandBack() || this.sql.context.shutdown.draining.aborted)
         return outcome;
     }
@@ -71,15 +78,15 @@ export class Inbox implements Step {
         return this.postpone(held, 'The handler could not start', error);
       }
       try {
-        // The handler's own error counts, and not what a rollback made of it.
+        // The handler's own error decides the outcome, not the error that came out of the rollback.
         const outcome = await handling;
         if (outcome.kind !== 'ack') return outcome;
         if (fencing && reasonOf(error).includes(FENCED)) return this.afterRefusal(held, fencing, error);
         return await this.afterFailedCommit(held, key, error);
       } catch (failure) {
-        // A handler that committed and then returned has left nothing undone.
-        const isWhole = hasState(error, SqlState.noTransaction) && failure !== error;
-        throw isWhole ? failure : await this.unlessHalfCommitted(held, key, id!, failure);
+        // A handler that ran COMMIT itself and then returned normally has done all of its work.
+        const isComplete = hasState(error, SqlState.noTransaction) && failure !== error;
+        throw isComplete ? failure : await this.unlessHalfCommitted(held, key, id!, failure);
       }
     }
     if (state.hasPublished) this.wakeRelay();
@@ -103,8 +110,8 @@ export class Inbox implements Step {
   }
 
   /**
-   * Returns the transaction's id if the row is new. The lock timeout holds for this statement alone, as RETURNING sets
-   * it back.
+   * Inserts the message's row, and returns the transaction's id if the row is new. The lock timeout applies only to
+   * this statement, because RETURNING restores it.
    */
   private async insert(
     { consumer, epoch, ordering }: HeldMessage,
@@ -128,8 +135,8 @@ export class Inbox implements Step {
   }
 
   /**
-   * A handler that ran COMMIT itself and failed afterwards has committed its row, so a retry would be acked as a duplicate.
-   * Returns the error to fail with.
+   * Returns the error to fail with. If the handler ran COMMIT itself and then failed, its row is committed, and a retry
+   * would be acked as a duplicate. So the row is deleted, and the error becomes non-retryable.
    */
   private async unlessHalfCommitted(held: HeldMessage, key: string, id: string, cause: unknown): Promise<unknown> {
     const { tables, service } = this.sql;
@@ -149,18 +156,20 @@ export class Inbox implements Step {
     return new NonRetryableError(message, { cause });
   }
 
-  /** The next try finds out whether this worker still owns the partition, before it runs the handler again. */
+  /** Retries later. The next try checks that this worker still owns the partition before it runs the handler again. */
   private afterRefusal(held: HeldMessage, token: Promise<number>, error: unknown): Outcome {
     this.fence.refused(held.ordering!, token);
     this.report(held, 'Another worker has taken over, so nothing was committed', error);
     return later(held);
   }
 
-  /** It may have been committed all the same. Inserting the row again waits for the answer. */
+  /**
+   * Finds out whether a COMMIT that reported an error succeeded anyway. Inserting the row again waits for the answer.
+   */
   private async afterFailedCommit(held: HeldMessage, key: string, error: unknown): Promise<Outcome> {
     if (isConflict(error)) throw error;
     if (hasState(error, SqlState.aborted)) {
-      throw new Error('A statement failed and the handler went on, so nothing could be committed', { cause: error });
+      throw new Error('A statement failed and the handler continued, so nothing could be committed', { cause: error });
     }
     if (hasState(error, SqlState.noTransaction)) {
       throw new Error('The handler ended its transaction itself. Leave COMMIT and ROLLBACK out', { cause: error });
@@ -179,11 +188,14 @@ export class Inbox implements Step {
     return ACK;
   }
 
-  /** No attempt is spent, and the next delivery finds out from the row what there is to do. */
+  /**
+   * Retries later without using an attempt. The inbox row tells the next delivery whether the handler still has to run.
+   */
   private async postpone(held: HeldMessage, phrase: string, error: unknown): Promise<Outcome> {
     if (!hasState(error, SqlState.lockTimeout)) {
       this.report(held, `${phrase}, so the message comes back later`, error);
-      // In its slot, or the worker would run through the whole backlog and flood a database that is starting.
+      // The pause keeps the concurrency slot. Otherwise the worker would run through the whole backlog, and flood a
+      // database that is starting.
       const { shutdown, timings } = this.sql.context;
       await timings.pause(pauseAfter(++this.outages), shutdown.draining);
       return later(held);

@@ -6,7 +6,9 @@ import { hasState, reasonOf, SqlState } from './sql-state.js';
 
 const ISOLATION = "current_setting('transaction_isolation') as isolation";
 
-/** Checks the database, and brings the tables up to date if it may. A newer release's tables are used as they are. */
+/**
+ * Checks the database, and migrates the tables unless `migrate` is false. A newer release's tables are used unchanged.
+ */
 export async function prepareDatabase(sql: Sql): Promise<void> {
   const { schema, migrate } = sql.settings;
   const version = await explained('the database could not be read', async () => {
@@ -23,9 +25,9 @@ export async function prepareDatabase(sql: Sql): Promise<void> {
     );
   }
   await explained(
-    `the tables in the schema ${schema} could not be made`,
-    () => migrateAlone(sql),
-    ` If this role may not, have another run ${byHand}.`,
+    `the tables in the schema ${schema} could not be created`,
+    () => migrateUnderLock(sql),
+    ` If this role lacks the permission, use another role to run ${byHand}.`,
   );
 }
 
@@ -41,7 +43,10 @@ async function checkServer(sql: Sql): Promise<void> {
   sql.isStricterByDefault = server.isolation !== 'read committed';
 }
 
-/** An adapter can have an isolation level of its own, such as TypeORM's `isolationLevel`, which shows only in its transactions. */
+/**
+ * Checks inside a transaction, because an adapter's own isolation level, such as TypeORM's `isolationLevel`, shows only
+ * there.
+ */
 async function checkTransactions(sql: Sql): Promise<void> {
   const warn = (message: string): void => sql.context.notifier.log('warn', `JetStreamSqlModule: ${message}`);
   try {
@@ -86,7 +91,7 @@ async function versionOf(sql: Sql, tx?: unknown): Promise<number> {
   return Number(row!.version);
 }
 
-function migrateAlone(sql: Sql): Promise<void> {
+function migrateUnderLock(sql: Sql): Promise<void> {
   const { schema } = sql.settings;
   return sql.transaction(async (tx) => {
     await sql.query("select set_config('lock_timeout', '60s', true)", [], tx);

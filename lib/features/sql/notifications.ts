@@ -3,7 +3,7 @@ import type { Sql } from './sql.js';
 
 const CHECK_INTERVAL = 1000;
 
-/** Keeps listening on the service's channel. A notification only saves a wait, as the tables are polled too. */
+/** Keeps listening on the service's channel. Notifications only reduce latency, because the tables are also polled. */
 export class Notifications {
   private readonly wakers = new Map<string, () => void>();
   private readonly loop: Loop;
@@ -12,7 +12,9 @@ export class Notifications {
   private isListening = false;
 
   constructor(private readonly sql: Sql) {
-    this.report = sql.reporter('Notifications cannot be heard, so the tables are only polled', { source: 'database' });
+    this.report = sql.reporter('Notifications cannot be received, so the tables are only polled', {
+      source: 'database',
+    });
     this.loop = new Loop(sql.context.clock, () => this.keepListening(), this.report);
   }
 
@@ -21,12 +23,12 @@ export class Notifications {
   }
 
   start(): void {
-    // Without the check, a listener that is lost would stay lost.
+    // Listening needs the periodic check, because nothing else replaces a lost listener.
     const isChecked = this.sql.context.timings.pollInterval(CHECK_INTERVAL) < Infinity;
     if (this.sql.settings.listen && isChecked) this.loop.wake();
   }
 
-  /** Resolves when the connection has been given back. */
+  /** Resolves when the connection has been released. */
   async stop(): Promise<void> {
     await this.loop.stop();
     const { unlisten } = this;
@@ -49,7 +51,7 @@ export class Notifications {
       this.isListening = false;
       throw error;
     }
-    // For what was committed while nobody listened.
+    // Rows may have been committed while nothing was listening.
     for (const wake of this.wakers.values()) wake();
     return CHECK_INTERVAL;
   }

@@ -6,23 +6,25 @@ import { checkSchema, DEFAULT_SCHEMA } from './schema.js';
 
 /** Options of `JetStreamSqlModule`. */
 export interface JetStreamSqlOptions {
-  /** The application's own database, as `pgDatabase(pool)` or another adapter gives it. */
+  /** The application's own database, wrapped in an adapter such as `pgDatabase(pool)`. */
   database: SqlDatabase;
   /** The schema of the transport's tables. Services can share it. Default `'nest_jetstream'`. */
   schema?: string;
-  /** Set `false` to only check the tables' version at start, and create them with `migrationSql()`. */
+  /**
+   * Set `false` to only check the tables' version at start-up. You then create them yourself, with `migrationSql()`.
+   */
   migrate?: boolean;
-  /** How many transactions all handlers together have open in one process. Default: half of the pool. */
+  /** The maximum number of open transactions of all handlers in one process. Default: half of the pool's size. */
   maxTransactions?: number;
-  /** The unprocessed messages of one staged handler, past which no more are taken from NATS. Default 20,000. */
+  /** When a staged handler has this many unprocessed messages, it stops pulling from NATS. Default 20,000. */
   maxBacklog?: number;
-  /** How long consumed and sent rows are kept, and so how late a duplicate is still caught. Default `'7d'`. */
+  /** How long consumed inbox rows and sent outbox rows are kept. Deduplication works for this long. Default `'7d'`. */
   retention?: Duration;
   /** Move rows to archive tables after `retention`, instead of deleting them. */
   archive?: boolean;
-  /** Set `false` to keep no connection for LISTEN, which does not work through a transaction pooler. */
+  /** Set `false` to not hold a connection for LISTEN, which does not work through a transaction pooler. */
   listen?: boolean;
-  /** How often the tables are looked at when no notification comes. Default `'1s'`. */
+  /** How often the tables are polled when no notification arrives. Default `'1s'`. */
   pollInterval?: Duration;
 }
 

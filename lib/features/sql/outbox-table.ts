@@ -6,13 +6,16 @@ import { lockKey, type Sql } from './sql.js';
 import { readHeaders, readSubject, shownText } from './stored-message.js';
 import { toBase64, toStored, toStoredKey } from './stored-text.js';
 
-// A row is fresh, deferred (it has `retry_at`) or sent. A row is deferred when its publish failed, or when it was found
-// behind a deferred row of its key; so a key that is held up costs the search for fresh rows nothing.
+// A row is fresh, deferred (it has `retry_at`) or sent. It is deferred when its publish failed, or when an earlier row
+// of its key is deferred. So a key that is held up does not slow down the search for fresh rows.
 
 export const OUTBOX_NOTIFICATION = 'outbox';
 export const BATCH_ROWS = 500;
 const BATCH_BYTES = 8 * 1024 * 1024;
-/** The server ends a relay that is frozen in its transaction for this long, so that another can go on. */
+/**
+ * PostgreSQL ends the session of a relay that is frozen in its transaction for this long, so that another can take
+ * over.
+ */
 const FROZEN_RELAY_TIMEOUT = '15s';
 
 export interface OutboxRow {
@@ -23,38 +26,43 @@ export interface OutboxRow {
   readonly message: Outgoing | Error;
   readonly attempts: number;
   readonly wasDeferred: boolean;
-  /** An earlier row of its key is deferred. */
+  /** True if an earlier row of its key is deferred. */
   readonly isBehind: boolean;
 }
 
 export interface Deferral {
   readonly row: string;
   readonly delay: number;
-  /** Set if it was tried. */
+  /** Set if the row's publish was tried and failed. */
   readonly error?: string;
 }
 
 export interface Wait {
-  /** For how long rows have waited with none being sent. */
+  /** How long rows have waited without any being sent. */
   readonly millis: number;
   readonly lastFailure: { readonly row: string; readonly error: string } | undefined;
 }
 
-/** Says whether `tx` was one transaction from the first statement to the second, which a pool is not. */
+/**
+ * Inserts a row in the application's own transaction. Returns false if the two statements ran in different
+ * transactions, as they do when `tx` is a pool.
+ */
 export async function insertInOwnTransaction(
   sql: Sql,
   tx: unknown,
   message: Outgoing,
   key: string | undefined,
 ): Promise<boolean> {
-  // The insert itself checks, as the caller's ROLLBACK may come between the two, and it would then commit on its own.
+  // The insert itself checks the transaction id. The caller's ROLLBACK may come between the two statements, and the
+  // insert would then be committed on its own.
   const [current] = await sql.query<{ id: string }>('select txid_current()::text as id', [], tx);
   return (await insertRow(sql, tx, message, key, BigInt(current!.id))).length > 0;
 }
 
 /**
- * The row's number is drawn under the key's lock, so a key's numbers rise in commit order. Only a transaction of the
- * user's own notifies: NOTIFY makes commits take turns, and the transport sees a handler's commit for itself.
+ * Inserts a row. Its id is assigned under the key's lock, so a key's ids increase in commit order. Only the
+ * application's own transactions send NOTIFY, because it serialises commits, and the transport already knows when a
+ * handler commits.
  */
 export function insertRow(
   sql: Sql,
@@ -78,13 +86,14 @@ export function insertRow(
 }
 
 /**
- * Becomes the service's one relay until the transaction ends, and gives the milliseconds until a deferred row is due.
- * Gives nothing if another relay is at work.
+ * Takes the service's relay lock until the transaction ends, and returns the milliseconds until a deferred row is due.
+ * Returns `undefined` if another relay holds the lock.
  */
-export async function takeTurn(sql: Sql, tx: unknown): Promise<{ retryIn: number } | undefined> {
+export async function tryLockRelay(sql: Sql, tx: unknown): Promise<{ retryIn: number } | undefined> {
   const { tables, service, settings } = sql;
-  // A queue's statistics are always stale, and would have the planner sort the whole backlog for each batch.
-  const [turn] = await sql.query<{ locked: string; retry_in: string | null; read_only: string }>(
+  // The planner settings are needed because a queue's statistics are always stale. With those, the planner would sort
+  // the whole backlog for each batch.
+  const [lock] = await sql.query<{ locked: string; retry_in: string | null; read_only: string }>(
     `select pg_try_advisory_xact_lock(${lockKey('relay', settings.schema, service)})::text as locked,
        (select ${sql.until('retry_at')} from ${tables.outbox}
         where service = $1::text and retry_at is not null order by retry_at limit 1) as retry_in,
@@ -95,12 +104,13 @@ export async function takeTurn(sql: Sql, tx: unknown): Promise<{ retryIn: number
     [service],
     tx,
   );
-  // It would publish rows that it cannot mark, again and again. The server's own error makes the adapter drop the connection.
-  if (turn!.read_only === 'on') await sql.query(`update ${tables.outbox} set sent_at = null where false`, [], tx);
-  return turn!.locked === 'true' ? { retryIn: Number(turn!.retry_in ?? Infinity) } : undefined;
+  // On a read-only connection, the relay would keep republishing rows that it cannot mark as sent. This update fails
+  // there, and PostgreSQL's own error makes the adapter drop the connection.
+  if (lock!.read_only === 'on') await sql.query(`update ${tables.outbox} set sent_at = null where false`, [], tx);
+  return lock!.locked === 'true' ? { retryIn: Number(lock!.retry_in ?? Infinity) } : undefined;
 }
 
-/** The oldest fresh rows, or the deferred ones that have been due longest, up to the bounds of a batch. */
+/** Reads one batch: the oldest fresh rows, or the deferred rows that have been due longest. */
 export async function readRows(sql: Sql, tx: unknown, kind: 'fresh' | 'due'): Promise<OutboxRow[]> {
   const { tables, service, now } = sql;
   const [condition, order] =
@@ -108,7 +118,8 @@ export async function readRows(sql: Sql, tx: unknown, kind: 'fresh' | 'due'): Pr
       ? ['sent_at is null and retry_at is null', 'service, id']
       : [`retry_at <= ${now}`, 'service, retry_at'];
   type Row = Record<'row' | 'subject' | 'headers' | 'data' | 'attempts' | 'behind', string> & { key: string | null };
-  // With `service =`, the primary key has the order too, and the planner would walk it past every sent row.
+  // The query uses BETWEEN. With `service =`, the primary key also has the right order, and the planner would scan it
+  // past every sent row.
   const rows = await sql.query<Row>(
     `select id::text as row, key, subject, headers, encode(data, 'base64') as data, attempts::text,
        (select id from ${tables.outbox} earlier where earlier.key = batch.key and earlier.service = $1::text
@@ -148,8 +159,9 @@ function toMessage(storedSubject: string, storedHeaders: string, base64: string)
 }
 
 /**
- * Returns `undefined` if no row waits. One row that fails on its own waits only once its retry is overdue, as its
- * backoff says nothing about the relay. It reads one batch of deferred rows at most, and takes more to be of any age.
+ * Returns how long rows have waited, or `undefined` if none waits. A single failing row counts only once its retry is
+ * overdue, because its backoff says nothing about the relay. At most one batch of deferred rows is read. If there are
+ * more, they are assumed to be arbitrarily old.
  */
 export async function readWait(sql: Sql): Promise<Wait | undefined> {
   const { outbox } = sql.tables;
@@ -176,7 +188,7 @@ export async function readWait(sql: Sql): Promise<Wait | undefined> {
   };
 }
 
-/** When a deferred row has been sent, the rows of its key are fresh again. */
+/** Marks rows as sent or deferred. When a deferred row has been sent, the other rows of its key become fresh again. */
 export async function markRows(
   sql: Sql,
   tx: unknown,

@@ -13,14 +13,14 @@ import { hasState, SqlState } from './sql-state.js';
 /** Options of `Outbox.publish`. */
 export interface OutboxOptions extends PublishOptions {
   /**
-   * Messages with one key are published in the order in which they were committed. To that end the transaction locks
-   * the key until it ends.
+   * Messages with the same key are published in commit order. To guarantee that, the transaction locks the key until it
+   * ends.
    */
   key?: string | number | undefined;
 }
 
-/** The transaction is open meanwhile. */
-const CHECK_TIME = 1000;
+/** The time limit for checking the stream. It is short because the transaction stays open during the check. */
+const CHECK_TIMEOUT = 1000;
 
 const checkOptions = check.object({
   ...publishFields,
@@ -31,7 +31,8 @@ const checkOptions = check.object({
 });
 
 /**
- * Publishes if, and only if, a transaction commits. Inject it anywhere.
+ * The transactional outbox: it publishes a message if, and only if, your transaction commits. You can inject it
+ * anywhere.
  *
  * @example
  * await tx.query('update stock set reserved = reserved + 1 where sku = $1', [order.sku]);
@@ -47,9 +48,9 @@ export class Outbox {
   /**
    * Writes the message in the transaction. After the commit it is published at least once, always under the same id.
    *
-   * @param tx What `@Tx()` gave, or an open transaction of your own on the same database.
-   * @param data Written by the codec, as for `JetStreamPublisher.publish`.
-   * @throws PublishError if the message could never be published, or `tx` is no transaction.
+   * @param tx The transaction from `@Tx()`, or your own open transaction on the same database.
+   * @param data The payload, which the codec encodes as in `JetStreamPublisher.publish`.
+   * @throws PublishError if the message could never be published, or if `tx` is not a transaction.
    */
   async publish(tx: object, subject: string, data?: unknown, options: OutboxOptions = {}): Promise<{ id: string }> {
     if (Object(tx) !== tx) {
@@ -71,7 +72,8 @@ export class Outbox {
     const ofHandler = this.sql.handlerTransactions.get(tx);
     if (ofHandler) {
       ofHandler.hasPublished = true;
-      return void (await insertRow(this.sql, tx, message, key));
+      await insertRow(this.sql, tx, message, key);
+      return;
     }
     try {
       if (await insertInOwnTransaction(this.sql, tx, message, key)) return;
@@ -82,14 +84,15 @@ export class Outbox {
     throw failure('invalid', message, reason);
   }
 
-  /** A row that the stream refuses would hold back its key, so it is better not written. */
+  /** Checks `delay` and `ttl` before the row is written, because a row that the stream refuses would block its key. */
   private async checkTiming(message: Outgoing): Promise<void> {
     const { clock, schedules } = this.publishing;
     try {
       schedules.checkServer(message);
-      if (this.publishing.connection.isConnected) await finishesWithin(clock, CHECK_TIME, schedules.check(message));
+      if (this.publishing.connection.isConnected) await finishesWithin(clock, CHECK_TIMEOUT, schedules.check(message));
     } catch (error) {
-      // The outbox has to work without NATS. The relay meets any other failure again, and reports it.
+      // Other errors are ignored, because the outbox must work without NATS. The relay reports them if they happen
+      // again.
       if (failedWith(error, 'refused', 'denied')) throw failure('refused', message, error.message, error);
     }
   }

@@ -2,7 +2,7 @@ import { Loop } from '../../util/loop.js';
 import type { Sql } from './sql.js';
 
 const BATCH_ROWS = 1000;
-/** Lets other work have the connection between two batches. */
+/** The pause between two batches, which lets other work use the connection. */
 const BETWEEN_BATCHES = 10;
 const SHORTEST_SLEEP = 60_000;
 
@@ -13,10 +13,11 @@ export function reaper(sql: Sql): Loop {
   return new Loop(sql.context.clock, pass, sql.reporter('Old rows could not be removed', { source: 'database' }));
 }
 
-/** Gives the milliseconds until there is more to do. */
+/** Removes one batch of old rows, and returns the milliseconds until there is more to remove. */
 async function reap(sql: Sql, table: string, time: string): Promise<number> {
   const { retention, archive } = sql.settings;
-  // With a limit that it can see and no statistics, the planner would sort every old row for each batch.
+  // The limit is hidden in a subquery. With a visible limit and no statistics, the planner would sort every old row for
+  // each batch.
   const [result] = await sql.query<{ removed: string; oldest: string | null }>(
     `with removed as (
        delete from ${table} where ctid = any(array(

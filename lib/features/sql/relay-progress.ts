@@ -6,32 +6,38 @@ import { reasonOf } from './sql-state.js';
 
 const READ_TIMEOUT = 2000;
 const NO_ANSWER = 'the database does not answer';
-/** A batch that waits out the timeout of its publishes takes about this long. */
+/** A batch whose publishes time out takes about this long. */
 const LONG_BATCH = 3000;
 
 /** What keeps this instance's relay from finishing a batch. */
 interface Obstacle {
   readonly since: number;
   reason: string;
-  /** False for what is normal while it is short, such as another instance's turn. */
+  /** False for a cause that is normal for a short time, such as another instance holding the relay lock. */
   isFailure: boolean;
 }
 
-/** Tells whether the outbox moves. The table decides, so that every instance sees a stall whichever has caused it. */
+/**
+ * Tracks whether the outbox makes progress. It reads the table, so that every instance sees a stall, whichever one
+ * caused it.
+ */
 export class RelayProgress {
   private obstacle: Obstacle | undefined;
-  /** Rows are stamped when their transaction begins, so this keeps a long transaction or a start from looking like a stall. */
-  private wasFineAt: number;
-  /** The last batch found no row, so until the next one there is no need to ask the database. */
+  /**
+   * When the relay was last known to be healthy. A row has the start time of its transaction, so without this a long
+   * transaction or a start-up would look like a stall.
+   */
+  private lastHealthyAt: number;
+  /** True if the last batch found no row. Until the next batch, there is no need to ask the database. */
   private isIdle = false;
-  /** One at a time, or checks would fill the pool while the table is locked. */
+  /** The running read, which health checks share. Otherwise they would fill the pool while the table is locked. */
   private reading: Promise<Wait | undefined> | undefined;
 
   constructor(private readonly sql: Sql) {
-    this.wasFineAt = this.now;
+    this.lastHealthyAt = this.now;
   }
 
-  /** For how long this instance has not finished a batch that it wanted to. */
+  /** How long this instance has been unable to finish a batch. */
   get blockedFor(): number {
     return this.now - (this.obstacle?.since ?? this.now);
   }
@@ -41,7 +47,7 @@ export class RelayProgress {
   }
 
   batchBegan(): void {
-    if (this.isIdle) this.wasFineAt = this.now;
+    if (this.isIdle) this.lastHealthyAt = this.now;
     this.isIdle = false;
     this.obstacle ??= { since: this.now, reason: NO_ANSWER, isFailure: false };
   }
@@ -53,7 +59,7 @@ export class RelayProgress {
   batchEnded({ hasSent, wasEmpty }: { hasSent: boolean; wasEmpty: boolean }): void {
     this.obstacle = undefined;
     this.isIdle = wasEmpty;
-    if (hasSent) this.wasFineAt = this.now;
+    if (hasSent) this.lastHealthyAt = this.now;
   }
 
   async trouble(): Promise<RelayTrouble | undefined> {
@@ -66,8 +72,8 @@ export class RelayProgress {
     } catch (error) {
       return { millis: this.blockedFor, reason: reasonOf(error) };
     }
-    if (wait) return { millis: Math.min(wait.millis, this.now - this.wasFineAt), reason: this.reasonFor(wait) };
-    this.wasFineAt = this.now;
+    if (wait) return { millis: Math.min(wait.millis, this.now - this.lastHealthyAt), reason: this.reasonFor(wait) };
+    this.lastHealthyAt = this.now;
     return undefined;
   }
 

@@ -9,23 +9,29 @@ import { clamp, formatDuration } from '../../util/duration.js';
 import { toError } from '../../util/error-text.js';
 import { Loop } from '../../util/loop.js';
 import { show } from '../../util/text.js';
-import { type Deferral, markRows, type OutboxRow, readRows, takeTurn } from './outbox-table.js';
+import { type Deferral, markRows, type OutboxRow, readRows, tryLockRelay } from './outbox-table.js';
 import { RelayProgress } from './relay-progress.js';
 import type { Sql } from './sql.js';
 import { reasonOf } from './sql-state.js';
 import { shownText } from './stored-message.js';
 
 const PUBLISH_TIMEOUT = 2000;
-/** A key's rows go one at a time, so after this long the rest of them wait for the next batch. */
+/**
+ * A batch's time limit. A key's rows are published one at a time, and those left after this time wait for the next
+ * batch.
+ */
 const BATCH_TIME = 1000;
 const LONGEST_DELAY = 60_000;
 const BACKOFF = { initial: 500, factor: 2, max: LONGEST_DELAY, jitter: 0 };
-/** The relay that is at work may have read its batch before the commit that woke this one. */
-const WHEN_ANOTHER_WORKS = 25;
-/** The longer the other keeps its turn, the less often this one asks. */
-const WHEN_ANOTHER_IS_STUCK = 1000;
-const WHEN_DISCONNECTED = 100;
-/** A missing stream fails every row, and must not flood the log. */
+/**
+ * The shortest wait before trying the lock again. Its holder may have read its batch before the commit that woke this
+ * relay.
+ */
+const MIN_LOCK_RETRY_DELAY = 25;
+/** The longest wait before trying the lock again. The wait grows the longer another relay holds the lock. */
+const MAX_LOCK_RETRY_DELAY = 1000;
+const DISCONNECTED_RETRY_DELAY = 100;
+/** Reports are limited, because a missing stream fails every row and would flood the log. */
 const MAX_REPORTS_PER_BATCH = 10;
 
 interface Batch {
@@ -35,7 +41,10 @@ interface Batch {
   failures: number;
 }
 
-/** Publishes committed outbox rows: keys side by side, each key in order. The service's instances take turns. */
+/**
+ * Publishes committed outbox rows: different keys concurrently, and each key in order. A lock lets only one of the
+ * service's instances do so at a time.
+ */
 export class Relay {
   readonly progress: RelayProgress;
   private readonly lostStreams: LostStreams;
@@ -60,7 +69,7 @@ export class Relay {
     return this.loop.stop();
   }
 
-  /** Publishes what is committed by now, and not what other instances go on committing. */
+  /** Publishes the rows that are already committed. It does not wait for those that other instances keep committing. */
   async drain(): Promise<void> {
     const { clock, shutdown } = this.publishing;
     await this.stop();
@@ -73,8 +82,8 @@ export class Relay {
         if (!this.publishing.connection.isConnected)
           throw new Error('NATS is not connected, so its rows wait for the next relay');
         const pass = await this.pass();
-        if (!pass) await sleep(clock, WHEN_ANOTHER_WORKS);
-        else if (!pass.rows.some(({ row }) => BigInt(row) <= BigInt(newest!.id)) || !pass.movedOn) return;
+        if (!pass) await sleep(clock, MIN_LOCK_RETRY_DELAY);
+        else if (!pass.rows.some(({ row }) => BigInt(row) <= BigInt(newest!.id)) || !pass.madeProgress) return;
       }
     } catch (error) {
       this.report(error);
@@ -86,7 +95,7 @@ export class Relay {
     progress.batchBegan();
     if (!this.publishing.connection.isConnected) {
       progress.blocked('NATS is disconnected', true);
-      return WHEN_DISCONNECTED;
+      return DISCONNECTED_RETRY_DELAY;
     }
     const pass = await this.pass().catch((error: unknown) => {
       progress.blocked(reasonOf(error), true);
@@ -94,51 +103,51 @@ export class Relay {
     });
     if (!pass) {
       progress.blocked("another instance holds the relay's lock, and may be frozen", false);
-      return clamp(progress.blockedFor / 4, WHEN_ANOTHER_WORKS, WHEN_ANOTHER_IS_STUCK);
+      return clamp(progress.blockedFor / 4, MIN_LOCK_RETRY_DELAY, MAX_LOCK_RETRY_DELAY);
     }
     progress.batchEnded({ hasSent: pass.hasSent, wasEmpty: pass.rows.length === 0 && pass.retryIn === Infinity });
     return pass.rows.length > 0 ? 0 : Math.max(1, Math.min(pass.retryIn, this.sql.pollInterval));
   }
 
-  /** One batch, in one transaction. Gives nothing if it is another relay's turn. */
-  private pass(): Promise<{ rows: OutboxRow[]; retryIn: number; hasSent: boolean; movedOn: boolean } | undefined> {
+  /** Publishes one batch in one transaction. Returns `undefined` if another relay holds the lock. */
+  private pass(): Promise<{ rows: OutboxRow[]; retryIn: number; hasSent: boolean; madeProgress: boolean } | undefined> {
     const { sql } = this;
     return sql.transaction(async (tx) => {
-      const turn = await takeTurn(sql, tx);
-      if (!turn) return undefined;
+      const lock = await tryLockRelay(sql, tx);
+      if (!lock) return undefined;
       const rows = await readRows(sql, tx, 'fresh');
-      if (turn.retryIn <= 0) rows.push(...(await readRows(sql, tx, 'due')));
+      if (lock.retryIn <= 0) rows.push(...(await readRows(sql, tx, 'due')));
       const { sent, deferrals } = await this.publishAll(rows);
       await markRows(sql, tx, sent, deferrals);
       const hasSent = sent.length > 0;
-      return { rows, ...turn, hasSent, movedOn: hasSent || rows.some(({ wasDeferred }) => !wasDeferred) };
+      return { rows, ...lock, hasSent, madeProgress: hasSent || rows.some(({ wasDeferred }) => !wasDeferred) };
     });
   }
 
   private async publishAll(rows: readonly OutboxRow[]): Promise<Batch> {
     const endsAt = this.publishing.clock.now() + BATCH_TIME;
     const batch: Batch = { sent: [], deferrals: [], failures: 0, endsAt };
-    const lanes = new Map<string | OutboxRow, OutboxRow[]>();
+    const rowsByKey = new Map<string | OutboxRow, OutboxRow[]>();
     for (const row of rows) {
-      // It is freed when the row before it is sent. The delay is for when an operator deletes that row instead.
+      // Such a row is freed when the row before it is sent. The delay covers an operator deleting that row instead.
       if (row.isBehind) batch.deferrals.push({ row: row.row, delay: LONGEST_DELAY });
-      else if (!lanes.get(row.key ?? row)?.push(row)) lanes.set(row.key ?? row, [row]);
+      else if (!rowsByKey.get(row.key ?? row)?.push(row)) rowsByKey.set(row.key ?? row, [row]);
     }
-    await Promise.all([...lanes.values()].map((lane) => this.publishInOrder(lane, batch)));
+    await Promise.all([...rowsByKey.values()].map((keyRows) => this.publishInOrder(keyRows, batch)));
     const unreported = batch.failures - MAX_REPORTS_PER_BATCH;
     if (unreported > 0) this.report(new Error(`${unreported} more rows of the batch failed. status() lists them`));
     return batch;
   }
 
-  private async publishInOrder(lane: readonly OutboxRow[], batch: Batch): Promise<void> {
+  private async publishInOrder(keyRows: readonly OutboxRow[], batch: Batch): Promise<void> {
     const { clock } = this.publishing;
-    for (const row of lane) {
+    for (const row of keyRows) {
       const { message } = row;
       try {
         if (message instanceof Error) throw message;
         await this.publish(message).catch((error: unknown) => this.publishToLostStream(message, error));
       } catch (error) {
-        // A lost connection is no fault of the row's, which stays as it is.
+        // A lost connection is not the row's fault, so the row is left unchanged.
         if (this.publishing.connection.isConnected) batch.deferrals.push(this.failed(row, error, ++batch.failures));
         return;
       }
@@ -156,7 +165,10 @@ export class Relay {
     await broker.publish(subject, data, headers, PUBLISH_TIMEOUT);
   }
 
-  /** A core subscriber on the subject turns a missing stream into a timeout, after which the row waits for its retry. */
+  /**
+   * Recreates a missing stream, and publishes again. A core NATS subscriber on the subject turns a missing stream into
+   * a timeout. In that case the row waits for its retry.
+   */
   private async publishToLostStream(message: Outgoing, error: unknown): Promise<void> {
     if (!failedWith(error, 'no-responders', 'unavailable') || !this.publishing.connection.isConnected) throw error;
     const isThere = await this.lostStreams.recreateFor(message.subject);

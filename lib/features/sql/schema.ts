@@ -4,7 +4,7 @@ import * as check from '../../util/check.js';
 
 /** @internal */
 export const DEFAULT_SCHEMA = 'nest_jetstream';
-/** @internal What a former owner's commit fails with. */
+/** @internal The error message with which a former owner's commit fails. */
 export const FENCED = 'nest-jetstream: a later owner of the partition has committed';
 
 /** @internal */
@@ -16,7 +16,9 @@ export const checkSchema = check.is(
 /** @internal */
 export type Tables = Record<'migrations' | 'inbox' | 'staged' | 'outbox' | 'fences', string>;
 
-/** @internal Their names, qualified and quoted. An archive's is its table's with `_archive` added. */
+/**
+ * @internal Returns the tables' names, qualified and quoted. An archive has its table's name followed by `_archive`.
+ */
 export function tablesIn(schema: string): Tables {
   const name = (table: string): string => `"${schema}".njs_${table}`;
   return {
@@ -59,7 +61,8 @@ end $$`,
   token bigint not null,
   primary key (service, consumer, partition)
 )`,
-    // It runs within COMMIT, so a worker cannot be frozen between the check and the commit, holding the lock.
+    // The function runs inside COMMIT, so a worker cannot freeze between the check and the commit while it holds the
+    // lock.
     `create function "${schema}".njs_fence() returns trigger language plpgsql as $$
 declare
   newest bigint;
@@ -92,7 +95,7 @@ end $$`,
   attempts text,
   primary key (message_id, service, consumer, epoch)
 )`,
-    // The condition always holds. It keeps look-ups by id off this index while there are no statistics.
+    // The condition is always true. It stops lookups by id from using this index while there are no statistics.
     `create index njs_staged_due on ${staged} (service, consumer, due_at, sequence) where sequence >= 0`,
 
     `create table ${outbox} (
@@ -111,7 +114,7 @@ end $$`,
 )`,
     `create index njs_outbox_fresh on ${outbox} (service, id) where sent_at is null and retry_at is null`,
     `create index njs_outbox_retry on ${outbox} (service, retry_at) where retry_at is not null`,
-    // Its condition does not imply that of njs_outbox_retry, which the planner would take whenever both seem empty.
+    // This condition must not imply that of njs_outbox_retry, which the planner would choose whenever both seem empty.
     `create index njs_outbox_held on ${outbox} (key, service, id) where num_nonnulls(key, retry_at) = 2`,
     `create index njs_outbox_sent on ${outbox} (service, sent_at) where sent_at is not null`,
     `create table ${outbox}_archive (like ${outbox})`,
@@ -123,7 +126,7 @@ const MIGRATIONS = [firstTables];
 /** @internal */
 export const SCHEMA_VERSION = MIGRATIONS.length;
 
-/** @internal The statements that lead from that version to the newest. */
+/** @internal Returns the statements that migrate from version `from` to the newest. */
 export function migrationStatements(schema: string, from: number): string[] {
   const tables = tablesIn(schema);
   return MIGRATIONS.slice(from).flatMap((migration, index) => [
@@ -133,8 +136,8 @@ export function migrationStatements(schema: string, from: number): string[] {
 }
 
 /**
- * The SQL that creates or updates the transport's tables, for your own migration tool and `migrate: false`.
- * Run it in one transaction. Copy its text into your migration, as a later release gives more.
+ * Returns the SQL that creates or updates the transport's tables, for your own migration tool and `migrate: false`. Run
+ * it in one transaction. Copy the text into your migration, because a later release returns more statements.
  *
  * @param options `from` is the version that the tables have now. The default, 0, means that there are none.
  */

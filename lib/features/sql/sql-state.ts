@@ -13,10 +13,13 @@ export const SqlState = {
 } as const;
 
 const MAX_CAUSES = 5;
-/** The last is Prisma's code for both. */
+/** `P2034` is Prisma's code for both a serialization failure and a deadlock. */
 const CONFLICTS: unknown[] = [SqlState.serializationFailure, SqlState.deadlock, 'P2034'];
 
-/** Clients wrap the driver's error, and some put the statement's parameters, and so payloads, into their own message. */
+/**
+ * Returns the driver's own error. Clients wrap it, and some put the statement's parameters, and so payloads, into their
+ * message.
+ */
 function innermost(thrown: unknown): { name: string; message: string; code: unknown } {
   let error = toError(thrown);
   for (let depth = 0; depth < MAX_CAUSES && fieldOf(error, 'cause') && !('code' in error); depth++) {
@@ -31,7 +34,10 @@ export function reasonOf(thrown: unknown): string {
   return (message || (typeof code === 'string' ? code : name)).replace(/\.$/, '');
 }
 
-/** For errors of the transport's own statements. Prisma has a code of its own, and the SQLSTATE in its message. */
+/**
+ * Checks the SQLSTATE of an error from the transport's own statements. The message is searched too, because Prisma puts
+ * the SQLSTATE there and uses its own `code`.
+ */
 export function hasState(thrown: unknown, state: string): boolean {
   const { code, message } = innermost(thrown);
   return code === state || message.includes(state);
@@ -39,7 +45,7 @@ export function hasState(thrown: unknown, state: string): boolean {
 
 /**
  * Returns true if PostgreSQL rolled the transaction back because of another one, so that running it again can succeed.
- * Messages are not searched, as a handler's own error may be about "order 40001".
+ * Messages are not searched, because a handler's own error may be about "order 40001".
  */
 export function isConflict(thrown: unknown): boolean {
   for (let error = thrown, depth = 0; error && depth <= MAX_CAUSES; error = fieldOf(error, 'cause'), depth++) {

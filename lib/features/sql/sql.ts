@@ -6,11 +6,11 @@ import type { SqlSettings } from './options.js';
 import { type Tables, tablesIn } from './schema.js';
 import { isConflict, reasonOf } from './sql-state.js';
 
-/** The transport's own statements run in READ COMMITTED, so they can only meet a deadlock, which is rare. */
+/** The transport's own statements run in READ COMMITTED, so their only conflict is a deadlock, which is rare. */
 const MAX_OWN_RERUNS = 3;
 export const READ_COMMITTED = 'set transaction isolation level read committed';
 
-/** One service's way into its database. */
+/** Runs one service's statements and transactions on its database. */
 export class Sql {
   readonly tables: Tables;
   readonly service: string;
@@ -18,11 +18,12 @@ export class Sql {
   readonly channel: string;
   /** Handlers' open transactions, each with whether it has written to the outbox. */
   readonly #handlerTransactions = new Map<unknown, { hasPublished: boolean }>();
-  /** Whether a transaction has to ask for READ COMMITTED. */
+  /** True if the default isolation level is stricter, so that a transaction has to ask for READ COMMITTED. */
   isStricterByDefault = false;
-  private underWay = 0;
+  private inFlight = 0;
 
-  // The settings and the transactions lead to the database's password, which logging an `Outbox` must not print.
+  // The settings and the transactions are `#private`, because they refer to the database's password, which logging an
+  // `Outbox` must not print.
   readonly #settings: SqlSettings;
 
   constructor(
@@ -43,7 +44,7 @@ export class Sql {
     return this.#handlerTransactions;
   }
 
-  /** The time, as SQL. It is the database's, so that workers' clocks need not agree. */
+  /** The current time, as SQL. It is the database's time, so that workers' clocks do not have to agree. */
   get now(): string {
     const time = this.context.timings.databaseTime();
     return time === undefined ? 'now()' : `to_timestamp(${time / 1000})`;
@@ -56,15 +57,18 @@ export class Sql {
   /** Returns true while the transport waits for the database, but not while it waits for a handler to free the only connection. */
   get isBusy(): boolean {
     const handlers = this.handlerTransactions.size;
-    return this.underWay > handlers && handlers < (this.settings.database.poolSize ?? Infinity);
+    return this.inFlight > handlers && handlers < (this.settings.database.poolSize ?? Infinity);
   }
 
-  /** The time so many milliseconds from now, as SQL. */
+  /** Returns SQL for the time that is `millis` milliseconds from now. */
   after(millis: string): string {
     return `(${this.now} + ${millis} * interval '1 millisecond')`;
   }
 
-  /** The milliseconds from now until that time, as SQL of the type text. PostgreSQL cannot subtract an infinite time itself. */
+  /**
+   * Returns SQL for the milliseconds from now until `time`, as text. It subtracts epochs, because PostgreSQL cannot
+   * subtract an infinite time.
+   */
   until(time: string): string {
     return `round((extract(epoch from ${time}) - extract(epoch from ${this.now})) * 1000)::text`;
   }
@@ -77,8 +81,8 @@ export class Sql {
   }
 
   /**
-   * A transaction of the transport's own, in which each statement sees all that was committed before it. After a
-   * deadlock `work` is called again.
+   * Runs one of the transport's own transactions, in which each statement sees everything committed before it. After a
+   * deadlock, `work` is called again.
    */
   transaction<T>(work: (tx: unknown) => Promise<T>): Promise<T> {
     return rerunOnConflict(() =>
@@ -90,9 +94,9 @@ export class Sql {
   }
 
   /**
-   * A transaction that users' code works in. It resolves only if it was committed.
+   * Runs a transaction for a handler. It resolves only if the transaction was committed.
    *
-   * @param work Returns the id that the transaction had before users' code ran, if that did run.
+   * @param work Returns the id that the transaction had before the handler ran, or `undefined` if it did not run.
    */
   handlerTransaction(work: (tx: unknown) => Promise<string | undefined>): Promise<void> {
     const { database } = this.settings;
@@ -105,7 +109,7 @@ export class Sql {
     });
   }
 
-  /** Reports errors, each after a phrase that says what failed. */
+  /** Returns a function that reports an error, prefixed with a phrase that says what failed. */
   reporter(phrase: string, info: JetStreamErrorInfo): (cause: unknown) => void {
     return (cause) => this.context.notifier.report(explained(phrase, cause), info);
   }
@@ -121,11 +125,11 @@ export class Sql {
   }
 
   private async counted<T>(work: () => Promise<T>): Promise<T> {
-    this.underWay++;
+    this.inFlight++;
     try {
       return await work();
     } finally {
-      this.underWay--;
+      this.inFlight--;
     }
   }
 }

@@ -22,7 +22,7 @@ export function readHeaders(stored: string): MessageHeaders {
   return headersFrom(entries);
 }
 
-/** For messages and listings, where corrupt text is shown as it is stored. */
+/** Decodes stored text for error messages and listings. Corrupt text is returned unchanged. */
 export function shownText(stored: string): string {
   return parse<string>(`"${stored}"`, text) ?? stored;
 }

@@ -4,10 +4,10 @@ import { Queue } from '../../util/queue.js';
 
 interface Waiting {
   readonly mustNotHandBack: boolean;
-  readonly resolve: (gotTurn: boolean) => void;
+  readonly resolve: (gotSlot: boolean) => void;
 }
 
-/** Lets all of a process's handlers together have only so many transactions, first come first served. */
+/** Limits the open transactions of all handlers in a process. Waiting messages are served in order of arrival. */
 export class TransactionLimiter {
   private readonly queue = new Queue<Waiting>();
 

@@ -4,7 +4,7 @@ import { IdleWaiters } from '../../../util/idle-waiters.js';
 import { Loop } from '../../../util/loop.js';
 import type { StagedMessage, StagedTable } from './table.js';
 
-/** Rows that are due and cannot be claimed are being claimed by someone else. */
+/** The shortest wait between claims. If a row is due but cannot be claimed, another worker is claiming it. */
 const SHORTEST_WAIT = 5;
 
 export interface StagedFeedParts {
@@ -12,28 +12,28 @@ export interface StagedFeedParts {
   readonly listener: FeedListener;
   readonly clock: Clock;
   readonly pollInterval: number;
-  /** How long a claim holds unless it is extended. */
-  lease(): number;
-  /** So many rows have left the table. */
+  /** How long a claim lasts unless it is extended. */
+  claimDuration(): number;
+  /** Called with the number of rows that were removed from the table. */
   removed(count: number): void;
   onError(this: void, error: Error): void;
 }
 
-/** A row's next state: due after `delay`, or gone. */
+/** A row's next state: due after `delay`, or removed if there is no `delay`. */
 interface Change {
   readonly message: StagedMessage;
   readonly delay?: number;
   readonly isRetry?: boolean;
 }
 
-/** The staged table as a feed, so that its rows take the same way as a consumer's messages. */
+/** Presents the staged table as a feed, so that its rows take the same path as a consumer's messages. */
 export class StagedFeed implements Feed {
   private readonly claims: Loop;
   private readonly writes: Loop;
   private changes = new Map<string, Change>();
   private beingWritten = 0;
   /** Before this time, no row is expected to be due. */
-  private lookAt = -Infinity;
+  private nextClaimAt = -Infinity;
   private readonly written = new IdleWaiters(() => this.unconfirmed === 0);
 
   constructor(private readonly parts: StagedFeedParts) {
@@ -46,9 +46,9 @@ export class StagedFeed implements Feed {
     return this.changes.size + this.beingWritten;
   }
 
-  /** A row will be due in so many milliseconds. */
+  /** Tells the feed that a row will be due in `delay` milliseconds. */
   expect(delay = 0): void {
-    this.lookAt = Math.min(this.lookAt, this.parts.clock.now() + delay);
+    this.nextClaimAt = Math.min(this.nextClaimAt, this.parts.clock.now() + delay);
     this.wake();
   }
 
@@ -57,10 +57,10 @@ export class StagedFeed implements Feed {
   }
 
   extend(message: Message): void {
-    this.change({ message: message as StagedMessage, delay: this.parts.lease() });
+    this.change({ message: message as StagedMessage, delay: this.parts.claimDuration() });
   }
 
-  /** Its attempt record goes with the row, so nobody needs to be told when that is done. */
+  /** Removes the row. Its attempt record is part of the row, so no confirmation callback is needed. */
   finish(message: Message): void {
     this.change({ message: message as StagedMessage });
     this.wake();
@@ -75,7 +75,7 @@ export class StagedFeed implements Feed {
     return this.claims.stop();
   }
 
-  /** Its row can be claimed again only while it is not removed. */
+  /** True for any redelivery, because a row can be claimed again only if it was not removed. */
   isUnconfirmed({ deliveryCount }: Message): boolean {
     return deliveryCount > 1;
   }
@@ -89,25 +89,25 @@ export class StagedFeed implements Feed {
     void this.writes.stop();
   }
 
-  // A table has no open pulls and no settings, and is never made again under its workers.
+  // A table has no open pulls and no settings, and is never recreated while its workers run.
   cancelPulls(): void {}
   reconfigure(): void {}
   disown(): void {}
 
   private async claim(): Promise<number> {
     const { table, listener, clock, pollInterval } = this.parts;
-    if (clock.now() < this.lookAt) return this.lookAt - clock.now();
+    if (clock.now() < this.nextClaimAt) return this.nextClaimAt - clock.now();
     const wanted = listener.demand(0);
     if (wanted <= 0) return Infinity;
-    // What is expected while the claim runs is kept, as the claim may not have seen it.
-    this.lookAt = Infinity;
+    // The time is reset before the claim, so that an `expect` during it is kept. The claim may not see that row.
+    this.nextClaimAt = Infinity;
     let wait = 0;
     try {
-      const messages = await table.claim(wanted, this.parts.lease());
+      const messages = await table.claim(wanted, this.parts.claimDuration());
       for (const message of messages) listener.receive(message);
       if (messages.length < wanted) wait = Math.min(Math.max(await table.nextDue(), SHORTEST_WAIT), pollInterval);
     } finally {
-      this.lookAt = Math.min(this.lookAt, clock.now() + wait);
+      this.nextClaimAt = Math.min(this.nextClaimAt, clock.now() + wait);
     }
     return 0;
   }

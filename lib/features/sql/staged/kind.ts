@@ -17,8 +17,8 @@ import { StagedFeed } from './feed.js';
 import { Receiver } from './receiver.js';
 import { type StagedMessage, StagedTable } from './table.js';
 
-/** Enough for one batch to be stored while the next arrives. */
-const RECEIVED_AT_ONCE = 512;
+/** This is enough to store one batch while the next arrives. */
+const RECEIVE_CONCURRENCY = 512;
 const DEFAULT_PREFETCH = 64;
 
 /** A staged handler is two workers: one from the consumer to the table, and one from the table to the handler. */
@@ -58,15 +58,16 @@ export class StagedKind implements ConsumerKind {
     const receiving = workers.start(supervisor, this.receivingWork(route, receiver));
 
     const source = tableSource(supervisor, attemptRecords(sql, table), (listener) => {
-      return (feed = new StagedFeed({
+      feed = new StagedFeed({
         table,
         listener,
         clock: sql.context.clock,
         pollInterval: sql.pollInterval,
-        lease: () => supervisor.ackWait,
+        claimDuration: () => supervisor.ackWait,
         removed: (count) => receiver.removed(count),
         onError: reporter('The staged messages could not be reached'),
-      }));
+      });
+      return feed;
     });
     const prefetch = options.prefetch ?? DEFAULT_PREFETCH;
     const processing = workers.start(source, { ...workers.workOf(route, supervisor, source), prefetch });
@@ -80,7 +81,7 @@ export class StagedKind implements ConsumerKind {
     return {
       pattern: route.pattern,
       codec: route.options.codec,
-      concurrency: RECEIVED_AT_ONCE,
+      concurrency: RECEIVE_CONCURRENCY,
       prefetch: 0,
       steps: { epoch: new EpochStep(this.sql.context, this.control, route.consumer) },
       handle: (held) => receiver.receive(held),
@@ -93,7 +94,9 @@ export class StagedKind implements ConsumerKind {
   }
 }
 
-/** The table reports its own trouble, and has none of a consumer's to be supervised for. */
+/**
+ * Returns the table as a worker's source. The table reports its own errors, and needs none of a consumer's supervision.
+ */
 function tableSource(supervisor: Supervisor, attempts: AttemptRecords, open: Source['open']): Source {
   const nothing = (): void => {};
   return {
@@ -115,7 +118,7 @@ function tableSource(supervisor: Supervisor, attempts: AttemptRecords, open: Sou
   };
 }
 
-/** A record is a column of its message's row: it comes with the claim, and goes with the row. */
+/** Stores each attempt record in a column of its message's row. The claim reads it, and it is deleted with the row. */
 function attemptRecords({ context }: Sql, table: StagedTable): AttemptRecords {
   return {
     describe: (error) => describeWithin(context.broker.maxPayload, error),

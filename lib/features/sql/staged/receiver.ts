@@ -4,7 +4,7 @@ import { Loop } from '../../../util/loop.js';
 import type { Sql } from '../sql.js';
 import type { StagedTable } from './table.js';
 
-/** The most messages that are taken between two counts of the backlog. */
+/** The maximum number of messages that are pulled between two counts of the backlog. */
 const ALLOWANCE = 1024;
 
 export interface ReceiverParts {
@@ -19,12 +19,12 @@ interface Arrival {
   readonly settle: (outcome: Outcome) => void;
 }
 
-/** Moves a consumer's messages into the staged table, in batches, while the backlog is below its bound. */
+/** Moves a consumer's messages into the staged table, in batches, while the backlog is below `maxBacklog`. */
 export class Receiver {
   /** Called when more may be pulled. */
   onRoom = (): void => {};
   private readonly loop: Loop;
-  /** At this allowance or less, it is worth counting again. */
+  /** The backlog is counted again when the allowance drops to this value. */
   private readonly low: number;
   private waiting: Arrival[] = [];
   private allowance = 0;
@@ -46,7 +46,7 @@ export class Receiver {
     return new Promise((settle) => this.waiting.push({ delivery, settle }));
   }
 
-  /** This process has taken rows out of the table. What others take shows at the next poll. */
+  /** Records that this process has removed rows. Rows that other processes remove are noticed at the next poll. */
   removed(count: number): void {
     this.removedSinceCount += count;
     if (this.allowance > this.low || this.allowance + this.removedSinceCount <= this.low) return;
@@ -58,7 +58,7 @@ export class Receiver {
     void this.loop.stop();
   }
 
-  // Storing and counting take turns, so that a count never misses a batch that the allowance has paid for.
+  // Storing and counting never overlap, so that a count includes every batch that was subtracted from the allowance.
   private async pass(): Promise<number> {
     const { sql, table } = this.parts;
     const { clock, shutdown } = sql.context;

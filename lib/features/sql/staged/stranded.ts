@@ -2,7 +2,7 @@ import { refuseIfAny } from '../../../core/errors.js';
 import type { Sql } from '../sql.js';
 import type { SqlRoute } from '../transactional.js';
 
-/** Staged messages were acked, so NATS will not bring them to a handler that does not read the table. */
+/** Checks for staged rows that no handler reads. Their messages were acked, so NATS does not deliver them again. */
 export async function checkStranded(sql: Sql, routes: readonly SqlRoute[]): Promise<void> {
   if (routes.length === 0) return;
   const backlogs = await sql.query<{ consumer: string; count: string }>(

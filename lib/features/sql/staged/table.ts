@@ -18,15 +18,15 @@ type Column = 'epoch' | 'key' | 'stream' | 'sequence' | 'stored_at' | 'subject' 
 type Row = Record<Column, string> & { attempts: string | null };
 
 /**
- * One consumer's staged messages. A claim is committed before the handler runs, so that a crash leaves a trace, and holds
- * until `due_at`. It raises `deliveries`, which keeps a former claimant from changing the row.
+ * One consumer's staged messages. A claim is committed before the handler runs, so that a crash leaves a trace. It
+ * lasts until `due_at`, and increments `deliveries`, which stops an earlier claimant from changing the row.
  */
 export class StagedTable {
-  /** The payload of the notification that tells of new rows. */
+  /** The payload of the notification that announces new rows. */
   readonly notification: string;
   private readonly table: string;
   private readonly isOurs = 's.service = $1::text and s.consumer = $2::text';
-  /** The same rows, in the words that let the planner use the index by `due_at`. */
+  /** The same rows as `isOurs`, with the condition that lets the planner use the index on `due_at`. */
   private readonly isQueued = `${this.isOurs} and s.sequence >= 0`;
 
   constructor(
@@ -37,7 +37,7 @@ export class StagedTable {
     this.notification = digest(16, consumer);
   }
 
-  /** Says for each message whether it was new: not staged, not consumed, and the first of its id in the batch. */
+  /** Returns for each message whether it was new: not staged, not consumed, and the first with its id in the batch. */
   async insert(messages: readonly Delivery[]): Promise<boolean[]> {
     const { tables, channel, now } = this.sql;
     const rows = messages.map(({ epoch, id, stream, sequence, storedAt, subject, headers, data }) => ({
@@ -50,7 +50,7 @@ export class StagedTable {
       headers: JSON.stringify([...headers]),
       data: toBase64(data),
     }));
-    // In the order of the keys, so that two receivers with the same messages cannot deadlock.
+    // Rows are inserted in key order, so that two receivers with the same messages cannot deadlock.
     const statement = `insert into ${this.table}
          (service, consumer, epoch, message_id, stream, sequence, stored_at, subject, headers, data, received_at, due_at)
        select $1::text, $2::text, epoch, key, stream, sequence, stored_at, subject, headers, decode(data, 'base64'),
@@ -62,7 +62,8 @@ export class StagedTable {
        on conflict do nothing
        returning message_id as key, pg_notify('${channel}', '${this.notification}')::text`;
     const params = [this.sql.service, this.consumer, JSON.stringify(rows)];
-    // The messages are acked next. A lone statement would not be committed on a connection that other code left in a transaction.
+    // This needs an explicit transaction, because the messages are acked next. A single statement would not be
+    // committed on a connection that other code left in a transaction.
     const inserted = await this.sql.transaction((tx) => this.sql.query<{ key: string }>(statement, params, tx));
     const fresh = new Set(inserted.map(({ key }) => key));
     return rows.map(({ key }) => fresh.delete(key));
@@ -75,10 +76,13 @@ export class StagedTable {
     return Number(row!.count);
   }
 
-  /** A corrupt row is reported and left out. It stays claimed, so it is looked at again when the claim has run out. */
-  async claim(count: number, lease: number): Promise<StagedMessage[]> {
+  /**
+   * Claims due rows. A corrupt row is reported and left out. It stays claimed, so it is read again when the claim
+   * expires.
+   */
+  async claim(count: number, duration: number): Promise<StagedMessage[]> {
     const rows = await this.query<Row>(
-      `update ${this.table} set deliveries = deliveries + 1, due_at = ${this.sql.after(String(lease))}
+      `update ${this.table} set deliveries = deliveries + 1, due_at = ${this.sql.after(String(duration))}
        where ctid = any(array(
          select ctid from ${this.table} s where ${this.isQueued} and due_at <= ${this.sql.now}
          order by due_at, sequence limit ${count} for update skip locked
@@ -89,7 +93,7 @@ export class StagedTable {
     return rows.flatMap((row) => this.read(row)).sort((a, b) => a.sequence - b.sequence);
   }
 
-  /** The milliseconds until a row can be claimed. */
+  /** Returns the milliseconds until a row can be claimed. */
   async nextDue(): Promise<number> {
     const [row] = await this.query<{ millis: string }>(
       `select ${this.sql.until('due_at')} as millis from ${this.table} s where ${this.isQueued} order by due_at limit 1`,
@@ -138,7 +142,7 @@ export class StagedTable {
         { source: 'inbox', consumer: this.consumer, subject: shownText(row.subject), sequence: Number(row.sequence) },
       );
     const record = row.attempts === null ? undefined : parse<AttemptRecord>(row.attempts, ATTEMPT_RECORD.shape);
-    if (row.attempts !== null && !record) report('has its attempts counted afresh', 'its `attempts` column is corrupt');
+    if (row.attempts !== null && !record) report('has its attempt count reset', 'its `attempts` column is corrupt');
     try {
       return toMessage(row, record);
     } catch (error) {
@@ -161,7 +165,8 @@ function toMessage(row: Row, record: AttemptRecord | undefined): StagedMessage {
     stream: row.stream,
     sequence: Number(row.sequence),
     storedAt: row.stored_at,
-    // It only tells messages apart, and one of another epoch is other work.
+    // `time` only distinguishes messages. It includes the epoch, because the same message in another epoch is different
+    // work.
     time: Number(row.stored_at) + Number(row.epoch) * 1e6,
     subject: readSubject(row.subject),
     headers: readHeaders(row.headers),
