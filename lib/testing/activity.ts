@@ -7,7 +7,7 @@ import type { HarnessBroker } from './harness-broker.js';
 import { type Handling, toHandling } from './handling.js';
 import { nextTurn, realNow, shortPause } from './real-time.js';
 
-/** Real time passes only after this many turns of the event loop have brought nothing new. */
+/** The wait starts to sleep in real time only after this many turns of the event loop without a new outcome. */
 const QUICK_TURNS = 20;
 
 export interface ActivityLimits {
@@ -23,14 +23,14 @@ export interface Watched {
 }
 
 /**
- * Knows when the application has come to rest. With the broker in memory and the clock stopped, all of the transport's
- * own work ends within a turn of the event loop, so only users' code and their database can be worth waiting for.
+ * Detects when the application is idle. With the broker in memory and the clock stopped, the transport's own work ends
+ * within one turn of the event loop. So only the application's code and its database need waiting for.
  */
 export class Activity {
   /** Every outcome so far, oldest first. */
   readonly history: Handling[] = [];
-  /** Messages whose handlers are taken to be waiting for the clock, on this attempt and on later ones. */
-  private readonly excused = new Set<string>();
+  /** Messages whose handlers are assumed to be waiting for the clock, on this attempt and on later ones. */
+  private readonly waitingForClock = new Set<string>();
   private budgetStart = 0;
 
   constructor(
@@ -53,33 +53,42 @@ export class Activity {
     }
   }
 
-  /** The test moves the clock while these run, so it means them to time out. */
-  excuseHandlersWithTimeouts(): void {
+  /**
+   * Stops waiting for running handlers with a `timeout`. A test that moves the clock while they run wants them to time
+   * out.
+   */
+  expectTimeouts(): void {
     for (const held of this.awaited()) {
-      if (this.routeOf(held).options.timeout !== undefined) this.excused.add(keyOf(held));
+      if (this.routeOf(held).options.timeout !== undefined) this.waitingForClock.add(keyOf(held));
     }
   }
 
-  async rest(): Promise<void> {
+  async waitUntilIdle(): Promise<void> {
     const { database } = this.connections[0]!.assembly;
-    await this.quiet();
+    await this.waitForHandlers();
     // The application's own transactions may have committed outbox rows, and nothing polls for those here.
-    for (let before = -1; database && before < this.history.length; await this.quiet()) {
+    for (let before = -1; database && before < this.history.length; await this.waitForHandlers()) {
       before = this.history.length;
       database.sweep();
     }
   }
 
-  private async quiet(): Promise<void> {
-    let [outcomes, quietTurns, quietSince] = [this.history.length, 0, realNow()];
+  private async waitForHandlers(): Promise<void> {
+    let outcomes = this.history.length;
+    let quietTurns = 0;
+    let quietSince = realNow();
     for (;;) {
       await (quietTurns++ < QUICK_TURNS ? nextTurn() : shortPause());
       if (this.connections.some(({ broker }) => broker.deliveriesLeft <= 0)) throw this.endlessCascade();
       const isAwake = this.connections.some(({ broker }) => broker.isAwake);
       if (!isAwake && this.awaited().length === 0 && !this.awaitsDatabase()) return;
-      if (this.history.length > outcomes) [outcomes, quietTurns, quietSince] = [this.history.length, 0, realNow()];
+      if (this.history.length > outcomes) {
+        outcomes = this.history.length;
+        quietTurns = 0;
+        quietSince = realNow();
+      }
       if (realNow() - quietSince > this.limits.stallTimeout) {
-        this.excuseHandlersWithTimeouts();
+        this.expectTimeouts();
         if (this.awaited().length > 0) throw this.stalled();
         if (this.awaitsDatabase()) throw this.databaseStalled();
       }
@@ -89,20 +98,22 @@ export class Activity {
   private awaited(): HeldMessage[] {
     return this.connections
       .flatMap(({ assembly }) => assembly.engine.unsettled)
-      .filter((held) => held.isRunning && !held.isWaiting && !this.isExcused(held));
+      .filter((held) => held.isRunning && !held.isWaiting && !this.isWaitingForClock(held));
   }
 
-  // A handler that waits for the clock may be holding the only connection.
+  // The database is not awaited if a handler that waits for the clock has a transaction, as it may hold the only
+  // connection.
   private awaitsDatabase(): boolean {
     const { database, engine } = this.connections[0]!.assembly;
     return (
-      database?.isBusy === true && !engine.unsettled.some((held) => OPEN_TRANSACTION.get(held) && this.isExcused(held))
+      database?.isBusy === true &&
+      !engine.unsettled.some((held) => OPEN_TRANSACTION.get(held) && this.isWaitingForClock(held))
     );
   }
 
-  // Once its signal has aborted, a handler has nothing more to expect of the clock.
-  private isExcused(held: HeldMessage): boolean {
-    return this.excused.has(keyOf(held)) && !held.signal.aborted;
+  // A handler whose signal has aborted is not waiting for the clock any more.
+  private isWaitingForClock(held: HeldMessage): boolean {
+    return this.waitingForClock.has(keyOf(held)) && !held.signal.aborted;
   }
 
   private stalled(): Error {

@@ -2,7 +2,7 @@ import { headersFrom, markReceived } from '../broker/headers.js';
 import { messageId } from '../core/delivery/held-message.js';
 import { JetStreamContext } from '../nest/context.js';
 
-/** The fields of a context made by {@link createJetStreamContext}. Each has a plausible default. */
+/** The fields of a context from {@link createJetStreamContext}. Each has a plausible default. */
 export type JetStreamContextFields = Partial<
   Pick<
     JetStreamContext,
@@ -25,7 +25,7 @@ export type JetStreamContextFields = Partial<
 >;
 
 /**
- * Makes a context, for calling a handler's method directly.
+ * Creates a context for a unit test that calls a handler's method directly.
  *
  * @example
  * await controller.charge(order, createJetStreamContext({ params: { orderId: '42' }, attempt: 3 }));

@@ -4,7 +4,7 @@ import type { DeadLetterReason, Delivery, Outcome } from '../core/delivery/deliv
 export interface Handling {
   /** The handler, as `Controller.method`. */
   handler: string;
-  /** The name of its consumer. */
+  /** The name of the handler's consumer. */
   consumer: string;
   /** The message's subject. */
   subject: string;
@@ -16,17 +16,18 @@ export interface Handling {
   sequence: number;
   /**
    * - `acked`: the handler succeeded.
-   * - `retrying`: it comes again after `delay`.
-   * - `dead-lettered`: it was given up, for `reason`.
-   * - `duplicate`: the handler was skipped, by `idempotency` or because the stream had the id already.
-   * - `waiting`: nothing is decided yet, as the handler waits for its `timeout`, or the message for others of its key.
+   * - `retrying`: the message is delivered again after `delay`.
+   * - `dead-lettered`: the message became a dead letter, for `reason`.
+   * - `duplicate`: the handler was skipped, by `idempotency` or because the stream already had the id.
+   * - `waiting`: there is no outcome yet. The handler is waiting for its `timeout`, or the message is waiting for
+   *   others of its key.
    */
   status: 'acked' | 'retrying' | 'dead-lettered' | 'duplicate' | 'waiting';
-  /** The attempt that this was. */
+  /** The number of this attempt, from 1. */
   attempt: number;
   /** Milliseconds until the retry. */
   delay?: number;
-  /** Why it was dead-lettered. */
+  /** Why the message was dead-lettered. */
   reason?: DeadLetterReason;
   /** What the handler, or the pipeline before it, threw. */
   error?: Error;

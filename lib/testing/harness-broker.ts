@@ -12,16 +12,16 @@ import type { MemoryConsumer } from './memory/memory-consumer.js';
 import { schedule } from './memory/memory-schedules.js';
 import type { MemoryMessage, MemoryStream } from './memory/memory-stream.js';
 
-/** Holds every subject that no other stream does. */
+/** The stream that holds every subject that no other stream holds. */
 const OTHER_SERVICES = 'OTHER_SERVICES';
 
 /** The in-memory broker, plus what a test needs: other services' streams, a record of publishes, and faults. */
 export class HarnessBroker extends MemoryBroker {
   /** What the application and the test have published, without the transport's own writes. */
   readonly log: MemoryMessage[] = [];
-  /** Filters, each for one publish of the application's that is to fail. */
+  /** Subject filters. Each makes one of the application's publishes fail. */
   readonly publishesToFail: string[] = [];
-  /** Filters, each for one ack that is to be lost. */
+  /** Subject filters. Each makes one ack get lost. */
   readonly acksToLose: string[] = [];
   onAckLost: () => void = () => {};
 
@@ -31,13 +31,15 @@ export class HarnessBroker extends MemoryBroker {
     return loses;
   };
 
-  /** Makes what the handlers expect someone else to have made: streams that they name, and consumers that they bind. */
+  /**
+   * Creates what the handlers expect to exist already: the streams that they name, and the consumers that they bind.
+   */
   async supply(routes: readonly Pick<Route, 'consumer' | 'pattern' | 'options'>[]): Promise<void> {
     const declared = new Set(this.streams.keys());
     for (const { options, pattern } of routes) {
       if (!options.stream || declared.has(options.stream)) continue;
       const stream = this.streams.get(options.stream) ?? this.addSupplied(options.stream);
-      // Where a declared stream holds the subject, the named one can only be a copy of it.
+      // If a declared stream holds the subject, the named stream can only be a copy of it.
       const origin = this.overlapping(pattern.filter).find(({ config }) => declared.has(config.name));
       if (origin) stream.config.sources = [{ name: origin.config.name }];
       else stream.config.subjects.push(pattern.filter);
@@ -66,12 +68,12 @@ export class HarnessBroker extends MemoryBroker {
     return super.publish(subject, data, headers);
   }
 
-  /** Publishes as another service would, untouched by faults. */
+  /** Publishes as another service would. `publishesToFail` does not apply. */
   inject({ subject, data, headers }: Outgoing): PublishAck {
     return this.store(subject, data, headers);
   }
 
-  /** Says whether any consumer has had the message. */
+  /** Redelivers the message. Returns false if no consumer has received it. */
   redeliver(stream: string, sequence: number, only: string | undefined): boolean {
     const had = this.allConsumers.flatMap((consumer) => {
       if (consumer.config.deliver_subject) return [];
@@ -82,7 +84,10 @@ export class HarnessBroker extends MemoryBroker {
     return had.length > 0;
   }
 
-  /** A partition's consumer has a copy of the message, and goes by its handler's consumer name. */
+  /**
+   * Returns the message and the consumer name as the handler sees them. A partition's consumer reads a copy of the
+   * message, and uses its handler's consumer name.
+   */
   private asSeenBy(
     consumer: MemoryConsumer,
     stream: string,
@@ -98,7 +103,7 @@ export class HarnessBroker extends MemoryBroker {
     }
     const name = consumer.config.metadata?.[BROADCAST_METADATA] ?? consumer.name;
     if (config.name !== stream) return { name };
-    // A work queue no longer has it.
+    // The log is searched first, because a work queue removes a message when it is acked.
     const logged = this.log.find((each) => each.stream === stream && each.sequence === sequence);
     return { name, message: logged ?? consumer.stream.get(sequence) };
   }
@@ -119,7 +124,7 @@ export class HarnessBroker extends MemoryBroker {
     return this.streams.get(OTHER_SERVICES) ?? this.addSupplied(OTHER_SERVICES);
   }
 
-  /** What another service's stream allows is not known, so it allows all. */
+  /** Adds another service's stream. Its real configuration is unknown, so it allows both schedules and TTLs. */
   private addSupplied(name: string): MemoryStream {
     return this.addStream({ name, subjects: [carrierFilter(name)], allow_msg_schedules: true, allow_msg_ttl: true });
   }

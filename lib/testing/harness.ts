@@ -20,11 +20,11 @@ import { TestApp, type TestConnection } from './test-app.js';
 
 /** Options of `JetStreamTestHarness.create`. */
 export interface JetStreamTestHarnessOptions {
-  /** Do here what `main.ts` does before it listens, such as `app.useGlobalPipes()`. */
+  /** Sets up the application as `main.ts` does before it listens, for example with `app.useGlobalPipes()`. */
   configure?: (app: INestMicroservice) => unknown;
-  /** How long, in real time, handlers may run with nothing being settled. Default `'2s'`. */
+  /** How long, in real time, handlers may run without settling a message before the call fails. Default `'2s'`. */
   stallTimeout?: Duration;
-  /** How many deliveries one call of the harness may cause. Default 10,000. */
+  /** The maximum number of deliveries that one call of the harness may cause. Default 10,000. */
   maxDeliveries?: number;
 }
 
@@ -35,8 +35,8 @@ const checkOptions = check.object({
 });
 
 /**
- * Runs an application's handlers with the broker in memory and the transport's clock in the test's hands.
- * Everything else is the production code.
+ * Tests an application's handlers without a NATS server. The broker is in memory, and the test controls the transport's
+ * clock. Everything else is the production code.
  *
  * @example
  * const harness = await JetStreamTestHarness.create(Test.createTestingModule({ imports: [AppModule] }));
@@ -45,7 +45,7 @@ const checkOptions = check.object({
  * await harness.close();
  */
 export class JetStreamTestHarness {
-  // Nest's container holds the module's options, whose credentials logging the harness must not print.
+  // These are `#private`, so that logging the harness does not print the credentials in Nest's container.
   readonly #testApp: TestApp;
   readonly #own: TestConnection;
 
@@ -79,7 +79,7 @@ export class JetStreamTestHarness {
     return new JetStreamTestHarness(testApp, testApp.connections[0]!);
   }
 
-  /** The same harness, publishing on and looking at a named connection's broker. */
+  /** Returns a harness for the same application that publishes to, and inspects, a named connection. */
   connection(name: string): JetStreamTestHarness {
     const own = this.#testApp.connections.find((each) => each.name === name);
     if (!own) throw new Error(`The application has no connection named ${show(name)}.`);
@@ -87,7 +87,7 @@ export class JetStreamTestHarness {
   }
 
   /**
-   * Publishes as another service would, and resolves when all that it caused has settled or waits on a timer.
+   * Publishes as another service would. It resolves when all the resulting work has settled or is waiting for a timer.
    *
    * @returns What happened to this message in each handler of its subject.
    */
@@ -103,7 +103,7 @@ export class JetStreamTestHarness {
       if (!pattern.matches(subject)) return [];
       const undecided = { handler, consumer, subject, id, stream, sequence, attempt: 1 };
       if (duplicate) return { ...undecided, status: 'duplicate' };
-      // A handler's codec may know it by another id.
+      // The sequence is compared too, because a handler's codec may give the message another id.
       const isThis = (each: Handling): boolean =>
         each.id === id || (each.stream === stream && each.sequence === sequence);
       return (
@@ -115,43 +115,47 @@ export class JetStreamTestHarness {
     });
   }
 
-  /** Sends a request as another service would. Gives its last reply, or rejects with its error, once all has settled. */
+  /**
+   * Sends a request as another service would. Once all the resulting work has settled, it resolves with the last reply,
+   * or rejects with the request's error.
+   */
   request<Reply = unknown>(pattern: string | object, data?: unknown): Promise<Reply> {
     return request(this, this.#testApp.activity.limits.stallTimeout, pattern, data);
   }
 
   /**
-   * Moves the transport's clock, running each retry, timeout and delayed message that falls due, with no real waiting.
-   * `Date` and the application's own timers do not move.
+   * Moves the transport's clock forward without real waiting, and runs each retry, timeout and delayed message that
+   * becomes due. `Date` and the application's own timers do not move.
    *
-   * @returns Every outcome on the way, in order.
+   * @returns Every outcome during this call, in order.
    */
   advance(duration: Duration): Promise<Handling[]> {
     return this.#testApp.observe(async () => {
       const target = this.#testApp.clock.now() + toMillis(duration);
-      // A publish that was not awaited gets to start its handlers.
+      // These turns let a publish that was not awaited start its handlers.
       await nextTurn();
       await nextTurn();
-      this.#testApp.activity.excuseHandlersWithTimeouts();
-      do await this.#testApp.activity.rest();
+      this.#testApp.activity.expectTimeouts();
+      do await this.#testApp.activity.waitUntilIdle();
       while (this.#testApp.clock.step(target));
     });
   }
 
   /**
-   * Waits for what the application published by itself, as when the test called one of its providers.
+   * Waits until the messages that the application published itself are handled, for example after the test called a
+   * provider.
    *
-   * @returns Every outcome on the way, in order.
+   * @returns Every outcome during this call, in order.
    */
   settle(): Promise<Handling[]> {
-    return this.#testApp.observe(() => this.#testApp.activity.rest());
+    return this.#testApp.observe(() => this.#testApp.activity.waitUntilIdle());
   }
 
   /**
-   * All that was published on matching subjects, oldest first, the test's own messages included. A delayed message is
-   * among them once it is due.
+   * Returns every message that was published on matching subjects, oldest first, including the test's own. A delayed
+   * message appears once it is due.
    *
-   * @param options The `codec` that reads the payloads. Default: the module's.
+   * @param options The `codec` that decodes the payloads. Default: the module's.
    */
   published<Data = unknown>(subject = '>', options: Pick<PublishOptions, 'codec'> = {}): PublishedMessage<Data>[] {
     const filter = toFilter(subject);
@@ -161,12 +165,12 @@ export class JetStreamTestHarness {
       .map((message) => toPublished(message, codec) as PublishedMessage<Data>);
   }
 
-  /** The service's dead letters, oldest first, as of the last call of the harness that was awaited. */
+  /** Returns the service's dead letters, oldest first, as they were after the last awaited call of the harness. */
   deadLetters(): DeadLetter[] {
-    return [...this.#own.letters];
+    return [...this.#own.deadLetters];
   }
 
-  /** A provider or a controller of the application. */
+  /** Returns a provider or a controller of the application. */
   get<T>(token: Type<T> | (abstract new (...args: never[]) => T) | string | symbol): T {
     return this.app.get(token, { strict: false });
   }
@@ -174,20 +178,23 @@ export class JetStreamTestHarness {
   /**
    * Delivers a message again as if to another worker, so that only `idempotency` can stop a second run.
    *
-   * @param message An entry of `published()`, for all of its handlers, or one of those that `publish()` gave, for that handler.
+   * @param message An entry of `published()`, to redeliver to all of its handlers, or a result of `publish()`, to
+   * redeliver to that handler only.
    */
   async redeliver(message: { stream: string; sequence: number; consumer?: string }): Promise<Handling[]> {
     this.#testApp.refuseIfClosed();
     this.#own.assembly.engine.forgetFinished();
     if (!this.#own.broker.redeliver(message?.stream, message?.sequence, message?.consumer)) {
       throw new Error(
-        `No handler has had the message ${show(message)}. Pass one entry of what publish() or published() gave.`,
+        `No handler has had the message ${show(message)}. Pass one entry of what publish() or published() returned.`,
       );
     }
     return this.settle();
   }
 
-  /** Loses the next ack on a matching subject as if its worker had died: after `ackWait` the message comes again. */
+  /**
+   * Loses the next ack on a matching subject, as if its worker had crashed. The message is redelivered after `ackWait`.
+   */
   loseNextAck(subject = '>'): void {
     this.#own.broker.acksToLose.push(toFilter(subject));
   }
@@ -197,7 +204,7 @@ export class JetStreamTestHarness {
     this.#own.broker.publishesToFail.push(toFilter(subject));
   }
 
-  /** Shuts the application down. A handler that is still running meets `shutdownTimeout` with no real waiting. */
+  /** Shuts the application down. If a handler is still running, `shutdownTimeout` expires without real waiting. */
   close(): Promise<void> {
     return this.#testApp.close();
   }

@@ -7,7 +7,7 @@ interface Timer {
 
 /** A clock that stands still until it is moved. */
 export class ManualClock implements Clock {
-  // In the order in which they were set, which decides between timers that are due together.
+  // Timers that are due at the same time fire in the order in which they were set.
   private readonly timers = new Set<Timer>();
 
   constructor(private time: number) {}
@@ -22,7 +22,9 @@ export class ManualClock implements Clock {
     return () => this.timers.delete(timer);
   }
 
-  /** Moves to the next moment at which timers are due and fires them, or else to `limit`. Says whether any fired. */
+  /**
+   * Moves to the next time at which timers are due and fires them, or else moves to `limit`. Returns true if any fired.
+   */
   step(limit: number): boolean {
     let dueAt = Infinity;
     for (const timer of this.timers) dueAt = Math.min(dueAt, timer.dueAt);

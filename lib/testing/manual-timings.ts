@@ -6,7 +6,7 @@ const FOREVER = 1e14;
 /** Timings for a clock that only the test moves. */
 export function manualTimings(clock: Clock): Timings {
   return {
-    // Advancing by an hour would otherwise run thousands of polls, and there is no other process to hear from.
+    // Polling is off: there is no other process, and advancing by an hour would otherwise run thousands of polls.
     pollInterval: () => Infinity,
     // A pause would last until the test next moved the clock.
     pause: () => Promise.resolve(),

@@ -5,17 +5,17 @@ import { messageId } from '../core/delivery/held-message.js';
 
 /** A message that the application or the test published. */
 export interface PublishedMessage<Data = unknown> {
-  /** Its subject. */
+  /** The message's subject. */
   subject: string;
-  /** Its decoded payload, or its bytes if the codec cannot read them. */
+  /** The decoded payload, or the raw bytes if the codec cannot decode them. */
   data: Data;
-  /** Its headers. */
+  /** The message's headers. */
   headers: MessageHeaders;
-  /** The id that it was published under. */
+  /** The id that the message was published with. */
   id: string;
-  /** The stream that took it. */
+  /** The stream that stored the message. */
   stream: string;
-  /** Its sequence in that stream. */
+  /** The message's sequence in that stream. */
   sequence: number;
 }
 

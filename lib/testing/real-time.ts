@@ -1,11 +1,11 @@
 import { performance } from 'node:perf_hooks';
 import * as timers from 'node:timers';
 
-// Taken from the modules at load time, so that a test runner's fake timers do not reach them.
+// These are read from Node's modules at load time, so that a test runner's fake timers do not replace them.
 export const { setImmediate, clearImmediate, setTimeout } = timers;
 export const realNow = performance.now.bind(performance);
 
-/** Resolves after every promise that can settle by itself has. */
+/** Resolves in the next turn of the event loop, after every promise that needs no timer or I/O has settled. */
 export function nextTurn(): Promise<void> {
   return new Promise((resolve) => setImmediate(resolve));
 }

@@ -4,7 +4,7 @@ import { formatDuration } from '../util/duration.js';
 import { show } from '../util/text.js';
 import { setTimeout } from './real-time.js';
 
-/** @internal Sends a request, and gives its last reply once all that it caused has settled too. */
+/** @internal Sends a request, and returns its last reply once all the resulting work has settled too. */
 export async function request<Reply>(
   harness: { get(token: typeof JetStreamClientProxy): JetStreamClientProxy; settle(): Promise<unknown> },
   stallTimeout: number,
@@ -13,7 +13,7 @@ export async function request<Reply>(
 ): Promise<Reply> {
   const replies = harness.get(JetStreamClientProxy).send<Reply>(pattern, data);
   const reply = lastValueFrom(replies, { defaultValue: undefined as Reply });
-  // The transport's clock stands still, so its timeouts would never end the wait.
+  // A real timer is needed, because the transport's clock is stopped and its timeouts never fire.
   const ended = await new Promise<boolean>((resolve) => {
     const timer = setTimeout(() => resolve(false), stallTimeout).unref();
     void Promise.allSettled([reply]).then(() => {

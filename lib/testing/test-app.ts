@@ -14,7 +14,7 @@ import { nextTurn, realNow, shortPause } from './real-time.js';
 /** One connection of the application under test, with a broker of its own. */
 export interface TestConnection extends Watched {
   readonly name: string | undefined;
-  letters: DeadLetter[];
+  deadLetters: DeadLetter[];
 }
 
 /** An application whose brokers are in memory, and whose connections share one manual clock. */
@@ -52,7 +52,7 @@ export class TestApp {
       const connections = server.connections.all.map((connection): TestConnection => {
         const { name, assembly } = connection;
         const broker = assembly.context.broker as HarnessBroker;
-        return { name, assembly, broker, routes: server.routes(connection), letters: [] };
+        return { name, assembly, broker, routes: server.routes(connection), deadLetters: [] };
       });
       const testApp = new TestApp(app, clock, connections, limits);
       for (const { assembly, broker, routes } of connections) {
@@ -62,7 +62,7 @@ export class TestApp {
         await broker.supply(routes);
       }
       await app.listen();
-      await testApp.observe(() => testApp.activity.rest());
+      await testApp.observe(() => testApp.activity.waitUntilIdle());
       return testApp;
     } catch (error) {
       await runToEnd(server.connections.close(), clock, server.connections.all, limits);
@@ -70,14 +70,14 @@ export class TestApp {
     }
   }
 
-  /** Gives every outcome that came during the work. */
+  /** Runs the work, and returns every outcome that happened during it. */
   async observe(work: () => Promise<void>): Promise<Handling[]> {
     this.refuseIfClosed();
     const start = this.activity.history.length;
     this.activity.renewBudget();
     await work();
     for (const connection of this.closing ? [] : this.connections) {
-      connection.letters = await new JetStreamAdmin(connection.assembly).listDeadLetters({
+      connection.deadLetters = await new JetStreamAdmin(connection.assembly).listDeadLetters({
         limit: Number.MAX_SAFE_INTEGER,
       });
     }
@@ -105,9 +105,9 @@ function serverOf(module: TestingModule): JetStreamServer {
 }
 
 /**
- * Awaits work that may be waiting for the clock, by moving the clock whenever the work does not end by itself. A database
- * takes real time, so the clock waits for it, for up to `stallTimeout`: otherwise the shutdown timeout would pass at once,
- * and destroy hooks would run in the middle of a transaction.
+ * Awaits work that may be waiting for the clock, and moves the clock whenever the work does not end by itself. A
+ * database takes real time, so the clock waits for it for up to `stallTimeout`. Otherwise the shutdown timeout would
+ * expire immediately, and destroy hooks would run in the middle of a transaction.
  */
 async function runToEnd(
   work: Promise<void>,
@@ -117,7 +117,7 @@ async function runToEnd(
 ): Promise<void> {
   let ended = false;
   const result = work.finally(() => (ended = true));
-  // Its failure is thrown below, and must not count as unhandled meanwhile.
+  // A failure is thrown below, and must not count as an unhandled rejection until then.
   void Promise.allSettled([result]);
   await nextTurn();
   let idleAt = realNow();

@@ -11,7 +11,7 @@ export class Slots {
     private readonly maxBytes: number,
   ) {}
 
-  /** Takes a slot. Returns `undefined` if one is free, or else a promise that resolves when it was taken. */
+  /** Takes a slot. Returns `undefined` if one was free, or else a promise that resolves when the caller has one. */
   take(bytes: number): Promise<void> | undefined {
     if (this.queue.size === 0 && this.tryTake(bytes)) return undefined;
     return new Promise((resolve) => this.queue.push({ bytes, resolve }));

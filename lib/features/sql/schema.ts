@@ -61,8 +61,7 @@ end $$`,
   token bigint not null,
   primary key (service, consumer, partition)
 )`,
-    // The function runs inside COMMIT, so a worker cannot freeze between the check and the commit while it holds the
-    // lock.
+    // The function runs inside COMMIT, so a worker cannot freeze with the lock between the check and the commit.
     `create function "${schema}".njs_fence() returns trigger language plpgsql as $$
 declare
   newest bigint;
