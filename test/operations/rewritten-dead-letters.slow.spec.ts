@@ -53,6 +53,29 @@ describe('a message that comes back after its letter was stored', () => {
 
     expect(await deadLetters(operator, 1)).toMatchObject([{ failedAt: letter.failedAt }]);
   });
+
+  it("gets a letter with the first one's time when it is an ordered handler's redrive that failed again", async () => {
+    const nats = await startNats();
+    const proxy = await startProxy(nats.server);
+    proxy.drops = ({ body }) => body === '+TERM';
+    const options = {
+      durable: 'run',
+      ackWait: '1s',
+      ordered: { key: 'id', copy: false, onExhausted: 'skip' as const },
+    };
+    const controllers = [handler('jobs.{id}', options, fail)];
+    const first = await startApp(proxy, { controllers, shutdownTimeout: '1ms' });
+    await publishAll(nats, 'jobs.a', [1]);
+    await deadLetters(first, 1);
+    await first.admin.redrive({ consumer: 'run' });
+    const [letter] = await deadLetters(first, 1);
+    await first.app.close();
+    await nats.jsm.streams.delete(DEAD);
+
+    const second = await startApp(nats, { controllers });
+
+    expect(await deadLetters(second, 1)).toMatchObject([{ failedAt: letter!.failedAt }]);
+  });
 });
 
 describe('a letter that is there again after its redrive', () => {

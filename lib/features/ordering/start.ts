@@ -2,6 +2,7 @@ import type { Outcome } from '../../core/delivery/delivery.js';
 import type { HeldMessage } from '../../core/delivery/held-message.js';
 import { partitionOf } from '../../util/partition.js';
 import { DEFAULT_CONCURRENCY } from '../../core/runtime/route.js';
+import { GIVEN_UP } from '../../core/retries/attempt-history.js';
 import type { Started } from '../../core/runtime/runner.js';
 import type { Work } from '../../core/runtime/work.js';
 import type { PartitionJob } from './job-runner.js';
@@ -45,6 +46,7 @@ async function runRedriven(worker: OrderedWorker, route: OrderedRoute, held: Hel
   const run = job.run!;
   held.attempt = run.attempt;
   held.context = run.context;
+  GIVEN_UP.set(held, GIVEN_UP.get(run));
   held.whenConfirmed((confirmed) => run.confirm(confirmed));
   return outcome;
 }
