@@ -33,6 +33,17 @@ describeWith('durableSourcing')('a source with a consumer', () => {
     expect(await contents(nats, 'COPY', 2)).toEqual([2, 4]);
   });
 
+  it('never leaves an interest origin without it because another declared stream is refused', async () => {
+    const nats = await startNats();
+    await nats.jsm.streams.add({ name: 'TAKEN', subjects: ['other.>'] });
+    const streams = [...copying('interest', { consumer }).streams, { name: 'OTHER', subjects: ['other.>'] }];
+
+    expect(await refusal(nats, { streams })).toMatch(/Stream OTHER/);
+
+    const created = await nats.jsm.streams.names().next();
+    expect(created.includes('JOBS')).toBe(created.includes('COPY'));
+  });
+
   it('takes a changed filter and limit in place', async () => {
     const nats = await startNats();
     await (await startApp(nats, copying('workqueue', { consumer, filter_subject: 'jobs.a' }))).app.close();

@@ -6,7 +6,7 @@ import { applyResources, type Resource } from '../storage/resources.js';
 import { applyDeclaredStream } from '../topology/declared-streams.js';
 import { ReplayGuard } from '../topology/replay-guard.js';
 import { versionProblems } from '../topology/server-version.js';
-import { sourcesOf } from '../topology/sources.js';
+import { takesPartInCopying } from '../topology/sources.js';
 import { notThereYet, setUp, setUpEach } from '../topology/step.js';
 import { findStream } from '../topology/streams.js';
 import type { ConsumerKind, KindHistory, ReadyHandler } from './consumer-kind.js';
@@ -36,8 +36,8 @@ export class Provisioner {
   async provisionStreams(): Promise<void> {
     const { broker, settings } = this.context;
     refuseIfAny(versionProblems(broker.serverVersion, settings.streams));
-    // The sourcing feature sets up a stream that copies others, because it must also set up the origins.
-    for (const stream of settings.streams.filter((each) => sourcesOf(each).length === 0)) {
+    // A feature sets up copies and their origins together, because an interest stream drops messages until it is read.
+    for (const stream of settings.streams.filter((each) => !takesPartInCopying(each, settings.streams))) {
       await applyDeclaredStream(this.context, stream);
     }
     for (const feature of this.features) await feature.connected?.();

@@ -46,3 +46,9 @@ export function withServerSources(config: NewStream, domain: string | undefined)
     ...(sources && { sources: sources.map((source) => toServerSource(source, name, domain)) }),
   };
 }
+
+/** Returns true if the stream copies another, or if one of the declared streams copies it. */
+export function takesPartInCopying(stream: NewStream, declared: readonly NewStream[]): boolean {
+  const isThis = (source: StreamSource): boolean => source.name === stream.name && !apiOf(source);
+  return sourcesOf(stream).length > 0 || declared.some((other) => sourcesOf(other).some(isThis));
+}

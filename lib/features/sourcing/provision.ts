@@ -3,7 +3,7 @@ import { JetStreamConfigurationError, refuseIfAny } from '../../core/errors.js';
 import type { Route } from '../../core/runtime/route.js';
 import { raiseReplicasOrWarn } from '../../core/storage/replicas.js';
 import { applyDeclaredStream } from '../../core/topology/declared-streams.js';
-import { apiOf, sourceFilters, sourcesOf } from '../../core/topology/sources.js';
+import { apiOf, sourceFilters, sourcesOf, takesPartInCopying } from '../../core/topology/sources.js';
 import { notThereYet, setUp } from '../../core/topology/step.js';
 import { pauseAfter } from '../../util/clock.js';
 import { overlaps } from '../../util/subject.js';
@@ -18,15 +18,18 @@ import type { SourcingContext } from './context.js';
 /** How often to look for the server's own consumer. That takes about 2.5 seconds, and the server needs about 0.2. */
 const DURABLE_CHECKS = 6;
 
-/** Creates or updates the declared streams that copy others, with their consumers. Origins come before their copies. */
+/** Creates or updates the declared streams that copy others, with their consumers, each after its declared origins. */
 export async function provisionCopies(context: SourcingContext): Promise<void> {
   const { broker, clock, settings, sources } = context;
   const inspections: SourceInspection[] = [];
-  for (const stream of originsFirst(settings.streams)) {
+  for (const stream of originsFirst(settings.streams.filter((each) => takesPartInCopying(each, settings.streams)))) {
     const links = linksOf(broker, settings.service, stream);
-    if (links.length === 0) continue;
-    const label = `Stream ${stream.name}`;
     const apply = (): Promise<void> => applyDeclaredStream(context, stream);
+    if (links.length === 0) {
+      await apply();
+      continue;
+    }
+    const label = `Stream ${stream.name}`;
     await setUp(clock, label, async () => {
       inspections.push(...(await provisionLinks(context, label, stream, links, apply)));
       await sources.addCopy(stream.name);
