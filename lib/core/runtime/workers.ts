@@ -20,9 +20,13 @@ import { Worker } from './worker.js';
 
 const DEFAULT_PREFETCH = 2000;
 
+type JoinedPipeline = PipelinePart & Required<Pick<PipelinePart, 'steps' | 'close'>>;
+
 /** Builds workers. It is the one place where a handler's steps are collected from the core and the features. */
 export class Workers {
   private readonly crashIsolation = new CrashIsolation();
+  /** Found at the first outcome, when the list of features is final, so that each message asks only these. */
+  private outcomeListeners: Feature[] | undefined;
 
   constructor(
     private readonly context: Context,
@@ -56,9 +60,31 @@ export class Workers {
     };
   }
 
-  /** Returns the steps that every kind of handler has, joined with what the features add. */
-  pipelineOf(route: Route, limits: ConsumerLimits): PipelinePart & { steps: Steps; close(this: void): void } {
+  /** Returns the steps for a kind that pulls and schedules in its own way, and so cannot apply a feature's overrides. */
+  stepsOf(route: Route, limits: ConsumerLimits): Pick<JoinedPipeline, 'steps' | 'close'> {
+    const { steps, close, ...overrides } = this.pipelineOf(route, limits);
+    const [ignored] = Object.keys(overrides);
+    if (ignored)
+      throw new Error(`${route.label}: a feature sets \`${ignored}\`, which this kind of handler cannot apply.`);
+    return { steps, close };
+  }
+
+  /** With no outcome, the message was put aside to wait for others of its key. */
+  reportOutcome(route: Route, delivery: Delivery, outcome: Outcome | undefined): void {
+    this.outcomeListeners ??= this.features.filter((feature) => feature.settled !== undefined);
+    for (const feature of this.outcomeListeners) feature.settled!(route, delivery, outcome);
+    if (outcome?.kind === 'retry' && outcome.error) {
+      logRetry(this.context, route.label, delivery, outcome.error, outcome.delay);
+    }
+  }
+
+  /** Joins the steps that every kind of handler has with what the features add. */
+  private pipelineOf(route: Route, limits: ConsumerLimits): JoinedPipeline {
     const parts = this.features.flatMap((feature) => feature.pipeline?.(route, limits) ?? []);
+    for (const field of ['handle', 'room'] as const) {
+      if (parts.filter((part) => part[field]).length > 1)
+        throw new Error(`${route.label}: two features set \`${field}\`.`);
+    }
     const overrides = Object.assign({}, ...parts) as PipelinePart;
     const core = this.coreSteps(route, limits, overrides.handle === undefined);
     return {
@@ -66,14 +92,6 @@ export class Workers {
       steps: joinSteps(core, ...parts.map(({ steps = {} }) => steps)),
       close: () => parts.forEach((part) => part.close?.()),
     };
-  }
-
-  /** With no outcome, the message was put aside to wait for others of its key. */
-  reportOutcome(route: Route, delivery: Delivery, outcome: Outcome | undefined): void {
-    for (const feature of this.features) feature.settled?.(route, delivery, outcome);
-    if (outcome?.kind === 'retry' && outcome.error) {
-      logRetry(this.context, route.label, delivery, outcome.error, outcome.delay);
-    }
   }
 
   private coreSteps(route: Route, limits: ConsumerLimits, appliesTimeout: boolean): Steps {

@@ -73,7 +73,7 @@ export class OrderedWorker implements Runner {
     const lease = config.ack_wait! / NANOS_PER_MILLI;
     const timing = timings.lease({ lease, beat: Math.min(lease / BEATS_PER_LEASE, MAX_BEAT) });
     const limits = { ackWait: lease, maxAckPending: config.max_ack_pending!, maxDeliver: Infinity };
-    const { steps, close } = workers.pipelineOf(route, limits);
+    const { steps, close } = workers.stepsOf(route, limits);
     this.scheduler = new Scheduler(route.options.concurrency ?? DEFAULT_CONCURRENCY, undefined, clock);
     // A key's queue acks and dead-letters its own messages, so the stages before `attempts` are left out.
     this.steps = inOrder({ ...steps, concurrency: this.scheduler }, 'attempts');
