@@ -1,11 +1,12 @@
 import { jetstream, jetstreamManager } from '@nats-io/jetstream';
 import { connect, type NodeConnectionOptions } from '@nats-io/transport-node';
 import { NatsCluster } from '../../fixtures/nats-cluster.cjs';
-import { NatsServer as ServerFixture, serverMinorVersion } from '../../fixtures/nats-server.cjs';
+import { NatsServer as ServerFixture } from '../../fixtures/nats-server.cjs';
 import { freePort, releasePorts } from '../../fixtures/ports.cjs';
 import { onCleanup } from './cleanup';
+import { borrowServer } from './spare-server';
 
-export { freePort, serverMinorVersion };
+export { freePort };
 
 afterAll(releasePorts);
 
@@ -32,8 +33,12 @@ type Server = ServerFixture & Pick<NatsServer, 'connect'>;
 
 export type Nats = { server: Server; url: string } & Awaited<ReturnType<typeof connectTo>>;
 
+const withConnect = (server: ServerFixture): Server =>
+  Object.assign(server, { connect: (options?: NodeConnectionOptions) => connectTo(server.url, options) });
+
+/** Returns a server with no streams, for this test alone. */
 export async function startNats(config = '', credentials: NodeConnectionOptions = {}): Promise<Nats> {
-  const server = await new NatsServer(await freePort(), config).start();
+  const server = config ? await new NatsServer(await freePort(), config).start() : withConnect(await borrowServer());
   return { server, url: server.url, ...(await server.connect(credentials)) };
 }
 
@@ -42,9 +47,7 @@ export async function startCluster(): Promise<Nats & { servers: Server[] }> {
   const cluster = new NatsCluster();
   onCleanup(() => cluster.remove());
   await cluster.start();
-  const servers = cluster.servers.map((server) =>
-    Object.assign(server, { connect: (options?: NodeConnectionOptions) => connectTo(server.url, options) }),
-  );
+  const servers = cluster.servers.map(withConnect);
   const server = servers[0]!;
   return { server, servers, url: server.url, ...(await server.connect()) };
 }
