@@ -22,5 +22,5 @@ module.exports = {
   testSequencer: '<rootDir>/test/jest/sequencer.js',
   testTimeout: 60_000,
   // The tests mostly wait on servers, so more workers than cores pays.
-  maxWorkers: 4,
+  maxWorkers: 6,
 };

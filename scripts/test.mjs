@@ -18,7 +18,14 @@ await main(async (args) => {
     if (leftOut && process.env.CI) throw new Error(`CI cannot leave out ${leftOut}. ${HOW_TO_GET_POSTGRES}`);
     // With them a run would take over five minutes on two cores.
     const LEAVE_OUT_SLOW = args.some((arg) => !arg.startsWith('-')) ? '' : 'true';
-    const code = await runNode([...JEST, ...args], { NATS_SERVER_BIN, LEAVE_OUT_SLOW, ...postgres });
+    // On one thread nats-server uses a fifth less CPU. The slow tests, which look for races, keep all of its threads.
+    const oneServerThread = LEAVE_OUT_SLOW ? { GOMAXPROCS: '1' } : {};
+    const code = await runNode([...JEST, ...args], {
+      NATS_SERVER_BIN,
+      LEAVE_OUT_SLOW,
+      ...oneServerThread,
+      ...postgres,
+    });
     if (LEAVE_OUT_SLOW)
       console.error(
         '\nThe slow tests, which wait for timeouts or run long fault scenarios, run with `npm run test:slow`.',
