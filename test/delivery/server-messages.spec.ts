@@ -10,7 +10,10 @@ const KINDS = [
   ['ordered', { ordered: { key: 'id', partitions: 2 } }],
 ] as const;
 
-describe.each(KINDS)('a %s handler', (_, options) => {
+describe.each(KINDS)('a handler that is %s', (kind, options) => {
+  // Delete markers imply roll-ups, which an ordered handler's stream must be able to copy.
+  const itWithMarkers = itWith(kind === 'ordered' ? 'reliableSourcing' : 'messageTtl');
+
   it('runs for a message that only looks like a schedule or a marker', async () => {
     const nats = await startNats();
     const seen: string[] = [];
@@ -27,7 +30,7 @@ describe.each(KINDS)('a %s handler', (_, options) => {
     expect(seen.sort()).toEqual([...lookalikes, 'jobs.with.body', 'jobs.no.body'].sort());
   });
 
-  itWith('messageTtl')("does not run for the server's delete marker", async () => {
+  itWithMarkers("does not run for the server's delete marker", async () => {
     const nats = await startNats();
     const seen: unknown[] = [];
     const streams = [
