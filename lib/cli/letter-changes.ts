@@ -34,7 +34,10 @@ export function addLetterChanges(dlq: Command, perform: Perform): void {
         const selection = selectionOf(verb, ids, flags);
         return perform((session) => change(session, verb, selection, verb === 'discard' && !flags.yes));
       });
-  add('redrive', 'run dead letters again, in the handler that failed').option('-y, --yes', 'has no effect here');
+  add(
+    'redrive',
+    'run dead letters again, in the handler that failed; a parked key is released with all its messages',
+  ).option('-y, --yes', 'has no effect here');
   add('discard', 'delete dead letters permanently').option('-y, --yes', 'do not ask for confirmation');
 }
 

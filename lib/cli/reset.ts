@@ -33,8 +33,8 @@ async function reset({ admin, answer }: Session, consumer: string, { yes, ...opt
   const { dryRun = false, reprocess = false } = options;
   const move = ({ from, sequence, deliveredUpTo }: ResetResult): string =>
     `${consumer} from sequence ${from} to ${sequence}` +
-    (sequence > from ? ', skipping the messages in between' : '') +
-    (sequence <= deliveredUpTo ? `, delivering ${sequence} to ${deliveredUpTo} again, finished or not` : '') +
+    (sequence > from ? ', skipping any of its messages in between' : '') +
+    (sequence <= deliveredUpTo ? `, delivering sequences ${sequence} to ${deliveredUpTo} again, finished or not` : '') +
     (reprocess ? ', forgetting all the work that it has finished' : '');
   const describe = (verb: string, result: ResetResult): string =>
     `${verb} ${move(result)}.${!reprocess && result.sequence <= result.deliveredUpTo ? ` ${FINISHED_WORK}` : ''}`;

@@ -80,7 +80,7 @@ async function otherServices({ broker }: Context): Promise<string> {
   try {
     const buckets = (await broker.streamsFor('$KV.>')).filter((name) => name.startsWith(prefix));
     const names = buckets.map((name) => name.slice(prefix.length)).sort();
-    return names.length > 0 ? `It has ${names.join(', ')}.` : 'Nor has any other.';
+    return names.length > 0 ? `The known services are: ${names.join(', ')}.` : 'No other service is known.';
   } catch (error) {
     if (failedWith(error, 'denied')) return `The others cannot be listed, as ${error.message}.`;
     throw error;

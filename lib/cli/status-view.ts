@@ -22,7 +22,7 @@ export function statusLines(status: ServiceStatus): string[] {
     oldestTable(consumers),
     ...consumers.flatMap(orderedSections),
     sources.length > 0 ? sourceTable(sources) : [],
-    [`Dead letters: ${deadLetters}${hasParkedKeys ? ', and those of parked keys' : ''}`],
+    [`Dead letters: ${deadLetters}${hasParkedKeys ? ' (not counting those of parked keys)' : ''}`],
     problems.length > 0 ? ['Problems:', ...problems.map((problem) => `- ${problem}`)] : [],
   ];
   return sections.flatMap((lines) => (lines.length > 0 ? ['', ...lines] : [])).slice(1);

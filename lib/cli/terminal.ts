@@ -11,7 +11,10 @@ const CLEAR_LINE = '\r\x1b[K';
 /** @throws CliError unless a person confirms on a terminal. A `y` from a pipe does not count. */
 export async function confirm(consequence: string): Promise<void> {
   if (!process.stdin.isTTY || !process.stderr.isTTY) {
-    throw new CliError(Exit.declined, `${consequence} There is no terminal to confirm it on: add --yes to go ahead.`);
+    throw new CliError(
+      Exit.declined,
+      `Nothing was changed. ${consequence} There is no terminal for confirmation, so add --yes to continue.`,
+    );
   }
   process.stderr.write(`${escaped(consequence)} Go ahead? [y/N] `);
   // Without an `output`, readline does not change the terminal's mode, so Ctrl-C still sends a signal.

@@ -13,7 +13,7 @@ const BETWEEN_TERMS = /(?<=[a-z])\s*(?=\d)/;
 
 export const DAY = 86_400_000;
 export const NANOS_PER_MILLI = 1_000_000;
-export const DURATION_FORMS = "a duration such as '250ms', '30s', '5m', '1h' or '7d', or a number of milliseconds";
+export const DURATION_FORMS = "a duration such as '250ms', '30s', '5m', '1h30m' or '7d', or a number of milliseconds";
 
 /** Returns milliseconds, or `undefined` if the value is not a duration. Accepts `1h30m`, as the `nats` CLI does. */
 export function parseDuration(value: unknown): number | undefined {

@@ -29,9 +29,9 @@ it('lists what exists when a name is mistyped', async () => {
     ),
   );
 
-  const consumers = failure(4, /no consumer 'rnu'. It has mail, run\./);
+  const consumers = failure(4, /no consumer 'rnu'. Its consumers are: mail, run\./);
   expect(results).toMatchObject([
-    failure(4, /'shpo'.*It has shop\./),
+    failure(4, /'shpo'.*known services are: shop\./),
     consumers,
     consumers,
     failure(4, /no dead letter/),

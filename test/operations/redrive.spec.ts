@@ -197,7 +197,7 @@ describe('a redrive', () => {
     await nats.jsm.consumers.delete('JOBS', consumer);
 
     await expect(app.admin.redrive({ consumer })).rejects.toThrow('has been deleted');
-    await expect(app.admin.redrive({ consumer: 'rnu' })).rejects.toThrow("no consumer 'rnu'. It has run.");
+    await expect(app.admin.redrive({ consumer: 'rnu' })).rejects.toThrow("no consumer 'rnu'. Its consumers are: run.");
     expect(await app.admin.listDeadLetters()).toHaveLength(1);
   });
 

@@ -146,7 +146,7 @@ it('the CLI takes a lone --user as a token, over the login in its variables', as
 
   const result = await cliFor(server).run(`status --user ${SECRET}`, { NATS_TOKEN: 'old', NATS_CREDS: 'gone.creds' });
 
-  expect(result).toMatchObject({ code: 4, stderr: expect.stringContaining('Nor has any other') });
+  expect(result).toMatchObject({ code: 4, stderr: expect.stringContaining('No other service is known') });
 });
 
 it('the CLI shows no credentials in an error or in its help', async () => {

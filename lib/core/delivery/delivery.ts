@@ -36,7 +36,7 @@ export interface Delivery {
   readonly consumer: string;
   /** The message's sequence in the stream. */
   readonly sequence: number;
-  /** When the stream stored the message, in nanoseconds since 1970, as decimal digits. */
+  /** When the stream, or an ordered handler's copy of it, stored the message, in nanoseconds since 1970, as decimal digits. */
   readonly storedAt: string;
   /** The number of this attempt: the failures so far, plus one. */
   readonly attempt: number;

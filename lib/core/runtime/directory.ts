@@ -35,7 +35,7 @@ export class ConsumerDirectory {
     const record = await this.control.consumer(consumer);
     if (record) return record;
     const names = (await this.control.allConsumers()).map((each) => each.consumer).sort();
-    const known = names.length > 0 ? `It has ${names.join(', ')}.` : 'It has never started with a handler.';
+    const known = names.length > 0 ? `Its consumers are: ${names.join(', ')}.` : 'It has never started with a handler.';
     throw new JetStreamAdminError(
       'not-found',
       `The service ${this.context.settings.service} has no consumer ${show(consumer)}. ${known}`,

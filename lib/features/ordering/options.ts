@@ -111,9 +111,10 @@ function orderedProblems(
   bind: boolean,
 ): string[] {
   const unknown = typeof key === 'function' ? [] : [key].flat().filter((name) => !pattern.positions.has(name));
+  const known = [...pattern.positions.keys()].join(', ');
   const problems = unknown.map(
     (name) =>
-      `\`ordered.key\` names ${show(name)}, but the subject has no such parameter. Write {${name}} in the subject.`,
+      `\`ordered.key\` names ${show(name)}, but the subject has no such parameter. Write {${name}} in the subject${known && `, or use one that it has: ${known}`}.`,
   );
   if (typeof key === 'function' && partitions > 1) {
     problems.push(
