@@ -38,7 +38,7 @@ describe('publishers that race with versions 1, 3, 2, 2 and 5, and never 4', () 
     expect(runs()).toEqual([1, 2, 3, 5, 6, 7, 8]);
   });
 
-  it("with 'skip' go on at 5, and a late 4 does not run", async () => {
+  it("with 'skip' continue at 5, and a late 4 does not run", async () => {
     const { app, send, workers, runs } = await start({ gapTimeout: '300ms', onGap: 'skip' });
 
     await send(versions('a', 1, 3, 2, 2, 5));
@@ -47,7 +47,7 @@ describe('publishers that race with versions 1, 3, 2, 2 and 5, and never 4', () 
     await until(() => runs().includes(6));
 
     expect(runs()).toEqual([1, 2, 3, 5, 6]);
-    expect(workers[0]!.seen('error')).toMatchObject([{ message: expect.stringContaining('goes on at 5') }]);
+    expect(workers[0]!.seen('error')).toMatchObject([{ message: expect.stringContaining('continues at version 5') }]);
     expect(await app.admin.listDeadLetters()).toEqual([]);
   });
 });
