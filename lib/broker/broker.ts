@@ -196,11 +196,15 @@ export interface Broker {
   consume(consumer: ConsumerState, listener: FeedListener): Feed;
 
   publish(subject: string, data: Uint8Array, headers?: MessageHeaders, timeout?: number): Promise<PublishAck>;
-  /** Reads from the stream's leader, which unlike a replica is never stale. */
-  read(stream: string, query: MessageQuery): Promise<StoredMessage | undefined>;
+  /**
+   * Reads from the stream's leader, which unlike a replica is never stale. With `largest`, the most bytes that the
+   * message can have, the read waits until its reply fits in `MAX_READ_BYTES`.
+   */
+  read(stream: string, query: MessageQuery, largest?: number): Promise<StoredMessage | undefined>;
   /** Lists the sequences of the messages in the range, in order. Only for a stream with limits retention. */
   sequences(stream: string, range: SequenceRange): Promise<number[]>;
-  remove(stream: string, sequence: number): Promise<void>;
+  /** Returns false if the message was already gone. */
+  remove(stream: string, sequence: number): Promise<boolean>;
   /** Removes every message below that sequence. The filter is only for servers before 2.12. */
   purge(stream: string, keepFrom: number, filter?: string): Promise<void>;
 
@@ -208,6 +212,20 @@ export interface Broker {
   signal(subject: string): void;
   /** Calls back on each signal, until the returned function is called. */
   listen(subject: string, callback: () => void): () => void;
+}
+
+/** The bytes that the replies to one connection's bulk reads may have together. The server drops it at 64 MB. */
+export const MAX_READ_BYTES = 8 * 1024 * 1024;
+const MAX_READS_OF_ONE_CALLER = 64;
+
+/** Returns the size of the reply to a read, which carries the message in Base64. */
+export function replyBytes(messageBytes: number): number {
+  return Math.floor((messageBytes * 4) / 3);
+}
+
+/** Returns how many reads of messages of up to that size are worth starting at once. */
+export function readsInFlight(largest: number): number {
+  return Math.max(1, Math.min(MAX_READS_OF_ONE_CALLER, Math.floor(MAX_READ_BYTES / replyBytes(largest))));
 }
 
 /** The server's error codes that the transport acts on. */
@@ -222,6 +240,7 @@ export const ApiCode = {
   streamNotFound: 10059,
   wrongLastSequence: 10071,
   headersTooLarge: 10097,
+  duplicateIdInFlight: 10158,
   wrongLastSequenceInFlight: 10164,
 } as const;
 

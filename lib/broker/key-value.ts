@@ -4,6 +4,7 @@ import { parse, type Shape } from '../util/shape.js';
 import { ApiCode, type Broker, failedWith, type MessageQuery, type NewStream, type StoredMessage } from './broker.js';
 import { CorruptRecord, removeCommand, type ReportCorrupt } from './corrupt-record.js';
 import { expectSubjectSequence } from './headers.js';
+import { scan } from './scan.js';
 
 export interface Entry<T> {
   /** The value, or `undefined` if an operator deleted the key or a corrupt record cannot be recovered. */
@@ -33,6 +34,8 @@ export interface RecordKind<T = never> {
 
 const ANY_JSON: RecordKind = { name: 'record', shape: () => true, advice: (remove) => `Remove it with ${remove}.` };
 const MAX_REMEMBERED_REPORTS = 1000;
+/** The size that a bulk read allows for a record. The largest kind holds an error of up to 16 KB. */
+const LARGEST_RECORD = 32 * 1024;
 const text = new TextDecoder();
 
 /** A NATS key-value bucket of JSON values, accessed through its underlying stream. */
@@ -76,6 +79,12 @@ export class KeyValue<T> {
     return this.read({ next_by_subj: this.subject(filter), seq: revision + 1 });
   }
 
+  /** Yields the entries after that revision whose keys match the filter, oldest first, with pipelined reads. */
+  async *all(filter: string, revision = 0): AsyncGenerator<Entry<T>> {
+    const range = { filter: this.subject(filter), after: revision, largest: LARGEST_RECORD };
+    for await (const message of scan(this.broker, this.stream, range)) yield await this.toEntry(message);
+  }
+
   /** Returns the new revision. */
   async put(key: string, value: T): Promise<number> {
     if (this.kind.isRemembered) this.remembered.set(key, value);
@@ -99,13 +108,16 @@ export class KeyValue<T> {
   }
 
   /** Removes that revision without leaving a delete marker. */
-  remove(revision: number): Promise<void> {
-    return this.broker.remove(this.stream, revision);
+  async remove(revision: number): Promise<void> {
+    await this.broker.remove(this.stream, revision);
   }
 
   private async read(query: MessageQuery): Promise<Entry<T> | undefined> {
     const message = await this.broker.read(this.stream, query);
-    if (!message) return undefined;
+    return message && this.toEntry(message);
+  }
+
+  private async toEntry(message: StoredMessage): Promise<Entry<T>> {
     const key = message.subject.slice(this.subject('').length);
     const value = parse<T>(text.decode(message.data), this.kind.shape);
     const entry = { value, revision: message.sequence, writtenAt: Number(message.storedAt) / NANOS_PER_MILLI };

@@ -28,6 +28,7 @@ import { listSequences } from './list-sequences.js';
 import { type ApiMessage, fromApiMessage } from './message.js';
 import { NatsCore } from './nats-core.js';
 import { NatsFeed } from './nats-feed.js';
+import { ReadBudget } from './read-budget.js';
 import { timeOf, toConsumerState, toSourceState } from './states.js';
 
 /** Bounds both the wait for a lost connection and the wait for an answer. */
@@ -35,11 +36,19 @@ const REQUEST_TIMEOUT = 5000;
 /** A pause needs an end time, which must fit in 64 bits of nanoseconds. */
 const FAR_FUTURE = new Date('2200-01-01');
 
+interface RequestOptions {
+  readonly headers?: MessageHeaders | undefined;
+  readonly timeout?: number | undefined;
+  /** An error code that is a normal answer. It is not thrown, because a stack trace costs more than the request. */
+  readonly expected?: number;
+}
+
 /** The `Broker` for a real NATS server. */
 export class NatsBroker implements Broker {
   private lazyCore: NatsCore | undefined;
   /** The streams that had replicas when they, or a consumer of theirs, were last read. */
   private readonly replicated = new Set<string>();
+  private readonly readBudget = new ReadBudget();
 
   constructor(
     options: NodeConnectionOptions,
@@ -162,37 +171,38 @@ export class NatsBroker implements Broker {
   }
 
   async publish(subject: string, data: Uint8Array, headers?: MessageHeaders, timeout?: number): Promise<PublishAck> {
-    const ack = await this.request<{ stream?: string; seq?: number; duplicate?: boolean }>(
-      subject,
-      data,
+    const ack = await this.request<{ stream?: string; seq?: number; duplicate?: boolean }>(subject, data, {
       headers,
       timeout,
-    );
+    });
     if (typeof ack.stream !== 'string' || typeof ack.seq !== 'number') throw notJetStream(subject);
     // A 2.10 cluster answers this way if it has seen the id on a message that it has not stored, and may never store.
-    if (ack.duplicate && ack.seq === 0) throw new BrokerError('unavailable', 'a message with this id is being stored');
+    if (ack.duplicate && ack.seq === 0) {
+      throw new BrokerError('unavailable', 'a message with this id is being stored', ApiCode.duplicateIdInFlight);
+    }
     return { stream: ack.stream, sequence: ack.seq, duplicate: ack.duplicate === true };
   }
 
-  async read(stream: string, query: MessageQuery): Promise<StoredMessage | undefined> {
-    const answer = await unless(
-      [ApiCode.messageNotFound],
-      this.request<{ message: ApiMessage }>(`$JS.API.STREAM.MSG.GET.${stream}`, JSON.stringify(query)),
-    );
-    return answer && fromApiMessage(stream, answer.message);
+  async read(stream: string, query: MessageQuery, largest?: number): Promise<StoredMessage | undefined> {
+    const get = (): Promise<{ message?: ApiMessage }> =>
+      this.request(`$JS.API.STREAM.MSG.GET.${stream}`, JSON.stringify(query), { expected: ApiCode.messageNotFound });
+    const { message } = await (largest === undefined ? get() : this.readBudget.run(stream, largest, get));
+    return message && fromApiMessage(stream, message);
   }
 
   sequences(stream: string, range: SequenceRange): Promise<number[]> {
     return this.manage((api) => listSequences(api, stream, range));
   }
 
-  async remove(stream: string, sequence: number): Promise<void> {
+  async remove(stream: string, sequence: number): Promise<boolean> {
     try {
-      await this.manage((api) => api.streams.deleteMessage(stream, sequence, false));
+      await this.request(`$JS.API.STREAM.MSG.DELETE.${stream}`, JSON.stringify({ seq: sequence, no_erase: true }));
+      return true;
     } catch (error) {
       const gone =
         failedWith(error, ApiCode.sequenceNotFound, ApiCode.messageDeleteFailed) && /found/.test(error.message);
       if (!gone) throw error;
+      return false;
     }
   }
 
@@ -252,8 +262,7 @@ export class NatsBroker implements Broker {
   private async request<T>(
     subject: string,
     body: Uint8Array | string,
-    headers?: MessageHeaders,
-    wantedTimeout = REQUEST_TIMEOUT,
+    { headers, timeout: wantedTimeout = REQUEST_TIMEOUT, expected }: RequestOptions = {},
   ): Promise<T> {
     const timeout = clamp(Math.ceil(wantedTimeout), 1, REQUEST_TIMEOUT);
     const reply = await this.call(() => this.connection.request(subject, body, timeout, headers), timeout);
@@ -264,7 +273,8 @@ export class NatsBroker implements Broker {
       throw notJetStream(subject);
     }
     if (!answer) throw notJetStream(subject);
-    if (answer.error) throw fromApiError(answer.error);
+    if (answer.error && (expected === undefined || answer.error.err_code !== expected))
+      throw fromApiError(answer.error);
     return answer;
   }
 }

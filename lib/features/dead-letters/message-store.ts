@@ -9,6 +9,7 @@ import {
 } from '../../broker/broker.js';
 import { CorruptRecord } from '../../broker/corrupt-record.js';
 import { expectSubjectSequence, MESSAGE_ID } from '../../broker/headers.js';
+import { scan, type ScanRange } from '../../broker/scan.js';
 import type { Shape } from '../../util/shape.js';
 import {
   checksum,
@@ -101,17 +102,26 @@ export class MessageStore<H extends Head> {
 
   /** Like `next`, but skips corrupt records. */
   async after(filter: string, entry: number): Promise<Letter<H> | undefined> {
-    for await (const letter of this.all(filter, entry)) return letter;
-    return undefined;
+    let letter = await this.next(filter, entry);
+    while (letter && !('rest' in letter)) letter = await this.next(filter, letter.entry);
+    return letter;
   }
 
   async lastEntry(): Promise<number> {
     return (await this.read({ last_by_subj: this.subject('>') }))?.sequence ?? 0;
   }
 
-  async *allWithCorrupt(filter: string, after = 0): AsyncGenerator<Letter<H> | CorruptLetter> {
-    for (let letter = await this.next(filter, after); letter; letter = await this.next(filter, letter.entry)) {
-      yield letter;
+  /** Yields the records after that entry whose addresses match, oldest first. It reads ahead, as `scan` describes. */
+  async *allWithCorrupt(
+    filter: string,
+    after = 0,
+    options: Pick<ScanRange, 'upTo' | 'isBroad'> = {},
+  ): AsyncGenerator<Letter<H> | CorruptLetter> {
+    const range = { ...options, filter: this.subject(filter), after };
+    try {
+      for await (const message of scan(this.broker, this.stream.name, range)) yield this.parse(message);
+    } catch (error) {
+      if (!failedWith(error, ApiCode.streamNotFound)) throw error;
     }
   }
 

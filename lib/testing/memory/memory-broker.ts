@@ -188,8 +188,12 @@ export class MemoryBroker implements Broker, FeedHost {
     });
   }
 
-  remove(stream: string, sequence: number): Promise<void> {
-    return this.answer(() => this.existing(stream).remove(sequence));
+  remove(stream: string, sequence: number): Promise<boolean> {
+    return this.answer(() => {
+      const existed = this.existing(stream).get(sequence) !== undefined;
+      this.existing(stream).remove(sequence);
+      return existed;
+    });
   }
 
   purge(name: string, keepFrom: number): Promise<void> {

@@ -57,14 +57,7 @@ export class OrderStore {
   }
 
   async *allBlockedKeys(consumer: string): AsyncGenerator<BlockedKeyRecord> {
-    const filter = blockedKeyFilter(consumer);
-    for (
-      let entry = await this.blockedKeys.after(filter, 0);
-      entry;
-      entry = await this.blockedKeys.after(filter, entry.revision)
-    ) {
-      if (entry.value) yield entry.value;
-    }
+    for await (const { value } of this.blockedKeys.all(blockedKeyFilter(consumer))) if (value) yield value;
   }
 
   /** Returns the record of the blocked key that has a backlog entry at that address. */
