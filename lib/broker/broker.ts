@@ -84,7 +84,11 @@ export interface Message extends StoredMessage {
   readonly epoch?: number;
   /** Bytes on the wire. */
   readonly size: number;
+  /** Returns the same delivery with other content. It can be settled and extended, and keeps none of the old content. */
+  withContent?(content: Content): Message;
 }
+
+export type Content = Pick<Message, 'headers' | 'data' | 'size'>;
 
 export type MessageQuery = { seq: number } | { last_by_subj: string } | { next_by_subj: string; seq: number };
 
@@ -100,8 +104,26 @@ export interface PublishAck {
   duplicate: boolean;
 }
 
+/** One consumer's part of the connection's byte budget. */
+export interface PullBytes {
+  /** The bytes that the consumer may always hold or request. Only these may stay requested for a long time. */
+  readonly own: number;
+  /** The bytes that were requested and have not arrived. The feed keeps this up to date. */
+  requested: number;
+  /**
+   * Calls back, at once or later, with between `least` and `most` bytes. The callback must add what it uses to
+   * `requested`. The returned function withdraws the request.
+   */
+  borrow(least: number, most: number, granted: (bytes: number) => void): () => void;
+  /** Tells the budget that fewer bytes are in use. */
+  freed(): void;
+}
+
 /** Receives a feed's messages, and tells the feed how many to pull. */
 export interface FeedListener {
+  readonly bytes: PullBytes;
+  /** Returns the messages that were received and are not settled. */
+  unsettled(): Message[];
   /** Returns how many more messages to pull, given how many were requested and have not arrived. */
   demand(requested: number): number;
   receive(message: Message): void;

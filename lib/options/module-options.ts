@@ -1,4 +1,5 @@
 import type { NodeConnectionOptions } from '@nats-io/transport-node';
+import { DEFAULT_MAX_BUFFERED_BYTES } from '../core/budget/byte-budget.js';
 import type { Settings } from '../core/config/settings.js';
 import type { JetStreamStreamOptions } from '../core/config/stream-options.js';
 import type { Codec } from '../core/delivery/codec.js';
@@ -37,6 +38,10 @@ export interface JetStreamModuleOptions extends PatternOptions {
   publishTimeout?: Duration;
   /** How long running handlers have to finish in a graceful shutdown. Default `'25s'`. */
   shutdownTimeout?: Duration;
+  /**
+   * The most bytes of messages that all handlers of this connection hold or have requested, together. Default 32 MiB.
+   */
+  maxBufferedBytes?: number;
   /** Limits of the service's dead-letter queue. By default there are none. */
   deadLetters?: DeadLetterLimits;
   /** Set `false` to record no OpenTelemetry spans or metrics, even if an SDK is registered. */
@@ -109,6 +114,10 @@ const fields: Record<keyof JetStreamModuleOptions, check.Check> = {
   consume: check.boolean,
   publishTimeout: check.duration(1),
   shutdownTimeout: check.duration(),
+  maxBufferedBytes: check.is(
+    'a number of bytes from 65536, such as 64 * 1024 * 1024',
+    (value) => Number.isSafeInteger(value) && (value as number) >= 65_536,
+  ),
   deadLetters: checkDeadLetterLimits,
   telemetry: check.boolean,
   logging: check.object({ onRetry: check.callable, onDeadLetter: check.callable }),
@@ -130,6 +139,7 @@ export function toSettings(options: JetStreamModuleOptions): ModuleSettings {
     consume: options.consume ?? true,
     publishTimeout: toMillis(options.publishTimeout ?? '30s'),
     shutdownTimeout: toMillis(options.shutdownTimeout ?? '25s'),
+    maxBufferedBytes: options.maxBufferedBytes ?? DEFAULT_MAX_BUFFERED_BYTES,
     deadLetters: options.deadLetters,
     telemetry: options.telemetry ?? true,
     logging: options.logging,

@@ -48,6 +48,8 @@ describe.each([
       const got: Message[] = [];
       const at: number[] = [];
       const feed = broker.consume(state, {
+        bytes: { own: 2 ** 24, requested: 0, borrow: (_, most, granted) => (granted(most), () => {}), freed() {} },
+        unsettled: () => [],
         demand: (requested) => 100 - requested,
         receive: (message) => void (got.push(message), at.push(now())),
         ...{ interrupted() {}, resumed() {}, settlementFailed() {}, repair: async () => {} },

@@ -1,5 +1,6 @@
 import { systemClock, Ticker } from '../../util/clock.js';
-import type { Message } from '../broker.js';
+import type { FeedListener, Message } from '../broker.js';
+import type { Delivered } from './message.js';
 
 /** Two intervals must pass before a new leader first looks for overdue messages, which takes it 500 ms or more. */
 const INTERVAL = 150;
@@ -10,34 +11,29 @@ const INTERVAL = 150;
  * immediately redeliver every running message that had waited long in the stream.
  */
 export class EarlyExtension {
-  private newer = new Map<number, Message>();
-  private older = new Map<number, Message>();
+  /** Call it when a message arrives. */
+  readonly start = (): void => this.ticker.start();
   private readonly ticker = new Ticker(
     systemClock,
     () => INTERVAL,
     () => this.tick(),
   );
 
-  constructor(private readonly extend: (message: Message) => void) {}
-
-  add(message: Message): void {
-    this.newer.set(message.sequence, message);
-    this.ticker.start();
-  }
-
-  remove({ sequence }: Message): void {
-    if (this.newer.size > 0) this.newer.delete(sequence);
-    if (this.older.size > 0) this.older.delete(sequence);
-  }
+  constructor(
+    private readonly listener: Pick<FeedListener, 'unsettled'>,
+    private readonly extend: (message: Message) => void,
+  ) {}
 
   close(): void {
     this.ticker.stop();
   }
 
   private tick(): boolean {
-    for (const message of this.older.values()) this.extend(message);
-    this.older = this.newer;
-    this.newer = new Map();
-    return this.older.size > 0;
+    let hasNewer = false;
+    for (const message of this.listener.unsettled() as Delivered[]) {
+      if (++message.ticksHeld === 2) this.extend(message);
+      hasNewer ||= message.ticksHeld === 1;
+    }
+    return hasNewer;
   }
 }

@@ -1,27 +1,38 @@
 import type { MsgImpl } from '@nats-io/transport-node';
-import type { Message, StoredMessage } from '../broker.js';
+import type { Content, Message, StoredMessage } from '../broker.js';
 import { type MessageHeaders, parseHeaders } from '../headers.js';
 
 const text = new TextDecoder();
 
 const DOT = 0x2e;
 const ZERO = 0x30;
+const NINE = 0x39;
 const LARGE = 1024;
 /** Scratch space for one constructor call. */
 const tokenStarts = new Uint16Array(16);
+
+/** A message with what its feed needs to settle it. */
+export interface Delivered extends Message {
+  readonly ackSubject: Uint8Array;
+  /** The feed's generation at delivery, which rises when the consumer may have been recreated. See `Feed.disown`. */
+  readonly generation: number;
+  /** How many times `EarlyExtension` has found the message unsettled. */
+  ticksHeld: number;
+}
 
 /**
  * A delivered message. It reads the client's frame as bytes and creates strings only on demand, because decoding and
  * splitting the ack subject would cost as much as parsing the payload. It uses the client's internals, which is why the
  * client's version is pinned.
  */
-export class NatsMessage implements Message {
+export class NatsMessage implements Delivered {
   readonly ackSubject: Uint8Array;
   readonly deliveryCount: number;
   readonly sequence: number;
   readonly deliverySequence: number;
   readonly time: number;
   readonly size: number;
+  ticksHeld = 0;
   /** A `#` field, hidden from util.inspect, because it refers to the client and so to the credentials. */
   readonly #msg: MsgImpl;
   private readonly timeStart: number;
@@ -30,7 +41,6 @@ export class NatsMessage implements Message {
   constructor(
     msg: MsgImpl,
     readonly stream: string,
-    /** The feed's generation at delivery, which rises when the consumer may have been recreated. See `Feed.disown`. */
     readonly generation: number,
   ) {
     this.#msg = msg;
@@ -67,6 +77,16 @@ export class NatsMessage implements Message {
   get headers(): MessageHeaders {
     return (this.parsedHeaders ??= parseHeaders(headerBlockOf(this.#msg)));
   }
+
+  withContent(content: Content): Delivered {
+    return withContent.call(this, content);
+  }
+}
+
+function withContent(this: Delivered, content: Content): Delivered {
+  const { stream, sequence, storedAt, time, subject, deliveryCount, deliverySequence, generation, ticksHeld } = this;
+  const delivery = { deliveryCount, deliverySequence, generation, ticksHeld, ackSubject: Buffer.from(this.ackSubject) };
+  return { stream, sequence, storedAt, time, subject, ...delivery, ...content, withContent };
 }
 
 /** Returns the raw header block, or an empty string if the message has no headers. */
@@ -79,9 +99,12 @@ export function isStatus(msg: MsgImpl): boolean {
   return !msg._msg.reply?.length;
 }
 
-function numberAt(bytes: Uint8Array, start: number): number {
+/** Reads the digits that start at that position. */
+export function numberAt(bytes: Uint8Array, start: number): number {
   let value = 0;
-  for (let at = start; at < bytes.length && bytes[at] !== DOT; at++) value = value * 10 + (bytes[at]! - ZERO);
+  for (let at = start; at < bytes.length && bytes[at]! >= ZERO && bytes[at]! <= NINE; at++) {
+    value = value * 10 + (bytes[at]! - ZERO);
+  }
   return value;
 }
 

@@ -2,7 +2,7 @@ import { clamp, NANOS_PER_MILLI, toNanos } from '../../util/duration.js';
 import type { ConsumerState, Feed, FeedListener, Message } from '../broker.js';
 import type { Connection } from './connection.js';
 import { EarlyExtension } from './early-extension.js';
-import type { NatsMessage } from './message.js';
+import type { Delivered } from './message.js';
 import { PullLoop } from './pull-loop.js';
 import { Settlements } from './settlements.js';
 
@@ -10,7 +10,7 @@ import { Settlements } from './settlements.js';
 export class NatsFeed implements Feed {
   private readonly pulls: PullLoop;
   private readonly settlements: Settlements;
-  private readonly early = new EarlyExtension((message) => this.extend(message));
+  private readonly early: EarlyExtension;
   private readonly unwatch: () => void;
   private disownedBefore = 0;
   private isAwake = false;
@@ -22,6 +22,7 @@ export class NatsFeed implements Feed {
   ) {
     const confirmWait = clamp((consumer.config.ack_wait ?? 0) / NANOS_PER_MILLI / 4, 100, 2000);
     this.settlements = new Settlements(connection, confirmWait, (error) => listener.settlementFailed(error));
+    this.early = new EarlyExtension(listener, (message) => this.extend(message));
     this.pulls = new PullLoop(connection, consumer, listener, () => this.disown(Infinity));
     this.reconfigure(consumer);
     this.unwatch = connection.watch((up) => {
@@ -55,7 +56,7 @@ export class NatsFeed implements Feed {
 
   reconfigure({ config, isReplicated = false }: ConsumerState): void {
     this.pulls.config = config;
-    this.pulls.onMessage = isReplicated ? (message) => this.early.add(message) : undefined;
+    this.pulls.onMessage = isReplicated ? this.early.start : undefined;
     this.settlements.confirmsEach = isReplicated;
   }
 
@@ -64,14 +65,12 @@ export class NatsFeed implements Feed {
   }
 
   finish(message: Message, how: 'ack' | 'terminate', done?: (confirmed: boolean) => void): void {
-    this.early.remove(message);
     if (this.owns(message)) this.settlements.finish(message, how, done);
     else done?.(false);
     this.wake();
   }
 
   retry(message: Message, delay: number): void {
-    this.early.remove(message);
     if (this.owns(message)) this.settlements.retry(message.ackSubject, this.nakBody(message, delay));
     this.wake();
   }
@@ -110,7 +109,7 @@ export class NatsFeed implements Feed {
     return `-NAK {"delay":${toNanos(delay) - growth}}`;
   }
 
-  private owns(message: Message): message is NatsMessage {
-    return (message as NatsMessage).generation === this.pulls.generation || message.time >= this.disownedBefore;
+  private owns(message: Message): message is Delivered {
+    return (message as Delivered).generation === this.pulls.generation || message.time >= this.disownedBefore;
   }
 }

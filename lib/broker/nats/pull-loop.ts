@@ -1,21 +1,15 @@
-import {
-  createInbox,
-  type MsgImpl,
-  type MsgHdrs,
-  type NatsConnection,
-  type Subscription,
-} from '@nats-io/transport-node';
+import { createInbox, type MsgImpl, type MsgHdrs, type Subscription } from '@nats-io/transport-node';
 import { finishesWithin, pauseAfter, sleep, systemClock, Ticker } from '../../util/clock.js';
 import { clamp, NANOS_PER_MILLI, toNanos } from '../../util/duration.js';
 import type { ConsumerConfig, ConsumerState, FeedListener } from '../broker.js';
 import type { Connection } from './connection.js';
 import { isStatus, NatsMessage } from './message.js';
+import { PullSizer } from './pull-sizer.js';
 
 /** Several pulls are open, so that the server fills one while others are on their way. */
 const MAX_OPEN_PULLS = 4;
-const PULL_BYTES = 4 * 1024 * 1024;
-/** Room for the subjects, which count against a pull's bytes but not against `max_payload`. */
-const SUBJECT_BYTES = 8192;
+/** A pull with borrowed bytes expires this soon, so that a consumer with no messages returns them. */
+const BORROWED_EXPIRY = 250;
 const MISSED_HEARTBEATS = 3;
 /** A repair may get no answer during a leader election, so pulling waits for it no longer than this. */
 const REPAIR_TIMEOUT = 500;
@@ -27,8 +21,11 @@ const REPAIR_TIMEOUT = 500;
 interface Pull {
   readonly subscription: Subscription;
   readonly startedAt: number;
+  readonly expiry: number;
   readonly batch: number;
+  readonly bytes: number;
   messagesLeft: number;
+  /** The bytes that may still arrive. They count against the budget until the pull has ended. */
   bytesLeft: number;
   silentTicks: number;
 }
@@ -37,8 +34,8 @@ interface Pull {
 export class PullLoop {
   generation = 0;
   config: ConsumerConfig;
-  /** Called with each message before the listener gets it. */
-  onMessage: ((message: NatsMessage) => void) | undefined = undefined;
+  /** Called for each message before the listener gets it. */
+  onMessage: (() => void) | undefined = undefined;
   /** A `#` field, hidden from util.inspect, because a subscription refers to the client and so to the credentials. */
   readonly #open = new Set<Pull>();
   private readonly draining = new Set<Promise<unknown>>();
@@ -48,6 +45,8 @@ export class PullLoop {
     () => this.heartbeat,
     () => this.checkHeartbeats(),
   );
+  private readonly sizer = new PullSizer();
+  private withdrawLoan = (): void => {};
   private failuresInARow = 0;
   private pauses = 0;
 
@@ -60,24 +59,34 @@ export class PullLoop {
     this.config = consumer.config;
   }
 
-  /** Opens a pull if the listener wants more. */
+  /** Opens pulls for what the listener wants, as soon as the byte budget has room. */
   pull(): void {
-    const nats = this.connection.live;
-    if (!nats || this.pauses > 0 || this.stopped.signal.aborted || this.#open.size >= MAX_OPEN_PULLS) return;
-    let requested = 0;
-    for (const pull of this.#open) requested += pull.messagesLeft;
-    const batch = Math.min(this.listener.demand(requested), this.config.max_batch || Infinity);
-    if (batch > 0) this.request(nats, batch);
+    this.withdrawLoan();
+    const wanted = this.demand();
+    if (wanted <= 0) return;
+    const { smallPull } = this;
+    const { least, most } = this.sizer.bytesFor(wanted, smallPull, this.config.max_bytes || Infinity);
+    let isGranted = false;
+    const withdraw = this.listener.bytes.borrow(least, most, (bytes) => {
+      isGranted = true;
+      const batch = Math.min(this.demand(), this.sizer.messagesIn(bytes));
+      if (batch <= 0) return;
+      this.request(batch, bytes, bytes > smallPull);
+      this.pull();
+    });
+    if (!isGranted) this.withdrawLoan = withdraw;
   }
 
   /** Ends the open pulls. Messages already on their way still arrive. */
   cancelPulls(): void {
-    for (const { subscription } of this.#open) {
-      if (!this.connection.live || subscription.isClosed()) subscription.unsubscribe();
+    this.withdrawLoan();
+    for (const pull of this.#open) {
+      if (!this.connection.live || pull.subscription.isClosed()) this.end(pull);
       else {
-        const drained: Promise<unknown> = Promise.allSettled([subscription.drain()]).then(() =>
-          this.draining.delete(drained),
-        );
+        const drained: Promise<unknown> = Promise.allSettled([pull.subscription.drain()]).then(() => {
+          this.draining.delete(drained);
+          this.returnBytes(pull);
+        });
         this.draining.add(drained);
       }
     }
@@ -112,28 +121,40 @@ export class PullLoop {
     return Math.min(this.expiry / 2.5, 2500);
   }
 
-  private request(nats: NatsConnection, batch: number): void {
+  /** The size of a pull that may wait long. All open pulls of this size fit in the consumer's own bytes. */
+  private get smallPull(): number {
+    return Math.max(1, Math.floor(this.listener.bytes.own / MAX_OPEN_PULLS));
+  }
+
+  private demand(): number {
+    const isStopped = !this.connection.live || this.pauses > 0 || this.stopped.signal.aborted;
+    if (isStopped || this.#open.size >= MAX_OPEN_PULLS) return 0;
+    let requested = 0;
+    for (const pull of this.#open) requested += pull.messagesLeft;
+    return Math.min(this.listener.demand(requested), this.config.max_batch || Infinity);
+  }
+
+  private request(batch: number, bytes: number, isShort: boolean): void {
     const { stream, name } = this.consumer;
+    const nats = this.connection.live!;
     const inbox = createInbox(this.connection.inboxPrefix);
-    const wanted = Math.max(PULL_BYTES, this.connection.maxPayload + SUBJECT_BYTES);
     const pull: Pull = {
       subscription: nats.subscribe(inbox, {
         callback: (error, msg) => this.onAnswer(pull, error, msg as MsgImpl),
       }),
       startedAt: systemClock.now(),
+      expiry: isShort ? Math.min(BORROWED_EXPIRY, this.expiry) : this.expiry,
       batch,
+      bytes,
       messagesLeft: batch,
-      bytesLeft: Math.min(wanted, this.config.max_bytes || Infinity),
+      bytesLeft: bytes,
       silentTicks: 0,
     };
+    this.listener.bytes.requested += bytes;
     this.#open.add(pull);
     this.watchdog.start();
-    const request = {
-      batch,
-      max_bytes: pull.bytesLeft,
-      expires: toNanos(this.expiry),
-      idle_heartbeat: toNanos(this.heartbeat),
-    };
+    const heartbeat = isShort ? undefined : toNanos(this.heartbeat);
+    const request = { batch, max_bytes: bytes, expires: toNanos(pull.expiry), idle_heartbeat: heartbeat };
     nats.publish(`$JS.API.CONSUMER.MSG.NEXT.${stream}.${name}`, JSON.stringify(request), { reply: inbox });
   }
 
@@ -145,20 +166,28 @@ export class PullLoop {
       return;
     }
     const message = new NatsMessage(msg, this.consumer.stream, this.generation);
-    pull.bytesLeft -= message.size;
-    const complete = --pull.messagesLeft === 0 || pull.bytesLeft <= 0;
+    const covered = Math.min(message.size, pull.bytesLeft);
+    pull.bytesLeft -= covered;
+    this.listener.bytes.requested -= covered;
+    const complete = --pull.messagesLeft === 0 || pull.bytesLeft === 0;
+    this.sizer.received(message.size);
     this.markHealthy();
-    this.onMessage?.(message);
+    this.onMessage?.();
     this.listener.receive(message);
-    if (complete) this.replace(pull);
+    if (!complete) return;
+    this.sizer.filled();
+    this.replace(pull);
   }
 
   private onStatus(pull: Pull, status: MsgHdrs): void {
     const { code, description } = status;
     if (code === 100) return this.markHealthy();
     const unfilled = Number(status.get('Nats-Pending-Messages') || pull.messagesLeft);
-    const expired = code === 408 && systemClock.now() - pull.startedAt >= this.expiry / 2;
-    const outOfBytes = /exceeds maxbytes/i.test(description) && unfilled < pull.batch;
+    const expired = code === 408 && systemClock.now() - pull.startedAt >= pull.expiry / 2;
+    const unused = Number(status.get('Nats-Pending-Bytes') || pull.bytesLeft);
+    const limits = { maxPayload: this.connection.maxPayload, maxPull: this.config.max_bytes || Infinity };
+    const outOfBytes = /exceeds maxbytes/i.test(description) && this.sizer.overflowed(pull.bytes, unused, limits);
+    if (expired) this.sizer.expired();
     if (expired || outOfBytes || /batch completed/i.test(description)) {
       this.markHealthy();
       // A replicated consumer sends a message only once it has a quorum, so the status can overtake messages.
@@ -172,9 +201,20 @@ export class PullLoop {
   }
 
   private replace(pull: Pull): void {
+    this.end(pull);
+    this.pull();
+  }
+
+  private end(pull: Pull): void {
     this.#open.delete(pull);
     pull.subscription.unsubscribe();
-    this.pull();
+    this.returnBytes(pull);
+  }
+
+  private returnBytes(pull: Pull): void {
+    this.listener.bytes.requested -= pull.bytesLeft;
+    pull.bytesLeft = 0;
+    this.listener.bytes.freed();
   }
 
   // Counts ticks instead of time, so that a blocked event loop is not mistaken for a silent server.

@@ -1,18 +1,23 @@
-import { createInbox, type Msg, type MsgHdrs, type NatsConnection } from '@nats-io/transport-node';
+import { createInbox, type Msg, type MsgHdrs, type MsgImpl, type NatsConnection } from '@nats-io/transport-node';
 import { Bag } from '../../util/bag.js';
 import { systemClock, Ticker } from '../../util/clock.js';
 import { BrokerError } from '../broker.js';
 import { toBrokerError } from './failures.js';
+import { numberAt } from './message.js';
+import { publishAll, type ShortMessage } from './publish-all.js';
 import { publishRequest } from './publish-request.js';
 
 /** How often timeouts are checked, in milliseconds, which sets their precision. */
 const SWEEP_INTERVAL = 25;
+const SEPARATOR = '_'.charCodeAt(0);
+const text = new TextDecoder();
 
 interface Pending {
   readonly subject: string;
   /** Tells this request from earlier ones with the same ticket. The reply subject contains both numbers. */
   readonly serial: number;
   ticket: number;
+  repliesLeft: number;
   readonly deadline: number;
   readonly resolve: (reply: Msg) => void;
   readonly reject: (error: BrokerError) => void;
@@ -25,6 +30,8 @@ interface Pending {
  */
 export class Requests {
   private readonly inbox: string;
+  /** Where the ticket starts in the bytes of a reply's subject. */
+  private readonly ticketAt: number;
   private readonly pending = new Bag<Pending>();
   private readonly sweeper = new Ticker(
     systemClock,
@@ -39,9 +46,10 @@ export class Requests {
     inboxPrefix: string | undefined,
   ) {
     this.inbox = createInbox(inboxPrefix);
+    this.ticketAt = Buffer.byteLength(this.inbox) + 1;
     nats.subscribe(`${this.inbox}.*`, {
       callback: (error, reply) => {
-        if (!error) return this.onReply(reply);
+        if (!error) return this.onReply(reply as MsgImpl);
         this.subscriptionError = toBrokerError(error);
         this.fail(this.subscriptionError);
       },
@@ -49,19 +57,17 @@ export class Requests {
   }
 
   send(subject: string, body: Uint8Array | string, timeout: number, headers?: MsgHdrs): Promise<Msg> {
-    return new Promise((resolve, reject) => {
-      if (this.subscriptionError) throw this.subscriptionError;
-      const deadline = systemClock.now() + timeout;
-      const request = { subject, serial: ++this.sent, ticket: 0, deadline, resolve, reject, isOverdue: false };
-      request.ticket = this.pending.add(request);
-      try {
-        publishRequest(this.nats, subject, `${this.inbox}.${request.ticket}_${request.serial}`, body, headers);
-      } catch (error) {
-        this.pending.remove(request.ticket);
-        throw error;
-      }
-      this.sweeper.start();
-    });
+    return this.expect(subject, 1, timeout, (reply) => publishRequest(this.nats, subject, reply, body, headers));
+  }
+
+  /**
+   * Sends the messages with one reply subject, and resolves once all that ask for a reply have one. The replies are
+   * only counted, so the receiver must never answer a message twice.
+   */
+  sendAll(messages: readonly ShortMessage[], asking: 'each' | 'ends', timeout: number): Promise<unknown> {
+    const replies = asking === 'each' ? messages.length : Math.min(messages.length, 2);
+    const subject = text.decode(messages[0]!.subject);
+    return this.expect(subject, replies, timeout, (reply) => publishAll(this.nats, messages, reply, asking));
   }
 
   /** Fails the pending requests to that subject, or all of them if no subject is given. */
@@ -70,13 +76,33 @@ export class Requests {
       reject(error);
   }
 
-  private onReply(reply: Msg): void {
-    const [ticket, serial] = reply.subject.slice(this.inbox.length + 1).split('_');
-    const request = this.pending.get(Number(ticket));
-    if (request?.serial !== Number(serial)) return;
+  private expect(subject: string, repliesLeft: number, timeout: number, write: (reply: string) => void): Promise<Msg> {
+    return new Promise((resolve, reject) => {
+      if (this.subscriptionError) throw this.subscriptionError;
+      const deadline = systemClock.now() + timeout;
+      const serial = ++this.sent;
+      const request = { subject, serial, ticket: 0, repliesLeft, deadline, resolve, reject, isOverdue: false };
+      request.ticket = this.pending.add(request);
+      try {
+        write(`${this.inbox}.${request.ticket}_${serial}`);
+      } catch (error) {
+        this.pending.remove(request.ticket);
+        throw error;
+      }
+      this.sweeper.start();
+    });
+  }
+
+  // The subject is read as bytes, because a replicated consumer sends a reply for every message.
+  private onReply(reply: MsgImpl): void {
+    const { subject, hdr: headerSize } = reply._msg;
+    const request = this.pending.get(numberAt(subject, this.ticketAt));
+    if (request?.serial !== numberAt(subject, subject.indexOf(SEPARATOR, this.ticketAt) + 1)) return;
+    const isUnanswered = headerSize > 0 && reply.data.length === 0 && reply.headers?.code === 503;
+    if (!isUnanswered && --request.repliesLeft > 0) return;
     this.pending.remove(request.ticket);
-    if (reply.data.length > 0 || reply.headers?.code !== 503) request.resolve(reply);
-    else request.reject(new BrokerError('no-responders', `nothing answers on ${request.subject}`));
+    if (isUnanswered) request.reject(new BrokerError('no-responders', `nothing answers on ${request.subject}`));
+    else request.resolve(reply);
   }
 
   /** Removes and returns the chosen requests, oldest first, so that they are retried in that order. */

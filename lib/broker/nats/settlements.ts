@@ -1,21 +1,16 @@
-import type { NatsConnection } from '@nats-io/transport-node';
 import { pauseAfter, systemClock } from '../../util/clock.js';
 import { IdleWaiters } from '../../util/idle-waiters.js';
 import type { Connection } from './connection.js';
 import { toBrokerError } from './failures.js';
-import type { NatsMessage } from './message.js';
-import { publishAll } from './publish-all.js';
+import type { Delivered } from './message.js';
+import type { ShortMessage } from './publish-all.js';
 
-const ACK = Buffer.from('+ACK');
-const TERMINATE = Buffer.from('+TERM');
 const text = new TextDecoder();
 const MAX_TRIES = 12;
 const MAX_CONFIRM_WAIT = 5000;
 
-interface PendingAck {
+interface PendingAck extends ShortMessage {
   readonly sequence: number;
-  readonly subject: Uint8Array;
-  readonly body: Uint8Array;
   readonly done: ((confirmed: boolean) => void) | undefined;
 }
 
@@ -70,8 +65,8 @@ export class Settlements {
   }
 
   /** Queues the ack or the terminate for the next `flush`. */
-  finish({ ackSubject: subject, sequence }: NatsMessage, how: 'ack' | 'terminate', done?: PendingAck['done']): void {
-    this.queued.push({ sequence, subject, body: how === 'ack' ? ACK : TERMINATE, done });
+  finish({ ackSubject: subject, sequence }: Delivered, how: 'ack' | 'terminate', done?: PendingAck['done']): void {
+    this.queued.push({ sequence, subject, body: how === 'ack' ? '+ACK' : '+TERM', done });
   }
 
   /** Sends a nak, only once. Later the message may be running elsewhere, and a stale nak would start it again. */
@@ -112,10 +107,9 @@ export class Settlements {
 
   private send(batch: Batch): void {
     batch.cancelResend?.();
-    const nats = this.connection.live;
-    if (!nats) return;
+    if (!this.connection.live) return;
     const send = ++batch.sends;
-    this.write(nats, batch).then(
+    this.write(batch).then(
       () => {
         this.end(batch, true);
         this.idle.check();
@@ -126,16 +120,13 @@ export class Settlements {
     );
   }
 
-  private write(nats: NatsConnection, { acks, tries }: Batch): Promise<unknown> {
+  private write({ acks, tries }: Batch): Promise<unknown> {
     const timeout = Math.min(this.firstConfirmWait * 2 ** tries, MAX_CONFIRM_WAIT);
-    const request = ({ subject, body }: PendingAck): Promise<unknown> =>
-      this.connection.request(text.decode(subject), body, timeout);
-    if (acks.length === 1) return request(acks[0]!);
+    if (!this.confirmsEach) return this.connection.requestAll(acks, 'ends', timeout);
     // Each message is acked once, because a leader answers only the last of a message's acks that are in progress.
-    if (this.confirmsEach) return Promise.all(Array.from(new Map(acks.map(bySequence)).values(), request));
-    const first = request(acks[0]!);
-    publishAll(nats, acks.slice(1, -1));
-    return Promise.all([first, request(acks.at(-1)!)]);
+    const seen = new Set<number>();
+    const distinct = acks.filter(({ sequence }) => !seen.has(sequence) && seen.add(sequence));
+    return this.connection.requestAll(distinct, 'each', timeout);
   }
 
   private sendFailed(batch: Batch, error: unknown): void {
@@ -151,8 +142,4 @@ export class Settlements {
     batch.cancelResend?.();
     if (this.batches.delete(batch)) for (const ack of batch.acks) ack.done?.(confirmed);
   }
-}
-
-function bySequence(ack: PendingAck): [number, PendingAck] {
-  return [ack.sequence, ack];
 }

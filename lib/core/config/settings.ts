@@ -11,6 +11,7 @@ export interface Settings {
   readonly streams: readonly NewStream[];
   readonly codec: Codec | undefined;
   readonly shutdownTimeout: number;
+  readonly maxBufferedBytes: number;
   readonly logging: LoggingOptions | undefined;
   readonly onError: ((error: Error, info: JetStreamErrorInfo) => unknown) | undefined;
 }

@@ -3,6 +3,7 @@ import { Bag } from '../../util/bag.js';
 import { toError } from '../../util/error-text.js';
 import { IdleWaiters } from '../../util/idle-waiters.js';
 import type { SubjectPattern } from '../../util/subject.js';
+import type { ByteAccount } from '../budget/account.js';
 import type { Codec } from './codec.js';
 import type { Outcome } from './delivery.js';
 import type { Dispatch } from './dispatch.js';
@@ -14,7 +15,7 @@ const DELAY_AFTER_FAULT = 5000;
 
 /** Decides how many messages a consumer takes. */
 export interface Intake {
-  demand(held: number, heldBytes: number, requested: number): number;
+  demand(held: number, requested: number): number;
   /** Is called for every delivery, including repeats. `held` is the number of messages that were already held. */
   arrived(message: Message, held: number): void;
 }
@@ -26,13 +27,15 @@ export interface ConsumerParts {
   /** Returns true for a message that is acked without running the pipeline. */
   readonly skips?: (message: Message) => boolean;
   readonly intake: Intake;
+  /** The consumer counts its held bytes here, and closes the account. */
+  readonly bytes: ByteAccount;
   readonly finished: RecentlyFinished;
   /** Extends each message's ack wait from its receipt until it is settled. */
   readonly extension: { begin(held: HeldMessage): number; end(ticket: number): void };
   readonly dispatch: Dispatch;
   openFeed(listener: FeedListener): Feed;
   /** Receives the feed's events about the consumer itself, rather than about its messages. */
-  readonly supervisor: Omit<FeedListener, 'demand' | 'receive' | 'repair'> & {
+  readonly supervisor: Pick<FeedListener, 'interrupted' | 'resumed' | 'settlementFailed'> & {
     /** Returns the highest sequence that the consumer has delivered, or 0 if that is not known. Never rejects. */
     repair(): Promise<number>;
     /** Is called when a message arrives. */
@@ -52,16 +55,17 @@ export class Consumer {
   private readonly origin: Origin;
   private readonly held = new Bag<HeldMessage>();
   private readonly finished: RecentlyFinished;
-  private heldBytes = 0;
   /** No held message has a higher sequence. */
   private highestHeld = 0;
   private readonly empty = new IdleWaiters(() => this.held.size === 0);
 
   constructor(private readonly parts: ConsumerParts) {
-    const { intake, supervisor } = parts;
+    const { intake, supervisor, bytes } = parts;
     this.finished = parts.finished;
     this.feed = parts.openFeed({
-      demand: (requested) => intake.demand(this.held.size, this.heldBytes, requested),
+      bytes,
+      unsettled: () => this.unsettled.map(({ message }) => message),
+      demand: (requested) => intake.demand(this.held.size, requested),
       receive: (message) => this.receive(message),
       interrupted: (error) => {
         this.finished.doubtAcks();
@@ -98,6 +102,14 @@ export class Consumer {
 
   close(): void {
     this.feed.close();
+    this.parts.bytes.close();
+  }
+
+  /** Replaces a held message with another delivery or another form of itself, and counts the change in its size. */
+  replace(held: HeldMessage, message: Message): void {
+    this.parts.bytes.held += message.size - held.message.size;
+    held.message = message;
+    this.parts.bytes.freed();
   }
 
   private receive(message: Message): void {
@@ -112,12 +124,14 @@ export class Consumer {
     const held = new HeldMessage(message, this.origin);
     const ticket = this.held.add(held);
     const extension = this.parts.extension.begin(held);
-    this.heldBytes += message.size;
+    const { bytes } = this.parts;
+    bytes.held += message.size;
     this.parts.dispatch(held, (ending) => {
       this.parts.extension.end(extension);
       this.held.remove(ticket);
-      this.heldBytes -= message.size;
+      bytes.held -= held.message.size;
       this.settle(held, this.outcomeOf(ending, held));
+      bytes.freed();
     });
   }
 
@@ -135,7 +149,7 @@ export class Consumer {
       this.highestHeld = Math.max(this.highestHeld, held.message.sequence);
       if (held.message.sequence !== message.sequence) continue;
       if (held.message.time === message.time) {
-        held.message = message;
+        this.replace(held, message);
         found = true;
       } else held.isSuperseded = true;
     }

@@ -4,8 +4,6 @@ import type { HeldMessage } from './held-message.js';
 import type { Scheduler } from './scheduler.js';
 import type { Window } from './window.js';
 
-/** Above this many held bytes, a worker fills only its free slots and prefetches nothing. */
-export const MAX_HELD_BYTES = 16 * 1024 * 1024;
 /** How often the queue is checked for messages that wait far longer than the window expected. */
 const CONGESTION_CHECK = 1000;
 
@@ -31,8 +29,8 @@ export class Prefetcher implements Intake {
     );
   }
 
-  demand(held: number, heldBytes: number, requested: number): number {
-    return heldBytes < MAX_HELD_BYTES ? this.window.demand(held, requested) : this.concurrency - held - requested;
+  demand(held: number, requested: number): number {
+    return this.window.demand(held, requested);
   }
 
   arrived(_: unknown, held: number): void {

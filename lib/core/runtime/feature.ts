@@ -29,7 +29,9 @@ export interface Feature {
 }
 
 /** Steps by their stage, and the fields of the work that the feature overrides. One that sets `handle` applies `timeout`. */
-export type PipelinePart = Partial<Pick<Work, 'steps' | 'close' | 'room' | 'prefetch' | 'concurrency' | 'handle'>>;
+export type PipelinePart = Partial<
+  Pick<Work, 'steps' | 'close' | 'room' | 'outOfBytes' | 'prefetch' | 'concurrency' | 'handle'>
+>;
 
 /** Work besides the handlers that follows the connection's life. The last four methods are a shutdown, in order. */
 export interface BackgroundService {

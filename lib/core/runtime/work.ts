@@ -47,6 +47,8 @@ export interface Work {
   readonly handle: Pipeline;
   /** Backpressure: caps how many more messages are pulled, and calls `wake` when the cap rises. */
   readonly room?: { demand: Intake['demand']; onGrowth(wake: () => void): void };
+  /** Is called when the byte budget allows no more messages. A step that waits for more must stop waiting. */
+  readonly outOfBytes?: () => void;
   /** Another worker's scheduler, if the two share one concurrency limit. */
   readonly scheduler?: Scheduler;
   readonly settled?: ConsumerParts['settled'];

@@ -1,3 +1,4 @@
+import type { ByteBudget } from '../budget/byte-budget.js';
 import type { Context } from '../context.js';
 import { Consumer, type Intake } from '../delivery/consumer.js';
 import { dispatchThrough } from '../delivery/dispatch.js';
@@ -27,6 +28,7 @@ export class Worker implements Runner {
   constructor(
     { clock, shutdown }: Context,
     progress: ProgressTracker,
+    budget: ByteBudget,
     private readonly source: Source,
     private readonly work: Work,
   ) {
@@ -49,7 +51,7 @@ export class Worker implements Runner {
     effort.holdings = (): Holdings => ({
       messages: this.unsettled,
       hasWork: this.consumer.heldCount + this.unconfirmed > 0,
-      isResting: room && room.demand(0, 0, 0) <= 0,
+      isResting: room && room.demand(0, 0) <= 0,
     });
     this.consumer = new Consumer({
       effort,
@@ -59,6 +61,7 @@ export class Worker implements Runner {
       dispatch: dispatchThrough(outside, this.scheduler, compose(inside, handle)),
       openFeed: (listener) => source.open(listener, () => this.consumer.heldCount > 0),
       intake: limited ?? this.prefetcher,
+      bytes: budget.group(source.name).open({ refused: work.outOfBytes }),
       finished: this.finished,
       supervisor: source,
       pattern,

@@ -1,4 +1,5 @@
 import { currentContext } from '../../util/async-context.js';
+import { ByteBudget } from '../budget/byte-budget.js';
 import type { Context } from '../context.js';
 import type { Delivery, Outcome } from '../delivery/delivery.js';
 import type { HeldMessage } from '../delivery/held-message.js';
@@ -24,6 +25,7 @@ type JoinedPipeline = PipelinePart & Required<Pick<PipelinePart, 'steps' | 'clos
 
 /** Builds workers. It is the one place where a handler's steps are collected from the core and the features. */
 export class Workers {
+  readonly budget: ByteBudget;
   private readonly crashIsolation = new CrashIsolation();
   /** Found at the first outcome, when the list of features is final, so that each message asks only these. */
   private outcomeListeners: Feature[] | undefined;
@@ -34,14 +36,22 @@ export class Workers {
     private readonly attempts: AttemptStore,
     private readonly control: ControlStore,
     private readonly progress: ProgressTracker,
-  ) {}
+  ) {
+    const { broker, clock, notifier, settings } = context;
+    this.budget = new ByteBudget({
+      limit: settings.maxBufferedBytes,
+      clock,
+      maxMessage: () => broker.maxPayload,
+      report: (consumer, error) => notifier.report(error, { source: 'consumer', consumer }),
+    });
+  }
 
   supervise(provisioned: Provisioned): Supervisor {
     return new Supervisor(this.context, this.control, provisioned);
   }
 
   start(source: Source, work: Work): Worker {
-    return new Worker(this.context, this.progress, source, work);
+    return new Worker(this.context, this.progress, this.budget, source, work);
   }
 
   /** Returns the work of a handler that pulls from one consumer. `limits` differ if it gets its messages from elsewhere. */
@@ -81,7 +91,7 @@ export class Workers {
   /** Joins the steps that every kind of handler has with what the features add. */
   private pipelineOf(route: Route, limits: ConsumerLimits): JoinedPipeline {
     const parts = this.features.flatMap((feature) => feature.pipeline?.(route, limits) ?? []);
-    for (const field of ['handle', 'room'] as const) {
+    for (const field of ['handle', 'room', 'outOfBytes'] as const) {
       if (parts.filter((part) => part[field]).length > 1)
         throw new Error(`${route.label}: two features set \`${field}\`.`);
     }

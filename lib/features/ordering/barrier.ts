@@ -54,6 +54,10 @@ export class Barrier<T extends { readonly sequence: number }> {
     return this.state === 'waiting' ? this.missing : 0;
   }
 
+  get waiting(): readonly T[] {
+    return this.buffered;
+  }
+
   /** Detects a lost delivery. Call it for every delivery, repeats included, before `offer`. */
   noteDelivery(deliverySequence: number): void {
     if (deliverySequence - 1 !== this.lastDelivery) this.raise();

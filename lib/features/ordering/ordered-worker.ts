@@ -1,6 +1,6 @@
+import type { ByteGroup } from '../../core/budget/account.js';
 import type { HeldMessage } from '../../core/delivery/held-message.js';
 import type { Step } from '../../core/delivery/pipeline.js';
-import { MAX_HELD_BYTES } from '../../core/delivery/prefetcher.js';
 import { RecentlyFinished } from '../../core/delivery/recently-finished.js';
 import { Scheduler } from '../../core/delivery/scheduler.js';
 import { inOrder } from '../../core/delivery/stages.js';
@@ -51,6 +51,7 @@ export class OrderedWorker implements Runner {
    * at the position that it had at start-up.
    */
   private readonly observer: Supervisor | undefined;
+  private readonly bytes: ByteGroup;
   private readonly meter: LoadMeter;
   private readonly scheduler: Scheduler;
   private readonly steps: readonly Step[];
@@ -83,6 +84,7 @@ export class OrderedWorker implements Runner {
     this.reading = copy ? new CopyReading(context, layout) : new DirectReading(context, layout, !!versioned);
     this.observer = copy ? undefined : workers.supervise(partitioned.partitions[0]!);
     this.restartCopy = copyRestarter(broker);
+    this.bytes = workers.budget.group(route.consumer);
     this.meter = new LoadMeter(clock.now());
 
     const nudges = nudgeSubject(settings.service, route.consumer);
@@ -178,10 +180,8 @@ export class OrderedWorker implements Runner {
       provisioned: this.observer?.latest ?? partitioned.partitions[index]!,
       finished: this.finished[index]!,
       reading: this.reading,
-      share: () => ({
-        messages: Math.ceil((concurrency + prefetch) / this.partitions.size),
-        bytes: MAX_HELD_BYTES / this.partitions.size,
-      }),
+      bytes: this.bytes,
+      share: () => Math.ceil((concurrency + prefetch) / this.partitions.size),
     });
     this.partitions.set(index, partition);
     meter.adopt(index, entry);

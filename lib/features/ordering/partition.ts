@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import type { ConsumerState } from '../../broker/broker.js';
+import type { ByteAccount, ByteGroup } from '../../core/budget/account.js';
 import { Consumer, type Intake } from '../../core/delivery/consumer.js';
 import { ACK, HAND_BACK, type Outcome } from '../../core/delivery/delivery.js';
 import { dispatchTo } from '../../core/delivery/dispatch.js';
@@ -18,6 +19,7 @@ import { KeyStore } from './keys/key-store.js';
 import { placeOf } from './keys/placement.js';
 import { queuePorts } from './partition-ports.js';
 import type { Reading } from './reading.js';
+import { ReloadQueue } from './reload-queue.js';
 import { PartitionLost, PartitionLease } from './leases/partition-lease.js';
 import type { OrderingContext } from './context.js';
 
@@ -32,8 +34,9 @@ export interface PartitionParts extends Omit<JobRunnerParts, 'ownership' | 'cloc
   readonly lease: { readonly isSafe: boolean };
   readonly scheduler: Scheduler;
   readonly finished: RecentlyFinished;
-  /** Returns how many messages and bytes this partition may hold at the moment. */
-  share(): { messages: number; bytes: number };
+  readonly bytes: ByteGroup;
+  /** Returns how many messages this partition may hold at the moment. */
+  share(): number;
 }
 
 type Arrival = NonNullable<PartitionJob['delivery']> & { readonly sequence: number };
@@ -51,6 +54,8 @@ export class Partition {
   private readonly store: KeyStore;
   private readonly queues: KeyQueues<PartitionJob>;
   private readonly barrier: Barrier<Arrival>;
+  private readonly reloads: ReloadQueue<Arrival>;
+  private readonly bytes: ByteAccount;
   private readonly stopping = new AbortController();
   private lastReread: Promise<void> = Promise.resolve();
   private isRereadQueued = false;
@@ -77,14 +82,24 @@ export class Partition {
       faulted: (job, error) => this.faulted(job, error),
       onWaiting: () => this.consumer!.feed.wake(),
       reportGap: (error) => this.report(error),
-      admittedUpTo: () => this.barrier.admittedUpTo,
+      admittedUpTo: () => (this.reloads.first ? this.reloads.first.sequence - 1 : this.barrier.admittedUpTo),
     });
     this.queues = new KeyQueues(ports, (error) => this.fail(error));
+    this.bytes = parts.bytes.open({ refused: () => this.unloadWaiting() });
+    this.reloads = new ReloadQueue({
+      bytes: this.bytes,
+      read: ({ stream, sequence }) =>
+        this.ownership.retryUntilSuccess(() => context.broker.read(stream, { seq: sequence })),
+      replace: (held, message) => this.consumer!.replace(held, message),
+      admit: (arrival) => this.admit(arrival),
+      emptied: () => this.proceed(),
+      failed: (error) => this.fail(error),
+    });
     this.barrier = new Barrier({
       clock,
       read: () => this.ownership.retryUntilSuccess(() => this.readConsumer()),
       countHeld: (upTo) => this.consumer!.unsettled.filter(({ sequence }) => sequence <= upTo).length,
-      admit: (arrival) => this.admit(arrival),
+      admit: (arrival) => this.reloads.add(arrival),
       handBack: ({ settle }) => settle(HAND_BACK),
       changed: () => this.proceed(),
     });
@@ -105,7 +120,7 @@ export class Partition {
     }
     await stopped;
     const drained = this.consumer?.drain();
-    for (const { settle } of this.barrier.close()) settle(HAND_BACK);
+    for (const { settle } of [...this.reloads.close(), ...this.barrier.close()]) settle(HAND_BACK);
     const cancelReport = this.parts.context.clock.after(this.supervisor.ackWait, () => this.reportSlowHandover());
     await Promise.all([this.queues.stop(), this.jobs.outOfOrderRunsEnded()]);
     cancelReport();
@@ -127,6 +142,7 @@ export class Partition {
     this.stop();
     this.jobs.interrupt();
     this.consumer?.close();
+    this.bytes.close();
     this.supervisor.close();
     this.extension.close();
   }
@@ -151,7 +167,18 @@ export class Partition {
   private get hasWork(): boolean {
     if (this.queues.isWorking || this.jobs.attempts.length > 0 || this.consumer?.feed.unconfirmed) return true;
     const { lag, unsettled, paused } = this.supervisor.state;
-    return (!this.consumer || this.barrier.isUp) && !paused && lag + unsettled > 0;
+    return (!this.consumer || this.isHeldBack) && !paused && lag + unsettled > 0;
+  }
+
+  /** True if some of the messages that have arrived are not in their keys' queues yet. */
+  private get isHeldBack(): boolean {
+    return this.barrier.isUp || this.reloads.first !== undefined;
+  }
+
+  /** The messages behind the barrier wait for more messages, so they must not keep the bytes that those need. */
+  private unloadWaiting(): void {
+    for (const arrival of this.barrier.waiting) this.reloads.unload(arrival);
+    this.reloads.unloadAll();
   }
 
   private reportSlowHandover(): void {
@@ -168,7 +195,7 @@ export class Partition {
   private open(): void {
     const { provisioned, route } = this.parts;
     const intake: Intake = {
-      demand: (held, bytes, requested) => this.demand(held, bytes, requested),
+      demand: (held, requested) => this.demand(held, requested),
       arrived: ({ deliverySequence }) => this.stopping.signal.aborted || this.arrived(deliverySequence),
     };
     const enter = (held: HeldMessage): Promise<Outcome> =>
@@ -182,6 +209,7 @@ export class Partition {
       effort: this.effort,
       supervisor: this.supervisor,
       intake,
+      bytes: this.bytes,
       finished: this.parts.finished,
       extension: this.extension,
       dispatch: dispatchTo(enter),
@@ -192,7 +220,8 @@ export class Partition {
 
   private arrived(deliverySequence: number): void {
     this.barrier.noteDelivery(deliverySequence);
-    if (this.barrier.isUp && this.hasAdmitted && this.parts.reading.restartsAtGap) this.restart();
+    if (this.barrier.isUp && (this.hasAdmitted || this.reloads.first) && this.parts.reading.restartsAtGap)
+      this.restart();
   }
 
   private async readConsumer(): Promise<ConsumerState> {
@@ -202,17 +231,17 @@ export class Partition {
   }
 
   private proceed(): void {
-    if (!this.barrier.isUp) this.queues.resumeAll();
+    if (!this.isHeldBack) this.queues.resumeAll();
     this.consumer?.feed.wake();
   }
 
-  private demand(held: number, bytes: number, requested: number): number {
+  private demand(held: number, requested: number): number {
     if (!this.ownership.isSafe) return 0;
     const share = this.parts.share();
     // The messages of waiting keys are not counted, or a few such keys would starve the others.
     const active = held - this.queues.heldByWaiting;
-    const hasRoom = active + requested <= share.messages / 2 && (bytes < share.bytes || active === 0);
-    const wanted = hasRoom && this.queues.blocked < MAX_BLOCKED_KEYS ? share.messages - active - requested : 0;
+    const hasRoom = active + requested <= share / 2 && !this.reloads.first;
+    const wanted = hasRoom && this.queues.blocked < MAX_BLOCKED_KEYS ? share - active - requested : 0;
     return Math.max(wanted, this.barrier.wanted - requested);
   }
 

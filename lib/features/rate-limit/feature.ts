@@ -39,7 +39,7 @@ export class RateLimitFeature implements Feature {
       steps: { rateLimitWait: limit, rateLimitCharge: limit.charge },
       prefetch: 0,
       room: {
-        demand: (_held, _bytes, requested) => limit.room(requested),
+        demand: (_held, requested) => limit.room(requested),
         onGrowth: (wake) => limit.onRoom.push(wake),
       },
     };

@@ -6,6 +6,7 @@ import type { StagedMessage, StagedTable } from './table.js';
 
 /** The shortest wait between claims. If a row is due but cannot be claimed, another worker is claiming it. */
 const SHORTEST_WAIT = 5;
+const MAX_CLAIM_BYTES = 4 * 1024 * 1024;
 
 export interface StagedFeedParts {
   readonly table: StagedTable;
@@ -34,6 +35,9 @@ export class StagedFeed implements Feed {
   private beingWritten = 0;
   /** Before this time, no row is expected to be due. */
   private nextClaimAt = -Infinity;
+  private stopBorrowing = (): void => {};
+  /** The size of the last claim's largest row. A smaller loan would be exceeded by the next such row. */
+  private largestRow = 1;
   private readonly written = new IdleWaiters(() => this.unconfirmed === 0);
 
   constructor(private readonly parts: StagedFeedParts) {
@@ -72,6 +76,7 @@ export class StagedFeed implements Feed {
   }
 
   stopPulling(): Promise<void> {
+    this.stopBorrowing();
     return this.claims.stop();
   }
 
@@ -85,7 +90,7 @@ export class StagedFeed implements Feed {
   }
 
   close(): void {
-    void this.claims.stop();
+    void this.stopPulling();
     void this.writes.stop();
   }
 
@@ -97,19 +102,40 @@ export class StagedFeed implements Feed {
   private async claim(): Promise<number> {
     const { table, listener, clock, pollInterval } = this.parts;
     if (clock.now() < this.nextClaimAt) return this.nextClaimAt - clock.now();
-    const wanted = listener.demand(0);
-    if (wanted <= 0) return Infinity;
+    if (listener.demand(0) <= 0) return Infinity;
+    const bytes = await this.borrow();
+    if (bytes === 0) return Infinity;
     // The time is reset before the claim, so that an `expect` during it is kept. The claim may not see that row.
     this.nextClaimAt = Infinity;
     let wait = 0;
     try {
-      const messages = await table.claim(wanted, this.parts.claimDuration());
+      const wanted = listener.demand(0);
+      const messages = wanted > 0 ? await table.claim(wanted, bytes, this.parts.claimDuration()) : [];
       for (const message of messages) listener.receive(message);
-      if (messages.length < wanted) wait = Math.min(Math.max(await table.nextDue(), SHORTEST_WAIT), pollInterval);
+      this.largestRow = messages.reduce((largest, { size }) => Math.max(largest, size), 1);
+      const isFull = messages.length >= wanted || messages.reduce((sum, { size }) => sum + size, 0) >= bytes;
+      if (!isFull) wait = Math.min(Math.max(await table.nextDue(), SHORTEST_WAIT), pollInterval);
     } finally {
+      listener.bytes.requested -= bytes;
+      listener.bytes.freed();
       this.nextClaimAt = Math.min(this.nextClaimAt, clock.now() + wait);
     }
     return 0;
+  }
+
+  /** Resolves with the bytes that the budget lends for one claim, or with 0 if the feed stops first. */
+  private borrow(): Promise<number> {
+    const { bytes } = this.parts.listener;
+    return new Promise((resolve) => {
+      const withdraw = bytes.borrow(this.largestRow, Math.max(this.largestRow, MAX_CLAIM_BYTES), (lent) => {
+        bytes.requested += lent;
+        resolve(lent);
+      });
+      this.stopBorrowing = () => {
+        withdraw();
+        resolve(0);
+      };
+    });
   }
 
   private change(change: Change): void {

@@ -1,5 +1,4 @@
 import { ACK, type Delivery, DUPLICATE, HAND_BACK, type Outcome } from '../../../core/delivery/delivery.js';
-import { MAX_HELD_BYTES } from '../../../core/delivery/prefetcher.js';
 import { Loop } from '../../../util/loop.js';
 import type { Sql } from '../sql.js';
 import type { StagedTable } from './table.js';
@@ -37,8 +36,8 @@ export class Receiver {
     this.loop.wake();
   }
 
-  room(held: number, heldBytes: number, requested: number): number {
-    return heldBytes < MAX_HELD_BYTES ? this.allowance - held - requested : 0;
+  room(held: number, requested: number): number {
+    return this.allowance - held - requested;
   }
 
   receive(delivery: Delivery): Promise<Outcome> {

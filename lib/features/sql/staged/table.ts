@@ -77,15 +77,20 @@ export class StagedTable {
   }
 
   /**
-   * Claims due rows. A corrupt row is reported and left out. It stays claimed, so it is read again when the claim
-   * expires.
+   * Claims due rows, until there are `count` or they reach `bytes`. A corrupt row is reported and left out. It stays
+   * claimed, so it is read again when the claim expires.
    */
-  async claim(count: number, duration: number): Promise<StagedMessage[]> {
+  async claim(count: number, bytes: number, duration: number): Promise<StagedMessage[]> {
     const rows = await this.query<Row>(
       `update ${this.table} set deliveries = deliveries + 1, due_at = ${this.sql.after(String(duration))}
        where ctid = any(array(
-         select ctid from ${this.table} s where ${this.isQueued} and due_at <= ${this.sql.now}
-         order by due_at, sequence limit ${count} for update skip locked
+         select id from (
+           select id, sum(size) over (order by due_at, sequence, id) - size as before from (
+             select ctid as id, due_at, sequence, octet_length(data) + octet_length(headers) as size
+             from ${this.table} s where ${this.isQueued} and due_at <= ${this.sql.now}
+             order by due_at, sequence limit ${count} for update skip locked
+           ) due
+         ) sized where before < ${bytes}
        ))
        returning epoch::text, message_id as key, stream, sequence::text, stored_at::text, subject, headers,
          encode(data, 'base64') as data, deliveries::text, attempts`,
