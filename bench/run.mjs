@@ -12,12 +12,12 @@ import { latency, publishing } from './scenarios/publishing.mjs';
 import { requests } from './scenarios/requests.mjs';
 import { backlog, handlers } from './scenarios/scale.mjs';
 import { skew } from './scenarios/skew.mjs';
-import { idempotency, large, throughput } from './scenarios/throughput.mjs';
+import { enhancers, idempotency, large, replicas, throughput } from './scenarios/throughput.mjs';
 import { describePostgres } from './support/database.mjs';
 import { readFlags } from './support/flags.mjs';
 
 const sqlScenarios = { inbox, relay, commit };
-const coreScenarios = { throughput, large, idempotency, publishing, latency, backlog, handlers };
+const coreScenarios = { throughput, replicas, enhancers, large, idempotency, publishing, latency, backlog, handlers };
 const scenarios = { ...coreScenarios, requests, harness, ordering, skew, keys, ...sqlScenarios };
 
 const { positionals, rounds, scale } = readFlags(Object.keys(scenarios));

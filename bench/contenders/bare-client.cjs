@@ -5,8 +5,8 @@ const { consumeBare } = require('../support/bare.cjs');
 const { allAcked, meter } = require('../support/meter.cjs');
 
 /** A minimal idempotent consumer: it claims the id before the work, and marks it as done afterwards. */
-async function idempotent(nc, handle) {
-  const bucket = await new Kvm(nc).create('seen');
+async function idempotent(nc, handle, replicas) {
+  const bucket = await new Kvm(nc).create('seen', { replicas });
   return async (order, message) => {
     const key = message.headers.get('Nats-Msg-Id');
     const revision = await bucket.create(key, 'running');
@@ -15,12 +15,12 @@ async function idempotent(nc, handle) {
   };
 }
 
-async function main({ url, count, idempotency, noAsyncTraces = true, ...tuning }) {
+async function main({ url, count, idempotency, replicas, noAsyncTraces = true, ...tuning }) {
   const nc = await connect({ servers: url, noAsyncTraces });
   const jsm = await jetstreamManager(nc);
   const { tick, result } = meter(count, () => allAcked(jsm, 'BENCH'));
   const handle = async () => tick();
-  const messages = await consumeBare(nc, idempotency ? await idempotent(nc, handle) : handle, tuning);
+  const messages = await consumeBare(nc, idempotency ? await idempotent(nc, handle, replicas) : handle, tuning);
   process.send(await result);
   await messages.close();
   await nc.close();

@@ -1,13 +1,14 @@
 const { jetstreamManager } = require('@nats-io/jetstream');
 const { allAcked, meter } = require('../support/meter.cjs');
-const { listen, moduleWith } = require('../support/nest.cjs');
+const { listen, moduleWith, withEnhancers } = require('../support/nest.cjs');
 
-async function main({ url, count, idempotency }) {
+async function main({ url, count, idempotency, enhancers }) {
   const { tick, result } = meter(count, async () =>
     allAcked(await jetstreamManager(app.unwrap(), { checkAPI: false }), 'BENCH'),
   );
   const handle = async () => tick();
-  const app = await listen(moduleWith({ connection: { servers: url } }, 'bench.>', { idempotency }, handle));
+  const AppModule = moduleWith({ connection: { servers: url } }, 'bench.>', { idempotency }, handle);
+  const app = await listen(enhancers ? withEnhancers(AppModule) : AppModule);
   const figures = await result;
   globalThis.gc?.();
   process.send(globalThis.gc ? { ...figures, 'live heap MB': process.memoryUsage().heapUsed / 2 ** 20 } : figures);

@@ -1,3 +1,4 @@
+import { withCluster } from '../support/cluster.mjs';
 import { compare, runContender } from '../support/compare.mjs';
 import { removeContenderState, freshStream } from '../support/streams.mjs';
 
@@ -31,6 +32,26 @@ export async function throughput(context) {
   }
 }
 
+export function replicas({ rounds, scale }) {
+  const count = Math.round(100_000 * scale);
+  return withCluster(async (cluster) => {
+    for (const retention of ['limits', 'workqueue']) {
+      const run = await onBacklog(cluster, count, { retention, num_replicas: 3 });
+      const title = `${count} JSON messages of 250 bytes, empty async handler, ${retention} stream, three replicas`;
+      await compare(title, 'messages/s', rounds, { [BARE]: run('bare-client'), [OURS]: run('transport') });
+    }
+  });
+}
+
+export async function enhancers(context) {
+  const count = Math.round(100_000 * context.scale);
+  const run = await onBacklog(context, count, {});
+  await compare(`${count} messages, a global guard, pipe, interceptor and filter`, 'messages/s', context.rounds, {
+    "nats.js consume() through Nest's pipeline": run('bare-in-nest', { enhancers: true }),
+    [OURS]: run('transport', { enhancers: true }),
+  });
+}
+
 export async function large(context) {
   const count = Math.round(20_000 * context.scale);
   for (const retention of ['limits', 'workqueue']) {
@@ -44,15 +65,17 @@ export async function large(context) {
 }
 
 export async function idempotency(context) {
-  const count = Math.round(30_000 * context.scale);
-  const run = await onBacklog(context, count, { withIds: true });
+  await idempotencyOn(context, 1, context);
+  await withCluster((cluster) => idempotencyOn(cluster, 3, context));
+}
+
+async function idempotencyOn(servers, replicas, { rounds, scale }) {
+  const count = Math.round(30_000 * scale);
+  const run = await onBacklog(servers, count, { withIds: true, num_replicas: replicas });
   // The hand-written version is fastest with about this many messages in flight.
-  const byHand = { idempotency: true, maxAckPending: 100 };
-  const TUNED = 'the same with noAsyncTraces';
-  const contenders = {
-    'key-value create and update by hand': run('bare-client', { ...byHand, noAsyncTraces: false }),
-    [TUNED]: run('bare-client', byHand),
+  const byHand = { idempotency: true, maxAckPending: 100, replicas };
+  await compare(`${count} messages, each with its own id, ${replicas} replica(s)`, 'messages/s', rounds, {
+    'key-value create and update by hand': run('bare-client', byHand),
     'idempotency: true': run('transport', { idempotency: true }),
-  };
-  await compare(`${count} messages, each with its own id`, 'messages/s', context.rounds, contenders, [TUNED]);
+  });
 }

@@ -1,8 +1,9 @@
 require('reflect-metadata');
-const { Controller, Module } = require('@nestjs/common');
-const { NestFactory } = require('@nestjs/core');
+const { Catch, Controller, Module } = require('@nestjs/common');
+const { APP_FILTER, APP_GUARD, APP_INTERCEPTOR, APP_PIPE, NestFactory } = require('@nestjs/core');
 const { Ctx, Payload } = require('@nestjs/microservices');
 const { JetStreamHandler, JetStreamModule, jetStreamTransport } = require('nest-jetstream');
+const { throwError } = require('rxjs');
 
 /** Returns a controller with one method `(@Payload() order, @Second() second)`, decorated as the TypeScript compiler would. */
 function controllerWith(decorator, handle, Second = Ctx) {
@@ -33,10 +34,27 @@ function moduleWith(options, subject, handlerOptions, handle, Second) {
   return moduleOf([controllerWith(JetStreamHandler(subject, handlerOptions), handle, Second)], options);
 }
 
+/** Returns the module with a global guard, pipe, interceptor and filter, which all do nothing. */
+function withEnhancers(AppModule) {
+  class Filter {
+    catch(error) {
+      return throwError(() => error);
+    }
+  }
+  Catch()(Filter);
+  const providers = [
+    { provide: APP_GUARD, useValue: { canActivate: () => true } },
+    { provide: APP_PIPE, useValue: { transform: (value) => value } },
+    { provide: APP_INTERCEPTOR, useValue: { intercept: (_, next) => next.handle() } },
+    { provide: APP_FILTER, useClass: Filter },
+  ];
+  return { module: AppModule, providers };
+}
+
 async function listen(AppModule, transport = jetStreamTransport(), logger = ['error']) {
   const app = await NestFactory.createMicroservice(AppModule, { ...transport, logger });
   await app.listen();
   return app;
 }
 
-module.exports = { controllerWith, listen, moduleOf, moduleWith };
+module.exports = { controllerWith, listen, moduleOf, moduleWith, withEnhancers };
