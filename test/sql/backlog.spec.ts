@@ -33,6 +33,25 @@ describeOnPostgres('a staged handler', () => {
     expect(sorted(await db.effects())).toEqual(range(500));
   });
 
+  it('claims no more large rows than fit in maxBufferedBytes', async () => {
+    const { nats, db } = await startBoth();
+    const options = { transactional: 'staged', durable: 'run', concurrency: 1 } as const;
+    const release = gate();
+    const controller = txHandler('jobs.run', options, async ({ tx, payload }) => {
+      if (payload.n === 3) await release.opened;
+      await addEffect(tx, payload.n);
+    });
+    const jobs = range(40).map((n) => ({ n, filler: 'x'.repeat(200_000) }));
+    await publishAll(nats, 'jobs.run', jobs);
+    await startSqlApp(nats, db, { controllers: [controller], maxBufferedBytes: 1024 * 1024 });
+
+    await allSettled(nats);
+    await until(async () => (await db.count('effects')) >= 1);
+    expect(await db.count('njs_staged where due_at > now()')).toBeLessThanOrEqual(8);
+    release.open();
+    await until(async () => (await db.count('effects')) === 40);
+  });
+
   it('shares its rows between instances, wakes them, and runs a job that outlasts its claim once', async () => {
     const { nats, db } = await startBoth();
     const runs: number[][] = [[], []];
