@@ -11,7 +11,7 @@ import { currentContext } from '../util/async-context.js';
 import { addCaptureFilter, captureUnhandled } from './error-capture.js';
 import { type Declared, DECLARED, wrapMethod } from './handler.decorator.js';
 import { noteGuards } from './http-only.js';
-import { currentInvocation, identityOf, type Method } from './invocation.js';
+import { currentInvocation, identityOf, isPromiseLike, type Method } from './invocation.js';
 
 /** The handlers by prototype and method name. They are kept here because a later wrapper may drop their metadata. */
 const knownHandlers = new WeakMap<object, Map<string, Declared | undefined>>();
@@ -91,7 +91,8 @@ function forHandlers(creator: RpcContextCreator): RpcContextCreator {
   };
   const createPipesFn: RpcContextCreator['createPipesFn'] = (pipes, parameters) => {
     const applyPipes = creator.createPipesFn(pipes, parameters);
-    if (!applyPipes || (pipes.length === 0 && parameters.every((each) => each.pipes.length === 0))) return applyPipes;
+    if (!applyPipes) return applyPipes;
+    if (pipes.length === 0 && parameters.every((each) => each.pipes.length === 0)) return withoutPipes(parameters);
     return (...args) => {
       // The context is saved here, because a pipe's error leaves an interceptor's async context before any filter sees
       // it.
@@ -104,4 +105,18 @@ function forHandlers(creator: RpcContextCreator): RpcContextCreator {
   const derived = Object.assign(Object.create(creator) as RpcContextCreator, changes);
   creators.set(creator, derived);
   return derived;
+}
+
+type Parameter = Parameters<RpcContextCreator['createPipesFn']>[1][number];
+
+/**
+ * Fills in the arguments of a method that has no pipes. Nest would create several promises for each parameter, which
+ * cost more than the rest of its pipeline.
+ */
+function withoutPipes(parameters: readonly Parameter[]): (args: unknown[], ...given: unknown[]) => Promise<void> {
+  return async (args, ...given) => {
+    for (const { index, extractValue } of parameters) args[index] = (extractValue as Method)(...given);
+    // A custom parameter decorator can return a promise.
+    if (args.some(isPromiseLike)) Object.assign(args, await Promise.all(args));
+  };
 }

@@ -16,8 +16,10 @@ export interface Delivered extends Message {
   readonly ackSubject: Uint8Array;
   /** The feed's generation at delivery, which rises when the consumer may have been recreated. See `Feed.disown`. */
   readonly generation: number;
-  /** How many times `EarlyExtension` has found the message unsettled. */
+  /** How many times `LingeringMessages` has found the message unsettled. */
   ticksHeld: number;
+  /** Copies the message out of the socket's buffer. Until then, the smallest message keeps up to 64 KB in memory. */
+  detach(): void;
 }
 
 /**
@@ -26,15 +28,17 @@ export interface Delivered extends Message {
  * client's version is pinned.
  */
 export class NatsMessage implements Delivered {
-  readonly ackSubject: Uint8Array;
+  ackSubject: Uint8Array;
+  readonly subject: string;
   readonly deliveryCount: number;
   readonly sequence: number;
   readonly deliverySequence: number;
   readonly time: number;
   readonly size: number;
   ticksHeld = 0;
-  /** A `#` field, hidden from util.inspect, because it refers to the client and so to the credentials. */
-  readonly #msg: MsgImpl;
+  /** The header block, followed by the payload. */
+  private content: Uint8Array;
+  private readonly headerSize: number;
   private readonly timeStart: number;
   private parsedHeaders: MessageHeaders | undefined = undefined;
 
@@ -43,7 +47,9 @@ export class NatsMessage implements Delivered {
     readonly stream: string,
     readonly generation: number,
   ) {
-    this.#msg = msg;
+    this.subject = msg.subject;
+    this.content = msg._rdata;
+    this.headerSize = msg._msg.hdr;
     this.size = msg.size();
     // $JS.ACK[.<domain>.<account>].<stream>.<consumer>.<deliveries>.<sequence>.<consumer sequence>.<time>.<pending>
     const subject = msg._msg.reply!;
@@ -66,16 +72,17 @@ export class NatsMessage implements Delivered {
     return text.decode(this.ackSubject.subarray(this.timeStart, this.ackSubject.indexOf(DOT, this.timeStart)));
   }
 
-  get subject(): string {
-    return this.#msg.subject;
-  }
-
   get data(): Uint8Array {
-    return this.#msg.data;
+    return this.headerSize > 0 ? this.content.subarray(this.headerSize) : this.content;
   }
 
   get headers(): MessageHeaders {
-    return (this.parsedHeaders ??= parseHeaders(headerBlockOf(this.#msg)));
+    return (this.parsedHeaders ??= parseHeaders(headerBlockIn(this.content, this.headerSize)));
+  }
+
+  detach(): void {
+    this.ackSubject = unpooledCopy(this.ackSubject);
+    this.content = unpooledCopy(this.content);
   }
 
   withContent(content: Content): Delivered {
@@ -85,13 +92,23 @@ export class NatsMessage implements Delivered {
 
 function withContent(this: Delivered, content: Content): Delivered {
   const { stream, sequence, storedAt, time, subject, deliveryCount, deliverySequence, generation, ticksHeld } = this;
-  const delivery = { deliveryCount, deliverySequence, generation, ticksHeld, ackSubject: Buffer.from(this.ackSubject) };
-  return { stream, sequence, storedAt, time, subject, ...delivery, ...content, withContent };
+  const ackSubject = unpooledCopy(this.ackSubject);
+  const delivery = { deliveryCount, deliverySequence, generation, ticksHeld, ackSubject };
+  return { stream, sequence, storedAt, time, subject, ...delivery, ...content, withContent, detach: () => {} };
+}
+
+/** `Buffer.from` would put a small copy in Node's shared pool, and keep all of that in memory. */
+function unpooledCopy(bytes: Uint8Array): Uint8Array {
+  return Buffer.from(new Uint8Array(bytes).buffer);
 }
 
 /** Returns the raw header block, or an empty string if the message has no headers. */
 export function headerBlockOf({ _rdata: bytes, _msg: frame }: MsgImpl): string {
-  return frame.hdr > 0 ? text.decode(bytes.subarray(0, frame.hdr)) : '';
+  return headerBlockIn(bytes, frame.hdr);
+}
+
+function headerBlockIn(content: Uint8Array, size: number): string {
+  return size > 0 ? text.decode(content.subarray(0, size)) : '';
 }
 
 /** Returns true for a status from the server, which unlike a message has no reply subject. */

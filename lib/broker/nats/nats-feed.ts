@@ -1,7 +1,7 @@
 import { clamp, NANOS_PER_MILLI, toNanos } from '../../util/duration.js';
 import type { ConsumerState, Feed, FeedListener, Message } from '../broker.js';
 import type { Connection } from './connection.js';
-import { EarlyExtension } from './early-extension.js';
+import { LingeringMessages } from './lingering.js';
 import type { Delivered } from './message.js';
 import { PullLoop } from './pull-loop.js';
 import { Settlements } from './settlements.js';
@@ -10,7 +10,7 @@ import { Settlements } from './settlements.js';
 export class NatsFeed implements Feed {
   private readonly pulls: PullLoop;
   private readonly settlements: Settlements;
-  private readonly early: EarlyExtension;
+  private readonly lingering: LingeringMessages;
   private readonly unwatch: () => void;
   private disownedBefore = 0;
   private isAwake = false;
@@ -22,8 +22,11 @@ export class NatsFeed implements Feed {
   ) {
     const confirmWait = clamp((consumer.config.ack_wait ?? 0) / NANOS_PER_MILLI / 4, 100, 2000);
     this.settlements = new Settlements(connection, confirmWait, (error) => listener.settlementFailed(error));
-    this.early = new EarlyExtension(listener, (message) => this.extend(message));
-    this.pulls = new PullLoop(connection, consumer, listener, () => this.disown(Infinity));
+    this.lingering = new LingeringMessages(listener, (message) => this.lingers(message));
+    this.pulls = new PullLoop(connection, consumer, listener, {
+      arrived: () => this.lingering.arrived(),
+      deleted: () => this.disown(Infinity),
+    });
     this.reconfigure(consumer);
     this.unwatch = connection.watch((up) => {
       // The server drops the open pulls when the connection is lost. After a reconnect, the repair first checks that
@@ -56,7 +59,6 @@ export class NatsFeed implements Feed {
 
   reconfigure({ config, isReplicated = false }: ConsumerState): void {
     this.pulls.config = config;
-    this.pulls.onMessage = isReplicated ? this.early.start : undefined;
     this.settlements.confirmsEach = isReplicated;
   }
 
@@ -95,10 +97,16 @@ export class NatsFeed implements Feed {
 
   close(): void {
     this.unwatch();
-    this.early.close();
-    this.pulls.onMessage = undefined;
+    this.lingering.close();
     void this.pulls.stop();
     this.disown(Infinity);
+  }
+
+  private lingers(message: Delivered): void {
+    message.detach();
+    // Until a message is first extended, a replicated consumer's followers count its ack wait from the time at which it
+    // was stored. A new leader would immediately redeliver every running message that had waited long in the stream.
+    if (this.settlements.confirmsEach) this.extend(message);
   }
 
   // The server adds the growth of the consumer's `backoff` to a nak's delay, so it is subtracted here.

@@ -34,8 +34,6 @@ interface Pull {
 export class PullLoop {
   generation = 0;
   config: ConsumerConfig;
-  /** Called for each message before the listener gets it. */
-  onMessage: (() => void) | undefined = undefined;
   /** A `#` field, hidden from util.inspect, because a subscription refers to the client and so to the credentials. */
   readonly #open = new Set<Pull>();
   private readonly draining = new Set<Promise<unknown>>();
@@ -54,7 +52,7 @@ export class PullLoop {
     private readonly connection: Connection,
     private readonly consumer: ConsumerState,
     private readonly listener: FeedListener,
-    private readonly disown: () => void,
+    private readonly events: { arrived(): void; deleted(): void },
   ) {
     this.config = consumer.config;
   }
@@ -172,7 +170,7 @@ export class PullLoop {
     const complete = --pull.messagesLeft === 0 || pull.bytesLeft === 0;
     this.sizer.received(message.size);
     this.markHealthy();
-    this.onMessage?.();
+    this.events.arrived();
     this.listener.receive(message);
     if (!complete) return;
     this.sizer.filled();
@@ -195,7 +193,7 @@ export class PullLoop {
       if (pull.messagesLeft <= 0) this.replace(pull);
       return;
     }
-    if (/deleted/i.test(description)) this.disown();
+    if (/deleted/i.test(description)) this.events.deleted();
     const reason = code === 503 ? 'the consumer is missing or has no leader' : `${code} ${description}`;
     this.interrupt(reason, !/leadership change/i.test(description));
   }
