@@ -59,6 +59,8 @@ export class HeldMessage implements Delivery {
   epoch: number | undefined;
   /** The async context in which a failure is logged. Set on failure, or earlier if it can fail outside its handler. */
   context: AsyncContext | undefined = undefined;
+  /** A write that the message's settlement must wait for, but that needs no concurrency slot. It never rejects. */
+  lastWrite: Promise<void> | undefined = undefined;
   private unwrapped: Redriven | undefined = undefined;
   private waits = false;
   private confirmListeners: ConfirmListener[] | undefined = undefined;

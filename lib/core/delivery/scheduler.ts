@@ -81,7 +81,8 @@ export class Scheduler implements Step {
       this.runningCount--;
       this.window?.handlerFinished(this.clock.now() - startedAt);
       this.startNext();
-      ended(ending);
+      if (held.lastWrite) void held.lastWrite.then(() => ended(ending));
+      else ended(ending);
     });
   }
 }

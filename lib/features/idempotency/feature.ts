@@ -1,4 +1,5 @@
 import type { Context } from '../../core/context.js';
+import type { HeldMessage } from '../../core/delivery/held-message.js';
 import type { ReadyHandler } from '../../core/runtime/consumer-kind.js';
 import { EpochStep } from '../../core/runtime/epoch.js';
 import type { Feature, PipelinePart } from '../../core/runtime/feature.js';
@@ -45,6 +46,8 @@ export class IdempotencyFeature implements Feature {
       // With this lease, a dead worker's claim has expired when its message is redelivered.
       lease: limits.ackWait,
       waitsInPlace: () => countsDeliveries(limits),
+      // The default store gets its writes in order, so a slot's next handler still starts only after this record.
+      awaitsCompletion: idempotency.store ? undefined : (held, recorded) => ((held as HeldMessage).lastWrite = recorded),
       draining: shutdown.draining,
       onError: notifier.reporter('idempotency'),
       clock,

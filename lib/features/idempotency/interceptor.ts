@@ -29,6 +29,8 @@ export interface IdempotencyInterceptorOptions {
   onError: (error: Error, delivery: Delivery) => void;
   /** @internal Returns true if a message must wait in the worker, as hand-backs would use up `max_deliver`. */
   waitsInPlace?: () => boolean;
+  /** @internal Takes over the wait for the completion record, which must end before the message is acked. */
+  awaitsCompletion?: ((delivery: Delivery, recorded: Promise<void>) => void) | undefined;
   /** @internal Ends a wait in the worker when it aborts. */
   draining?: AbortSignal;
   /** @internal */
@@ -86,7 +88,10 @@ export class IdempotencyInterceptor implements DeliveryInterceptor {
     } finally {
       this.running.remove(ticket);
       if (running.renewal) await running.renewal;
-      await (succeeded ? this.complete(running) : this.tryTo(delivery, () => claim.release()));
+      const { awaitsCompletion } = this.options;
+      if (!succeeded) await this.tryTo(delivery, () => claim.release());
+      else if (awaitsCompletion) awaitsCompletion(delivery, this.complete(running));
+      else await this.complete(running);
     }
   }
 

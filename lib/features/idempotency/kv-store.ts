@@ -32,6 +32,7 @@ export class KvIdempotencyStore implements IdempotencyStore {
   readonly stream: OwnStream;
   private readonly bucket: KeyValue<KeyRecord>;
   private readonly serverClock: ServerClock;
+  private gathering: Promise<void> | undefined;
 
   constructor(broker: Broker, clock: Clock, service: string, report: ReportCorrupt) {
     this.bucket = new KeyValue(broker, idempotencyBucket(service), KEY_RECORD, report);
@@ -47,6 +48,7 @@ export class KvIdempotencyStore implements IdempotencyStore {
   claim(key: string, lease: number): Promise<IdempotencyClaim | 'running' | 'completed'> {
     return this.stream.use(async () => {
       const running: KeyRecord = { v: 1, state: 'running', ttl: lease, owner: randomUUID() };
+      await this.gather();
       let revision = await this.bucket.replace(key, running, 0);
       if (revision === undefined) {
         const entry = await this.bucket.get(key);
@@ -59,6 +61,16 @@ export class KvIdempotencyStore implements IdempotencyStore {
       }
       return revision === undefined ? 'running' : this.claimOf(key, running, revision);
     });
+  }
+
+  /** Resolves when no promise is left to run. The writes that waited for it then share one write to the socket. */
+  private gather(): Promise<void> {
+    return (this.gathering ??= new Promise((resolve) =>
+      process.nextTick(() => {
+        this.gathering = undefined;
+        resolve();
+      }),
+    ));
   }
 
   private claimOf(key: string, running: KeyRecord, claimed: number): IdempotencyClaim {
@@ -81,6 +93,7 @@ export class KvIdempotencyStore implements IdempotencyStore {
         await this.stream.use(() => writeIfOurs({ v: 1, state: 'released', ttl: 0 }));
       },
       complete: async (ttl) => {
+        await this.gather();
         await this.stream.use(() => this.bucket.put(key, { v: 1, state: 'completed', ttl }));
       },
     };
