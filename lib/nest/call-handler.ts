@@ -1,6 +1,6 @@
 import { HttpException, HttpStatus } from '@nestjs/common';
 import { type BaseRpcContext, type MessageHandler, RpcException } from '@nestjs/microservices';
-import { isObservable, lastValueFrom } from 'rxjs';
+import { isObservable, lastValueFrom, type Observable } from 'rxjs';
 import { ACK, type DeadLetterReason, type Outcome } from '../core/delivery/delivery.js';
 import type { HeldMessage } from '../core/delivery/held-message.js';
 import { isNonRetryable, isRetryAfter } from '../core/errors.js';
@@ -9,14 +9,7 @@ import { messageOf, toError } from '../util/error-text.js';
 import { bodyOf, fieldOf, tryTo, validationLines } from '../util/thrown-value.js';
 import { Captured } from './error-capture.js';
 import { guardHints } from './http-only.js';
-import {
-  currentInvocation,
-  type Ending,
-  Invocation,
-  isPromiseLike,
-  takeContextOf,
-  wasThrownByMethod,
-} from './invocation.js';
+import { currentInvocation, type Ending, Invocation, takeContextOf, wasThrownByMethod } from './invocation.js';
 
 export type HandlerContext = BaseRpcContext & { readonly transaction?: unknown };
 
@@ -74,24 +67,20 @@ async function follow(
 ): Promise<Outcome> {
   let ending: Ending = { failed: false };
   try {
-    const result = await answer;
+    let result = await answer;
     if (result instanceof Captured) throw result.error;
-    await currentInvocation.run(invocation, runToEnd, result);
+    // This is a loop, because an async filter behind an interceptor emits its Observable as a value.
+    while (isObservable(result)) result = await currentInvocation.run(invocation, lastValueOf, result);
   } catch (error) {
     ending = { failed: true, error };
   }
-  await invocation.finish();
+  const running = invocation.finish();
+  if (running) await running;
   return decideOutcome(ending, invocation, messages, observer);
 }
 
-/**
- * Unwraps nested Observables and promises, because an async filter behind an interceptor emits its Observable as a
- * value.
- */
-async function runToEnd(result: unknown): Promise<void> {
-  while (isObservable(result) || isPromiseLike(result)) {
-    result = await (isObservable(result) ? lastValueFrom(result, { defaultValue: undefined }) : result);
-  }
+function lastValueOf(values: Observable<unknown>): Promise<unknown> {
+  return lastValueFrom(values, { defaultValue: undefined });
 }
 
 function decideOutcome(

@@ -22,6 +22,7 @@ export class Invocation {
   private started = false;
   private abandoned = false;
   private calls: Promise<unknown>[] | undefined = undefined;
+  private endedCalls = 0;
 
   constructor(
     readonly target: unknown,
@@ -56,11 +57,19 @@ export class Invocation {
     try {
       const result = call();
       if (!isPromiseLike(result)) return this.returned(result);
-      const watched = Promise.resolve(result).then(
-        (value) => this.returned(value),
-        (error: unknown) => this.threw(error),
+      const watched: Promise<unknown> = Promise.resolve(result).then(
+        (value) => {
+          this.endedCalls++;
+          return this.returned(value);
+        },
+        (error: unknown) => {
+          this.endedCalls++;
+          // An interceptor that gave up no longer listens, and the rejection must not count as unhandled.
+          void Promise.allSettled([watched]);
+          return this.threw(error);
+        },
       );
-      (this.calls ??= []).push(Promise.allSettled([watched]));
+      (this.calls ??= []).push(watched);
       return watched;
     } catch (error) {
       return this.threw(error);
@@ -73,7 +82,7 @@ export class Invocation {
   /** Records that Nest's pipeline has ended. Returns a promise if the method may still be running. */
   finish(): Promise<unknown> | undefined {
     this.abandoned = true;
-    return this.calls && Promise.all(this.calls);
+    return this.calls && this.endedCalls < this.calls.length ? Promise.allSettled(this.calls) : undefined;
   }
 
   private returned(value: unknown): unknown {

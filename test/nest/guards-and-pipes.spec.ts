@@ -1,6 +1,7 @@
 import {
   BadRequestException,
   Controller,
+  createParamDecorator,
   type ExecutionContext,
   ForbiddenException,
   ParseArrayPipe,
@@ -194,5 +195,37 @@ describe.each([
       attempts: [1, 2],
       letters: [{ reason: 'exhausted', error: { message: 'the bank said no' } }],
     });
+  });
+});
+
+describe('a custom parameter decorator on a method without pipes', () => {
+  function controllerWith(factory: (field: string, context: ExecutionContext) => unknown, seen: unknown[]) {
+    const Field = createParamDecorator(factory);
+
+    @Controller()
+    class JobsController {
+      @JetStreamHandler('jobs.run')
+      handle(@Field('a') a: unknown, unused: unknown, @Payload('b') b: unknown) {
+        seen.push(a, unused, b);
+      }
+    }
+    return { controllers: [JobsController] };
+  }
+
+  it('gives the method the value of its promise', async () => {
+    const seen: unknown[] = [];
+    const app = controllerWith(async (field, context) => context.switchToRpc().getData()[field], seen);
+
+    await deliverOne(app, { a: 1, b: 2 });
+
+    expect(seen).toEqual([1, undefined, 2]);
+  });
+
+  it.each([decline, async () => decline()])('fails the attempt with its error', async (factory) => {
+    const seen: unknown[] = [];
+
+    const { letters } = await deliverOne(controllerWith(factory, seen));
+
+    expect([seen, letters]).toMatchObject([[], [{ reason: 'exhausted', error: DECLINED }]]);
   });
 });
