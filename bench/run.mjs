@@ -10,14 +10,25 @@ import { keys, ordering } from './scenarios/ordering.mjs';
 import { commit, relay } from './scenarios/outbox.mjs';
 import { latency, publishing } from './scenarios/publishing.mjs';
 import { requests } from './scenarios/requests.mjs';
-import { backlog, handlers } from './scenarios/scale.mjs';
+import { backlog, handlers, memory } from './scenarios/scale.mjs';
 import { skew } from './scenarios/skew.mjs';
 import { enhancers, idempotency, large, replicas, throughput } from './scenarios/throughput.mjs';
 import { describePostgres } from './support/database.mjs';
 import { readFlags } from './support/flags.mjs';
 
 const sqlScenarios = { inbox, relay, commit };
-const coreScenarios = { throughput, replicas, enhancers, large, idempotency, publishing, latency, backlog, handlers };
+const coreScenarios = {
+  throughput,
+  replicas,
+  enhancers,
+  large,
+  idempotency,
+  publishing,
+  latency,
+  backlog,
+  memory,
+  handlers,
+};
 const scenarios = { ...coreScenarios, requests, harness, ordering, skew, keys, ...sqlScenarios };
 
 const { positionals, rounds, scale } = readFlags(Object.keys(scenarios));
