@@ -1,3 +1,4 @@
+import type { DeliveryInterceptor } from 'nest-jetstream';
 import { allSettled, handler, publishAll, startApp } from '../support/app';
 import { type Nats, startNats } from '../support/nats-server';
 import { gate, range, sorted, until } from '../support/wait';
@@ -115,6 +116,25 @@ describe('maxBufferedBytes', () => {
     expect(isDone).toBe(false);
     release.open();
     await until(() => isDone);
+  });
+
+  it("does not let a small message that is held for long keep the socket's buffer in memory", async () => {
+    const nats = await startNats();
+    await publishAll(nats, 'jobs.run', jobs(20, 100));
+    const payloads: unknown[] = [];
+    const interceptor: DeliveryInterceptor = {
+      async intercept(delivery, next) {
+        await until(() => delivery.data.buffer.byteLength === delivery.data.length, 5000);
+        return next();
+      },
+    };
+    const controller = handler('jobs.run', { interceptors: [interceptor] }, (job) => void payloads.push(job));
+
+    const { errors } = await startApp(nats, { controllers: [controller] });
+    await allSettled(nats);
+
+    expect(payloads).toEqual(expect.arrayContaining(jobs(20, 100)));
+    expect(errors).toEqual([]);
   });
 
   it('gets its bytes back from pulls that a lost connection ended', async () => {

@@ -49,6 +49,33 @@ describe('with idempotency', () => {
     expect([(await nats.jsm.streams.info('JOBS')).state.messages, runs]).toEqual([2, 1]);
   });
 
+  it("writes a message's completion before the claim of the next one in its slot", async () => {
+    const nats = await startNats();
+    const proxy = await startProxy(nats.server);
+    await publishAll(nats, 'jobs.run', range(20));
+
+    await startApp(proxy, { controllers: [handler('jobs.run', { idempotency: true, concurrency: 1 }, () => {})] });
+    await allSettled(nats);
+
+    const states = proxy.sent.flatMap(({ body }) => /"state":"(\w+)"/.exec(body)?.[1] ?? []);
+    expect(states).toEqual(range(20).flatMap(() => ['running', 'completed']));
+  });
+
+  it('does not ack a message while its completion is unconfirmed, though its slot is free', async () => {
+    const nats = await startNats();
+    const proxy = await startProxy(nats.server);
+    let completions = 0;
+    proxy.drops = ({ body }) => body.includes('"state":"completed"') && ++completions === 5;
+    await publishAll(nats, 'jobs.run', range(10));
+
+    await startApp(proxy, { controllers: [handler('jobs.run', { idempotency: true, concurrency: 1 }, () => {})] });
+
+    await until(() => proxy.acks('+ACK').length >= 9);
+    expect([proxy.acks('+ACK').length, completions]).toEqual([9, 10]);
+    await allSettled(nats);
+    expect(completions).toBe(11);
+  });
+
   it('a failed attempt does not block the duplicate', async () => {
     const nats = await startNats();
     const runs: number[] = [];

@@ -47,7 +47,9 @@ export class IdempotencyFeature implements Feature {
       lease: limits.ackWait,
       waitsInPlace: () => countsDeliveries(limits),
       // The default store gets its writes in order, so a slot's next handler still starts only after this record.
-      awaitsCompletion: idempotency.store ? undefined : (held, recorded) => ((held as HeldMessage).lastWrite = recorded),
+      awaitsCompletion: idempotency.store
+        ? undefined
+        : (held, recorded) => ((held as HeldMessage).lastWrite = recorded),
       draining: shutdown.draining,
       onError: notifier.reporter('idempotency'),
       clock,
