@@ -15,7 +15,7 @@ const BUILDS_ON = {
   ordering: ['dead-letters', 'idempotency', 'sourcing'],
   publishing: ['scheduling'],
   requests: ['publishing'],
-  sql: ['idempotency', 'ordering', 'publishing', 'scheduling'],
+  sql: ['batches', 'idempotency', 'ordering', 'publishing', 'scheduling'],
   telemetry: ['publishing', 'sql'],
 };
 

@@ -1,5 +1,5 @@
 import { BaseRpcContext } from '@nestjs/microservices';
-import type { Batch } from '../features/batches/batcher.js';
+import type { Batch } from '../features/batches/call.js';
 import { show } from '../util/text.js';
 import { JetStreamContext } from './context.js';
 
@@ -30,12 +30,23 @@ export class JetStreamBatchContext extends BaseRpcContext<[]> {
     return this.#batch.signal;
   }
 
-  /** Fails the message at this index of `messages`, as if the handler had thrown `error` for it. */
+  /** @internal The transaction that `@Tx()` injects. */
+  get transaction(): unknown {
+    return this.messages[0]?.transaction;
+  }
+
+  /**
+   * Fails the message at this index of `messages`, as if the handler had thrown `error` for it. With `transactional`,
+   * this undoes nothing: writes that were already made for the message are committed with the batch.
+   */
   fail(index: number, error: unknown): void {
     this.#decide(index, { error: error ?? new Error('The batch handler failed this message') });
   }
 
-  /** Marks the message at this index as done, so that it does not run again if the method throws later. */
+  /**
+   * Marks the message at this index as done, so that it does not run again if the method throws later. With
+   * `transactional`, only the commit does that.
+   */
   ack(index: number): void {
     this.#decide(index, 'ack');
   }

@@ -5,7 +5,8 @@ import type { Delivery } from '../core/delivery/delivery.js';
 import { JetStreamConfigurationError } from '../core/errors.js';
 import type { Route } from '../core/runtime/route.js';
 import type { Assembly } from '../create-engine.js';
-import type { Batching } from '../features/batches/feature.js';
+import type { Batching } from '../features/batches/call.js';
+import { DEFAULT_BATCHES_AT_ONCE } from '../features/batches/options.js';
 import type { Idempotency } from '../features/idempotency/options.js';
 import { runInCleanContext } from '../util/async-context.js';
 import { JetStreamContext } from './context.js';
@@ -40,7 +41,8 @@ export function toRoute(
     ...options
   } = mergeOptions(settings.defaults, handler.declaration.options);
   if (options.transactional) {
-    options.concurrency = Math.min(options.concurrency ?? Infinity, database!.maxTransactions);
+    const wanted = options.concurrency ?? (batch ? DEFAULT_BATCHES_AT_ONCE : Infinity);
+    options.concurrency = Math.min(wanted, database!.maxTransactions);
   }
 
   const resolve = <T extends object>(

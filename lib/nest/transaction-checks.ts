@@ -11,7 +11,7 @@ export function transactionProblems(
   { defaults }: ModuleSettings,
   database: Database | undefined,
 ): string[] {
-  const { transactional, ordered, idempotency } = mergeOptions(defaults, declaration.options);
+  const { transactional, batch, ordered, idempotency } = mergeOptions(defaults, declaration.options);
   if (!transactional) {
     return Reflect.hasMetadata(TAKES_TRANSACTION, owner.prototype as object, name)
       ? [`${label}: it takes @Tx(), but has no transaction. Set \`transactional: true\`.`]
@@ -30,6 +30,9 @@ export function transactionProblems(
     transactional === 'staged' &&
       ordered &&
       "`transactional: 'staged'` does not keep order, so it cannot be combined with `ordered`. Use `transactional: true`.",
+    transactional === 'staged' &&
+      batch &&
+      "`batch` cannot be combined with `transactional: 'staged'`, which handles its rows one by one. Use `transactional: true`.",
     typeof own === 'object' &&
       own.store &&
       '`idempotency.store` has no effect with `transactional`, whose inbox is the store. Remove it.',

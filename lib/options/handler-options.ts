@@ -54,8 +54,8 @@ export interface JetStreamHandlerOptions {
   ordered?: OrderedOptions | false;
   /**
    * Runs the handler in a database transaction that commits once for each message (a transactional inbox). With
-   * `'staged'`, messages are first moved into a table, and handled from there. It needs `JetStreamSqlModule`. Default
-   * off.
+   * `batch`, the messages of one call share a transaction. With `'staged'`, messages are first moved into a table, and
+   * handled from there. It needs `JetStreamSqlModule`. Default off.
    */
   transactional?: boolean | 'staged';
   /**

@@ -3,6 +3,7 @@ import { jest } from '@jest/globals';
 import { Injectable, type Type } from '@nestjs/common';
 import { JetStreamAdmin } from 'nest-jetstream';
 import { JetStreamSqlModule, type JetStreamSqlOptions, Outbox, pgDatabase, pgliteDatabase } from 'nest-jetstream/sql';
+import { addEffects, batchHandler } from '../sql/batch-support';
 import { addEffect, MODES, txHandler } from '../sql/support';
 import { describeOnPostgres, startDatabase } from '../support/postgres';
 import { gate } from '../support/wait';
@@ -75,6 +76,45 @@ describe.each(MODES)('transactional: %s in the harness', (transactional) => {
     await hasStarted;
 
     expect(await harness.advance('5m')).toMatchObject([{ status: 'retrying', error: { name: 'TimeoutError' } }]);
+    await published;
+  });
+});
+
+describe('a transactional batch in the harness', () => {
+  const batch = { size: 2, wait: '1m' };
+
+  it('commits when it is full or the clock has moved, and skips a redelivery', async () => {
+    const harness = await start([
+      batchHandler({ batch }, async (run) => {
+        await addEffects(run);
+        await run.outbox.publish(run.tx, 'out.done', run.items);
+      }),
+    ]);
+
+    const handlings = [];
+    for (const n of [0, 1, 2]) handlings.push(...(await harness.publish('jobs.run', n)));
+    expect(handlings.map(({ status }) => status)).toEqual(['waiting', 'acked', 'waiting']);
+    expect(await harness.advance('1m')).toMatchObject([{ status: 'acked' }]);
+    await harness.redeliver(handlings[1]!);
+
+    expect(await harness.advance('1m')).toMatchObject([{ status: 'duplicate' }]);
+    expect(await effects()).toEqual([0, 1, 2]);
+    expect(harness.published('out.done')).toMatchObject([{ data: [0, 1] }, { data: [2] }]);
+  });
+
+  it('lets a timeout pass while the handler holds the only connection', async () => {
+    const started = gate();
+    const harness = await start([
+      batchHandler({ batch: { ...batch, size: 1 }, timeout: '5m' }, async ({ batch: { signal } }) => {
+        started.open();
+        await new Promise((_, reject) => signal.addEventListener('abort', () => reject(signal.reason)));
+      }),
+    ]);
+
+    const published = harness.publish('jobs.run');
+    await started.opened;
+
+    expect(await harness.advance('5m')).toMatchObject([{ status: 'dead-lettered', error: { name: 'TimeoutError' } }]);
     await published;
   });
 });

@@ -7,7 +7,8 @@ import { Controller, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { Ctx, Payload } from '@nestjs/microservices';
 import {
-  JetStreamContext,
+  type JetStreamBatchContext,
+  type JetStreamContext,
   JetStreamHandler,
   type JetStreamHandlerOptions,
   JetStreamModule,
@@ -95,7 +96,13 @@ class JobsController {
   constructor(private readonly outbox: Outbox) {}
 
   @JetStreamHandler(consumes, { durable: service, ...config.handler })
-  async run(@Payload() job: SqlJob, @Tx() tx: PoolClient, @Ctx() ctx: JetStreamContext) {
+  async handle(@Payload() payload: unknown, @Tx() tx: PoolClient, @Ctx() ctx: unknown) {
+    if (!config.handler.batch) return this.run(payload as SqlJob, tx, ctx as JetStreamContext);
+    const { messages } = ctx as JetStreamBatchContext;
+    for (const [index, job] of (payload as SqlJob[]).entries()) await this.run(job, tx, messages[index]!);
+  }
+
+  private async run(job: SqlJob, tx: PoolClient, ctx: JetStreamContext) {
     const run = { n: job.n, attempt: ctx.attempt };
     tell('start', run);
     await tx.query('insert into effects (name, n) values ($1, $2)', [service, job.n]);

@@ -23,19 +23,29 @@ export class EpochStep implements Step {
   intercept(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
     // A staged message keeps the epoch in which it was received.
     if (held.epoch !== undefined) return next();
-    const oldest = this.context.clock.now() - this.context.timings.epochLifetime;
-    if (this.readAt <= oldest) return this.afterReading(oldest, held, next);
+    if (this.readAt <= this.oldestTrusted) return this.afterReading(held, next);
     held.epoch = this.epoch;
     return next();
   }
 
-  private async afterReading(oldest: number, held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
+  /** Returns the epoch of work that starts now, or `undefined` if shutdown began before it could be read. */
+  async current(): Promise<number | undefined> {
+    const oldest = this.oldestTrusted;
+    if (this.readAt > oldest) return this.epoch;
     do {
       this.reading ??= this.read().finally(() => (this.reading = undefined));
-      if (!(await this.reading)) return HAND_BACK;
+      if (!(await this.reading)) return undefined;
     } while (this.readAt < oldest);
-    held.epoch = this.epoch;
-    return next();
+    return this.epoch;
+  }
+
+  private get oldestTrusted(): number {
+    return this.context.clock.now() - this.context.timings.epochLifetime;
+  }
+
+  private async afterReading(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
+    held.epoch = await this.current();
+    return held.epoch === undefined ? HAND_BACK : next();
   }
 
   /** Returns false if shutdown began before the epoch could be read. */

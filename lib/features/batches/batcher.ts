@@ -1,31 +1,19 @@
-import { isRetryAfter } from '../../core/errors.js';
 import { runInCleanContext } from '../../util/async-context.js';
 import type { Clock } from '../../util/clock.js';
-import { timeoutError, toError } from '../../util/error-text.js';
 import { Queue } from '../../util/queue.js';
-import { ACK, HAND_BACK, type Outcome } from '../../core/delivery/delivery.js';
+import { HAND_BACK, type Outcome } from '../../core/delivery/delivery.js';
 import type { HeldMessage } from '../../core/delivery/held-message.js';
-
-/** One call of a batch handler. */
-export interface Batch {
-  readonly messages: readonly HeldMessage[];
-  readonly signal: AbortSignal;
-  /** The results that the handler has set for single messages, by their index. */
-  readonly verdicts: Map<number, 'ack' | { error: unknown }>;
-}
+import type { Results } from './call.js';
 
 export interface BatcherOptions {
   readonly size: number;
   readonly wait: number;
-  /** The maximum number of handler calls at once. */
+  /** The maximum number of batches that run at once. */
   readonly concurrency: number;
-  readonly timeout: number | undefined;
   readonly clock: Clock;
   readonly draining: AbortSignal;
-  /** Rejects when the handler fails. */
-  handle(batch: Batch): Promise<Outcome>;
-  /** Is called when a call runs past its `timeout`. It must not throw. */
-  onTimeout(messages: readonly HeldMessage[], timeout: number): void;
+  /** Runs the messages together. It must not reject, and must return a result for a message that is alone. */
+  attempt(messages: readonly HeldMessage[]): Promise<Results>;
 }
 
 interface Item {
@@ -79,28 +67,21 @@ export class Batcher {
   }
 
   /**
-   * Runs a batch. If the whole call fails, each half runs separately, so that a message is blamed only when it fails
-   * alone.
+   * Runs a batch. The messages that get no result run again in two halves, so that a message is blamed only when it
+   * fails alone.
    */
   private async run(given: readonly Item[]): Promise<void> {
     // An aborted message has lost its lease, and may already be running in another worker.
     for (const { held, resolve } of given) if (held.isAborted) resolve(HAND_BACK);
     const items = given.filter(({ held }) => !held.isAborted);
     if (items.length === 0) return;
-    const verdicts: Batch['verdicts'] = new Map();
-    const ending = await this.call(items, verdicts);
-    for (const [index, verdict] of verdicts) {
-      if (verdict === 'ack') items[index]!.resolve(ACK);
-      else items[index]!.reject(verdict.error);
-    }
-    const rest = items.filter((_, index) => !verdicts.has(index));
-    const appliesToAll = 'outcome' in ending ? ending.outcome.kind !== 'terminate' : isRetryAfter(ending.error);
-    if (appliesToAll || items.length === 1) {
-      for (const { resolve, reject } of rest) {
-        if ('outcome' in ending) resolve(ending.outcome);
-        else reject(ending.error);
-      }
-      return;
+    const results = await this.attempt(items.map(({ held }) => held));
+    const rest: Item[] = [];
+    for (const item of items) {
+      const result = results.get(item.held);
+      if (!result) rest.push(item);
+      else if ('outcome' in result) item.resolve(result.outcome);
+      else item.reject(result.error);
     }
     const middle = Math.ceil(rest.length / 2);
     for (const half of [rest.slice(0, middle), rest.slice(middle)]) {
@@ -109,36 +90,12 @@ export class Batcher {
     }
   }
 
-  private async call(
-    items: readonly Item[],
-    verdicts: Batch['verdicts'],
-  ): Promise<{ outcome: Outcome } | { error: unknown }> {
-    const { clock, timeout } = this.options;
-    const messages = items.map(({ held }) => held);
-    const controller = new AbortController();
-    const expire = (): void => {
-      this.options.onTimeout(messages, timeout!);
-      controller.abort(timeoutError(timeout!));
-    };
-    const cancel = timeout === undefined ? undefined : clock.after(timeout, expire);
-    for (const held of messages) {
-      held.shareSignal(controller);
-      held.endWait(clock.now());
-    }
-    try {
-      // A call belongs to all of its messages, so it starts in a clean async context.
-      const batch = { messages, signal: controller.signal, verdicts };
-      return { outcome: await runInCleanContext(() => this.options.handle(batch)) };
-    } catch (error) {
-      return { error: toError(error) };
-    } finally {
-      cancel?.();
-      // A message may join another call, which must not see this call's abort or its changes to the payload.
-      for (const held of messages) {
-        held.shareSignal(undefined);
-        held.forgetPayload();
-        held.beginWait();
-      }
-    }
+  private async attempt(messages: readonly HeldMessage[]): Promise<Results> {
+    const now = this.options.clock.now();
+    for (const held of messages) held.endWait(now);
+    // An attempt belongs to all of its messages, so it starts in a clean async context.
+    const results = await runInCleanContext(() => this.options.attempt(messages));
+    for (const held of messages) held.beginWait();
+    return results;
   }
 }

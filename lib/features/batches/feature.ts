@@ -1,17 +1,12 @@
 import type { Context } from '../../core/context.js';
-import { logTimeout } from '../../core/logging/failures.js';
 import type { ReadyHandler } from '../../core/runtime/consumer-kind.js';
 import type { Feature, PipelinePart } from '../../core/runtime/feature.js';
 import { refuseMaxDeliver } from '../../core/runtime/max-deliver.js';
 import type { Route } from '../../core/runtime/route.js';
 import { toMillis } from '../../util/duration.js';
 import { Batcher, type BatcherOptions } from './batcher.js';
-import type { BatchOptions } from './options.js';
-
-const DEFAULT_BATCHES_AT_ONCE = 4;
-
-/** The option on a route, with the function that calls the handler for a whole batch. */
-export type Batching = BatchOptions & Pick<BatcherOptions, 'handle'>;
+import { type BatchRoute, callBatch, isBatched, resultsOf } from './call.js';
+import { DEFAULT_BATCHES_AT_ONCE } from './options.js';
 
 /** The handler option `batch`. */
 export class BatchFeature implements Feature {
@@ -21,19 +16,25 @@ export class BatchFeature implements Feature {
     refuseMaxDeliver(handlers, 'batch');
   }
 
-  pipeline({ label, options }: Route<{ batch?: Batching | undefined }>): PipelinePart | undefined {
-    const { batch, concurrency = DEFAULT_BATCHES_AT_ONCE, timeout } = options;
-    if (!batch) return undefined;
-    const batcher = new Batcher({
-      ...batch,
-      concurrency,
-      wait: toMillis(batch.wait),
-      // The timeout covers the handler call, and not the wait for the batch to fill.
-      timeout: timeout === undefined ? undefined : toMillis(timeout),
-      clock: this.context.clock,
-      draining: this.context.shutdown.draining,
-      onTimeout: (messages, after) => logTimeout(this.context, label, messages, after),
+  /** A transactional handler is left out, because its inbox runs its batches. */
+  pipeline(route: Route<{ transactional?: unknown }>): PipelinePart | undefined {
+    if (!isBatched(route) || route.options.transactional) return undefined;
+    return batchPipeline(this.context, route, async (messages) => {
+      const { ending, verdicts } = await callBatch(this.context, route, messages);
+      return resultsOf(messages, ending, verdicts);
     });
-    return { handle: (held) => batcher.add(held), concurrency: batch.size * concurrency, prefetch: 0 };
   }
+}
+
+/** Returns the part of a pipeline that collects a handler's messages, and passes each batch to `attempt`. */
+export function batchPipeline(
+  { clock, shutdown }: Context,
+  { options }: BatchRoute,
+  attempt: BatcherOptions['attempt'],
+): PipelinePart {
+  const { batch, concurrency = DEFAULT_BATCHES_AT_ONCE } = options;
+  const { size } = batch;
+  const wait = toMillis(batch.wait);
+  const batcher = new Batcher({ size, wait, concurrency, clock, draining: shutdown.draining, attempt });
+  return { handle: (held) => batcher.add(held), concurrency: size * concurrency, prefetch: 0 };
 }

@@ -1,4 +1,3 @@
-import type { HeldMessage } from '../../core/delivery/held-message.js';
 import { isNonRetryable, isRetryAfter } from '../../core/errors.js';
 import type { Context } from '../../core/context.js';
 import { finishesWithin } from '../../util/clock.js';
@@ -12,6 +11,11 @@ const MAX_JITTER = 50;
 /** The wait is limited, so that one long transaction does not block the handler's other messages until it ends. */
 const MAX_WAIT_IN_QUEUE = 5000;
 
+/** A message, or a batch of them. */
+interface Abortable {
+  readonly isAborted: boolean;
+}
+
 /**
  * Reruns one handler's transactions after a serialization failure or a deadlock. On a contended row, a rerun could lose
  * to new messages every time. So reruns that keep losing run one at a time, and new transactions wait for them.
@@ -23,7 +27,7 @@ export class Conflicts {
   constructor(private readonly context: Context) {}
 
   /** @param transaction Its argument says whether a conflict would be followed by a rerun. */
-  async run<T>(held: HeldMessage, transaction: (mayRerun: boolean) => Promise<T>): Promise<T> {
+  async run<T>(work: Abortable, transaction: (mayRerun: boolean) => Promise<T>): Promise<T> {
     const { clock, timings } = this.context;
     if (this.queue) await finishesWithin(clock, MAX_WAIT_IN_QUEUE, this.queue);
     let leaveQueue: (() => void) | undefined;
@@ -32,11 +36,10 @@ export class Conflicts {
         try {
           return await transaction(reruns < MAX_RERUNS);
         } catch (error) {
-          if (reruns === MAX_RERUNS || !deservesRerun(held, error)) throw error;
+          if (reruns === MAX_RERUNS || !deservesRerun(work, error)) throw error;
         }
         if (reruns + 1 === QUEUE_AFTER) leaveQueue = await this.waitInQueue();
         else await timings.pause(Math.random() * Math.min(2 ** reruns, MAX_JITTER));
-        held.forgetPayload();
       }
     } finally {
       leaveQueue?.();
@@ -61,6 +64,6 @@ export class Conflicts {
  * Returns true if the error is a conflict that should be rerun. It should not if the handler chose an outcome by
  * wrapping it in one of this library's errors, or if the handler was aborted.
  */
-export function deservesRerun(held: HeldMessage, error: unknown): boolean {
-  return isConflict(error) && !isNonRetryable(error) && !isRetryAfter(error) && !held.isAborted;
+export function deservesRerun(work: Abortable, error: unknown): boolean {
+  return isConflict(error) && !isNonRetryable(error) && !isRetryAfter(error) && !work.isAborted;
 }

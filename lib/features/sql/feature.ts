@@ -7,11 +7,15 @@ import { type ConsumerLimits, countsDeliveries } from '../../core/runtime/work.j
 import type { Workers } from '../../core/runtime/workers.js';
 import type { ControlStore } from '../../core/storage/control-store.js';
 import type { Loop } from '../../util/loop.js';
+import { isBatched } from '../batches/call.js';
+import { batchPipeline } from '../batches/feature.js';
 import type { OrderStore } from '../ordering/keys/order-store.js';
 import type { PublishingContext } from '../publishing/context.js';
+import { BatchInbox } from './batch-inbox.js';
 import type { Database, DatabaseStatus, RelayTrouble } from './database-status.js';
 import { Fence } from './fence.js';
 import { gatherAcks } from './gather-acks.js';
+import { InboxTransactions } from './inbox-transactions.js';
 import { Inbox } from './inbox.js';
 import { prepareDatabase } from './migrate.js';
 import { Notifications } from './notifications.js';
@@ -89,14 +93,23 @@ export class SqlFeature implements Feature, BackgroundService, Database {
     if (!route.options.transactional) return undefined;
     const { context, sql } = this;
     const { control, leaseTables } = this.dependencies;
+    const epoch = new EpochStep(context, control, route.consumer);
+    const transactions = new InboxTransactions(sql, () => this.relay.wake());
+    if (isBatched(route)) {
+      const inbox = new BatchInbox(sql, route, epoch, this.limiter, transactions);
+      return {
+        ...batchPipeline(context, route, (messages) => inbox.attempt(messages)),
+        steps: { deduplication: inbox },
+      };
+    }
     const mustNotHandBack = (): boolean => countsDeliveries(limits);
     const fence = new Fence(sql, leaseTables, route.consumer);
     return {
       steps: {
         gatherAcks: limits.maxAckPending >= MIN_ACK_WINDOW_TO_GATHER ? gatherAcks(context.timings) : undefined,
-        epoch: new EpochStep(context, control, route.consumer),
+        epoch,
         transactionSlot: this.limiter.step(mustNotHandBack),
-        deduplication: new Inbox(sql, route, fence, mustNotHandBack, () => this.relay.wake()),
+        deduplication: new Inbox(context, route, transactions, fence, mustNotHandBack),
       },
     };
   }

@@ -1,4 +1,4 @@
-import { HAND_BACK, type Outcome } from '../../core/delivery/delivery.js';
+import { HAND_BACK } from '../../core/delivery/delivery.js';
 import type { Step } from '../../core/delivery/pipeline.js';
 import { Queue } from '../../util/queue.js';
 
@@ -7,7 +7,7 @@ interface Waiting {
   readonly resolve: (gotSlot: boolean) => void;
 }
 
-/** Limits the open transactions of all handlers in a process. Waiting messages are served in order of arrival. */
+/** Limits the open transactions of all handlers in a process. Waiting work is served in order of arrival. */
 export class TransactionLimiter {
   private readonly queue = new Queue<Waiting>();
 
@@ -24,15 +24,16 @@ export class TransactionLimiter {
   }
 
   step(mustNotHandBack: () => boolean): Step {
-    return { intercept: (_, next) => this.run(next, mustNotHandBack()) };
+    return { intercept: (_, next) => this.run(next, HAND_BACK, mustNotHandBack()) };
   }
 
-  private async run(next: () => Promise<Outcome>, mustNotHandBack: boolean): Promise<Outcome> {
+  /** Runs the work in a slot. Returns `handedBack` instead if shutdown begins before a slot is free. */
+  async run<T>(work: () => Promise<T>, handedBack: T, mustNotHandBack = false): Promise<T> {
     if (this.free > 0) this.free--;
-    else if (this.draining.aborted && !mustNotHandBack) return HAND_BACK;
-    else if (!(await new Promise((resolve) => this.queue.push({ mustNotHandBack, resolve })))) return HAND_BACK;
+    else if (this.draining.aborted && !mustNotHandBack) return handedBack;
+    else if (!(await new Promise((resolve) => this.queue.push({ mustNotHandBack, resolve })))) return handedBack;
     try {
-      return await next();
+      return await work();
     } finally {
       if (this.queue.size > 0) this.queue.shift()!.resolve(true);
       else this.free++;
