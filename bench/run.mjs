@@ -4,6 +4,7 @@ import { connect } from '@nats-io/transport-node';
 import { cleanUpOnExit } from '../fixtures/cleanup.cjs';
 import { HOW_TO_GET_POSTGRES, withPostgres } from '../scripts/postgres/temporary.mjs';
 import { withTemporaryServer } from '../scripts/server/temporary.mjs';
+import { batches } from './scenarios/batches.mjs';
 import { harness } from './scenarios/harness.mjs';
 import { inbox } from './scenarios/inbox.mjs';
 import { keys, ordering } from './scenarios/ordering.mjs';
@@ -16,7 +17,7 @@ import { enhancers, idempotency, large, replicas, throughput } from './scenarios
 import { describePostgres } from './support/database.mjs';
 import { readFlags } from './support/flags.mjs';
 
-const sqlScenarios = { inbox, relay, commit };
+const sqlScenarios = { inbox, batches, relay, commit };
 const coreScenarios = {
   throughput,
   replicas,
