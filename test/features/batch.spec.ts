@@ -1,4 +1,5 @@
 import {
+  type DeliveryInterceptor,
   type JetStreamBatchContext,
   type JetStreamHandlerOptions,
   NonRetryableError,
@@ -25,6 +26,51 @@ async function start(
   const controllers = [batchHandler(options, (items, batch) => (calls.push([...items]), run(items, batch)))];
   return { nats, calls, controllers, ...(await startApp(nats, { controllers })) };
 }
+
+describe('a batch that does not fit `maxBufferedBytes`', () => {
+  const MB = 1024 * 1024;
+  const large = (count: number) => range(count).map(() => 'x'.repeat(MB - 1024));
+
+  async function startWithin8MB(options: JetStreamHandlerOptions, ...backlogs: unknown[][]) {
+    const nats = await startNats();
+    for (const backlog of backlogs) await publishAll(nats, 'jobs.a', backlog);
+    const sizes: number[] = [];
+    const batch = { size: 100, wait: '1h' };
+    const controllers = [batchHandler({ batch, ...options }, (items) => sizes.push(items.length))];
+    await startApp(nats, { controllers, maxBufferedBytes: 8 * MB });
+    return { sizes, handled: () => sizes.reduce((sum, size) => sum + size, 0) };
+  }
+
+  it.each([{}, { idempotency: true }])('starts without its wait, with %j', async (options) => {
+    const { sizes, handled } = await startWithin8MB(options, large(30));
+
+    // The last few fit, and so wait for more.
+    await until(() => handled() >= 30 - 8);
+
+    expect(Math.max(...sizes)).toBeLessThanOrEqual(8);
+  });
+
+  it('starts with the messages that were still in an interceptor when the room ran out', async () => {
+    const release = gate();
+    let waiting = 0;
+    const interceptor: DeliveryInterceptor = { intercept: (_, next) => (waiting++, release.opened.then(next)) };
+    const { sizes } = await startWithin8MB({ interceptors: [interceptor] }, large(10));
+    await until(() => waiting >= 6);
+
+    release.open();
+    await until(() => sizes.length > 0);
+
+    expect(sizes[0]).toBeGreaterThanOrEqual(6);
+  });
+
+  it('fills again when the messages are small', async () => {
+    const { sizes, handled } = await startWithin8MB({}, large(12), range(1000));
+
+    await until(() => handled() > 900);
+
+    expect(sizes.slice(-5)).toEqual(range(5).map(() => 100));
+  });
+});
 
 describe('a batch', () => {
   it('starts when it is full, or after `wait`, with its acks extended meanwhile', async () => {

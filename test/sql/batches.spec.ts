@@ -52,6 +52,20 @@ describeOnPostgres('a transactional batch', () => {
     expect(app.errors).toEqual([]);
   });
 
+  it('commits without its wait when `maxBufferedBytes` has no room for the rest', async () => {
+    const backlog = range(20).map((n) => ({ n, padding: 'x'.repeat(1_000_000) }));
+    const app = await startBatches(
+      full(100),
+      backlog,
+      ({ tx, items }) => addEffects({ tx, items: items.map((item: any) => item.n) }),
+      () => ({ maxBufferedBytes: 5_000_000 }),
+    );
+
+    await until(async () => (await app.db.count('effects')) >= 15);
+
+    expect((await committed(app.db)).slice(0, 15)).toEqual(range(15));
+  });
+
   it('leaves out duplicates, tells interceptors of them, and is not called with none left', async () => {
     let duplicates = 0;
     const counter: DeliveryInterceptor = {

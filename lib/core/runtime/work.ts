@@ -2,6 +2,7 @@ import type { ConsumerState, Feed, FeedListener } from '../../broker/broker.js';
 import type { SubjectPattern } from '../../util/subject.js';
 import type { Codec } from '../delivery/codec.js';
 import type { ConsumerParts, Intake } from '../delivery/consumer.js';
+import type { HeldMessage } from '../delivery/held-message.js';
 import type { Pipeline } from '../delivery/pipeline.js';
 import type { Scheduler } from '../delivery/scheduler.js';
 import type { Steps } from '../delivery/stages.js';
@@ -47,8 +48,8 @@ export interface Work {
   readonly handle: Pipeline;
   /** Backpressure: caps how many more messages are pulled, and calls `wake` when the cap rises. */
   readonly room?: { demand: Intake['demand']; onGrowth(wake: () => void): void };
-  /** Is called when the byte budget allows no more messages. A step that waits for more must stop waiting. */
-  readonly outOfBytes?: () => void;
+  /** Is called when the byte budget allows no more than these messages. They must stop waiting for others. */
+  readonly outOfBytes?: (messages: readonly HeldMessage[]) => void;
   /** Another worker's scheduler, if the two share one concurrency limit. */
   readonly scheduler?: Scheduler;
   readonly settled?: ConsumerParts['settled'];

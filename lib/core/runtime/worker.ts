@@ -61,7 +61,7 @@ export class Worker implements Runner {
       dispatch: dispatchThrough(outside, this.scheduler, compose(inside, handle)),
       openFeed: (listener) => source.open(listener, () => this.consumer.heldCount > 0),
       intake: limited ?? this.prefetcher,
-      bytes: budget.group(source.name).open({ refused: work.outOfBytes }),
+      bytes: budget.group(source.name).open({ refused: () => work.outOfBytes?.(this.unsettled) }),
       finished: this.finished,
       supervisor: source,
       pattern,

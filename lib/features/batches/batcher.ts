@@ -5,6 +5,9 @@ import { HAND_BACK, type Outcome } from '../../core/delivery/delivery.js';
 import type { HeldMessage } from '../../core/delivery/held-message.js';
 import type { Results } from './call.js';
 
+/** The wait of a batch that cannot fill. Without it, messages that leave an earlier step one by one would run alone. */
+const SHORT_WAIT = 2;
+
 export interface BatcherOptions {
   readonly size: number;
   readonly wait: number;
@@ -18,7 +21,7 @@ export interface BatcherOptions {
 
 interface Item {
   readonly held: HeldMessage;
-  readonly dueAt: number;
+  readonly addedAt: number;
   readonly resolve: (outcome: Outcome) => void;
   readonly reject: (error: unknown) => void;
 }
@@ -29,6 +32,8 @@ interface Item {
  */
 export class Batcher {
   private readonly collected = new Queue<Item>();
+  /** The messages that must not wait for a full batch. Some may still be in an earlier step. */
+  private readonly urgent = new WeakSet<HeldMessage>();
   private running = 0;
   private cancelTimer: (() => void) | undefined;
 
@@ -41,10 +46,20 @@ export class Batcher {
     void held.payload;
     held.beginWait();
     return new Promise((resolve, reject) => {
-      const dueAt = this.options.clock.now() + (held.runsAlone ? 0 : this.options.wait);
-      this.collected.push({ held, dueAt, resolve, reject });
+      this.collected.push({ held, addedAt: this.options.clock.now(), resolve, reject });
       if (this.collected.size === 1 || this.collected.size >= this.options.size) this.startDueBatches();
     });
+  }
+
+  /** Starts the batches of these messages without their wait, because no more messages can arrive to fill them. */
+  stopWaiting(messages: readonly HeldMessage[]): void {
+    for (const held of messages) this.urgent.add(held);
+    this.startDueBatches();
+  }
+
+  private dueAt({ held, addedAt }: Item): number {
+    if (held.runsAlone) return addedAt;
+    return addedAt + Math.min(this.options.wait, this.urgent.has(held) ? SHORT_WAIT : Infinity);
   }
 
   private startDueBatches(): void {
@@ -52,7 +67,7 @@ export class Batcher {
     this.cancelTimer?.();
     if (draining.aborted) for (const { resolve } of this.collected.takeAll()) resolve(HAND_BACK);
     while (this.collected.size > 0 && this.running < concurrency) {
-      const wait = this.collected.peek()!.dueAt - clock.now();
+      const wait = this.dueAt(this.collected.peek()!) - clock.now();
       if (this.collected.size < size && wait > 0) {
         this.cancelTimer = clock.after(wait, () => this.startDueBatches());
         return;

@@ -36,5 +36,10 @@ export function batchPipeline(
   const { size } = batch;
   const wait = toMillis(batch.wait);
   const batcher = new Batcher({ size, wait, concurrency, clock, draining: shutdown.draining, attempt });
-  return { handle: (held) => batcher.add(held), concurrency: size * concurrency, prefetch: 0 };
+  return {
+    handle: (held) => batcher.add(held),
+    outOfBytes: (messages) => batcher.stopWaiting(messages),
+    concurrency: size * concurrency,
+    prefetch: 0,
+  };
 }
