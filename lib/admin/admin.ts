@@ -5,7 +5,9 @@ import { pauseSource, type SourceSelector } from '../features/sourcing/pause.js'
 import * as check from '../util/check.js';
 import { needServer, pauseConsumer } from './consumers.js';
 import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
-import { type Found, type FoundCorrupt, Letters } from './letters.js';
+import { applyToSelection } from './change.js';
+import { Discarder } from './discarder.js';
+import { Letters } from './letters.js';
 import { Redriver } from './redriver.js';
 import { reset, type ResetOptions, type ResetResult } from './reset.js';
 import {
@@ -58,17 +60,23 @@ export class JetStreamAdmin {
 
   /**
    * Returns the service's dead letters, oldest first, followed by those of parked keys. A corrupt dead letter is left
-   * out, and reported to `onError`.
+   * out, and reported to `onError`. Each dead letter has its payload, so lower `limit` if your messages are large.
    */
   async listDeadLetters(query: DeadLetterQuery = {}): Promise<DeadLetter[]> {
+    const letters: DeadLetter[] = [];
+    for await (const letter of this.eachDeadLetter(query)) letters.push(letter);
+    return letters;
+  }
+
+  /**
+   * Like `listDeadLetters`, for a caller that does not keep the payloads.
+   *
+   * @internal
+   */
+  async *eachDeadLetter(query: DeadLetterQuery): AsyncGenerator<DeadLetter> {
     throwIfInvalid('listDeadLetters', checkQuery(query, ''));
     await this.assembly.engine.ready();
-    const list: DeadLetter[] = [];
-    for await (const found of this.letters.find(query)) {
-      const letter = await this.letters.openOrReport(found);
-      if (letter && list.push(letter) === (query.limit ?? 1000)) break;
-    }
-    return list;
+    yield* this.letters.page(query);
   }
 
   /**
@@ -93,12 +101,8 @@ export class JetStreamAdmin {
    */
   async redrive(selection: DeadLetterSelection): Promise<{ redriven: number; missing: string[] }> {
     throwIfInvalid('redrive', selectionProblems(selection));
-    const redriver = new Redriver(this.assembly, this.letters, selection.dryRun ?? false);
-    const { count, missing } = await this.forEach(selection, async (found) => {
-      if (!('corrupt' in found)) return redriver.redrive(found);
-      this.letters.report(found.corrupt);
-      return 0;
-    });
+    await this.assembly.engine.ready();
+    const { count, missing } = await applyToSelection(this.assembly, this.letters, selection, Redriver);
     return { redriven: count, missing };
   }
 
@@ -111,10 +115,8 @@ export class JetStreamAdmin {
   async discard(selection: DeadLetterSelection & { all?: boolean }): Promise<{ discarded: number; missing: string[] }> {
     throwIfInvalid('discard', selectionProblems(selection, { all: check.boolean }));
     if (!selection.ids === !selection.all) throwIfInvalid('discard', ['Give either `ids` or `all: true`.']);
-    const { count, missing } = await this.forEach(selection, async (found) => {
-      if (!selection.dryRun) await this.letters.discard(found);
-      return 1;
-    });
+    await this.assembly.engine.ready();
+    const { count, missing } = await applyToSelection(this.assembly, this.letters, selection, Discarder);
     return { discarded: count, missing };
   }
 
@@ -152,25 +154,6 @@ export class JetStreamAdmin {
     await (typeof target === 'object'
       ? pauseSource(assembly.sourcing.context, target, paused)
       : pauseConsumer(assembly, target, paused));
-  }
-
-  private async forEach(
-    { ids, dryRun, onProgress, ...filter }: DeadLetterSelection,
-    act: (found: Found | FoundCorrupt) => Promise<number>,
-  ): Promise<{ count: number; missing: string[] }> {
-    await this.assembly.engine.ready();
-    const record = filter.consumer ? await this.assembly.directory.recordOf(filter.consumer) : undefined;
-    // All ids are looked up first, because freeing a key removes its other dead letters from the list.
-    const named = new Map<string, Found | FoundCorrupt | undefined>();
-    for (const id of ids ?? []) named.set(id, await this.letters.byId(id, filter.consumer));
-    let count = 0;
-    for await (const found of ids ? named.values() : this.letters.findExisting(filter)) {
-      if (!found) continue;
-      count += await act(found);
-      onProgress?.(count);
-    }
-    if (record && !ids && !dryRun) await this.assembly.ordering.parkedKeys.freeEmptyKeys(record, filter.key);
-    return { count, missing: [...named.keys()].filter((id) => !named.get(id)) };
   }
 }
 

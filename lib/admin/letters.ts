@@ -1,10 +1,7 @@
 import { CorruptRecord } from '../broker/corrupt-record.js';
-import type { Entry } from '../broker/key-value.js';
 import type { Notifier } from '../core/logging/notifier.js';
 import type { Assembly } from '../create-engine.js';
-import type { MessageStore } from '../features/dead-letters/message-store.js';
-import type { ParkedKeys } from '../features/ordering/parked-keys.js';
-import type { Failure } from '../features/dead-letters/store.js';
+import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
 import {
   type CorruptLetter,
   type Head,
@@ -12,51 +9,86 @@ import {
   letterId,
   parkedLetterId,
 } from '../features/dead-letters/letter-format.js';
+import type { MessageStore } from '../features/dead-letters/message-store.js';
+import type { Failure } from '../features/dead-letters/store.js';
 import {
   backlogAddress,
   type BacklogHead,
   blockedKeyName,
-  type BlockedKeyRecord,
   type OrderStore,
 } from '../features/ordering/keys/order-store.js';
+import { inBatches } from '../util/batches.js';
 import { NANOS_PER_MILLI } from '../util/duration.js';
+import { mapBounded } from '../util/map-bounded.js';
 import { covers } from '../util/subject.js';
-import { show } from '../util/text.js';
-import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
-import { type DeadLetterQuery as Query, LETTER_ID } from './selection.js';
+import {
+  BATCH_BYTES,
+  BATCH_SIZE,
+  batchLimits,
+  bytesOf,
+  failureOf,
+  type Found,
+  type FoundCorrupt,
+  type FoundOrdinary,
+  type FoundParked,
+} from './found.js';
+import { type DeadLetterFilter as Filter, type DeadLetterQuery as Query, LETTER_ID } from './selection.js';
 
-/** An ordinary dead letter, or a backlog entry of a parked key. */
-export type Found =
-  | { readonly id: string; readonly letter: Letter<Head & Failure>; readonly blockedKey?: undefined }
-  | { readonly id: string; readonly letter: Letter<BacklogHead>; readonly blockedKey: Entry<BlockedKeyRecord> };
-
-/** A dead letter whose head cannot be read. It can only be discarded. */
-export interface FoundCorrupt {
-  readonly id: string;
-  readonly letter: CorruptLetter;
-  readonly corrupt: CorruptRecord;
+/** The entries to read in one of the two streams. */
+interface Span {
+  readonly after?: number;
+  readonly upTo?: number;
 }
 
-/** Reads and changes both kinds of dead letter as one list: first the ordinary ones, then those of parked keys. */
+/** Reads both kinds of dead letter as one list: first the ordinary ones, then those of parked keys. */
 export class Letters {
-  private readonly ordinary: MessageStore<Head & Failure>;
+  private readonly box: MessageStore<Head & Failure>;
   private readonly order: OrderStore;
-  private readonly parkedKeys: ParkedKeys;
   private readonly notifier: Notifier;
 
   constructor({ context, deadLetters, ordering }: Assembly) {
-    this.ordinary = deadLetters.queue.store.box;
+    this.box = deadLetters.queue.store.box;
     this.order = ordering.store;
-    this.parkedKeys = ordering.parkedKeys;
     this.notifier = context.notifier;
   }
 
-  /** Yields the dead letters that match. The one named by `after` may be gone. `key` selects only that parked key's. */
-  async *find(query: Query): AsyncGenerator<Found | FoundCorrupt> {
-    for await (const found of this.all(query)) if (await this.matches(found, query)) yield found;
+  /** Yields one page. The dead letter named by `after` may be gone. */
+  async *page({ after = '', limit = 1000, ...filter }: Query): AsyncGenerator<DeadLetter> {
+    const [, isParked, entry = 0] = LETTER_ID.exec(after) ?? [];
+    const span = { after: Number(entry) };
+    const sources: AsyncIterable<Found>[] = isParked
+      ? [this.parked(filter, span)]
+      : [this.ordinary(filter, span), this.parked(filter, {})];
+    let wanted = limit;
+    for await (const batch of inBatches(this.matching(filter, ...sources), batchLimits(), () => wanted)) {
+      const opened = await mapBounded(batch, (found) => this.openOrReport(found));
+      const letters = opened.filter((letter) => letter !== undefined);
+      yield* letters;
+      wanted -= letters.length;
+      if (wanted === 0) return;
+    }
   }
 
-  private async matches(found: Found | FoundCorrupt, { subject, reason, since, until }: Query): Promise<boolean> {
+  /** Returns the dead letters that exist now, selected only by `consumer` and `key`. They are read on demand. */
+  async existing(filter: Filter): Promise<{
+    ordinary: AsyncIterable<FoundOrdinary | FoundCorrupt>;
+    parked: AsyncIterable<FoundParked | FoundCorrupt>;
+  }> {
+    const [lastOrdinary, lastParked] = await Promise.all([
+      filter.key === undefined ? this.box.lastEntry(ordinaryAddresses(filter)) : 0,
+      this.order.backlogs.lastEntry(parkedAddresses(filter)),
+    ]);
+    return {
+      ordinary: this.ordinary(filter, { upTo: lastOrdinary }),
+      parked: this.parked(filter, { upTo: lastParked }),
+    };
+  }
+
+  async *matching(filter: Filter, ...sources: AsyncIterable<Found>[]): AsyncGenerator<Found> {
+    for (const source of sources) for await (const found of source) if (await this.matches(found, filter)) yield found;
+  }
+
+  async matches(found: Found, { subject, reason, since, until }: Filter): Promise<boolean> {
     const isInTime = (time: number): boolean => time >= +(since ?? 0) && time < +(until ?? Infinity);
     if ('corrupt' in found) {
       // A corrupt dead letter has no known subject or reason, so those filters never select it for a discard.
@@ -71,50 +103,21 @@ export class Letters {
     return letter !== undefined && covers(subject, letter.subject);
   }
 
-  private async *all({ consumer = '*', key, after }: Query): AsyncGenerator<Found | FoundCorrupt> {
-    const { ordinary, order } = this;
-    const [, isParked, entry = 0] = LETTER_ID.exec(after ?? '') ?? [];
-    if (!isParked && key === undefined) {
-      for await (const letter of ordinary.allWithCorrupt(`${consumer}.*`, Number(entry))) {
-        const id = letterId(letter);
-        yield letter.head ? { id, letter } : { id, letter, corrupt: ordinary.corruption(letter) };
-      }
+  async byId(id: string, consumer?: string): Promise<Found | undefined> {
+    const [, isParked, entry] = LETTER_ID.exec(id)!;
+    let found: Found | undefined;
+    if (isParked) {
+      const letter = await this.order.backlogs.at(parkedAddresses({ consumer }), Number(entry));
+      found = letter && (await this.ofParkedKeys([letter]))[0];
+    } else {
+      const letter = await this.box.at(ordinaryAddresses({ consumer }), Number(entry));
+      found = letter && this.toOrdinary(letter);
     }
-    const filter = key === undefined ? `${consumer}.*.*` : backlogAddress({ consumer, key }, '*');
-    // The last record is cached, because the messages of one key are mostly stored next to each other.
-    let last: { key: string; blockedKey: Entry<BlockedKeyRecord> | undefined } | undefined;
-    for await (const letter of order.backlogs.allWithCorrupt(filter, isParked ? Number(entry) : 0)) {
-      const id = parkedLetterId(letter);
-      if (!letter.head) {
-        yield { id, letter, corrupt: order.backlogs.corruption(letter) };
-        continue;
-      }
-      const key = blockedKeyName(letter.head);
-      if (last?.key !== key) last = { key, blockedKey: await order.blockedKeys.get(key) };
-      if (last.blockedKey?.value?.state === 'parked') yield { id, letter, blockedKey: last.blockedKey };
-    }
-  }
-
-  /** Like `find`, but leaves out dead letters that are stored while the caller iterates. */
-  async *findExisting(query: Query): AsyncGenerator<Found | FoundCorrupt> {
-    const { ordinary, order } = this;
-    const lastOrdinary = await ordinary.lastEntry();
-    const lastParked = await order.backlogs.lastEntry();
-    for await (const found of this.find(query)) {
-      if (found.letter.entry <= (isInBacklog(found) ? lastParked : lastOrdinary)) yield found;
-      else if (isInBacklog(found)) return;
-    }
-  }
-
-  async byId(id: string, consumer?: string): Promise<Found | FoundCorrupt | undefined> {
-    const [, kind, entry] = LETTER_ID.exec(id)!;
-    const after = `${kind}${Math.max(0, Number(entry) - 1)}-00000000`;
-    for await (const found of this.all({ consumer, after })) return found.id === id ? found : undefined;
-    return undefined;
+    return found?.id === id ? found : undefined;
   }
 
   /** Like `open`, but reports a corrupt dead letter and returns `undefined` for it. */
-  async openOrReport(found: Found | FoundCorrupt): Promise<DeadLetter | undefined> {
+  async openOrReport(found: Found): Promise<DeadLetter | undefined> {
     const letter = await this.open(found);
     if (!(letter instanceof CorruptRecord)) return letter;
     this.report(letter);
@@ -126,11 +129,10 @@ export class Letters {
   }
 
   /** Loads the whole dead letter. Returns `undefined` if a large one was removed after its head was read. */
-  async open(found: Found | FoundCorrupt): Promise<DeadLetter | CorruptRecord | undefined> {
+  async open(found: Found): Promise<DeadLetter | CorruptRecord | undefined> {
     if ('corrupt' in found) return found.corrupt;
-    const { ordinary, order } = this;
     const { consumer, stream, sequence } = found.letter.head;
-    const original = await (found.blockedKey ? order.backlogs.open(found.letter) : ordinary.open(found.letter));
+    const original = await (found.blockedKey ? this.order.backlogs.open(found.letter) : this.box.open(found.letter));
     if (original instanceof CorruptRecord) return (await this.byId(found.id)) && original;
     const { reason, error, attempts, failedAt } = failureOf(found);
     const key = found.blockedKey && { key: found.letter.head.key };
@@ -148,28 +150,46 @@ export class Letters {
     };
   }
 
-  discard(found: Found | FoundCorrupt): Promise<void> {
-    const { ordinary, parkedKeys } = this;
-    if ('corrupt' in found)
-      return isInBacklog(found) ? parkedKeys.discardCorrupt(found.letter) : ordinary.remove(found.letter);
-    return found.blockedKey ? parkedKeys.discard(found.letter) : ordinary.remove(found.letter);
+  private async *ordinary(filter: Filter, { after, upTo }: Span): AsyncGenerator<FoundOrdinary | FoundCorrupt> {
+    if (filter.key !== undefined) return;
+    for await (const letter of this.box.allWithCorrupt(ordinaryAddresses(filter), after, { upTo, isBroad: true })) {
+      yield this.toOrdinary(letter);
+    }
+  }
+
+  private async *parked(filter: Filter, { after, upTo }: Span): AsyncGenerator<FoundParked | FoundCorrupt> {
+    const options = { upTo, isBroad: filter.key === undefined };
+    const entries = this.order.backlogs.allWithCorrupt(parkedAddresses(filter), after, options);
+    for await (const batch of inBatches(entries, { maxCount: BATCH_SIZE, maxBytes: BATCH_BYTES, bytesOf })) {
+      yield* await this.ofParkedKeys(batch);
+    }
+  }
+
+  private toOrdinary(letter: Letter<Head & Failure> | CorruptLetter): FoundOrdinary | FoundCorrupt {
+    const id = letterId(letter);
+    return letter.head ? { id, letter } : { id, letter, corrupt: this.box.corruption(letter) };
+  }
+
+  /** Leaves out the backlog entries of keys that are not parked. It reads each key's record once. */
+  private async ofParkedKeys(
+    entries: readonly (Letter<BacklogHead> | CorruptLetter)[],
+  ): Promise<(FoundParked | FoundCorrupt)[]> {
+    const { backlogs, blockedKeys } = this.order;
+    const names = entries.map(({ head }) => head && blockedKeyName(head));
+    const distinct = [...new Set(names)].filter((name) => name !== undefined);
+    const records = new Map(await mapBounded(distinct, async (name) => [name, await blockedKeys.get(name)] as const));
+    return entries.flatMap((letter, index): (FoundParked | FoundCorrupt)[] => {
+      if (!letter.head) return [{ id: parkedLetterId(letter), letter, corrupt: backlogs.corruption(letter) }];
+      const blockedKey = records.get(names[index]!);
+      return blockedKey?.value?.state === 'parked' ? [{ id: parkedLetterId(letter), letter, blockedKey }] : [];
+    });
   }
 }
 
-function isInBacklog({ id }: Found | FoundCorrupt): boolean {
-  return id.startsWith('p');
+function ordinaryAddresses({ consumer = '*' }: Filter): string {
+  return `${consumer}.*`;
 }
 
-function failureOf(found: Found): Failure {
-  if (!found.blockedKey) return found.letter.head;
-  const { head } = found.letter;
-  const { failure, key } = found.blockedKey.value!;
-  if (failure?.order === head.order) return failure;
-  const message = `The key ${show(key)} is parked: ${failure?.error.message}`;
-  return {
-    reason: 'parked',
-    error: { name: 'Error', message, stack: '' },
-    attempts: 0,
-    failedAt: head.addedAt,
-  };
+function parkedAddresses({ consumer = '*', key }: Filter): string {
+  return key === undefined ? `${consumer}.*.*` : backlogAddress({ consumer, key }, '*');
 }

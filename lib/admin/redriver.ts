@@ -1,65 +1,157 @@
-import type { Assembly } from '../create-engine.js';
-import { blockedKeyName } from '../features/ordering/keys/order-store.js';
+import { type ConsumerState, failedWith } from '../broker/broker.js';
 import { applyConsumer } from '../core/topology/consumers.js';
 import { redriveNudgeSubject } from '../core/topology/names.js';
-import type { Found, Letters } from './letters.js';
+import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
+import type { Head } from '../features/dead-letters/letter-format.js';
+import { mapBounded } from '../util/map-bounded.js';
+import { retryPaced, TRY_AGAIN } from '../util/retry.js';
+import type { Action, Change } from './change.js';
+import type { Found, FoundOrdinary } from './found.js';
+import { KeyRedriver } from './key-redriver.js';
+import type { DeadLetterFilter } from './selection.js';
+
+/** How many messages a redrive remembers at least, and half of the most. One takes about 100 bytes. */
+const REMEMBERED_MESSAGES = 250_000;
+/** Shorter than a request's timeout, so that a redrive during an outage fails after one try. */
+const RETRY_TIME = 4000;
 
 /**
  * Carries out one call of `redrive`. Each step is safe to repeat, and safe if another operator runs it at the same
  * time.
  */
-export class Redriver {
+export class Redriver implements Action {
+  private readonly keys: KeyRedriver;
   private readonly readyConsumers = new Set<string>();
-  private readonly freedKeys = new Set<string>();
   /**
    * For each message, the generation up to which its dead letters have been handled. A replay can give a message a
    * second dead letter, in another generation, but the message must run only once.
    */
-  private readonly handledGenerations = new Map<string, number>();
+  private handledGenerations = new Map<string, number>();
+  private olderGenerations = new Map<string, number>();
+  /** The removal of the dead letters that were copied last. It runs beside the next copies, and never rejects. */
+  private removing: Promise<unknown> = Promise.resolve();
 
-  constructor(
-    private readonly assembly: Assembly,
-    private readonly letters: Letters,
-    private readonly dryRun: boolean,
-  ) {}
+  constructor(private readonly change: Change) {
+    this.keys = new KeyRedriver(change);
+  }
 
-  /** Returns the number of dead letters that were redriven. */
-  async redrive(found: Found): Promise<number> {
-    const { queue, redrives } = this.assembly.deadLetters;
-    if (found.blockedKey) {
-      const key = blockedKeyName(found.letter.head);
-      if (this.freedKeys.has(key)) return 0;
-      this.freedKeys.add(key);
-      return this.assembly.ordering.parkedKeys.free(found.letter.head, this.dryRun);
+  async apply(batch: readonly Found[]): Promise<void> {
+    const ordinary: FoundOrdinary[] = [];
+    for (const found of batch) {
+      if ('corrupt' in found) this.change.letters.report(found.corrupt);
+      else if (!found.blockedKey) ordinary.push(found);
     }
-    const { consumer, sequence, storedAt, generation } = found.letter.head;
-    await this.prepare(consumer);
-    const message = `${consumer} ${sequence} ${storedAt}`;
-    const isDuplicate = generation <= (this.handledGenerations.get(message) ?? -1);
+    for (const group of this.groupsOf(ordinary)) await this.redrive(group);
+    await this.keys.freeKeysOf(batch);
+  }
+
+  applyToParked(parked: AsyncIterable<Found>, filter: DeadLetterFilter): Promise<void> {
+    return this.keys.freeMatching(parked, filter);
+  }
+
+  async finish(): Promise<void> {
+    await this.removing;
+    await this.keys.freeRemaining();
+  }
+
+  /** Splits the dead letters into groups whose copies can be written at once, and still be stored in order. */
+  private *groupsOf(letters: readonly FoundOrdinary[]): Generator<FoundOrdinary[]> {
+    let group = new Map<string, FoundOrdinary>();
+    let isClosed = false;
+    for (const found of letters) {
+      const { head } = found.letter;
+      const message = messageOf(head);
+      // A message's second dead letter needs the result of its first. A new consumer may be refused.
+      if (group.size > 0 && (isClosed || group.has(message) || !this.readyConsumers.has(head.consumer))) {
+        yield [...group.values()];
+        group = new Map();
+      }
+      group.set(message, found);
+      // A dead letter in parts takes several writes, so a later one would overtake it.
+      isClosed = head.parts !== undefined;
+    }
+    if (group.size > 0) yield [...group.values()];
+  }
+
+  private async redrive(group: readonly FoundOrdinary[]): Promise<void> {
+    const { assembly, letters, tally, dryRun } = this.change;
+    await this.prepare(group[0]!.letter.head.consumer);
+    if (dryRun) return group.forEach(({ letter }) => tally.add(Number(this.claim(letter.head, Infinity))));
+    const originals = await mapBounded(group, (found) => letters.openOrReport(found));
+    const copied: FoundOrdinary[] = [];
+    try {
+      await mapBounded(group, async (found, index) => {
+        const original = originals[index];
+        if (!original) return;
+        tally.add(Number(await this.copy(found, original)));
+        copied.push(found);
+      });
+    } finally {
+      // A dead letter is removed only once its copy is confirmed. If this process ends between the two, the worker that
+      // receives the copy removes the dead letter.
+      const { box } = assembly.deadLetters.queue.store;
+      await this.removing;
+      this.removing = mapBounded(copied, ({ letter }) => box.remove(letter)).catch((error) => tally.stop(error));
+    }
+  }
+
+  /** Returns true if the copy is new. */
+  private async copy({ letter: { head } }: FoundOrdinary, original: DeadLetter): Promise<boolean> {
     // If this dead letter was redriven before, one of a later generation is the result of that redrive, and must run.
-    if (!isDuplicate) this.handledGenerations.set(message, this.dryRun ? Infinity : generation);
-    if (this.dryRun) return isDuplicate ? 0 : 1;
-    const original = await this.letters.openOrReport(found);
-    if (!original) return 0;
-    // The copy is stored before the dead letter is removed. If this process ends between the two, the worker that
-    // receives the copy removes the dead letter.
-    const isNew = !isDuplicate && (await redrives.add(found.letter.head, original));
-    if (isNew) this.handledGenerations.set(message, Infinity);
-    await queue.store.box.remove(found.letter);
-    return isNew ? 1 : 0;
+    if (!this.claim(head, head.generation)) return false;
+    const isNew = await this.retryBriefly(() => this.change.assembly.deadLetters.redrives.add(head, original));
+    if (isNew) this.handledGenerations.set(messageOf(head), Infinity);
+    return isNew;
+  }
+
+  /** Marks the message's dead letters as handled up to that generation. Returns false if this one already was. */
+  private claim(head: Head, upTo: number): boolean {
+    const message = messageOf(head);
+    const handled = this.handledGenerations.get(message) ?? this.olderGenerations.get(message) ?? -1;
+    if (head.generation <= handled) return false;
+    if (this.handledGenerations.size >= REMEMBERED_MESSAGES) {
+      this.olderGenerations = this.handledGenerations;
+      this.handledGenerations = new Map();
+    }
+    this.handledGenerations.set(message, upTo);
+    return true;
   }
 
   private async prepare(consumer: string): Promise<void> {
     if (this.readyConsumers.has(consumer)) return;
-    const { broker, settings } = this.assembly.context;
-    const { queue, redrives } = this.assembly.deadLetters;
-    const { config, paused } = (await this.assembly.directory.findOperable(consumer)).states[0]!;
+    const main = (await this.change.assembly.directory.findOperable(consumer)).states[0]!;
     this.readyConsumers.add(consumer);
-    if (this.dryRun) return;
+    if (!this.change.dryRun) await this.retryBriefly(() => this.provision(consumer, main));
+  }
+
+  /** Creates the redrive stream, and a consumer on it like the handler's main one. */
+  private async provision(consumer: string, { config, paused }: ConsumerState): Promise<void> {
+    const { broker, settings } = this.change.assembly.context;
+    const { queue, redrives } = this.change.assembly.deadLetters;
     const { stream } = redrives.box;
     await stream.ensure({ num_replicas: (await broker.stream(queue.store.box.stream.name))?.config.num_replicas });
     const redriving = await applyConsumer(broker, redrives.plan(consumer, config));
     if (redriving.paused !== paused) await broker.pauseConsumer(stream.name, consumer, paused);
     broker.signal(redriveNudgeSubject(settings.service));
   }
+
+  /**
+   * Outlasts the refusals that a second operator causes on a cluster: a new stream or consumer has no leader yet, or
+   * the same copy is still being stored.
+   */
+  private retryBriefly<T>(work: () => Promise<T>): Promise<T> {
+    const { clock } = this.change.assembly.context;
+    const deadline = clock.now() + RETRY_TIME;
+    return retryPaced(clock, () =>
+      work().catch((error: unknown) => {
+        if (failedWith(error, 'unavailable') && clock.now() < deadline) return TRY_AGAIN;
+        throw error;
+      }),
+    );
+  }
+}
+
+function messageOf({ consumer, sequence, storedAt }: Head): string {
+  // `join` makes one flat string, which takes less memory than the pieces that a template keeps.
+  return [consumer, sequence, storedAt].join(' ');
 }

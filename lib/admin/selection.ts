@@ -2,6 +2,7 @@ import { types } from 'node:util';
 import { DEAD_LETTER_REASONS, type DeadLetterReason } from '../core/delivery/delivery.js';
 import * as check from '../util/check.js';
 import { filterProblem } from '../util/subject.js';
+import { BATCH_SIZE } from './found.js';
 
 /** Filters dead letters. A dead letter must match every field that is set. */
 export interface DeadLetterFilter {
@@ -33,8 +34,16 @@ export interface DeadLetterSelection extends DeadLetterFilter {
   ids?: readonly string[] | undefined;
   /** Only count the dead letters, and change nothing. */
   dryRun?: boolean | undefined;
-  /** Called after each dead letter, with the count so far. If it throws, the operation stops there. */
+  /**
+   * Called after each dead letter or freed key, with the count so far. If it throws, the operation stops after the
+   * current batch.
+   */
   onProgress?: ((count: number) => void) | undefined;
+  /**
+   * How many dead letters or parked keys are changed at once, from 1 to 128. Default 128, or 1 with `onProgress`, so
+   * that a throw stops the operation at that dead letter.
+   */
+  batchSize?: number | undefined;
 }
 
 /** @internal */
@@ -48,6 +57,11 @@ export const checkLetterId = check.is(
 
 /** @internal */
 export const checkDate = check.is('a valid Date', (value) => types.isDate(value) && !Number.isNaN(value.getTime()));
+
+const checkBatchSize = check.is(
+  `a whole number from 1 to ${BATCH_SIZE}`,
+  (size) => Number.isInteger(size) && (size as number) >= 1 && (size as number) <= BATCH_SIZE,
+);
 
 const filters: Record<keyof DeadLetterFilter, check.Check> = {
   consumer: check.natsName,
@@ -63,7 +77,13 @@ export const checkQuery = check.object({ ...filters, after: checkLetterId, limit
 
 /** @internal */
 export function selectionProblems(selection: DeadLetterSelection | undefined, more = {}): string[] {
-  const fields = { ...filters, ids: check.listOf(checkLetterId), dryRun: check.boolean, onProgress: check.callable };
+  const fields = {
+    ...filters,
+    ids: check.listOf(checkLetterId),
+    dryRun: check.boolean,
+    onProgress: check.callable,
+    batchSize: checkBatchSize,
+  };
   const problems = check.object({ ...fields, ...more })(selection ?? {}, '');
   if (problems.length > 0) return problems;
   if (!selection?.ids) return selection?.consumer ? [] : ['Give `consumer`, as status() names it, or `ids`.'];

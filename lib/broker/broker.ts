@@ -225,6 +225,8 @@ export interface Broker {
   read(stream: string, query: MessageQuery, largest?: number): Promise<StoredMessage | undefined>;
   /** Lists the sequences of the messages in the range, in order. Only for a stream with limits retention. */
   sequences(stream: string, range: SequenceRange): Promise<number[]>;
+  /** Counts the subjects that match the filter and have a message. It needs the permission for `STREAM.INFO`. */
+  countSubjects(stream: string, filter: string): Promise<number>;
   /** Returns false if the message was already gone. */
   remove(stream: string, sequence: number): Promise<boolean>;
   /** Removes every message below that sequence. The filter is only for servers before 2.12. */

@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { BATCH_SIZE } from '../admin/found.js';
 import type { DeadLetterFilter, DeadLetterSelection } from '../admin/selection.js';
 import { JetStreamAdminError } from '../core/errors.js';
 import { CliError, Exit, type ExitCode, toCliError, usage } from './exit.js';
@@ -100,7 +101,7 @@ async function apply(session: Session, verb: Verb, selection: DeadLetterSelectio
         tally.count = before + count;
         signal?.throwIfAborted();
       };
-      const part = { ...selection, consumer, onProgress };
+      const part = { ...selection, consumer, onProgress, batchSize: BATCH_SIZE };
       try {
         const { missing } = await (verb === 'redrive' ? admin.redrive(part) : admin.discard({ ...part, all: !ids }));
         tally.missing.push(...missing);

@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
 import type { DeadLetterQuery } from '../admin/selection.js';
+import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
 import { CliError, Exit, type ExitCode, usage } from './exit.js';
 import { addFilterFlags, filterOf } from './letter-filter.js';
 import { letterJson, letterLines, letterTable } from './letter-view.js';
@@ -38,8 +39,14 @@ export function noSuchLetters(ids: readonly string[], consumer?: string): CliErr
 
 async function list({ admin, assembly, json }: Session, page: Page): Promise<ExitCode> {
   if (page.consumer) await assembly.directory.recordOf(page.consumer);
-  const reading = admin.listDeadLetters({ ...page, limit: page.limit + 1 });
-  const found = await withProgress(() => 'Reading dead letters', reading);
+  const found: DeadLetter[] = [];
+  const read = async (): Promise<void> => {
+    for await (const letter of admin.eachDeadLetter({ ...page, limit: page.limit + 1 })) {
+      // The table shows no payloads, so they are not kept in memory.
+      found.push(json ? letter : { ...letter, data: new Uint8Array(0) });
+    }
+  };
+  await withProgress(() => 'Reading dead letters', read());
   const letters = found.slice(0, page.limit);
   const next = found.length > page.limit ? letters.at(-1)!.id : null;
   if (json) printJson({ letters: letters.map(letterJson), next });

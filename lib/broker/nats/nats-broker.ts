@@ -194,6 +194,12 @@ export class NatsBroker implements Broker {
     return this.manage((api) => listSequences(api, stream, range));
   }
 
+  async countSubjects(stream: string, filter: string): Promise<number> {
+    // An offset past the end makes the server send the total without the subjects.
+    const query = JSON.stringify({ subjects_filter: filter, offset: 2 ** 31 - 1 });
+    return (await this.request<{ total: number }>(`$JS.API.STREAM.INFO.${stream}`, query)).total;
+  }
+
   async remove(stream: string, sequence: number): Promise<boolean> {
     try {
       await this.request(`$JS.API.STREAM.MSG.DELETE.${stream}`, JSON.stringify({ seq: sequence, no_erase: true }));

@@ -11,6 +11,7 @@ import { CorruptRecord } from '../../broker/corrupt-record.js';
 import { expectSubjectSequence, MESSAGE_ID } from '../../broker/headers.js';
 import { scan, type ScanRange } from '../../broker/scan.js';
 import type { Shape } from '../../util/shape.js';
+import { covers } from '../../util/subject.js';
 import {
   checksum,
   type CorruptLetter,
@@ -66,7 +67,8 @@ export class MessageStore<H extends Head> {
     message: Original,
     ids: { whole?: string | undefined; split?: string } = {},
   ): Promise<Omit<Letter<H>, 'rest'> | undefined> {
-    const hasLetter = async (): Promise<boolean> => (await this.after(address, 0)) !== undefined;
+    const hasLetter = async (): Promise<boolean> =>
+      (await this.after(address, 0, this.broker.maxPayload)) !== undefined;
     const write = async (written: H, body: Uint8Array, id?: string): ReturnType<MessageStore<H>['add']> => {
       const entry = await this.writeOnce(this.subject(address), body, hasLetter, id);
       return entry === undefined ? undefined : { head: written, entry };
@@ -94,21 +96,38 @@ export class MessageStore<H extends Head> {
     return { entry, message, address: message.subject.slice(this.subject('').length) };
   }
 
-  /** Returns the first record after that entry whose address matches, even if it is corrupt. */
-  async next(filter: string, entry: number): Promise<Letter<H> | CorruptLetter | undefined> {
-    const message = await this.read({ next_by_subj: this.subject(filter), seq: entry + 1 });
+  /**
+   * Returns the first record after that entry whose address matches, even if it is corrupt. With `largest`, the read
+   * counts against the connection's budget.
+   */
+  async next(filter: string, entry: number, largest?: number): Promise<Letter<H> | CorruptLetter | undefined> {
+    const message = await this.read({ next_by_subj: this.subject(filter), seq: entry + 1 }, largest);
     return message && this.parse(message);
   }
 
   /** Like `next`, but skips corrupt records. */
-  async after(filter: string, entry: number): Promise<Letter<H> | undefined> {
-    let letter = await this.next(filter, entry);
-    while (letter && !('rest' in letter)) letter = await this.next(filter, letter.entry);
+  async after(filter: string, entry: number, largest?: number): Promise<Letter<H> | undefined> {
+    let letter = await this.next(filter, entry, largest);
+    while (letter && !('rest' in letter)) letter = await this.next(filter, letter.entry, largest);
     return letter;
   }
 
-  async lastEntry(): Promise<number> {
-    return (await this.read({ last_by_subj: this.subject('>') }))?.sequence ?? 0;
+  /** Returns the record at that entry if its address matches, even if it is corrupt. */
+  async at(filter: string, entry: number): Promise<Letter<H> | CorruptLetter | undefined> {
+    const message = entry > 0 ? await this.read({ seq: entry }, this.broker.maxPayload) : undefined;
+    return message && covers(this.subject(filter), message.subject) ? this.parse(message) : undefined;
+  }
+
+  /** Returns the entry of the last record whose address matches, or 0. The server visits every match to find it. */
+  async lastEntry(filter: string): Promise<number> {
+    return (await this.read({ last_by_subj: this.subject(filter) }, this.broker.maxPayload))?.sequence ?? 0;
+  }
+
+  /** Counts the matching addresses that have a record. Returns `undefined` if the NATS user may not ask for that. */
+  async countAddresses(filter: string): Promise<number | undefined> {
+    const { broker, stream } = this;
+    if (!(await broker.mayPublish(`$JS.API.STREAM.INFO.${stream.name}`))) return undefined;
+    return broker.countSubjects(stream.name, this.subject(filter));
   }
 
   /** Yields the records after that entry whose addresses match, oldest first. It reads ahead, as `scan` describes. */
@@ -133,7 +152,7 @@ export class MessageStore<H extends Head> {
   async open(letter: Letter<H>): Promise<Original | CorruptRecord> {
     const pieces = [letter.rest];
     for (const subject of this.partSubjects(letter.head)) {
-      const part = await this.broker.read(this.stream.name, { last_by_subj: subject });
+      const part = await this.broker.read(this.stream.name, { last_by_subj: subject }, this.broker.maxPayload);
       if (!part) return this.corruption(letter, `It lacks ${subject}. `);
       pieces.push(part.data);
     }
@@ -145,16 +164,23 @@ export class MessageStore<H extends Head> {
     return new CorruptRecord(kind.name, stream.name, letter.entry, detail + kind.advice(letterId(letter)));
   }
 
-  /** Removes the record before its parts, so that every visible record is complete. */
-  async remove({ head, entry }: { head?: H | undefined; entry: number }): Promise<void> {
-    await this.broker.remove(this.stream.name, entry);
+  /**
+   * Removes the record before its parts, so that every visible record is complete. `onGone` is called between the two,
+   * with false if the record had already been removed.
+   */
+  async remove(
+    { head, entry }: { head?: Head | undefined; entry: number },
+    onGone?: (removed: boolean) => void,
+  ): Promise<void> {
+    const removed = await this.broker.remove(this.stream.name, entry);
+    onGone?.(removed);
     if (head) await this.removeParts(head);
   }
 
-  async removeParts(head: H): Promise<void> {
+  async removeParts(head: Head): Promise<void> {
     for (const subject of this.partSubjects(head)) {
       const after = (sequence: number): Promise<StoredMessage | undefined> =>
-        this.read({ next_by_subj: subject, seq: sequence + 1 });
+        this.read({ next_by_subj: subject, seq: sequence + 1 }, this.broker.maxPayload);
       // A corrupt part and its replacement share a subject.
       for (let part = await after(0); part; part = await after(part.sequence)) {
         await this.broker.remove(this.stream.name, part.sequence);
@@ -167,9 +193,9 @@ export class MessageStore<H extends Head> {
     return letter !== undefined && !((await this.open(letter)) instanceof CorruptRecord);
   }
 
-  private read(query: MessageQuery): Promise<StoredMessage | undefined> {
+  private read(query: MessageQuery, largest?: number): Promise<StoredMessage | undefined> {
     // The stream may not exist, because it is created only for a service that needs it.
-    return unless([ApiCode.streamNotFound], this.broker.read(this.stream.name, query));
+    return unless([ApiCode.streamNotFound], this.broker.read(this.stream.name, query, largest));
   }
 
   private partSubjects(head: Head): string[] {
@@ -189,7 +215,7 @@ export class MessageStore<H extends Head> {
   ): Promise<number | undefined> {
     const written = await this.writeAfter(0, subject, body, id);
     if (written !== 'taken') return written;
-    const stored = await this.read({ last_by_subj: subject }).catch((error: unknown) => {
+    const stored = await this.read({ last_by_subj: subject }, this.broker.maxPayload).catch((error: unknown) => {
       // An operator may lack permission to read the redrive stream. The stored message is then assumed to be intact.
       if (!failedWith(error, 'denied')) throw error;
     });

@@ -121,6 +121,6 @@ async function open(
   const original = await redrives.box.open(letter);
   if (original instanceof CorruptRecord) return deadLetters.keepCorrupt(consumer, message);
   // An interrupted redrive may have left the dead letter behind, which could then be redriven a second time.
-  await deadLetters.removeIfStill({ ...head, generation: head.generation - 1 }, head.failedAt);
+  await deadLetters.removeIfStill({ ...head, generation: head.generation - 1 }, head.failedAt, message.data.length);
   return { head, original };
 }

@@ -16,6 +16,8 @@ import { HEAD_FIELDS, type Head, headOf, keyOf, letterId, type Original } from '
 
 /** The server's default window. For this long, a dead letter that was redriven or discarded is not written again. */
 const DUPLICATE_WINDOW = 120_000;
+/** The size of a head whose error has the full 16 KB. */
+const LARGEST_HEAD = 20 * 1024;
 
 export type Failed = Position & Original & Pick<Delivery, 'attempt'>;
 
@@ -97,9 +99,12 @@ export class DeadLetterStore {
     return new CorruptRecord('redriven dead letter', message.stream, message.sequence, advice);
   }
 
-  /** Removes the dead letter of that message and generation, if it is the one that was written at `failedAt`. */
-  async removeIfStill(head: Head, failedAt: string): Promise<void> {
-    const letter = await this.box.after(`${head.consumer}.${keyOf(head)}`, 0);
+  /**
+   * Removes the dead letter of that message and generation, if it is the one that was written at `failedAt`.
+   * `messageBytes` is the size of the original message.
+   */
+  async removeIfStill(head: Head, failedAt: string, messageBytes: number): Promise<void> {
+    const letter = await this.box.after(`${head.consumer}.${keyOf(head)}`, 0, messageBytes + LARGEST_HEAD);
     if (letter?.head.failedAt === failedAt) await this.box.remove(letter);
   }
 }

@@ -1,18 +1,24 @@
+import type { Entry } from '../../broker/key-value.js';
 import type { Context } from '../../core/context.js';
 import type { AttemptStore } from '../../core/retries/attempt-store.js';
 import type { ConsumerRecord } from '../../core/storage/control-store.js';
 import { nudgeSubject } from '../../core/topology/names.js';
+import { inBatches } from '../../util/batches.js';
+import { mapBounded } from '../../util/map-bounded.js';
 import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
-import type { CorruptLetter, Head, Letter } from '../dead-letters/letter-format.js';
+import type { Head } from '../dead-letters/letter-format.js';
 import {
   backlogAddress,
-  type BacklogHead,
+  blockedKeyFilter,
+  blockedKeyFilterOf,
+  blockedKeyName,
   type BlockedKeyRecord,
   type KeyAddress,
-  blockedKeyName,
-  orderAt,
   type OrderStore,
 } from './keys/order-store.js';
+import { BacklogCount, LONG_BACKLOG } from './parked/backlog-count.js';
+
+const KEYS_AT_ONCE = 128;
 
 /** An operator's changes to parked keys. Each change is safe to repeat, and safe while another operator makes one. */
 export class ParkedKeys {
@@ -22,22 +28,39 @@ export class ParkedKeys {
     private readonly attempts: AttemptStore,
   ) {}
 
-  /** Lets the key's owner run its backlog, and returns the number of messages in it. One write makes the change. */
-  async free(key: KeyAddress, dryRun = false): Promise<number> {
-    const { order } = this;
-    const { broker, settings } = this.context;
-    const { value: blocked } = (await order.blockedKeys.get(blockedKeyName(key))) ?? {};
-    if (blocked?.state !== 'parked') return 0;
-    let count = 0;
-    for await (const { head } of order.backlogs.all(backlogAddress(key, '*'))) {
-      if (!dryRun && head.order === blocked.failure?.order) await this.forgetAttempts(head);
-      if (head.order >= (blocked.next ?? 0)) count++;
-    }
-    if (dryRun) return count;
-    const acceptsGap = blocked.failure?.reason === 'gap' && count > 0;
-    const freed = await this.change(key, (parked) => ({ ...parked, state: 'waiting', failure: undefined, acceptsGap }));
-    broker.signal(nudgeSubject(settings.service, key.consumer));
-    return freed ? count : 0;
+  /**
+   * Lets the key's owner run its backlog, and returns the number of messages in it. One write makes the change. It does
+   * nothing if the key has been freed since `known` was read, even if it is parked again.
+   */
+  free(known: BacklogCount, dryRun = false): Promise<number> {
+    return retryPaced(this.context.clock, async () => {
+      const parked = await this.read(known);
+      if (!parked || parked.value!.failure?.failedAt !== known.failedAt) return 0;
+      const isCurrent = parked.revision === known.revision && (await this.isCounted(known));
+      const backlog = isCurrent ? known : await this.count(parked);
+      return dryRun || (await this.tryToFree(backlog)) ? backlog.count : TRY_AGAIN;
+    });
+  }
+
+  /** Lets the server count the entries that were not read. Returns false if the NATS user may not ask for that. */
+  async countRest(backlog: BacklogCount): Promise<boolean> {
+    const total = await this.order.backlogs.countAddresses(backlogAddress(backlog, '*'));
+    if (total === undefined) return false;
+    backlog.count += Math.max(0, total - backlog.seen);
+    backlog.failed ??= await this.findFailed(backlog);
+    return true;
+  }
+
+  /**
+   * Frees the key if its backlog is empty, and otherwise returns its last entry. `parked` is its record, read before
+   * this call.
+   */
+  async freeIfEmpty(parked: Entry<BlockedKeyRecord>): Promise<number | undefined> {
+    const empty = new BacklogCount(parked);
+    const last = await this.order.backlogs.lastEntry(backlogAddress(empty, '*'));
+    if (last > 0) return last;
+    if (!(await this.tryToFree(empty))) await this.free(empty);
+    return undefined;
   }
 
   /**
@@ -46,57 +69,67 @@ export class ParkedKeys {
    */
   async freeEmptyKeys({ consumer, kind }: ConsumerRecord, key: string | undefined): Promise<void> {
     if (kind !== 'ordered') return;
-    for await (const blocked of this.order.allBlockedKeys(consumer)) {
-      if (blocked.state === 'parked' && blocked.key === (key ?? blocked.key)) await this.freeIfEmpty(blocked);
+    const filter = key === undefined ? blockedKeyFilter(consumer) : blockedKeyFilterOf(consumer, key);
+    for await (const batch of inBatches(this.order.blockedKeys.all(filter), { maxCount: KEYS_AT_ONCE })) {
+      await mapBounded(batch, async (entry) => entry.value?.state === 'parked' && this.freeIfEmpty(entry));
     }
-  }
-
-  /** Removes one message from a parked key's backlog, and frees the key if it was the last. */
-  async discard(entry: Letter<BacklogHead>): Promise<void> {
-    const { head } = entry;
-    if (!(await this.skipVersion(head, head.order))) return;
-    await this.order.backlogs.remove(entry);
-    await this.forgetAttempts(head);
-    await this.freeIfEmpty(head);
-  }
-
-  async discardCorrupt(entry: CorruptLetter): Promise<void> {
-    const { order } = this;
-    const blocked = await order.blockedKeyAt(entry.address);
-    // An intact entry at the same address is the same version, and still has to run.
-    if (blocked && !(await order.backlogs.after(entry.address, 0))) {
-      await this.skipVersion(blocked, orderAt(entry.address));
-    }
-    await order.backlogs.remove(entry);
-    if (blocked) await this.freeIfEmpty(blocked);
   }
 
   /**
-   * Moves the key past this version, and returns true if the key is still parked. Call it before the message is
-   * removed, so that a key never waits for a version that is gone.
+   * Moves the key past each of these versions that it is at, and returns its record if it is still parked. Call it
+   * before the messages are removed, so that a key never waits for a version that is gone.
    */
-  private skipVersion(key: KeyAddress, version: number): Promise<boolean> {
-    return this.change(key, (parked) => (parked.next === version ? { ...parked, next: version + 1 } : parked));
+  skipVersions(key: KeyAddress, versions: readonly number[]): Promise<Entry<BlockedKeyRecord> | undefined> {
+    return retryPaced(this.context.clock, async () => {
+      const parked = await this.read(key);
+      const next = versions.reduce((at, version) => (at === version ? at + 1 : at), parked?.value?.next);
+      if (!parked || next === parked.value!.next) return parked;
+      const value = { ...parked.value!, next };
+      const revision = await this.order.blockedKeys.replace(blockedKeyName(key), value, parked.revision);
+      return revision === undefined ? TRY_AGAIN : { ...parked, value, revision };
+    });
   }
 
-  private async freeIfEmpty(key: KeyAddress): Promise<void> {
-    if (!(await this.order.backlogs.next(backlogAddress(key, '*'), 0))) await this.free(key);
+  /** Returns the key's record if it is parked. */
+  async read(key: KeyAddress): Promise<Entry<BlockedKeyRecord> | undefined> {
+    const entry = await this.order.blockedKeys.get(blockedKeyName(key));
+    return entry?.value?.state === 'parked' ? entry : undefined;
   }
 
-  private async forgetAttempts(head: Head): Promise<void> {
+  async forgetAttempts(head: Head): Promise<void> {
     const record = await this.attempts.read(head);
     if (record) await this.attempts.remove(record.revision);
   }
 
-  /** Returns false, and changes nothing, if the key is not parked any more. */
-  private change(key: KeyAddress, change: (parked: BlockedKeyRecord) => BlockedKeyRecord): Promise<boolean> {
-    const { blockedKeys } = this.order;
-    return retryPaced(this.context.clock, async () => {
-      const entry = await blockedKeys.get(blockedKeyName(key));
-      if (entry?.value?.state !== 'parked') return false;
-      return (
-        (await blockedKeys.replace(blockedKeyName(key), change(entry.value), entry.revision)) !== undefined || TRY_AGAIN
-      );
-    });
+  /** Returns false if the key's record has changed since its backlog was counted. */
+  private async tryToFree(backlog: BacklogCount): Promise<boolean> {
+    const { broker, settings } = this.context;
+    if (backlog.failed) await this.forgetAttempts(backlog.failed);
+    const revision = await this.order.blockedKeys.replace(blockedKeyName(backlog), backlog.freed(), backlog.revision);
+    if (revision !== undefined) broker.signal(nudgeSubject(settings.service, backlog.consumer));
+    return revision !== undefined;
+  }
+
+  private async count(parked: Entry<BlockedKeyRecord>): Promise<BacklogCount> {
+    const { backlogs } = this.order;
+    const backlog = new BacklogCount(parked);
+    const addresses = backlogAddress(backlog, '*');
+    // Without an end, the server would search the rest of the stream for one more entry.
+    for await (const letter of backlogs.allWithCorrupt(addresses, 0, { upTo: await backlogs.lastEntry(addresses) })) {
+      if (!letter.head) continue;
+      backlog.add(letter.head);
+      if (backlog.seen === LONG_BACKLOG && (await this.countRest(backlog))) break;
+    }
+    return backlog;
+  }
+
+  /** Returns false if the count lacks the message that failed, as when the key was parked after the count began. */
+  private async isCounted(backlog: BacklogCount): Promise<boolean> {
+    return backlog.seen > 0 && (backlog.failed !== undefined || !(await this.findFailed(backlog)));
+  }
+
+  private async findFailed(backlog: BacklogCount): Promise<Head | undefined> {
+    const address = backlogAddress(backlog, backlog.failedOrder ?? 0);
+    return (await this.order.backlogs.after(address, 0, this.context.broker.maxPayload))?.head;
   }
 }

@@ -188,6 +188,17 @@ export class MemoryBroker implements Broker, FeedHost {
     });
   }
 
+  countSubjects(stream: string, filter: string): Promise<number> {
+    return this.answer(
+      () =>
+        new Set(
+          this.existing(stream)
+            .all(filter)
+            .map(({ subject }) => subject),
+        ).size,
+    );
+  }
+
   remove(stream: string, sequence: number): Promise<boolean> {
     return this.answer(() => {
       const existed = this.existing(stream).get(sequence) !== undefined;

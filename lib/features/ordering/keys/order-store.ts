@@ -109,6 +109,11 @@ export function blockedKeyFilter(consumer: string, partition?: number): string {
   return `mark.${digest(16, consumer)}.${partition ?? '*'}.*`;
 }
 
+/** Returns the filter for one key's record, in whichever partition it is. */
+export function blockedKeyFilterOf(consumer: string, key: string): string {
+  return `mark.${digest(16, consumer)}.*.${digest(32, key)}`;
+}
+
 /** Returns the address of one job in the key's backlog, or with `*` the filter for all of them. */
 export function backlogAddress({ consumer, key }: Omit<KeyAddress, 'partition'>, order: number | '*'): string {
   return `${consumer}.${digest(32, key)}.${order}`;

@@ -1,0 +1,38 @@
+import { BacklogDiscard, type BacklogEntry } from '../features/ordering/parked/backlog-discard.js';
+import { mapBounded } from '../util/map-bounded.js';
+import type { Action, Change } from './change.js';
+import { type Found, isParkedId } from './found.js';
+
+/** Carries out one call of `discard`. A dead letter counts only if this call removed it. */
+export class Discarder implements Action {
+  private readonly backlogs: BacklogDiscard;
+
+  constructor(private readonly change: Change) {
+    const { store, parkedKeys } = change.assembly.ordering;
+    this.backlogs = new BacklogDiscard(store, parkedKeys);
+  }
+
+  async apply(batch: readonly Found[]): Promise<void> {
+    const { assembly, dryRun } = this.change;
+    if (dryRun) return batch.forEach(({ id }) => this.count(id, true));
+    const { box } = assembly.deadLetters.queue.store;
+    const ordinary: Found[] = [];
+    const parked = new Map<BacklogEntry, string>();
+    for (const found of batch) {
+      if (isParkedId(found.id)) parked.set(found.letter as BacklogEntry, found.id);
+      else ordinary.push(found);
+    }
+    await mapBounded(ordinary, ({ id, letter }) => box.remove(letter, (removed) => this.count(id, removed)));
+    await this.backlogs.discard([...parked.keys()], (entry, removed) => this.count(parked.get(entry)!, removed));
+  }
+
+  finish(): Promise<void> {
+    return this.backlogs.finish();
+  }
+
+  private count(id: string, removed: boolean): void {
+    const { tally } = this.change;
+    if (removed) tally.add(1);
+    else tally.noteMissing(id);
+  }
+}
