@@ -7,6 +7,7 @@ import { withTemporaryServer } from '../scripts/server/temporary.mjs';
 import { batches } from './scenarios/batches.mjs';
 import { harness } from './scenarios/harness.mjs';
 import { inbox } from './scenarios/inbox.mjs';
+import { letters, parked } from './scenarios/letters.mjs';
 import { keys, ordering } from './scenarios/ordering.mjs';
 import { commit, relay } from './scenarios/outbox.mjs';
 import { latency, publishing } from './scenarios/publishing.mjs';
@@ -30,7 +31,7 @@ const coreScenarios = {
   memory,
   handlers,
 };
-const scenarios = { ...coreScenarios, requests, harness, ordering, skew, keys, ...sqlScenarios };
+const scenarios = { ...coreScenarios, requests, harness, ordering, skew, keys, letters, parked, ...sqlScenarios };
 
 const { positionals, rounds, scale } = readFlags(Object.keys(scenarios));
 cleanUpOnExit();
