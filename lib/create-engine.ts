@@ -12,6 +12,7 @@ import { Provisioner } from './core/runtime/provisioning.js';
 import { SharedKind } from './core/runtime/shared-kind.js';
 import { Workers } from './core/runtime/workers.js';
 import { ControlStore } from './core/storage/control-store.js';
+import { StoragePressure } from './core/storage/pressure.js';
 import { BatchFeature } from './features/batches/feature.js';
 import { broadcastFeature } from './features/broadcast/feature.js';
 import { DeadLetterFeature } from './features/dead-letters/feature.js';
@@ -19,6 +20,7 @@ import { IdempotencyFeature } from './features/idempotency/feature.js';
 import { OrderingFeature } from './features/ordering/feature.js';
 import type { PublishingContext } from './features/publishing/context.js';
 import { RateLimitFeature } from './features/rate-limit/feature.js';
+import { ReserveFeature } from './features/reserve/feature.js';
 import { SchedulingFeature } from './features/scheduling/feature.js';
 import { SourcingFeature } from './features/sourcing/feature.js';
 import type { Database } from './features/sql/database-status.js';
@@ -78,10 +80,20 @@ export async function createEngine(settings: ModuleSettings, environment: Enviro
     publishTimeout,
     tracer: undefined,
   };
+  const pressure = new StoragePressure(context.clock);
+  const storage = new ReserveFeature(context, pressure);
   const sourcing = new SourcingFeature(context, control);
   const deadLetters = new DeadLetterFeature(context, engine, workers, attempts, settings.deadLetters);
   const ordering = new OrderingFeature(
-    { ...sourcing.context, control, deadLetters: deadLetters.queue, workers, progress },
+    {
+      ...sourcing.context,
+      control,
+      deadLetters: deadLetters.queue,
+      workers,
+      progress,
+      pressure,
+      reserve: storage.reserve,
+    },
     attempts,
   );
   const gaugeSources = { engine, directory, database: (): Database | undefined => assembly.database };
@@ -97,6 +109,7 @@ export async function createEngine(settings: ModuleSettings, environment: Enviro
     // This feature comes after those that refuse `max_deliver`, so that a refused start leaves no advisory stream.
     deadLetters,
     new IdempotencyFeature(context, control),
+    storage,
     telemetry,
   );
   const assembly: Assembly = {
@@ -118,7 +131,7 @@ function createCore(settings: ModuleSettings, { broker, clock, timings, log }: E
   const features: Feature[] = [];
   const { service } = settings;
   const attempts = new AttemptStore(broker, service, (error) => notifier.report(error, { source: 'attempts' }));
-  const control = new ControlStore(broker, clock, service, (error) => notifier.report(error, { source: 'consumer' }));
+  const control = new ControlStore(context);
   const progress = new ProgressTracker(context, control.serverClock);
   const workers = new Workers(context, features, attempts, control, progress);
   const directory = new ConsumerDirectory(context, features, control, new SharedKind(context, workers));

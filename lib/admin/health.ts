@@ -6,6 +6,7 @@ import { type Duration, formatDuration, toMillis } from '../util/duration.js';
 import { messageOf } from '../util/error-text.js';
 import type { Located } from '../core/runtime/consumer-kind.js';
 import { DEFAULT_STALL_AFTER, Stalls } from '../core/progress/stalls.js';
+import { fullClusterHint } from '../core/storage/pressure.js';
 import { fullWindowProblem } from './status.js';
 
 /** The time limits after which `JetStreamHealthIndicator` reports work as stuck. */
@@ -72,7 +73,7 @@ export class JetStreamHealthIndicator {
       try {
         if (!(await finishesWithin(context.clock, READ_TIMEOUT, work))) throw new Error('there was no answer in time');
       } catch (error) {
-        found.problems.push(`${what} could not be read: ${messageOf(error)}.`);
+        found.problems.push(`${what} could not be read: ${messageOf(error)}.${fullClusterHint(error)}`);
       }
     };
     await Promise.all([
@@ -97,11 +98,12 @@ export class JetStreamHealthIndicator {
     if (states.some(({ paused }) => paused)) found.warnings.push(`Consumer ${consumer} is paused.`);
     found.warnings.push(...states.flatMap((state) => fullWindowProblem(state) ?? []));
     const redriving = instance ? undefined : await this.assembly.deadLetters.redrives.consumerOf(consumer);
-    const [stalls, ofKind = []] = await Promise.all([
+    const [stalls, ofKind = { problems: [], warnings: [] }] = await Promise.all([
       this.stalls.find(located, stallAfter, redriving ? [redriving] : []),
-      kind.readProblems?.(located, stallAfter),
+      kind.readFindings?.(located, stallAfter),
     ]);
-    found.problems.push(...stalls, ...ofKind.map((problem) => `Consumer ${consumer} is stalled. ${problem}`));
+    found.problems.push(...stalls, ...ofKind.problems.map((problem) => `Consumer ${consumer} is stalled. ${problem}`));
+    found.warnings.push(...ofKind.warnings);
   }
 
   private longRunners(limit: number): string[] {

@@ -219,6 +219,11 @@ export interface Broker {
 
   publish(subject: string, data: Uint8Array, headers?: MessageHeaders, timeout?: number): Promise<PublishAck>;
   /**
+   * Sets what happens when `publish` is refused for lack of storage: `recover` decides its result. A broker
+   * whose storage cannot fill up has no such method.
+   */
+  onStorageFull?(recover: StorageRecovery): void;
+  /**
    * Reads from the stream's leader, which unlike a replica is never stale. With `largest`, the most bytes that the
    * message can have, the read waits until its reply fits in `MAX_READ_BYTES`.
    */
@@ -229,7 +234,7 @@ export interface Broker {
   countSubjects(stream: string, filter: string): Promise<number>;
   /** Returns false if the message was already gone. */
   remove(stream: string, sequence: number): Promise<boolean>;
-  /** Removes every message below that sequence. The filter is only for servers before 2.12. */
+  /** Removes every message below that sequence. With a filter, it removes only those that match. */
   purge(stream: string, keepFrom: number, filter?: string): Promise<void>;
 
   /** Sends an empty message that is not stored, and may be lost. */
@@ -237,6 +242,13 @@ export interface Broker {
   /** Calls back on each signal, until the returned function is called. */
   listen(subject: string, callback: () => void): () => void;
 }
+
+/** Handles a publish that was refused for lack of storage. It may make room and call `resend`, or throw. */
+export type StorageRecovery = (
+  subject: string,
+  refusal: BrokerError,
+  resend: () => Promise<PublishAck>,
+) => Promise<PublishAck>;
 
 /** The bytes that the replies to one connection's bulk reads may have together. The server drops it at 64 MB. */
 export const MAX_READ_BYTES = 8 * 1024 * 1024;
@@ -254,13 +266,20 @@ export function readsInFlight(largest: number): number {
 
 /** The server's error codes that the transport acts on. */
 export const ApiCode = {
+  accountFull: 10002,
+  noSuitablePeers: 10005,
+  temporarilyUnavailable: 10008,
   consumerNotFound: 10014,
+  serverFull: 10023,
+  memoryNotReservable: 10028,
   messageNotFound: 10037,
   notEnabledForAccount: 10039,
   sequenceNotFound: 10043,
+  storageNotReservable: 10047,
   messageTooLarge: 10054,
   messageDeleteFailed: 10057,
   streamNameInUse: 10058,
+  maxBytesTooLarge: 10122,
   streamNotFound: 10059,
   wrongLastSequence: 10071,
   headersTooLarge: 10097,
@@ -270,6 +289,11 @@ export const ApiCode = {
 
 export function failedWith(error: unknown, ...causes: (BrokerFailure | number)[]): error is BrokerError {
   return error instanceof BrokerError && causes.some((cause) => cause === error.failure || cause === error.code);
+}
+
+/** Returns true if a write was refused because the server or the account is out of storage. */
+export function isStorageFull(error: unknown): error is BrokerError {
+  return failedWith(error, ApiCode.serverFull, ApiCode.accountFull);
 }
 
 /** Returns the work's result, or `undefined` if it fails with one of those codes. */

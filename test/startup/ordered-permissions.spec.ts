@@ -1,3 +1,4 @@
+import { PIECES } from '../../lib/features/reserve/store';
 import { orderStream } from '../../lib/core/topology/names';
 import { deadLetters, handler, startApp } from '../support/app';
 import { startNats } from '../support/nats-server';
@@ -68,7 +69,7 @@ it('a user with just enough permissions retries, parks, redrives, purges and rea
   isBroken = false;
   await admin.redrive({ consumer: 'run' });
   const holds = async (stream: string, count: number) => (await nats.jsm.streams.info(stream)).state.messages === count;
-  await until(async () => (await holds(BACKLOG, 0)) && (await holds(ATTEMPTS, 0)) && holds(PARTITIONS, 1));
+  await until(async () => (await holds(BACKLOG, 0)) && (await holds(ATTEMPTS, PIECES)) && holds(PARTITIONS, 1));
 
   expect(runs).toEqual([1, 2, 2, 2, 3]);
   expect(errors).toEqual([]);

@@ -1,4 +1,5 @@
 import { allSettled, type AppOptions, handler, publishAll, startApp } from '../support/app';
+import { PIECES } from '../../lib/features/reserve/store';
 import { startNats } from '../support/nats-server';
 import { until } from '../support/wait';
 import { idle, refusal } from './refusal';
@@ -59,7 +60,7 @@ describe('a user with just enough permissions', () => {
 
     await publishAll(nats, 'jobs.run', ['twice', 'twice', 'flaky', 'poison']);
     await allSettled(nats);
-    await until(async () => (await nats.jsm.streams.info(ATTEMPTS)).state.messages === 0);
+    await until(async () => (await nats.jsm.streams.info(ATTEMPTS)).state.messages === PIECES);
 
     expect(runs.sort()).toEqual(['flaky 1', 'flaky 2', 'poison 1', 'poison 2', 'twice 1']);
     expect(await admin.listDeadLetters()).toMatchObject([{ sequence: 4, reason: 'exhausted' }]);
@@ -72,7 +73,10 @@ describe('a user with just enough permissions', () => {
     await startApp(nats, guarded);
 
     const written = (await nats.jsm.streams.list().next()).filter(({ state }) => state.last_seq > 0);
-    expect(written).toMatchObject([{ config: { name: CONTROL }, state: { last_seq: 1 } }]);
+    expect(written).toMatchObject([
+      { config: { name: ATTEMPTS }, state: { last_seq: PIECES } },
+      { config: { name: CONTROL }, state: { last_seq: 1 } },
+    ]);
   });
 
   it('publishes to an undeclared stream with no permission on the JetStream API', async () => {

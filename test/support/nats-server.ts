@@ -43,8 +43,8 @@ export async function startNats(config = '', credentials: NodeConnectionOptions 
 }
 
 /** Starts three servers, removed after the test. The test's connection is to the first. */
-export async function startCluster(): Promise<Nats & { servers: Server[] }> {
-  const cluster = new NatsCluster();
+export async function startCluster(config = ''): Promise<Nats & { servers: Server[] }> {
+  const cluster = new NatsCluster({ config });
   onCleanup(() => cluster.remove());
   await cluster.start();
   const servers = cluster.servers.map(withConnect);

@@ -10,12 +10,14 @@ import {
   failedWith,
   type Feed,
   type FeedListener,
+  isStorageFull,
   type MessageQuery,
   type NewConsumer,
   type NewStream,
   type OriginApi,
   type PublishAck,
   type SequenceRange,
+  type StorageRecovery,
   type StoredMessage,
   type StreamState,
   unless,
@@ -46,6 +48,7 @@ interface RequestOptions {
 /** The `Broker` for a real NATS server. */
 export class NatsBroker implements Broker {
   private lazyCore: NatsCore | undefined;
+  private recover: StorageRecovery | undefined;
   /** The streams that had replicas when they, or a consumer of theirs, were last read. */
   private readonly replicated = new Set<string>();
   private readonly readBudget = new ReadBudget();
@@ -170,7 +173,24 @@ export class NatsBroker implements Broker {
     return new NatsFeed(this.connection, consumer, listener);
   }
 
-  async publish(subject: string, data: Uint8Array, headers?: MessageHeaders, timeout?: number): Promise<PublishAck> {
+  publish(subject: string, data: Uint8Array, headers?: MessageHeaders, timeout?: number): Promise<PublishAck> {
+    const send = (): Promise<PublishAck> => this.send(subject, data, headers, timeout);
+    return send().catch((error: unknown) => {
+      if (!this.recover || !isStorageFull(error)) throw error;
+      return this.recover(subject, error, send);
+    });
+  }
+
+  onStorageFull(recover: StorageRecovery): void {
+    this.recover = recover;
+  }
+
+  private async send(
+    subject: string,
+    data: Uint8Array,
+    headers?: MessageHeaders,
+    timeout?: number,
+  ): Promise<PublishAck> {
     const ack = await this.request<{ stream?: string; seq?: number; duplicate?: boolean }>(subject, data, {
       headers,
       timeout,

@@ -1,6 +1,7 @@
 import type { ConsumerState, StreamState } from '../../broker/broker.js';
 import type { ConsumerRecord } from '../storage/control-store.js';
 import type { IndirectReader } from '../topology/replay-guard.js';
+import type { Findings } from './findings.js';
 import type { Route } from './route.js';
 import type { Started } from './runner.js';
 
@@ -26,7 +27,7 @@ export interface ConsumerKind {
   /** For metrics. Returns `undefined` while a consumer is missing. */
   readLag?(handler: ReadyHandler): Promise<Lag | undefined>;
   /** For the health check. Returns what keeps messages from reaching the handler's consumers. */
-  readProblems?(located: Located, stallAfter: number): Promise<string[]>;
+  readFindings?(located: Located, stallAfter: number): Promise<Findings>;
   readStatus?(located: Located, stallAfter: number): Promise<KindStatus>;
   /** Returns true if its workers are known to be well, though they get deliveries and settle none. */
   explainsSilence?(consumer: string, serverTime: number): Promise<boolean>;

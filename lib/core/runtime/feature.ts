@@ -2,9 +2,12 @@ import type { StreamState } from '../../broker/broker.js';
 import type { Delivery, Outcome } from '../delivery/delivery.js';
 import type { Resource } from '../storage/resources.js';
 import type { ConsumerKind, ReadyHandler } from './consumer-kind.js';
+import type { Findings } from './findings.js';
 import type { Route } from './route.js';
 import type { Started } from './runner.js';
 import type { ConsumerLimits, Work } from './work.js';
+
+export type { Findings };
 
 /** All that the core knows about a feature. The core calls the methods in this order, and features in their list's order. */
 export interface Feature {
@@ -18,6 +21,8 @@ export interface Feature {
   checkRoute?(route: Route, stream: StreamState): void;
   /** The streams and buckets that the handlers need, as data. There is at least one route. */
   resources?(routes: readonly Route[]): Resource[];
+  /** Runs once those exist, and before any consumer is set up. */
+  resourcesReady?(handlers: readonly Pick<ReadyHandler, 'route' | 'stream'>[]): Promise<void>;
   /** Runs once all consumers exist, for checks and set-up that depend on their settings. */
   consumersReady?(handlers: readonly ReadyHandler[]): Promise<void> | void;
   /** Returns what the feature adds to one handler's pipeline, if anything. */
@@ -44,11 +49,6 @@ export interface BackgroundService {
   abandon?(reason: Error): void;
   /** Runs last, whether or not everything finished in time. */
   stop?(): void;
-}
-
-export interface Findings {
-  readonly problems: string[];
-  readonly warnings: string[];
 }
 
 /** A feature's part of the health check. */

@@ -53,6 +53,7 @@ export class Provisioner {
 
     const resources = [...this.coreResources, ...features.flatMap((feature) => feature.resources?.(routes) ?? [])];
     await provisionOwnStreams(context, resources, planned);
+    for (const feature of features) await feature.resourcesReady?.(planned);
 
     const histories = await setUp(clock, ownStreamsLabel(context), () => this.readHistories());
     const readers = [...histories.values()].flatMap((history) => history.readers);

@@ -1,15 +1,19 @@
-import { ApiCode, type Broker, unless } from '../../broker/broker.js';
-import type { ReportCorrupt } from '../../broker/corrupt-record.js';
+import { ApiCode, isStorageFull, unless } from '../../broker/broker.js';
 import { KeyValue, type RecordKind } from '../../broker/key-value.js';
+import type { Context } from '../context.js';
 import { controlBucket } from '../topology/names.js';
 import { readSubject } from '../topology/permissions.js';
-import type { Clock } from '../../util/clock.js';
+import { sleep } from '../../util/clock.js';
+import { toError } from '../../util/error-text.js';
 import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
 import { digest } from '../../util/text.js';
 import { CONSUMER_RECORD, EPOCH_RECORD } from './control-records.js';
 import { OwnStream } from './own-stream.js';
 import type { Resource } from './resources.js';
 import { ServerClock } from './server-clock.js';
+
+/** How often a record is written again while the server is out of storage. */
+const DEFERRED_WRITE_INTERVAL = 2000;
 
 /** A handler that the service has, or had. */
 export interface ConsumerRecord {
@@ -34,12 +38,8 @@ export class ControlStore {
   private readonly consumers: KeyValue<ConsumerRecord & { v: 1 }>;
   private readonly epochs: KeyValue<{ v: 1; epoch: number }>;
 
-  constructor(
-    private readonly broker: Broker,
-    private readonly clock: Clock,
-    private readonly service: string,
-    private readonly report: ReportCorrupt,
-  ) {
+  constructor(private readonly context: Context) {
+    const { broker, clock } = context;
     this.consumers = this.records(CONSUMER_RECORD);
     this.epochs = this.records(EPOCH_RECORD);
     this.stream = new OwnStream(broker, this.consumers.streamConfig(0));
@@ -52,12 +52,28 @@ export class ControlStore {
 
   /** Opens the bucket for one kind of record. A feature keeps its own kinds here, under keys made by `controlKey`. */
   records<T>(kind: RecordKind): KeyValue<T> {
-    return new KeyValue<T>(this.broker, controlBucket(this.service), kind, this.report);
+    const { broker, settings } = this.context;
+    return new KeyValue<T>(broker, controlBucket(settings.service), kind, (error) => this.report(error));
+  }
+
+  /**
+   * Writes a record that describes the service to operators' tools. If the server is out of storage, the record is
+   * written later and start-up goes on, because only a running worker can make room.
+   */
+  async describe<T>(bucket: KeyValue<T>, key: string, value: T): Promise<void> {
+    const write = (): Promise<number> => this.stream.use(() => bucket.put(key, value));
+    try {
+      await write();
+    } catch (error) {
+      if (!isStorageFull(error)) throw error;
+      const stored = await bucket.get(key);
+      if (stored?.corrupt || JSON.stringify(stored?.value) !== JSON.stringify(value)) void this.writeLater(write);
+    }
   }
 
   async addConsumer({ consumer, stream, kind, copy }: ConsumerRecord): Promise<void> {
     const record = { v: 1 as const, consumer, stream, kind, ...(copy === false && { copy }) };
-    await this.stream.use(() => this.consumers.put(controlKey('consumer', consumer), record));
+    await this.describe(this.consumers, controlKey('consumer', consumer), record);
   }
 
   async consumer(name: string): Promise<ConsumerRecord | undefined> {
@@ -79,12 +95,31 @@ export class ControlStore {
 
   async noteReset(consumer: string, raisesEpoch: boolean): Promise<void> {
     const key = controlKey('epoch', consumer);
-    await retryPaced(this.clock, async () => {
+    await retryPaced(this.context.clock, async () => {
       const { value, revision = 0, corrupt } = (await this.epochs.get(key)) ?? {};
       // An epoch never exceeds its record's revision, so the next revision is an unused epoch.
       const epoch = corrupt && raisesEpoch ? revision + 1 : (value?.epoch ?? 0) + Number(raisesEpoch);
       return (await this.epochs.replace(key, { v: 1, epoch }, revision)) ?? TRY_AGAIN;
     });
+  }
+
+  private async writeLater(write: () => Promise<unknown>): Promise<void> {
+    const { clock, shutdown } = this.context;
+    for (;;) {
+      await sleep(clock, DEFERRED_WRITE_INTERVAL, shutdown.draining);
+      if (shutdown.draining.aborted) return;
+      try {
+        await write();
+        return;
+      } catch (error) {
+        // The health check already reports a full server.
+        if (!isStorageFull(error)) this.report(toError(error));
+      }
+    }
+  }
+
+  private report(error: Error): void {
+    this.context.notifier.report(error, { source: 'consumer' });
   }
 }
 

@@ -1,5 +1,6 @@
 import { BrokerError, failedWith } from '../../broker/broker.js';
 import { JetStreamConfigurationError, refuseIfAny } from '../errors.js';
+import { fullClusterHint } from '../storage/pressure.js';
 import type { Clock } from '../../util/clock.js';
 import { messageOf } from '../../util/error-text.js';
 import { mapBounded } from '../../util/map-bounded.js';
@@ -47,9 +48,10 @@ export function notThereYet(stream: string): BrokerError {
   return new BrokerError('unavailable', `the stream ${stream} was deleted during start-up, or is still being created`);
 }
 
-function fixFor({ failure }: BrokerError): string {
+function fixFor(error: BrokerError): string {
+  const { failure } = error;
   if (failure === 'denied') return ' Grant it; docs/options.md lists the permissions needed.';
   if (failure === 'no-responders')
     return ' JetStream seems to be off: start nats-server with -js, and enable it for the account.';
-  return '';
+  return fullClusterHint(error);
 }

@@ -1,6 +1,7 @@
 import type { ProgressTracker } from '../../core/progress/tracker.js';
 import type { Workers } from '../../core/runtime/workers.js';
 import type { ControlStore } from '../../core/storage/control-store.js';
+import type { StoragePressure } from '../../core/storage/pressure.js';
 import type { DeadLetterQueue } from '../dead-letters/queue.js';
 import type { SourcingContext } from '../sourcing/context.js';
 import type { OrderStore } from './keys/order-store.js';
@@ -14,4 +15,6 @@ export interface OrderingContext extends SourcingContext {
   readonly deadLetters: DeadLetterQueue;
   readonly workers: Workers;
   readonly progress: ProgressTracker;
+  readonly pressure: StoragePressure;
+  readonly reserve: { lendToServer(): Promise<void> };
 }

@@ -10,6 +10,7 @@ import type {
   ReadyHandler,
   ResetGuard,
 } from '../../core/runtime/consumer-kind.js';
+import type { Findings } from '../../core/runtime/feature.js';
 import type { ConsumerRecord } from '../../core/storage/control-store.js';
 import { consumersOn, ownConsumer } from '../../core/topology/consumers.js';
 import { orderStream } from '../../core/topology/names.js';
@@ -21,7 +22,7 @@ import type { OrderableRoute } from './options.js';
 import { provisionOrdered } from './provision.js';
 import { orderedResetGuard } from './reset.js';
 import { startOrdered } from './start.js';
-import { copyProblems, readOrdered } from './status.js';
+import { copyFindings, readOrdered } from './status.js';
 
 /**
  * An ordered handler has a consumer for each partition of its partition stream. With `copy: false`, it has one consumer
@@ -79,8 +80,8 @@ export class OrderedKind implements ConsumerKind {
     return copy ? readCopyLag(this.context, record.consumer, partitions) : (await this.locate(record))[0];
   }
 
-  readProblems(located: Located, stallAfter: number): Promise<string[]> {
-    return copyProblems(this.context, located, stallAfter);
+  readFindings(located: Located, stallAfter: number): Promise<Findings> {
+    return copyFindings(this.context, located, stallAfter);
   }
 
   readStatus(located: Located, stallAfter: number): Promise<KindStatus> {

@@ -22,6 +22,11 @@ export interface OrderedOptions {
    * the handler reads your stream directly: one worker is active, and the others are on standby.
    */
   copy?: boolean;
+  /**
+   * The size limit of the copy, in bytes. At the limit, further messages wait in your stream. `Infinity` means no limit.
+   * Default: a quarter of your stream's size when the copy is created, from 16 MiB to 256 MiB.
+   */
+  maxBytes?: number;
   /** Orders a key's messages by the `version` that their publishers set, rather than by arrival. */
   versioned?: boolean | VersionedOptions;
   /**
@@ -58,6 +63,7 @@ export interface Ordering extends Omit<KeyQueuePolicy, 'maxHeld' | 'maxHeldByAll
   readonly partitions: number;
   /** `false` if the handler reads the user's stream directly, as one partition. */
   readonly copy: boolean;
+  readonly maxBytes?: number | undefined;
 }
 
 /** @internal */
@@ -88,6 +94,10 @@ const checkOrdered = check.object(
       (value) => Number.isInteger(value) && (value as number) >= 1 && (value as number) <= MAX_PARTITIONS,
     ),
     copy: check.is('true or false', (value) => typeof value === 'boolean'),
+    maxBytes: check.is(
+      'a whole number above 0, or Infinity',
+      (value) => value === Infinity || (Number.isSafeInteger(value) && (value as number) > 0),
+    ),
     versioned: (value, path) =>
       check.isObject(value)
         ? versioned(value, path)
@@ -106,7 +116,7 @@ export const orderedRules: OptionRules<{ ordered?: OrderedOptions | false }> = {
 
 /** Returns the mistakes in well-formed options: those that depend on the subject or on another option. */
 function orderedProblems(
-  { key, partitions = 1, copy = true }: OrderedOptions,
+  { key, partitions = 1, copy = true, maxBytes }: OrderedOptions,
   pattern: SubjectPattern,
   bind: boolean,
 ): string[] {
@@ -126,6 +136,11 @@ function orderedProblems(
       'with `ordered.copy: false` one worker runs all keys. Remove `ordered.partitions`, or `ordered.copy`.',
     );
   }
+  if (!copy && maxBytes !== undefined) {
+    problems.push(
+      'with `ordered.copy: false` there is no copy to limit. Remove `ordered.maxBytes`, or `ordered.copy`.',
+    );
+  }
   if (bind) problems.push('`ordered` needs consumers of its own, so it cannot be used with `bind`.');
   if (copy && /(^|\.)\$\d/.test(pattern.filter)) {
     problems.push(
@@ -137,7 +152,14 @@ function orderedProblems(
 
 /** @internal */
 export function toOrdering(
-  { key, partitions = DEFAULT_PARTITIONS, copy = true, versioned: given, onExhausted = 'park' }: OrderedOptions,
+  {
+    key,
+    partitions = DEFAULT_PARTITIONS,
+    copy = true,
+    maxBytes,
+    versioned: given,
+    onExhausted = 'park',
+  }: OrderedOptions,
   pattern: SubjectPattern,
 ): Omit<Ordering, 'key'> {
   const { first = 1, gapTimeout = '30s', onGap = 'park' } = typeof given === 'object' ? given : {};
@@ -146,6 +168,7 @@ export function toOrdering(
     keyTokens: names.map((name) => pattern.positions.get(name)!).sort((a, b) => a - b),
     partitions: copy && names.length > 0 ? partitions : 1,
     copy,
+    maxBytes,
     versioned: given ? { first, gapTimeout: toMillis(gapTimeout), onGap } : undefined,
     onExhausted,
   };

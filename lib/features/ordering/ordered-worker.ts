@@ -14,13 +14,12 @@ import { messageOf } from '../../util/error-text.js';
 import { DEFAULT_CONCURRENCY } from '../../core/runtime/route.js';
 import type { Runner } from '../../core/runtime/runner.js';
 import type { Supervisor } from '../../core/runtime/supervisor.js';
-import { runMaintenance } from './copy/maintenance.js';
+import { CopyMaintenance } from './copy/maintenance.js';
 import type { JobRunner } from './job-runner.js';
 import { LeaseRecord } from './leases/lease-record.js';
 import { Partition } from './partition.js';
 import type { Partitioned } from './provision.js';
 import { CopyReading, DirectReading, type Reading } from './reading.js';
-import { copyRestarter } from './copy/restart.js';
 import type { OrderingContext } from './context.js';
 import type { OrderedRoute } from './options.js';
 
@@ -58,7 +57,7 @@ export class OrderedWorker implements Runner {
   private readonly maintenance: Ticker;
   private readonly closers: (() => void)[];
   private readonly left: Promise<void>;
-  private readonly restartCopy: ReturnType<typeof copyRestarter>;
+  private readonly copyMaintenance: CopyMaintenance;
   private draining = false;
   private isMaintaining = false;
 
@@ -83,8 +82,8 @@ export class OrderedWorker implements Runner {
     const { copy, versioned } = route.ordering;
     this.reading = copy ? new CopyReading(context, layout) : new DirectReading(context, layout, !!versioned);
     this.observer = copy ? undefined : workers.supervise(partitioned.partitions[0]!);
-    this.restartCopy = copyRestarter(broker);
     this.bytes = workers.budget.group(route.consumer);
+    this.copyMaintenance = new CopyMaintenance(context, layout, timing.beat * BEATS_PER_MAINTENANCE);
     this.meter = new LoadMeter(clock.now());
 
     const nudges = nudgeSubject(settings.service, route.consumer);
@@ -107,7 +106,7 @@ export class OrderedWorker implements Runner {
     });
     this.maintenance = new Ticker(
       clock,
-      () => timing.beat * BEATS_PER_MAINTENANCE,
+      () => this.copyMaintenance.interval,
       () => this.runMaintenance(),
     );
     this.maintenance.start();
@@ -229,8 +228,7 @@ export class OrderedWorker implements Runner {
   /** Returns the problems found. One worker is enough to maintain a copy, so the first partition's owner does it. */
   private async maintain(): Promise<string[]> {
     await this.observer?.reread();
-    if (this.observer || !this.partitions.get(0)?.ownership.isSafe) return [];
-    return runMaintenance(this.context, this.partitioned.layout, this.restartCopy);
+    return this.observer ? [] : this.copyMaintenance.run(this.partitions.get(0)?.ownership.isSafe === true);
   }
 
   private eachPartition(act: (partition: Partition) => unknown): void {

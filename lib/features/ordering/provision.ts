@@ -16,7 +16,6 @@ import { applyConsumer, type ConsumerPlan, DEFAULT_MAX_ACK_PENDING } from '../..
 import { nudgeSubject, orderStream } from '../../core/topology/names.js';
 import { isAtLeast } from '../../core/topology/server-version.js';
 import { notThereYet } from '../../core/topology/step.js';
-import { createStreamIfMissing } from '../../core/topology/streams.js';
 import { deleteSubject, pullSubjects, readSubject } from '../../core/topology/permissions.js';
 import type { StartAt } from '../../core/config/route-options.js';
 import { raiseReplicas } from '../../core/storage/replicas.js';
@@ -24,7 +23,8 @@ import type { OwnStream } from '../../core/storage/own-stream.js';
 import { applyResources, type Resource } from '../../core/storage/resources.js';
 import type { Route } from '../../core/runtime/route.js';
 import type { Provisioned } from '../../core/runtime/supervisor.js';
-import { reduceRisks } from './copy/risks.js';
+import { createBoundedCopy, updateBound } from './copy/bound.js';
+import { reduceRisks, refuseCopyWithoutRoom } from './copy/risks.js';
 import { changedConsumer, changedCopy, guardSwitch, refuseOtherScheme, restoreLayout } from './layout-changes.js';
 import { provisionDirect, refuseOtherReading } from './provision-direct.js';
 import type { OrderingContext } from './context.js';
@@ -94,15 +94,18 @@ async function provisionCopy(
       }
     }
     await refuseOtherScheme(context, route);
+    refuseCopyWithoutRoom(context, route.label, origin);
   }
   const create = async (): Promise<void> => {
-    if (!present) await createStreamIfMissing(broker, { ...config, ...(await startAboveBacklogs(context, route)) });
+    if (present) return;
+    await createBoundedCopy(context, route, { ...config, ...(await startAboveBacklogs(context, route)) }, origin);
   };
   await provisionOrderedSource(context, route.label, present?.config ?? config, create);
   const stream = await broker.stream(name);
   if (!stream) throw notThereYet(name);
   await refuseOtherLayout(context, route, layout, stream);
   await refuseOtherScheme(context, route);
+  await updateBound(context, route, stream, origin.config.num_replicas);
   await raiseReplicas(broker, stream.config, origin.config.num_replicas);
   await reduceRisks(context, route.label, stream, origin);
 

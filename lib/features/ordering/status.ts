@@ -2,13 +2,14 @@ import type { ConsumerState, StreamState } from '../../broker/broker.js';
 import type { DeadLetterReason } from '../../core/delivery/delivery.js';
 import { corruptLayoutProblem, findLayout, partitionConsumer } from './layout.js';
 import type { KeyLoad, Load } from './leases/load-meter.js';
-import { cutOffProblem, problemsOfCopy } from './copy/problems.js';
+import { cutOffProblem, heldBackWarning, problemsOfCopy } from './copy/problems.js';
 import { inspectCopy } from './copy/inspect.js';
 import { MAX_BLOCKED_KEYS } from './partition.js';
 import { tableKey } from './keys/order-store.js';
 import { orderStream } from '../../core/topology/names.js';
 import { storedAtOf } from '../../core/topology/stream-time.js';
 import type { KindStatus, Located } from '../../core/runtime/consumer-kind.js';
+import type { Findings } from '../../core/runtime/feature.js';
 import type { OrderingContext } from './context.js';
 
 /** The state of an ordered handler. */
@@ -25,11 +26,14 @@ export interface OrderedStatus {
 
 const MAX_PARKED_KEYS_SHOWN = 1000;
 
-/** @internal Returns the problems that keep messages from reaching the partition stream, each with its fix. */
-export async function copyProblems(context: OrderingContext, located: Located, stallAfter: number): Promise<string[]> {
+/** @internal Returns what keeps messages from reaching the partition stream, each with its fix. */
+export async function copyFindings(context: OrderingContext, located: Located, stallAfter: number): Promise<Findings> {
   const copy = await copyOf(context, located.consumer, located.states);
-  if (copy && !findLayout(copy.config)) return [corruptLayoutProblem(copy.config)];
-  return copy ? problemsOfCopy(copy, await inspectCopy(context, copy), stallAfter) : [];
+  if (!copy) return { problems: [], warnings: [] };
+  if (!findLayout(copy.config)) return { problems: [corruptLayoutProblem(copy.config)], warnings: [] };
+  const found = await inspectCopy(context, copy);
+  const warning = found && heldBackWarning(found, stallAfter);
+  return { problems: problemsOfCopy(copy, found, stallAfter), warnings: warning ? [warning] : [] };
 }
 
 /** Returns `undefined` for a handler with `copy: false`, whose consumer is on the user's stream. */

@@ -1,4 +1,4 @@
-import { failedWith, type NewStream, type StreamState } from '../../broker/broker.js';
+import { failedWith, isStorageFull, type NewStream, type StreamState } from '../../broker/broker.js';
 import { JetStreamConfigurationError, refuseIfAny } from '../../core/errors.js';
 import type { Route } from '../../core/runtime/route.js';
 import { raiseReplicasOrWarn } from '../../core/storage/replicas.js';
@@ -111,6 +111,8 @@ async function reconcileAtStart(
   } catch (error) {
     if (error instanceof JetStreamConfigurationError)
       throw new JetStreamConfigurationError(`${label}: ${error.message}`);
+    // A full server refuses only the source's record, which the background watch writes once there is room.
+    if (isStorageFull(error)) return found;
     if (!found.link.source.external || !failedWith(error, 'unavailable', 'no-responders')) throw error;
     return { ...found, origin: undefined, consumer: undefined, failure: error };
   }

@@ -48,14 +48,14 @@ export class SourceStore {
   private readonly copies: KeyValue<{ v: 1; stream: string }>;
   private readonly sources: KeyValue<SourceRecord>;
 
-  constructor(control: ControlStore) {
+  constructor(private readonly control: ControlStore) {
     this.stream = control.stream;
     this.copies = control.records(COPY_RECORD);
     this.sources = control.records(SOURCE_RECORD);
   }
 
   async addCopy(stream: string): Promise<void> {
-    await this.stream.use(() => this.copies.put(controlKey('copy', stream), { v: 1, stream }));
+    await this.control.describe(this.copies, controlKey('copy', stream), { v: 1, stream });
   }
 
   async allCopies(): Promise<string[]> {

@@ -1,5 +1,7 @@
 import type { Broker, ConsumerState, StoredMessage, StreamState } from '../../../broker/broker.js';
+import { headerBytes } from '../../../broker/headers.js';
 import { layoutOf } from '../layout.js';
+import { boundOf } from './bound.js';
 import { inspectOrderedSource } from './source.js';
 import { FOLLOWS_NEW_ORIGIN } from '../../sourcing/problems.js';
 import { placeOf } from '../../../core/topology/consumers.js';
@@ -19,6 +21,8 @@ import type { OrderingContext } from '../context.js';
 
 /** The shortest search whose result is stored. The server searches this many messages in a few milliseconds. */
 const LONG_SEARCH = 10_000;
+/** More than the server adds to a copied message's payload and headers: two subjects, a header and a record's frame. */
+const COPY_OVERHEAD = 4096;
 
 /** The state of a partition stream, compared with the user's stream: its origin. */
 export interface CopyInspection extends RecordReading {
@@ -29,6 +33,12 @@ export interface CopyInspection extends RecordReading {
   readonly recreation: Recreation | undefined;
   /** The oldest message that is still to be copied. */
   readonly waiting: StoredMessage | undefined;
+  /** True if the partition stream's bound leaves no room for `waiting`. */
+  readonly isHeldBack: boolean;
+  /** When a bounded partition stream's consumers last settled a message. Until then, it may have had no room. */
+  readonly lastSettledAt: number;
+  /** The origin's last sequence that is copied or passed over. */
+  readonly position: number;
   /** How many messages are still to be copied, as far as that can be known. */
   readonly uncopied: number;
   /** How far the search for `waiting` got, for the record to keep. */
@@ -64,7 +74,23 @@ export async function inspectCopy(context: OrderingContext, copy: StreamState): 
   const uncopied = waiting ? countFrom(waiting, copy, origin, source.consumer) : 0;
   const reached = waiting ? waiting.sequence - 1 : origin.lastSequence;
   const searchedUpTo = reached - position >= LONG_SEARCH ? reached : searched;
-  return { ...reading, copy, origin, records, recreation, waiting, uncopied, searchedUpTo, source };
+  const room = await inspectRoom(broker, copy, waiting);
+  return { ...reading, ...room, copy, origin, records, recreation, waiting, position, uncopied, searchedUpTo, source };
+}
+
+async function inspectRoom(
+  broker: Broker,
+  copy: StreamState,
+  waiting: StoredMessage | undefined,
+): Promise<Pick<CopyInspection, 'isHeldBack' | 'lastSettledAt'>> {
+  if (!waiting || boundOf(copy) === Infinity) return { isHeldBack: false, lastSettledAt: 0 };
+  const size = waiting.data.length + headerBytes(waiting.headers) + COPY_OVERHEAD;
+  const consumers = await broker.consumers(copy.config.name);
+  return {
+    // With only the message that is always kept, no room can be made, so the copy is stalled rather than held back.
+    isHeldBack: copy.messages > 1 && copy.bytes + size > boundOf(copy),
+    lastSettledAt: Math.max(0, ...consumers.map(({ lastSettledAt }) => lastSettledAt)),
+  };
 }
 
 /** Returns the recorded loss, merged with the loss that a recreated origin shows now. */

@@ -20,7 +20,8 @@ export function problemsOfCopy(copy: StreamState, found: CopyInspection | undefi
   const loss = lossOf(found);
   const stall = recreation && !recreation.restart ? notFollowedProblem(found) : stallProblem(found, stallAfter);
   const refusal = copy.sourceError && `The stream ${origin} cannot be copied: ${copy.sourceError}.`;
-  return [loss && lossProblem(found, loss), stall ?? refusal].filter((problem) => typeof problem === 'string');
+  const problems = [loss && lossProblem(found, loss), overtakenProblem(found), stall ?? refusal];
+  return problems.filter((problem) => typeof problem === 'string');
 }
 
 /**
@@ -34,10 +35,41 @@ export function cutOffProblem(found: CopyInspection): string | undefined {
   return `The stream ${origin.config.name} has messages that the server is not copying, as after an election. It resumes by itself.`;
 }
 
-/** Returns how long a message has waited while nothing was copied. A copy that is catching up is not stalled. */
-function stalledFor({ copy, waiting, source }: CopyInspection): number {
-  if (!waiting || source.consumer?.paused) return -Infinity;
-  return copy.now - Math.max(storedAtOf(waiting), copy.lastStoredAt ?? 0, Date.parse(copy.created));
+/**
+ * Returns true if the server may lack the storage to copy the next message, and no purge can free any. The server does
+ * not say why it stops, and an account can be too full for a message while it still accepts this process's records.
+ */
+export function mayLackRoom(found: CopyInspection, isKnownFull: boolean): boolean {
+  return found.copy.messages <= 1 && stalledFor(found) >= (isKnownFull ? 0 : SHORT_STALL);
+}
+
+/** Returns a warning if the partition stream's bound has kept a message waiting for that long. */
+export function heldBackWarning(found: CopyInspection, after: number): string | undefined {
+  const { copy, origin, waiting, isHeldBack, uncopied } = found;
+  if (!isHeldBack || copy.now - Math.max(storedAtOf(waiting!), copy.lastStoredAt ?? 0) < after) return undefined;
+  return (
+    `The partition stream ${copy.config.name} is at its limit of ${copy.config.max_bytes} bytes, so ${uncopied} ` +
+    `message(s) wait in ${origin.config.name} until earlier ones are settled. \`ordered.maxBytes\` raises the limit.`
+  );
+}
+
+/** Returns a problem if the origin has removed messages that the bound kept waiting there. */
+function overtakenProblem({ origin, isHeldBack, position }: CopyInspection): string | undefined {
+  const { config, firstSequence } = origin;
+  if (!isHeldBack || config.retention !== 'limits' || firstSequence <= position + 1) return undefined;
+  return (
+    `The stream ${config.name} removed its sequences ${position + 1} to ${firstSequence - 1} while the partition stream ` +
+    "was at its limit, so any of them that were for this handler will not run. Raise that stream's limits, or `ordered.maxBytes`."
+  );
+}
+
+/**
+ * Returns how long a message has waited while nothing was copied. A copy that is catching up, or that waits for its
+ * handler to make room, is not stalled.
+ */
+function stalledFor({ copy, waiting, source, isHeldBack, lastSettledAt }: CopyInspection): number {
+  if (!waiting || source.consumer?.paused || isHeldBack) return -Infinity;
+  return copy.now - Math.max(storedAtOf(waiting), copy.lastStoredAt ?? 0, Date.parse(copy.created), lastSettledAt);
 }
 
 /**

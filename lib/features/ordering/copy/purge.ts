@@ -1,5 +1,6 @@
 import type { Broker, StreamState } from '../../../broker/broker.js';
 import { partitionFilter } from '../layout.js';
+import { boundOf } from './bound.js';
 import { isAtLeast } from '../../../core/topology/server-version.js';
 
 /**
@@ -11,8 +12,19 @@ const CONSUMER_SAFE_FILTERS = ['*.*', '*.*.>'];
 /** A purge by filter reads the whole stream, so it waits until it can remove this share of the messages. */
 const MIN_SHARE_TO_PURGE = 0.1;
 
-/** Removes the messages that every partition has settled from the partition stream. */
-export async function purgeSettled(broker: Broker, copy: StreamState, partitions: number): Promise<void> {
+/** A bounded stream whose unpurged part is above this share of its bound is also purged partition by partition. */
+const CROWDED_SHARE = 0.5;
+
+/**
+ * Removes the messages that every partition has settled from the partition stream. With `isUrgent`, it does so however
+ * few they are.
+ */
+export async function purgeSettled(
+  broker: Broker,
+  copy: StreamState,
+  partitions: number,
+  isUrgent = false,
+): Promise<void> {
   const { config, lastSequence, messages } = copy;
   const consumers = await broker.consumers(config.name);
   // The first unsettled message is read from the stream, because a consumer's own count can be out of date.
@@ -22,10 +34,25 @@ export async function purgeSettled(broker: Broker, copy: StreamState, partitions
     return (await broker.read(config.name, { next_by_subj: filter, seq: settledUpTo + 1 }))?.sequence ?? Infinity;
   });
   // The newest message is kept, because after a restart the server uses it to find its position in the origin.
-  const keepFrom = Math.min(lastSequence, ...(await Promise.all(firstUnsettled)));
-  if (keepFrom <= 1) return;
-  if (isAtLeast(broker.serverVersion, '2.12')) return broker.purge(config.name, keepFrom);
+  const keepFromEach = (await Promise.all(firstUnsettled)).map((sequence) => Math.min(sequence, lastSequence));
+  const keepFrom = Math.min(...keepFromEach);
+  if (isAtLeast(broker.serverVersion, '2.12')) {
+    if (keepFrom > 1) await broker.purge(config.name, keepFrom);
+    return purgePastSlowPartitions(broker, copy, keepFromEach);
+  }
   const kept = lastSequence - keepFrom + 1;
-  if (kept > messages * (1 - MIN_SHARE_TO_PURGE)) return;
+  if (keepFrom <= 1 || kept >= messages || (kept > messages * (1 - MIN_SHARE_TO_PURGE) && !isUrgent)) return;
   for (const filter of CONSUMER_SAFE_FILTERS) await broker.purge(config.name, keepFrom, filter);
+}
+
+/** Without this, one long job would keep all later messages in a bounded stream, and so stop the other partitions. */
+async function purgePastSlowPartitions(broker: Broker, copy: StreamState, keepFromEach: number[]): Promise<void> {
+  const isCrowded = (state: StreamState | undefined): boolean => (state?.bytes ?? 0) > boundOf(copy) * CROWDED_SHARE;
+  const { name } = copy.config;
+  if (!isCrowded(copy) || !isCrowded(await broker.stream(name))) return;
+  const slowest = Math.min(...keepFromEach);
+  const worthwhile = slowest + (copy.lastSequence - slowest) * MIN_SHARE_TO_PURGE;
+  for (const [partition, keepFrom] of keepFromEach.entries()) {
+    if (keepFrom > worthwhile) await broker.purge(name, keepFrom, partitionFilter(partition));
+  }
 }

@@ -1,5 +1,7 @@
 import { failedWith, type StreamState } from '../../../broker/broker.js';
 import { FOLLOWS_NEW_ORIGIN } from '../../sourcing/problems.js';
+import { JetStreamConfigurationError } from '../../../core/errors.js';
+import { outOfStorage } from '../../../core/storage/pressure.js';
 import { WINDOW_CLOSED_METADATA } from '../../../core/topology/names.js';
 import { isAtLeast } from '../../../core/topology/server-version.js';
 import type { OrderingContext } from '../context.js';
@@ -32,6 +34,19 @@ export function risksOf(version: string, origin: StreamState): string[] {
     ([since, fixedIn, , applies = (): boolean => true]) =>
       isAtLeast(version, since) && !isAtLeast(version, fixedIn) && applies(origin),
   ).map(([, , what]) => what);
+}
+
+/**
+ * Refuses to create a partition stream on a full server before 2.14. Such a server finds its position in the origin from
+ * the last message that it copied, so while it has copied none, it skips each one that it cannot store.
+ */
+export function refuseCopyWithoutRoom({ broker, pressure }: OrderingContext, label: string, origin: StreamState): void {
+  const { refusal } = pressure;
+  if (!refusal || origin.config.storage !== 'file' || isAtLeast(broker.serverVersion, '2.14')) return;
+  throw new JetStreamConfigurationError(
+    `${label}: its partition stream cannot be created now, as nats-server ${broker.serverVersion} would drop the first ` +
+      `messages. ${outOfStorage(refusal)}.`,
+  );
 }
 
 /**

@@ -1,0 +1,67 @@
+import type { JetStreamHandlerOptions } from 'nest-jetstream';
+import { startApp } from '../support/app';
+import { startCluster } from '../support/nats-server';
+import { itWith, itWithout } from '../support/server-features';
+import { gate, range, until } from '../support/wait';
+import { copyOf, fill, healthOf, LIMITS, MIB, publishJob, publishJobs, recorder } from './support';
+
+const JOBS = { name: 'JOBS', subjects: ['jobs.>'], num_replicas: 3 };
+
+it.each<[string, JetStreamHandlerOptions]>([
+  ['no options', {}],
+  ['idempotency', { idempotency: true }],
+  ['order', { ordered: { key: 'key', copy: false } }],
+])('a worker with %s starts and drains a replicated work queue that has filled the account', async (_, options) => {
+  // An account's limit counts every replica.
+  const nats = await startCluster(LIMITS.account(3 * 3));
+  const streams = [{ ...JOBS, retention: 'workqueue' as const }];
+  await (await startApp(nats, { streams, controllers: recorder(options).controllers })).app.close();
+  const count = await fill(nats, [50_000]);
+  const { controllers, done, numbers } = recorder(options);
+
+  await startApp(nats, { streams, controllers });
+
+  await until(() => done.length >= count);
+  expect(numbers()).toEqual(range(count));
+});
+
+it('health names a lack of storage as a possible cause when full servers stop electing leaders', async () => {
+  const nats = await startCluster(LIMITS.server(2));
+  const app = await startApp(nats, { streams: [JOBS], controllers: recorder({}).controllers });
+
+  // The last publish is refused or never answered, depending on which server fills first.
+  await expect(publishJobs(nats, 100, 50_000)).rejects.toThrow();
+
+  await until(async () => (await healthOf(app)).problems.some((text) => text.includes('servers are full')), 40_000);
+});
+
+itWith('reliableSourcing')('a replicated copy at its limit drops nothing', async () => {
+  const nats = await startCluster();
+  const { open, opened } = gate();
+  const options = { ordered: { key: 'key', partitions: 4, maxBytes: 3 * MIB } };
+  const { controllers, done, numbers, outOfOrder } = recorder(options, () => opened);
+  const app = await startApp(nats, { streams: [JOBS], controllers });
+
+  for (const n of range(120)) await publishJob(nats, n, n % 3 === 0 ? 200_000 : 10);
+
+  await until(async () => (await healthOf(app, 1000)).warnings.length > 0);
+  expect((await copyOf(nats)).state.bytes).toBeLessThanOrEqual(3 * MIB);
+  open();
+  await until(() => done.length >= 120);
+  expect(numbers()).toEqual(range(120));
+  expect(outOfOrder()).toEqual([]);
+});
+
+itWithout('reliableSourcing')('a copy loses its limit before it gets replicas, which would drop messages', async () => {
+  const nats = await startCluster();
+  const { controllers, done, numbers } = recorder({ ordered: { key: 'key', partitions: 2, maxBytes: 3 * MIB } });
+  await (await startApp(nats, { streams: [{ ...JOBS, num_replicas: 1 }], controllers })).app.close();
+
+  const { logs } = await startApp(nats, { streams: [JOBS], controllers });
+
+  expect(logs).toContainEqual(expect.stringContaining('could drop the messages that a limit holds back'));
+  expect((await copyOf(nats)).config).toMatchObject({ max_bytes: -1, num_replicas: 3 });
+  await publishJobs(nats, 10, 500_000);
+  await until(() => done.length >= 10, 60_000);
+  expect(numbers()).toEqual(range(10));
+});
