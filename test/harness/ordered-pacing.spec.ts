@@ -29,7 +29,7 @@ describe('an ordered handler that gets nowhere', () => {
   });
 
   it('waits longer before each restart of a partition, and then goes on', async () => {
-    const fault = jest.spyOn(KeyStore.prototype, 'newBlockedKeys');
+    const fault = jest.spyOn(KeyStore.prototype, 'blockedKeysAfter');
     for (let n = 0; n < 12; n++) fault.mockRejectedValueOnce(new Error('cannot read the blocked keys'));
     const { harness, runs } = await start();
 

@@ -20,8 +20,8 @@ export async function startOrdering() {
   return { nats, app, send, status, owners, partitionStream, settled };
 }
 
-export async function startOrderedWorker(config: OrderedWorkerConfig) {
-  const worker = spawnScript('ordered-worker', config);
+export async function startOrderedWorker(config: OrderedWorkerConfig, nodeOptions?: string[]) {
+  const worker = spawnScript('ordered-worker', config, nodeOptions);
   await worker.until('ready');
   return { ...worker, pid: worker.events[0]!.pid as number, process: worker };
 }

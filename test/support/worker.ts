@@ -14,9 +14,9 @@ export interface WorkerEvent {
 }
 
 /** Runs a script of test/workers as a real process, killed after the test. */
-export function spawnScript(script: string, config: object) {
+export function spawnScript(script: string, config: object, nodeOptions: string[] = []) {
   const file = join(__dirname, '../../build/workers', `${script}.js`);
-  const child = spawn(process.execPath, [file, JSON.stringify(config)], {
+  const child = spawn(process.execPath, [...nodeOptions, file, JSON.stringify(config)], {
     stdio: ['ignore', 'pipe', 'inherit'],
   });
   killOnExit(child);

@@ -1,20 +1,21 @@
 import type { KeyQueuePolicy } from '../../lib/features/ordering/keys/key-queue-ports';
 import { range, sorted } from '../support/wait';
-import { type HistoryEntry, PartitionSimulation, type Scenario } from './partition-simulation';
+import { type HistoryEntry, limitsInUse, PartitionSimulation, type Scenario } from './partition-simulation';
 import { fc } from './property';
 
-const KEYS = ['a', 'b', 'c'];
+const KEYS = ['a', 'b', 'c', 'd'];
 const pause = fc.constantFrom(0, 0, 1, 5, 20, 150);
+const room = fc.constantFrom(1, 1, 2, 100);
 const plainMessages = fc.array(fc.record({ key: fc.constantFrom(...KEYS), pause }), {
-  maxLength: 20,
+  maxLength: 30,
   size: 'max',
 });
 
-/** Generates versions 1 to 6 of two keys in any order. Some are repeated, and with `gaps` some are left out. */
+/** Generates versions 1 to 6 of three keys in any order. Some are repeated, and with `gaps` some are left out. */
 function versionedMessages(gaps: boolean) {
-  const all = ['a', 'b'].flatMap((key) => range(6).map((n) => ({ key, version: n + 1 })));
+  const all = ['a', 'b', 'c'].flatMap((key) => range(6).map((n) => ({ key, version: n + 1 })));
   return fc
-    .tuple(fc.subarray(all, { minLength: gaps ? 6 : all.length }), fc.subarray(all, { maxLength: 5 }))
+    .tuple(fc.subarray(all, { minLength: gaps ? 9 : all.length }), fc.subarray(all, { maxLength: 5 }))
     .chain(([once, again]) => {
       const length = once.length + again.length;
       return fc.tuple(
@@ -29,11 +30,12 @@ function scenarios(
   messages: fc.Arbitrary<Scenario['messages']>,
   policy: Omit<KeyQueuePolicy, 'maxHeld' | 'maxHeldByAll'>,
 ): fc.Arbitrary<Scenario> {
-  const ending = fc.record({ after: fc.nat(60), how: fc.constantFrom('crash', 'crash', 'stop') });
+  const ending = fc.record({ after: fc.nat(150), how: fc.constantFrom('crash', 'crash', 'stop') });
   return fc.record({
     seed: fc.nat(),
     messages,
     policy: fc.tuple(fc.nat(3), fc.nat(8)).map(([maxHeld, maxHeldByAll]) => ({ ...policy, maxHeld, maxHeldByAll })),
+    room: fc.record({ keys: room, held: room, reads: room }),
     retryPercent: fc.constantFrom(0, 30),
     exhaustPercent: fc.constantFrom(0, 20),
     endings: fc.array(ending, { maxLength: 4 }),
@@ -76,7 +78,7 @@ function forAll(all: fc.Arbitrary<Scenario>, check: (history: HistoryEntry[], sc
     check(history, scenario);
     expect([...problems]).toEqual([]);
     expect([...unacked.values(), ...blockedKeys, ...backlog]).toEqual([]);
-    expect(owner.queues.blocked).toBe(0);
+    expect([owner.queues.blocked, limitsInUse(owner)]).toEqual([0, false]);
   });
   return fc.assert(property, { numRuns: 100, endOnFailure: true });
 }
@@ -85,7 +87,7 @@ function expectAllRan(history: HistoryEntry[], scenario: Scenario) {
   for (const key of KEYS) expect(finishedBy(key, history)).toEqual(sentTo(key, scenario));
 }
 
-describe('through retries, moves to the backlog, redrives, handovers and crashes', () => {
+describe('through retries, moves to the backlog, a lack of room, redrives, handovers and crashes', () => {
   it.each(['park', 'skip'] as const)(
     "with onExhausted '%s', a key runs every job, one at a time and in order, and only a crash repeats one",
     (onExhausted) => forAll(scenarios(plainMessages, { onExhausted, versioned: undefined }), expectAllRan),
@@ -142,7 +144,15 @@ describe('through retries, moves to the backlog, redrives, handovers and crashes
 it('runs other keys while one waits for a retry', async () => {
   const messages = range(30).map((n) => ({ key: KEYS[n % 3]!, pause: 0 }));
   const policy = { onExhausted: 'park', versioned: undefined, maxHeld: 2, maxHeldByAll: 100 } as const;
-  const scenario = { seed: 1, policy, messages, retryPercent: 30, exhaustPercent: 0, endings: [] };
+  const scenario = {
+    seed: 1,
+    policy,
+    room: { keys: 100, held: 100, reads: 100 },
+    messages,
+    retryPercent: 30,
+    exhaustPercent: 0,
+    endings: [],
+  };
 
   const { history } = await new PartitionSimulation(scenario).play();
 

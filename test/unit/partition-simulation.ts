@@ -1,11 +1,22 @@
 import type { Outcome } from '../../lib/core/delivery/delivery';
-import type { Job, KeyQueuePolicy, KeyQueuePorts, BlockedKey } from '../../lib/features/ordering/keys/key-queue-ports';
+import { HeldBytes } from '../../lib/features/ordering/keys/held-bytes';
+import type {
+  BlockedKey,
+  Job,
+  KeyLimits,
+  KeyQueuePolicy,
+  KeyQueuePorts,
+} from '../../lib/features/ordering/keys/key-queue-ports';
 import { KeyQueues } from '../../lib/features/ordering/keys/key-queues';
+import { FairLimit } from '../../lib/util/fair-limit';
+import { ReadGate } from '../../lib/util/read-gate';
 import { Simulation } from './simulation';
 
 export interface Scenario {
   seed: number;
   policy: KeyQueuePolicy;
+  /** How many keys of each kind, held messages and read entries fit in memory. */
+  room: { keys: number; held: number; reads: number };
   /** Each message is published `pause` milliseconds after the one before. */
   messages: { key: string; version?: number; pause: number }[];
   retryPercent: number;
@@ -32,11 +43,24 @@ interface Owner {
   readonly held: Map<number, string>;
   /** The key of each port call that is in progress. */
   readonly calls: string[];
+  readonly limits: KeyLimits;
+  /** The records that this owner has read. */
+  readonly seen: Set<BlockedKey>;
   deliveredUpTo: number;
+  /** The server has messages for this owner up to this sequence. */
+  dueUpTo: number;
+  isPulling: boolean;
   isOver: boolean;
 }
 
+const MESSAGE_SIZE = 100_000;
+const RECORDS_PER_READ = 2;
 const never = new Promise<never>(() => {});
+
+/** Returns true if the owner still has a part of any limit. */
+export function limitsInUse({ limits }: Owner) {
+  return Object.values(limits.keys).some((share) => share.used() !== 0) || limits.reads.used !== 0;
+}
 
 /** Simulates one partition: its durable state, a series of owners, and an operator who redrives parked keys. */
 export class PartitionSimulation extends Simulation {
@@ -48,6 +72,7 @@ export class PartitionSimulation extends Simulation {
   owner!: Owner;
   private readonly positions = new Map<string, number>();
   private published = 0;
+  private deliveredUpTo = 0;
   private revision = 0;
   private owners = 0;
 
@@ -56,13 +81,13 @@ export class PartitionSimulation extends Simulation {
   }
 
   async play() {
-    this.takeOver();
+    void this.takeOver();
     let time = 0;
     for (const { key, version, pause } of this.scenario.messages) {
       time += pause;
       this.clock.after(time, () => {
         const sequence = ++this.published;
-        this.unacked.set(sequence, { key, sequence, order: version ?? sequence });
+        this.unacked.set(sequence, { key, sequence, order: version ?? sequence, size: MESSAGE_SIZE });
         void this.delay().then(() => this.deliver(sequence));
       });
     }
@@ -74,27 +99,49 @@ export class PartitionSimulation extends Simulation {
     this.history.push({ what, key, order, at: this.clock.now() });
   }
 
-  private takeOver() {
+  private async takeOver() {
+    const { room } = this.scenario;
+    const share = () => new FairLimit(room.keys).join();
+    const limits: KeyLimits = {
+      keys: { retry: share(), gap: share(), parked: share() },
+      held: new HeldBytes(),
+      maxHeldBytes: room.held * MESSAGE_SIZE,
+      reads: new ReadGate(() => MESSAGE_SIZE, new FairLimit(room.reads * MESSAGE_SIZE)),
+    };
     const queues = new KeyQueues(
-      this.ports(() => owner),
+      this.ports(() => owner, limits),
       (error) => this.problems.add(String(error)),
     );
-    const owner: Owner = { queues, held: new Map(), calls: [], deliveredUpTo: 0, isOver: false };
+    const progress = { deliveredUpTo: 0, dueUpTo: this.published, isPulling: false, isOver: false };
+    const owner: Owner = { queues, limits, held: new Map(), calls: [], seen: new Set(), ...progress };
     this.owner = owner;
-    for (const [key, blockedKey] of this.blockedKeys) queues.restore(key, blockedKey);
-    this.deliver(this.published);
-    queues.resumeAll();
+    await queues.open();
+    // What the earlier owners left unsettled comes first, and slowly, as when it is read from the stream again.
+    while (!owner.isOver && owner.deliveredUpTo < this.deliveredUpTo) {
+      if (this.deliverNext(owner)) await this.delay();
+    }
+    if (owner.isOver) return;
+    queues.resume();
+    owner.isPulling = true;
+    this.deliver(0);
   }
 
   private deliver(upTo: number) {
     const { owner } = this;
-    while (!owner.isOver && owner.deliveredUpTo < upTo) {
-      const job = this.unacked.get(++owner.deliveredUpTo);
-      if (!job) continue;
-      this.record('arrived', job.key, job.order);
-      owner.held.set(job.sequence, job.key);
-      owner.queues.add(job.key, { ...job });
+    owner.dueUpTo = Math.max(owner.dueUpTo, upTo);
+    while (owner.isPulling && !owner.isOver && owner.deliveredUpTo < owner.dueUpTo && !owner.queues.isFull()) {
+      this.deliverNext(owner);
     }
+  }
+
+  private deliverNext(owner: Owner) {
+    const job = this.unacked.get(++owner.deliveredUpTo);
+    this.deliveredUpTo = Math.max(this.deliveredUpTo, owner.deliveredUpTo);
+    if (!job) return false;
+    this.record('arrived', job.key, job.order);
+    owner.held.set(job.sequence, job.key);
+    owner.queues.add(job.key, { ...job });
+    return true;
   }
 
   private async end(owner: Owner, how: 'crash' | 'stop') {
@@ -103,10 +150,11 @@ export class PartitionSimulation extends Simulation {
     else {
       await owner.queues.stop();
       if (owner.held.size > 0) this.problems.add('a stop neither settled nor handed back a job');
+      if (limitsInUse(owner)) this.problems.add('a stop did not give back its room');
       if (owner.calls.length > 0) this.problems.add('a stop ended while a call was in progress');
     }
     await this.sleep(this.below(50));
-    this.takeOver();
+    await this.takeOver();
   }
 
   private async redriveLater(key: string, reason: string) {
@@ -116,25 +164,25 @@ export class PartitionSimulation extends Simulation {
     const freed: BlockedKey = { ...parked, revision: ++this.revision, state: 'waiting', acceptsGap: reason === 'gap' };
     this.blockedKeys.set(key, freed);
     this.record('redriven', key);
-    // The owner rereads blocked keys at every heartbeat, but only while it knows of a parked key.
-    while (this.blockedKeys.get(key) === freed) {
-      await this.sleep(1 + this.below(30));
-      const { queues, isOver, calls } = this.owner;
-      const blockedKey = this.blockedKeys.get(key);
-      if (isOver || !blockedKey) return;
-      if (queues.hasParkedKeys) {
-        queues.update(key, blockedKey);
-        queues.resumeAll();
-      }
-      if (!calls.includes(key)) return;
+    // The owner looks for freed keys at every heartbeat.
+    while (this.blockedKeys.get(key) === freed && !this.owner.seen.has(freed)) {
+      await this.sleep(1 + this.below(300));
+      if (!this.owner.isOver) this.owner.queues.findFreedKeys();
     }
   }
 
-  /** Checks the limit on held messages. A key with no call in progress is waiting or parked. */
+  /** Checks the limits on held messages. A key with no call in progress is waiting or parked. */
   private checkWindow() {
-    const { held, calls, isOver } = this.owner;
+    const { held, calls, isOver, queues, limits } = this.owner;
     const keys = [...held.values()];
-    for (const key of isOver ? [] : new Set(keys)) {
+    if (!isOver && queues.heldByWaiting > this.scenario.room.held)
+      this.problems.add('waiting keys hold too many bytes');
+    if (!isOver && !queues.isWorking && queues.blocked > 3 * this.scenario.room.keys) {
+      this.problems.add('too many keys are in memory');
+    }
+    // A key may also be waiting for its turn to read.
+    const isReadingFull = limits.reads.used >= this.scenario.room.reads * MESSAGE_SIZE;
+    for (const key of isOver || isReadingFull ? [] : new Set(keys)) {
       const bound = this.blockedKeys.get(key)?.state === 'parked' ? 0 : this.scenario.policy.maxHeld;
       if (!calls.includes(key) && keys.filter((each) => each === key).length > bound)
         this.problems.add(`${key} holds more than ${bound} while it waits`);
@@ -148,7 +196,7 @@ export class PartitionSimulation extends Simulation {
     return this.chance(exhaustPercent) ? { kind: 'terminate', reason: 'exhausted', error } : { kind: 'ack' };
   }
 
-  private ports(owner: () => Owner): KeyQueuePorts<TestJob> {
+  private ports(owner: () => Owner, limits: KeyLimits): KeyQueuePorts<TestJob> {
     const ending = this.scenario.endings[this.owners++];
     let steps = 0;
     const hasCrashed = () => ending?.how === 'crash' && owner().isOver;
@@ -168,6 +216,18 @@ export class PartitionSimulation extends Simulation {
       calls.splice(calls.indexOf(key), 1);
       return result;
     };
+    /** A read for the whole partition, which a stop does not wait for. */
+    const read = async <T>(effect: () => T) => {
+      await step();
+      const result = effect();
+      await step();
+      return result;
+    };
+    const write = (key: string, fields: Omit<BlockedKey, 'revision'>) => {
+      const blockedKey = { revision: ++this.revision, ...fields };
+      this.blockedKeys.set(key, blockedKey);
+      return blockedKey;
+    };
     const stored = (key: string, matches: (job: TestJob) => boolean) => {
       const job = this.backlog.find((each) => each.key === key && matches(each));
       return job && { ...job };
@@ -179,6 +239,8 @@ export class PartitionSimulation extends Simulation {
     return {
       clock: this.clock,
       policy: this.scenario.policy,
+      limits,
+      forgetAttempt: () => {},
       attempt: async (key, { order }) => {
         if (hasCrashed()) await never;
         this.record('started', key, order);
@@ -196,31 +258,26 @@ export class PartitionSimulation extends Simulation {
       deadLetter: ({ key, order }) => call(key, () => this.record('done', key, order)),
       report: () => {},
       reportGap: ({ message }) => void (hasCrashed() || this.record('gap', /key '(\w+)'/.exec(message)![1])),
-      onWaiting: () => {},
-      catchUpCheck: async () => {
-        const { calls } = owner();
-        const last = this.published;
-        const keys = [...new Set(this.scenario.messages.map(({ key }) => key))];
-        // The port is not told which key calls it, so the call counts for every key.
-        calls.push(...keys);
-        await step();
-        for (const key of keys) calls.splice(calls.indexOf(key), 1);
-        return () => owner().deliveredUpTo >= last;
-      },
+      mayPull: () => void Promise.resolve().then(() => this.deliver(0)),
+      lastSequence: () => read(() => this.published),
+      admittedUpTo: () => owner().deliveredUpTo,
       store: {
         readPosition: (key) => call(key, () => this.positions.get(key)),
         writePosition: (key, next) => call(key, () => void this.positions.set(key, next)),
-        block: (key, parking) =>
+        readBlockedKey: (key) => call(key, () => this.blockedKeys.get(key)),
+        blockedKeysAfter: (after) =>
+          read(() => {
+            const later = [...this.blockedKeys].filter(([, { revision }]) => revision > after);
+            const found = later.sort(([, a], [, b]) => a.revision - b.revision).slice(0, RECORDS_PER_READ);
+            for (const [, blockedKey] of found) owner().seen.add(blockedKey);
+            return { found, hasMore: found.length === RECORDS_PER_READ };
+          }),
+        block: (key, waiting) => call(key, () => write(key, { state: 'waiting', ...waiting })),
+        park: (key, { order, next, reason }) =>
           call(key, () => {
-            const blockedKey: BlockedKey = {
-              revision: ++this.revision,
-              state: parking ? 'parked' : 'waiting',
-              next: parking?.next,
-            };
-            this.blockedKeys.set(key, blockedKey);
-            if (parking) this.record('parked', key, parking.order);
-            if (parking) void this.redriveLater(key, parking.reason);
-            return blockedKey;
+            this.record('parked', key, order);
+            void this.redriveLater(key, reason);
+            return write(key, { state: 'parked', next });
           }),
         unblock: (blockedKey) => {
           const [key] = [...this.blockedKeys].find(([, { revision }]) => revision === blockedKey.revision)!;
@@ -237,6 +294,7 @@ export class PartitionSimulation extends Simulation {
             return stored(key, isSame)!.entry!;
           }),
         after: (key, entry) => call(key, () => stored(key, (job) => job.entry! > entry)),
+        lastEntry: (key) => call(key, () => this.backlog.filter((job) => job.key === key).at(-1)?.entry ?? 0),
         find: (key, order) => call(key, () => stored(key, (job) => job.order === order)),
         remove: ({ key, entry }) =>
           call(key, () => void (this.backlog = this.backlog.filter((job) => job.entry !== entry))),

@@ -20,6 +20,8 @@ export interface OrderedWorkerConfig {
   clockSkew?: number;
   /** Makes every job of this worker last until it gets SIGUSR2. */
   stalls?: boolean;
+  /** Makes every attempt in this worker fail. */
+  fails?: boolean;
 }
 
 export interface OrderedJob {
@@ -47,7 +49,7 @@ class JobsController {
     if (config.stalls) await signalled;
     if (job.millis) await sleep(job.millis);
     if (job.killsWorker) process.kill(process.pid, 'SIGKILL');
-    const fails = ctx.attempt <= (job.failures ?? 0);
+    const fails = config.fails || ctx.attempt <= (job.failures ?? 0);
     tell(fails ? 'fail' : 'end', { ...run, aborted: ctx.signal.aborted });
     if (fails) throw new Error(`job ${job.n} failed`);
   }

@@ -4,8 +4,6 @@ import type { PullBytes } from '../../broker/broker.js';
 export interface ByteHolder {
   /** Is called when the consumer can request nothing more. It must then stop keeping messages for later ones. */
   refused?: (() => void) | undefined;
-  /** Returns the held bytes that `refused` would not free. They do not count against the consumer's next loan. */
-  restingBytes?: (() => number) | undefined;
 }
 
 /** A request for between `least` and `most` bytes. */
@@ -62,9 +60,8 @@ export class ByteAccount implements PullBytes {
     return this.lender.ownBytes;
   }
 
-  /** The held and requested bytes, without the resting ones. */
   get used(): number {
-    return this.held + this.requested - (this.holder.restingBytes?.() ?? 0);
+    return this.held + this.requested;
   }
 
   borrow(least: number, most: number, granted: (bytes: number) => void): () => void {

@@ -4,6 +4,7 @@ import { ACK, HAND_BACK } from '../../core/delivery/delivery.js';
 import type { HeldMessage } from '../../core/delivery/held-message.js';
 import type { Step } from '../../core/delivery/pipeline.js';
 import type { Original } from './letter-format.js';
+import { withReadLimit } from './read-limit.js';
 import type { RedriveHead } from './redrive-store.js';
 import { redriveNudgeSubject } from '../../core/topology/names.js';
 import { toError } from '../../util/error-text.js';
@@ -74,8 +75,8 @@ export class RedriveWatch implements BackgroundService {
     const plan = context.redrives.plan(state.name, state.config);
     const streamConfig = context.redrives.box.stream.wanted;
     const supervisor = context.workers.supervise({ plan, state, streamCreated, streamConfig });
-    const steps = { ...work.steps, redrive: unwrapping(context) };
-    this.host.addRunner(context.workers.start(supervisor, { ...work, prefetch: 0, steps }));
+    const limited = withReadLimit(context, work, unwrapping(context));
+    this.host.addRunner(context.workers.start(supervisor, { ...limited, prefetch: 0 }));
   }
 }
 

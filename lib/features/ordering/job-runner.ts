@@ -51,7 +51,7 @@ export class JobRunner {
   }
 
   /** Returns the job as a handler sees it. Each attempt gets a new view, with its own signal and payload. */
-  view(job: PartitionJob, key?: string): HeldMessage {
+  view(job: Omit<PartitionJob, 'size'>, key?: string): HeldMessage {
     const { route, partition, grant } = this.parts;
     const ordering =
       key === undefined
@@ -59,10 +59,12 @@ export class JobRunner {
         : { key, partition, fencingToken: grant.token, version: route.ordering.versioned && job.order };
     const inPlace = ordering && {
       lostOwners: grant.crashes,
-      hasHistory: job.run !== undefined || job.entry !== undefined,
-      isFirstHere: !job.run,
+      hasHistory: job.hasRun === true || (job.entry !== undefined && !job.isUntried),
+      isFirstHere: !job.hasRun,
     };
-    const held = new HeldMessage(job.message, this.origin, ordering, inPlace);
+    // The server does not count the deliveries of a backlog entry, so each crashed owner counts as one.
+    const message = job.isInherited ? { ...job.message, deliveryCount: 1 + grant.crashes } : job.message;
+    const held = new HeldMessage(message, this.origin, ordering, inPlace);
     if (job.original) held.unwrap(job.original);
     return held;
   }
@@ -119,6 +121,7 @@ export class JobRunner {
 
   private async run(key: string, job: PartitionJob): Promise<Outcome> {
     const held = (job.run = this.view(job, key));
+    job.hasRun = true;
     const ticket = this.running.add(held);
     try {
       const outcome = await this.pipeline(held);

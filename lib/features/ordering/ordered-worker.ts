@@ -16,6 +16,7 @@ import type { Runner } from '../../core/runtime/runner.js';
 import type { Supervisor } from '../../core/runtime/supervisor.js';
 import { CopyMaintenance } from './copy/maintenance.js';
 import type { JobRunner } from './job-runner.js';
+import { HandlerKeyLimits } from './keys/key-limits.js';
 import { LeaseRecord } from './leases/lease-record.js';
 import { Partition } from './partition.js';
 import type { Partitioned } from './provision.js';
@@ -30,6 +31,8 @@ const BEATS_PER_LEASE = 5;
 const BEATS_PER_MAINTENANCE = 5;
 /** A partition that ran for this long is not in a restart loop. */
 const STEADY_RUN = 10_000;
+/** How often it is reported that waiting keys stop the handler. */
+const FULL_REPORT_INTERVAL = 60_000;
 
 /** This process's share of one ordered handler: the partitions that the lease table gives it. */
 export class OrderedWorker implements Runner {
@@ -58,6 +61,8 @@ export class OrderedWorker implements Runner {
   private readonly closers: (() => void)[];
   private readonly left: Promise<void>;
   private readonly copyMaintenance: CopyMaintenance;
+  private readonly keyLimits: HandlerKeyLimits;
+  private reportedFullAt = -Infinity;
   private draining = false;
   private isMaintaining = false;
 
@@ -83,6 +88,7 @@ export class OrderedWorker implements Runner {
     this.reading = copy ? new CopyReading(context, layout) : new DirectReading(context, layout, !!versioned);
     this.observer = copy ? undefined : workers.supervise(partitioned.partitions[0]!);
     this.bytes = workers.budget.group(route.consumer);
+    this.keyLimits = new HandlerKeyLimits(settings.maxBufferedBytes, () => broker.maxPayload);
     this.copyMaintenance = new CopyMaintenance(context, layout, timing.beat * BEATS_PER_MAINTENANCE);
     this.meter = new LoadMeter(clock.now());
 
@@ -110,7 +116,7 @@ export class OrderedWorker implements Runner {
       () => this.runMaintenance(),
     );
     this.maintenance.start();
-    this.closers = [close, broker.listen(nudges, () => this.coordinator.look())];
+    this.closers = [close, () => this.keyLimits.close(), broker.listen(nudges, () => this.coordinator.look())];
     this.left = this.coordinator.run();
   }
 
@@ -160,7 +166,7 @@ export class OrderedWorker implements Runner {
         if (entry.owner === worker && entry.target === worker && !this.draining) this.startPartition(index, entry);
       } else if (entry.owner !== worker || entry.token !== partition.parts.grant.token) partition.lose();
       else if (entry.target !== worker) partition.stop();
-      else partition.rereadBlockedKeys();
+      else partition.checkKeys();
     });
   }
 
@@ -180,6 +186,8 @@ export class OrderedWorker implements Runner {
       finished: this.finished[index]!,
       reading: this.reading,
       bytes: this.bytes,
+      limits: this.keyLimits,
+      reportFull: () => this.reportFull(),
       share: () => Math.ceil((concurrency + prefetch) / this.partitions.size),
     });
     this.partitions.set(index, partition);
@@ -213,6 +221,18 @@ export class OrderedWorker implements Runner {
     if (this.partitions.size === 0) return;
     this.eachPartition(({ jobs }) => jobs.interrupt());
     this.report('The leases could not be renewed in time, so nothing is started until they are.');
+  }
+
+  private reportFull(): string {
+    const now = this.context.clock.now();
+    const message =
+      `About ${this.keyLimits.keys.retry.used()} keys wait for a retry or work through a backlog, which is the limit on ` +
+      'waiting keys. The handler takes new messages again when some of them have finished or are parked.';
+    if (now - this.reportedFullAt >= FULL_REPORT_INTERVAL) {
+      this.reportedFullAt = now;
+      this.report(message);
+    }
+    return message;
   }
 
   private runMaintenance(): boolean {

@@ -2,7 +2,7 @@ import { HAND_BACK, type Outcome } from '../../core/delivery/delivery.js';
 import type { Provisioned } from '../../core/runtime/supervisor.js';
 import type { OrderingContext } from './context.js';
 import type { JobRunner, PartitionJob } from './job-runner.js';
-import type { KeyQueuePorts } from './keys/key-queue-ports.js';
+import type { KeyLimits, KeyQueuePorts } from './keys/key-queue-ports.js';
 import { deadLetterIdOf, type KeyStore } from './keys/key-store.js';
 import type { PartitionLease } from './leases/partition-lease.js';
 import type { OrderedRoute } from './options.js';
@@ -18,10 +18,11 @@ export interface QueuePortParts {
   readonly reading: Reading;
   readonly jobs: JobRunner;
   readonly store: KeyStore;
+  readonly limits: KeyLimits;
   readonly ownership: PartitionLease;
   /** Returns the outcome for a job whose pipeline failed. */
   readonly faulted: (job: PartitionJob, error: unknown) => Outcome;
-  readonly onWaiting: () => void;
+  readonly mayPull: () => void;
   readonly reportGap: (error: Error) => void;
   /** Returns the sequence up to which the barrier has admitted every message. */
   readonly admittedUpTo: () => number;
@@ -37,12 +38,15 @@ export function queuePorts(parts: QueuePortParts): KeyQueuePorts<PartitionJob> {
     clock: context.clock,
     policy: { onExhausted, versioned, maxHeld, maxHeldByAll: window / 2 },
     store,
+    limits: parts.limits,
     attempt: (key, job) => jobs.attempt(key, job).catch((error: unknown) => parts.faulted(job, error)),
+    forgetAttempt: (job) => (job.run = undefined),
     ack: (job) => jobs.ack(job),
     handBack: (job) => job.delivery!.settle(HAND_BACK),
     deadLetter: (job, { reason, error }) =>
       ownership.retryUntilSuccess(() => context.deadLetters.add(job.run!, reason, error)),
-    onWaiting: parts.onWaiting,
+    mayPull: parts.mayPull,
+    admittedUpTo: parts.admittedUpTo,
     reportGap: parts.reportGap,
     report: (key, job, outcome) => {
       const held = job.run ?? jobs.view(job, key);
@@ -54,9 +58,6 @@ export function queuePorts(parts: QueuePortParts): KeyQueuePorts<PartitionJob> {
       if (outcome && outcome.kind !== 'retry' && !isParked) held.confirm(true);
       context.workers.reportOutcome(route, held, outcome);
     },
-    catchUpCheck: async () => {
-      const last = await ownership.retryUntilSuccess(() => reading.lastSequence(partition));
-      return () => parts.admittedUpTo() >= last;
-    },
+    lastSequence: () => ownership.retryUntilSuccess(() => reading.lastSequence(partition)),
   };
 }

@@ -9,6 +9,7 @@ import type { RecentlyFinished } from '../../core/delivery/recently-finished.js'
 import type { Scheduler } from '../../core/delivery/scheduler.js';
 import { AckExtensionInterceptor } from '../../core/delivery/ack-extension.js';
 import { Barrier } from './barrier.js';
+import type { KeyLimits } from './keys/key-queue-ports.js';
 import { KeyQueues } from './keys/key-queues.js';
 import { messageOf, toError } from '../../util/error-text.js';
 import { isBookkeeping } from '../../core/delivery/server-messages.js';
@@ -23,8 +24,6 @@ import { ReloadQueue } from './reload-queue.js';
 import { PartitionLost, PartitionLease } from './leases/partition-lease.js';
 import type { OrderingContext } from './context.js';
 
-/** With this many keys parked or waiting, a partition takes no more messages. */
-export const MAX_BLOCKED_KEYS = 10_000;
 const AFTER_FAULT: Outcome = Object.freeze({ kind: 'retry', delay: 5000 });
 
 export interface PartitionParts extends Omit<JobRunnerParts, 'ownership' | 'clock' | 'effort'> {
@@ -35,6 +34,9 @@ export interface PartitionParts extends Omit<JobRunnerParts, 'ownership' | 'cloc
   readonly scheduler: Scheduler;
   readonly finished: RecentlyFinished;
   readonly bytes: ByteGroup;
+  readonly limits: KeyLimits;
+  /** Reports that waiting keys stop the handler, and returns the report's text. */
+  reportFull(): string;
   /** Returns how many messages this partition may hold at the moment. */
   share(): number;
 }
@@ -57,8 +59,6 @@ export class Partition {
   private readonly reloads: ReloadQueue<Arrival>;
   private readonly bytes: ByteAccount;
   private readonly stopping = new AbortController();
-  private lastReread: Promise<void> = Promise.resolve();
-  private isRereadQueued = false;
   private hasAdmitted = false;
   private orderOffset = 0;
 
@@ -80,7 +80,7 @@ export class Partition {
       store: this.store,
       ownership: this.ownership,
       faulted: (job, error) => this.faulted(job, error),
-      onWaiting: () => this.consumer!.feed.wake(),
+      mayPull: () => this.mayPull(),
       reportGap: (error) => this.report(error),
       admittedUpTo: () => (this.reloads.first ? this.reloads.first.sequence - 1 : this.barrier.admittedUpTo),
     });
@@ -110,7 +110,8 @@ export class Partition {
     const stopped = once(this.stopping.signal, 'abort');
     const lost = once(this.ownership.lost, 'abort');
     try {
-      for (const [key, record] of await this.store.newBlockedKeys()) this.queues.restore(key, record);
+      await this.store.open();
+      await this.queues.open();
       const { deliveredUpTo } = await this.ownership.retryUntilSuccess(() => this.supervisor.current());
       if (await this.ownership.retryUntilSuccess(() => this.parts.reading.wasReset())) this.parts.finished.clear();
       this.parts.finished.serverHasDelivered(deliveredUpTo);
@@ -152,16 +153,17 @@ export class Partition {
     this.consumer?.feed.wake();
   }
 
-  /** Looks for parked keys that an operator has freed. */
-  rereadBlockedKeys(): void {
-    if (!this.consumer || this.isRereadQueued || !this.queues.hasParkedKeys) return;
-    this.isRereadQueued = true;
-    const read = async (): Promise<void> => {
-      this.isRereadQueued = false;
-      for (const [key, record] of await this.store.newBlockedKeys()) this.queues.update(key, record);
-      this.proceed();
-    };
-    this.lastReread = this.lastReread.then(read).catch((error: unknown) => this.fail(error));
+  /** Looks for parked keys that an operator has freed, and tells the health check if waiting keys stop the partition. */
+  checkKeys(): void {
+    if (!this.consumer) return;
+    this.queues.findFreedKeys();
+    if (this.queues.isFull()) this.noteFull().catch((error: unknown) => this.fail(error));
+  }
+
+  private async noteFull(): Promise<void> {
+    await this.supervisor.reread();
+    const hasWork = this.supervisor.state.lag > 0 || (this.queues.hasKeysToLoad && !this.queues.isWorking);
+    if (hasWork && this.queues.isFull()) this.effort.failed(this.parts.reportFull());
   }
 
   private get hasWork(): boolean {
@@ -175,8 +177,9 @@ export class Partition {
     return this.barrier.isUp || this.reloads.first !== undefined;
   }
 
-  /** The messages behind the barrier wait for more messages, so they must not keep the bytes that those need. */
+  /** Messages behind the barrier or in a waiting key may wait for more messages, so they must not keep their bytes. */
   private unloadWaiting(): void {
+    this.parts.limits.held.moveOutAllOf(this.parts.limits);
     for (const arrival of this.barrier.waiting) this.reloads.unload(arrival);
     this.reloads.unloadAll();
   }
@@ -231,8 +234,14 @@ export class Partition {
   }
 
   private proceed(): void {
-    if (!this.isHeldBack) this.queues.resumeAll();
+    if (!this.isHeldBack) this.queues.resume();
     this.consumer?.feed.wake();
+  }
+
+  private mayPull(): void {
+    this.consumer?.feed.wake();
+    // A pull may be waiting for the bytes of a key that has only now begun to wait, so the budget decides again.
+    this.bytes.freed();
   }
 
   private demand(held: number, requested: number): number {
@@ -241,7 +250,7 @@ export class Partition {
     // The messages of waiting keys are not counted, or a few such keys would starve the others.
     const active = held - this.queues.heldByWaiting;
     const hasRoom = active + requested <= share / 2 && !this.reloads.first;
-    const wanted = hasRoom && this.queues.blocked < MAX_BLOCKED_KEYS ? share - active - requested : 0;
+    const wanted = hasRoom && !this.queues.isFull() ? share - active - requested : 0;
     return Math.max(wanted, this.barrier.wanted - requested);
   }
 
@@ -257,7 +266,8 @@ export class Partition {
       return;
     }
     const order = place.version ?? this.orderOffset + delivery.sequence;
-    this.queues.add(place.key, { message, order, delivery, entry: undefined, run: undefined });
+    const { size } = delivery.held.message;
+    this.queues.add(place.key, { message, order, size, delivery, entry: undefined, run: undefined, hasRun: false });
   }
 
   /** Dead-letters a message that has no key or no version. It has no place in any order, so it blocks no key. */

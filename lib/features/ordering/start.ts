@@ -39,7 +39,8 @@ async function runRedriven(worker: OrderedWorker, route: OrderedRoute, held: Hel
   const { keyTokens, partitions } = route.ordering;
   const tokens = held.subject.split('.');
   const partition = partitionOf(keyTokens.map((position) => tokens[position]).join(''), partitions);
-  const job: PartitionJob = { message: held.message, original: held.original, order: place.version ?? 0 };
+  const { message, original } = held;
+  const job: PartitionJob = { message, size: message.size, original, order: place.version ?? 0 };
   const outcome = await worker.jobsOf(partition)?.runOutOfOrder(place.key, job);
   if (!outcome) return TO_ANOTHER_WORKER;
   // The handler ran on a view of the message. The results are copied to the delivery, which is settled and logged.

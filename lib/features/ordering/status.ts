@@ -4,7 +4,6 @@ import { corruptLayoutProblem, findLayout, partitionConsumer } from './layout.js
 import type { KeyLoad, Load } from './leases/load-meter.js';
 import { cutOffProblem, heldBackWarning, problemsOfCopy } from './copy/problems.js';
 import { inspectCopy } from './copy/inspect.js';
-import { MAX_BLOCKED_KEYS } from './partition.js';
 import { tableKey } from './keys/order-store.js';
 import { orderStream } from '../../core/topology/names.js';
 import { storedAtOf } from '../../core/topology/stream-time.js';
@@ -76,7 +75,7 @@ export async function readOrdered(
     ...ofCopy,
     found && ofCopy.length === 0 && cutOffProblem(found),
     parkedKeys.length === MAX_PARKED_KEYS_SHOWN &&
-      `At least ${MAX_PARKED_KEYS_SHOWN} keys are parked, and a partition stops at ${MAX_BLOCKED_KEYS}. Redrive or discard them.`,
+      `At least ${MAX_PARKED_KEYS_SHOWN} keys are parked. Redrive or discard them.`,
   ];
   return {
     upstream: found?.uncopied ?? 0,

@@ -1,5 +1,8 @@
 import type { DeadLetterReason, Outcome } from '../../../core/delivery/delivery.js';
 import type { Clock } from '../../../util/clock.js';
+import type { Share } from '../../../util/fair-limit.js';
+import type { ReadGate } from '../../../util/read-gate.js';
+import type { HeldBytes } from './held-bytes.js';
 
 /** One message of a key. */
 export interface Job {
@@ -9,6 +12,20 @@ export interface Job {
   entry?: number | undefined;
   /** Set if the job's backlog entry cannot be read. Such a job must not run, and it parks its key. */
   readonly corrupt?: Error;
+  /** The message's size in bytes. */
+  readonly size: number;
+  /** True if this owner has tried the job. */
+  hasRun?: boolean;
+  /** True if the job is from the backlog, and no worker has tried it. It then has no attempt record to read. */
+  isUntried?: boolean;
+  /** True if the job was the first of its backlog when an earlier owner ended. It may be what crashed that owner. */
+  isInherited?: boolean;
+}
+
+/** A missing version, and when its key began to wait for it, in milliseconds. */
+export interface Gap {
+  readonly version: number;
+  readonly since: number;
 }
 
 /** The record that a key has a durable backlog. It is written before the first entry and removed after the last. */
@@ -20,6 +37,10 @@ export interface BlockedKey {
   readonly next?: number | undefined;
   /** True if an operator chose not to wait for version `next`. A later gap is waited for and reported as usual. */
   readonly acceptsGap?: boolean | undefined;
+  /** The gap that the key waited for when the record was written, so that its timeout goes on outside memory. */
+  readonly gap?: Gap | undefined;
+  /** True if the record is from before this owner, and an earlier owner crashed. It is not stored. */
+  readonly isInherited?: boolean;
 }
 
 export interface Parking {
@@ -35,8 +56,20 @@ export interface KeyQueuePolicy {
     { readonly first: number; readonly gapTimeout: number; readonly onGap: 'park' | 'skip' } | undefined;
   /** How many messages a key may hold in the ack window while it waits. */
   readonly maxHeld: number;
-  /** How many messages all waiting keys may hold together. */
+  /** How many messages all waiting keys of the partition may hold together. */
   readonly maxHeldByAll: number;
+}
+
+/** What a key in memory waits for. `retry` includes a key that works through its backlog. */
+export type KeyKind = 'retry' | 'gap' | 'parked';
+
+/** What the keys of one handler may keep in memory. */
+export interface KeyLimits {
+  readonly keys: Readonly<Record<KeyKind, Share>>;
+  readonly held: HeldBytes;
+  /** How many bytes of messages the waiting keys may hold together. */
+  readonly maxHeldBytes: number;
+  readonly reads: ReadGate;
 }
 
 /** Every side effect of a key's queue. A call rejects only when this worker has given up the partition. */
@@ -44,18 +77,24 @@ export interface KeyQueuePorts<J extends Job> {
   readonly clock: Clock;
   readonly policy: KeyQueuePolicy;
   readonly store: KeyQueueStore<J>;
+  readonly limits: KeyLimits;
   /** Runs the handler once. */
   attempt(key: string, job: J): Promise<Outcome>;
+  /** Drops what the job's last attempt left in memory, such as its payload and its error. */
+  forgetAttempt(job: J): void;
   /** Resolves once the server has confirmed the ack. */
   ack(job: J): Promise<void>;
   handBack(job: J): void;
   deadLetter(job: J, outcome: Outcome & { kind: 'terminate' }): Promise<void>;
   /** Reports a job's outcome. Without an outcome, the job was moved to the backlog to wait. */
   report(key: string, job: J, outcome?: Outcome): void;
-  /** Returns a function that tells whether every message now in the partition has reached its key's queue. */
-  catchUpCheck(): Promise<() => boolean>;
+  /** Returns the sequence of the partition's last message. */
+  lastSequence(): Promise<number>;
+  /** Returns the sequence up to which every message has reached its key's queue. */
+  admittedUpTo(): number;
   reportGap(error: Error): void;
-  onWaiting(): void;
+  /** Is called when the partition may have room for more messages. */
+  readonly mayPull: () => void;
 }
 
 /** The durable state of the key queues. */
@@ -63,13 +102,20 @@ export interface KeyQueueStore<J extends Job> {
   /** Returns the next version that the key expects, or `undefined` if the key has never run. */
   readPosition(key: string): Promise<number | undefined>;
   writePosition(key: string, next: number): Promise<void>;
-  /** Writes the key's record: `parked` if there is a `parking`, and otherwise `waiting`. */
-  block(key: string, parking?: Parking, failed?: J): Promise<BlockedKey>;
+  readBlockedKey(key: string): Promise<BlockedKey | undefined>;
+  /** Returns the first few of the partition's records that were written after that revision, oldest first. */
+  blockedKeysAfter(revision: number): Promise<{ found: [key: string, blockedKey: BlockedKey][]; hasMore: boolean }>;
+  /** Writes the key's record as `waiting`. */
+  block(key: string, waiting: Pick<BlockedKey, 'next' | 'acceptsGap' | 'gap'>): Promise<BlockedKey>;
+  /** Writes the key's record as `parked`. */
+  park(key: string, parking: Parking, failed: J | undefined): Promise<BlockedKey>;
   unblock(blockedKey: BlockedKey): Promise<void>;
   /** Adds the job to the backlog, unless a job of the same order is already there. Returns the entry. */
   append(key: string, job: J): Promise<number>;
   /** Returns the first job that was added to the backlog after that entry. */
   after(key: string, entry: number): Promise<J | undefined>;
+  /** Returns the backlog's newest entry, or 0. */
+  lastEntry(key: string): Promise<number>;
   find(key: string, order: number): Promise<J | undefined>;
   remove(job: J): Promise<void>;
 }

@@ -1,13 +1,30 @@
 import type { DeadLetterReason, Outcome } from '../../../core/delivery/delivery.js';
+import { allEnded } from '../../../util/all-ended.js';
 import { pauseAfter } from '../../../util/clock.js';
-import { formatDuration } from '../../../util/duration.js';
+import { firstIndex } from '../../../util/first-index.js';
 import { show } from '../../../util/text.js';
-import type { Job, KeyQueuePorts, BlockedKey } from './key-queue-ports.js';
+import { Backlog, type BacklogParts } from './backlog.js';
+import type { CatchUp } from './catch-up.js';
+import { gapError } from './gap-error.js';
+import type { BlockedKey, Gap, Job, KeyQueuePorts } from './key-queue-ports.js';
+import { KeyWait } from './key-wait.js';
 
-/** During a wait longer than this, a key keeps no messages in the ack window. */
-const LONG_WAIT = 60_000;
-const CATCH_UP_CHECK = 250;
+/** How many jobs move to the backlog together. */
+const MOVE_BATCH = 64;
 const REPEAT: Outcome = Object.freeze({ kind: 'ack', duplicate: true });
+
+/** What the queues of one partition share. */
+export interface KeyQueueParts<J extends Job> extends BacklogParts<J> {
+  readonly ports: KeyQueuePorts<J>;
+  readonly catchUp: CatchUp;
+  /**
+   * True until every message that an earlier owner left unsettled has reached its queue. No backlog runs meanwhile: such
+   * a message may be a copy of an entry, and would run again if it came after that entry had run.
+   */
+  readonly isRecovering: boolean;
+  /** Is called when a queue's wait has ended. */
+  woke(queue: KeyQueue<J>): void;
+}
 
 /**
  * Runs one key's messages one at a time and in order.
@@ -17,21 +34,30 @@ const REPEAT: Outcome = Object.freeze({ kind: 'ack', duplicate: true });
  */
 export class KeyQueue<J extends Job> {
   blockedKey: BlockedKey | undefined = undefined;
-  /** True while the key waits for a retry or a missing version. */
-  isWaiting = false;
+  /** Set while the key waits for a retry or a missing version. `run` ends meanwhile, so that waiting costs little. */
+  wait: KeyWait | undefined = undefined;
+  /** What a waiting key was told to do: move its jobs to the backlog, and with `leave` also prepare to be dropped. */
+  private task: 'move' | 'leave' | 'left' | undefined = undefined;
   /** The jobs in memory, sorted by `order`, without the current job. */
   private readonly queue: J[] = [];
   private current: J | undefined = undefined;
+  private stored: Backlog<J> | undefined = undefined;
   private expected: number | undefined = undefined;
-  private expectedHasArrived = false;
-  private stopped = false;
-  private wake: (() => void) | undefined = undefined;
+  /** The latest gap, and whether its wait is over. */
+  private gap: (Gap & { isOver?: boolean }) | undefined = undefined;
+  /** The order of the job that is being retried, and how many times in a row it was handed back. */
+  private retry: { readonly order: number; readonly handBacks: number } | undefined = undefined;
+  /** True if this queue has finished the job before the next one, so that no worker can have tried the next one. */
+  private hasFinishedJob = false;
+  private hasFailed = false;
+  /** The revision of the key's latest record, even if that has been removed. */
+  private revision = 0;
 
   constructor(
     readonly key: string,
-    private readonly ports: KeyQueuePorts<J>,
-    /** Returns true if all waiting keys together hold too much of the ack window. */
-    private readonly isCrowded: () => boolean,
+    private readonly parts: KeyQueueParts<J>,
+    /** True if the key may be blocked on the server. */
+    private needsLookUp: boolean,
   ) {}
 
   /** How many of the consumer's unsettled messages this key holds. */
@@ -39,232 +65,322 @@ export class KeyQueue<J extends Job> {
     return this.queue.length + (this.current && this.current.entry === undefined ? 1 : 0);
   }
 
+  get heldBytes(): number {
+    return this.queue.reduce((sum, { size }) => sum + size, this.current?.size ?? 0);
+  }
+
+  /** About how many bytes of the key's state vary in size. */
+  get stateBytes(): number {
+    return 2 * this.key.length + (this.stored?.indexBytes ?? 0);
+  }
+
   get isEmpty(): boolean {
     return !this.blockedKey && !this.current && this.queue.length === 0;
   }
 
+  /** True if all of the key's state is on the server, after `leave`. */
+  get hasLeft(): boolean {
+    return this.task === 'left';
+  }
+
   get hasWork(): boolean {
-    return !this.stopped && (this.queue.length > 0 || this.blockedKey?.state === 'waiting');
+    if (this.parts.isStopped || this.hasFailed) return false;
+    if (this.wait) return this.task === 'left' ? this.queue.length > 0 : this.task !== undefined;
+    return this.queue.length > 0 || this.current !== undefined || (this.blockedKey !== undefined && !this.isHalted);
   }
 
   add(job: J): void {
-    let index = this.queue.length;
-    while (index > 0 && this.queue[index - 1]!.order > job.order) index--;
-    if (index === this.queue.length) this.queue.push(job);
-    else this.queue.splice(index, 0, job);
-    if (job.order === this.expected) this.expectedHasArrived = true;
-    this.wake?.();
+    const { queue } = this;
+    if (queue.length === 0 || queue[queue.length - 1]!.order <= job.order) queue.push(job);
+    else queue.splice(this.placeAfter(job.order), 0, job);
+    if (this.wait?.isForVersion && job.order === this.expected) this.waitEnded();
   }
 
-  /**
-   * Takes the key's record, unless the queue already has a newer revision: reads and writes can finish out of order.
-   */
-  adoptBlockedKey(blockedKey: BlockedKey): void {
-    if (blockedKey.revision > (this.blockedKey?.revision ?? 0)) this.blockedKey = blockedKey;
+  /** Takes a record that was read from the server, which an operator may have changed. */
+  update(blockedKey: BlockedKey): void {
+    this.adopt(blockedKey);
+    this.needsLookUp = false;
   }
 
-  /** Ends `run` after its current step. */
-  stop(): void {
-    this.stopped = true;
-    this.wake?.();
+  /** Makes a waiting key move its jobs to the backlog. */
+  moveOut(): void {
+    this.task ??= 'move';
   }
 
-  /** Hands back the jobs in memory. Call it only after `run` has ended. */
-  handBackAll(): void {
-    for (const job of this.takeAll()) this.ports.handBack(job);
+  /** Makes a waiting key put all of its state on the server. Its wait goes on when it is loaded again. */
+  leave(): void {
+    this.wait!.cancel();
+    this.task = 'leave';
   }
 
-  /** Runs jobs until there is nothing left to do. Only one call may be in progress. */
-  async run(): Promise<void> {
-    while (this.hasWork) {
-      if (this.blockedKey?.state === 'parked') await this.moveAllToBacklog();
-      else {
-        if (this.ports.policy.versioned) this.current = await this.nextVersion();
-        else if (this.blockedKey) this.current = await this.nextOfBacklog();
-        else this.current = this.queue.shift();
-        if (this.current) await this.process(this.current);
-      }
+  waitEnded(): void {
+    if (this.wait!.isForVersion) this.gap!.isOver = this.wait!.isOver;
+    this.wait!.cancel();
+    this.wait = undefined;
+    this.task = undefined;
+    this.parts.woke(this);
+  }
+
+  /** Ends any wait, and hands back the jobs in memory. Call it only after `run` has ended. */
+  close(): void {
+    this.wait?.cancel();
+    for (const job of [...(this.current ? [this.current] : []), ...this.queue.splice(0)]) {
+      if (job.entry === undefined) this.parts.ports.handBack(job);
     }
+    this.current = undefined;
+  }
+
+  /** Runs jobs until there is nothing to do but wait. Only one call may be in progress. */
+  async run(): Promise<void> {
+    try {
+      while (this.hasWork) {
+        if (this.needsLookUp) await this.lookUp();
+        else if (this.wait) await this.doTask();
+        else if (this.isHalted) await this.moveAllToBacklog();
+        else {
+          if (this.parts.isVersioned) this.current ??= await this.nextVersion();
+          else this.current ??= this.blockedKey ? await this.nextOfBacklog() : this.queue.shift();
+          if (this.current && !this.parts.isStopped) await this.process(this.current);
+        }
+      }
+    } catch (error) {
+      this.hasFailed = true;
+      throw error;
+    } finally {
+      this.stored?.release();
+      if (this.stored) await this.stored.removing;
+    }
+  }
+
+  /** True if the key's backlog must not run, so that new jobs can only join it. */
+  private get isHalted(): boolean {
+    return (
+      this.blockedKey !== undefined && !this.current && (this.blockedKey.state === 'parked' || this.parts.isRecovering)
+    );
+  }
+
+  private get backlog(): Backlog<J> {
+    return (this.stored ??= new Backlog(this.key, this.parts, false));
+  }
+
+  /** Takes the key's record, unless the queue already has a newer revision: reads and writes can finish out of order. */
+  private adopt(blockedKey: BlockedKey): void {
+    if (blockedKey.revision <= this.revision) return;
+    this.blockedKey = blockedKey;
+    this.revision = blockedKey.revision;
+  }
+
+  private async lookUp(): Promise<void> {
+    const blockedKey = await this.parts.store.readBlockedKey(this.key);
+    if (blockedKey) this.adopt(blockedKey);
+    this.needsLookUp = false;
   }
 
   private async process(job: J): Promise<void> {
     if (job.corrupt) return this.park(job.order, 'undecodable', job.corrupt);
-    const { ports, key } = this;
-    let outcome: Outcome;
-    let handBacks = 0;
-    do {
-      if (this.stopped) return;
-      outcome = await ports.attempt(key, job);
-      if (outcome.kind !== 'retry') break;
-      if (outcome.error) ports.report(key, job, outcome);
-      // A hand-back needs a backoff here, because it uses no attempt and has no round trip to the server to slow it.
-      handBacks = outcome.error ? 0 : handBacks + 1;
-      await this.wait(outcome.error ? outcome.delay : Math.max(outcome.delay, pauseAfter(handBacks)));
-    } while (outcome.kind === 'retry');
-
+    const { key } = this;
+    const { ports } = this.parts;
+    if (job.entry !== undefined) {
+      job.hasRun ||= this.retry?.order === job.order;
+      job.isUntried = this.hasFinishedJob;
+      job.isInherited = !this.hasFinishedJob && this.blockedKey!.isInherited === true;
+    }
+    const outcome = await ports.attempt(key, job);
+    if (outcome.kind === 'retry') return this.waitForRetry(job, outcome);
     if (outcome.kind === 'terminate') {
       if (ports.policy.onExhausted === 'park') return this.park(job.order, outcome.reason, outcome.error);
       await ports.deadLetter(job, outcome);
     }
-    if (ports.policy.versioned) await this.advanceTo(job.order + 1);
+    const advancing = ports.policy.versioned && this.advanceTo(job.order + 1);
+    if (job.entry !== undefined) await this.backlog.remove(job, advancing);
+    else if (advancing) await advancing;
     this.current = undefined;
-    await this.settle(job);
+    this.retry = undefined;
+    this.hasFinishedJob = true;
+    if (job.entry === undefined) await ports.ack(job);
     ports.report(key, job, outcome);
   }
 
-  private settle(job: J): Promise<void> {
-    return job.entry === undefined ? this.ports.ack(job) : this.ports.store.remove(job);
+  private waitForRetry(job: J, outcome: Outcome & { kind: 'retry' }): void {
+    const { ports } = this.parts;
+    if (outcome.error) ports.report(this.key, job, outcome);
+    // A hand-back needs a backoff here, because it uses no attempt and has no round trip to the server to slow it.
+    const handBacks = outcome.error ? 0 : (this.retry?.handBacks ?? 0) + 1;
+    const delay = outcome.error ? outcome.delay : Math.max(outcome.delay, pauseAfter(handBacks));
+    this.retry = { order: job.order, handBacks };
+    this.hasFinishedJob = false;
+    ports.forgetAttempt(job);
+    if (delay <= 0) return;
+    if (job.entry !== undefined) this.current = undefined;
+    this.wait = new KeyWait(ports.clock, delay, undefined, this);
   }
 
   private async nextOfBacklog(): Promise<J | undefined> {
-    const job = await this.ports.store.after(this.key, 0);
+    const job = await this.backlog.first();
     if (!job) await this.unblock();
     // The job is also in memory if an earlier owner added it to the backlog and crashed before its ack.
-    else if (this.queue[0]?.order === job.order) await this.ports.ack(this.queue.shift()!);
+    else if (this.queue[0]?.order === job.order) await this.parts.ports.ack(this.queue.shift()!);
     return job;
   }
 
+  /** Returns the expected version's job, or else takes one step towards it. */
   private async nextVersion(): Promise<J | undefined> {
-    const { ports, key, queue } = this;
+    const { queue } = this;
     const expected = await this.expectedVersion();
-    this.expectedHasArrived = false;
     if (queue[0] && queue[0].order < expected) return this.dropRepeat();
-    if (queue[0]?.order === expected) return queue.shift();
-    const stored = this.blockedKey && (await ports.store.find(key, expected));
-    if (stored) return stored;
-    const lowestStored = this.blockedKey ? await this.lowestInBacklog(expected) : Infinity;
-    if (this.blockedKey && lowestStored === Infinity) {
-      await this.unblock();
-      return undefined;
+    // A stored job goes before a repeat of its version, because the attempts are counted for the stored one.
+    if (queue[0]?.order === expected && !this.stored?.has(expected)) return queue.shift();
+    if (this.blockedKey && !this.isGapOver(expected)) {
+      const stored = await this.backlog.find(expected);
+      if (stored) return stored;
+      // A key that left memory during this gap is known to have a backlog.
+      const hasBacklog = this.blockedKey.gap?.version === expected || (await this.backlog.hasFrom(expected));
+      if (!hasBacklog) return this.unblock();
     }
-    const lowest = Math.min(lowestStored, queue[0]?.order ?? Infinity);
-    if (lowest > expected) await this.handleGap(expected);
+    if (this.isGapOver(expected)) return this.endGap(expected);
+    if (!queue[0] || queue[0].order > expected) {
+      const { clock } = this.parts.ports;
+      this.wait = new KeyWait(clock, this.gapEndsAt(expected) - clock.now(), this.parts.catchUp, this);
+    }
     return undefined;
   }
 
   private async expectedVersion(): Promise<number> {
-    this.expected ??= (await this.ports.store.readPosition(this.key)) ?? this.ports.policy.versioned!.first;
+    const { store, ports } = this.parts;
+    this.expected ??= (await store.readPosition(this.key)) ?? ports.policy.versioned!.first;
     this.expected = Math.max(this.expected, this.blockedKey?.next ?? 0);
     return this.expected;
   }
 
   private async dropRepeat(): Promise<undefined> {
     const repeat = this.queue.shift()!;
-    await this.ports.ack(repeat);
-    this.ports.report(this.key, repeat, REPEAT);
+    await this.parts.ports.ack(repeat);
+    this.parts.ports.report(this.key, repeat, REPEAT);
   }
 
-  private async lowestInBacklog(expected: number): Promise<number> {
-    let lowest = Infinity;
-    for (
-      let job = await this.ports.store.after(this.key, 0);
-      job;
-      job = await this.ports.store.after(this.key, job.entry!)
-    ) {
-      if (job.order < expected) await this.ports.store.remove(job);
-      else lowest = Math.min(lowest, job.order);
+  private acceptsGap(version: number): boolean {
+    return this.blockedKey?.acceptsGap === true && this.blockedKey.next === version;
+  }
+
+  /** Returns when the wait for that version times out. The first call starts the timeout. */
+  private gapEndsAt(version: number): number {
+    const { clock, policy } = this.parts.ports;
+    if (this.gap?.version !== version) {
+      const recorded = this.blockedKey?.gap;
+      this.gap = { version, since: recorded?.version === version ? recorded.since : clock.now() };
     }
-    return lowest;
+    return this.gap.since + (this.acceptsGap(version) ? 0 : policy.versioned!.gapTimeout);
   }
 
-  private async handleGap(expected: number): Promise<void> {
-    const { gapTimeout, onGap } = this.ports.policy.versioned!;
-    const isOver = (): boolean => this.expectedHasArrived || this.stopped;
-    const isAccepted = this.blockedKey?.acceptsGap === true && this.blockedKey.next === expected;
-    if (!isAccepted) await this.wait(gapTimeout, isOver);
-    // The missing version may already be in the partition, behind many messages of other keys.
-    const hasCaughtUp = isOver() ? isOver : await this.ports.catchUpCheck();
-    while (!isOver() && !hasCaughtUp()) await this.wait(CATCH_UP_CHECK, isOver);
-    const stored = this.blockedKey && !isOver() ? await this.lowestInBacklog(expected) : Infinity;
-    if (isOver()) return;
+  private isGapOver(version: number): boolean {
+    if (this.gap?.version !== version && this.blockedKey?.gap?.version !== version) return false;
+    return this.parts.catchUp.hasPassed(this.gapEndsAt(version)) || this.gap!.isOver === true;
+  }
 
-    const next = Math.min(stored, this.queue.find(({ order }) => order > expected)?.order ?? Infinity);
-    if (isAccepted) return this.advanceTo(next);
-    const missing = next - 1 > expected ? `Versions ${expected} to ${next - 1}` : `Version ${expected}`;
-    const consequence = onGap === 'park' ? 'the key is parked' : `the key continues at version ${next}`;
-    const error = new Error(
-      `${missing} of the key ${show(this.key)} did not arrive within ${formatDuration(gapTimeout)}, so ${consequence}`,
-    );
-    this.ports.reportGap(error);
-    if (onGap === 'park') await this.park(next, 'gap', error);
-    else await this.advanceTo(next);
+  /** Skips the missing versions or parks the key, unless the expected version turns out to be there. */
+  private async endGap(expected: number): Promise<J | undefined> {
+    const { ports } = this.parts;
+    const stored = this.blockedKey ? await this.backlog.lowestFrom(expected) : Infinity;
+    if (stored === expected) return this.backlog.find(expected);
+    const next = Math.min(stored, this.queue[0]?.order ?? Infinity);
+    if (next <= expected || this.parts.isStopped) return undefined;
+    if (next === Infinity) return (await this.backlog.hasFrom(expected)) ? undefined : this.unblock();
+    if (!this.acceptsGap(expected)) {
+      const error = gapError(this.key, expected, next, ports.policy.versioned!);
+      ports.reportGap(error);
+      if (ports.policy.versioned!.onGap === 'park') return this.park(next, 'gap', error);
+    }
+    this.hasFinishedJob = true;
+    await this.advanceTo(next);
+    return undefined;
   }
 
   private advanceTo(version: number): Promise<void> {
     this.expected = version;
-    return this.ports.store.writePosition(this.key, version);
+    return this.parts.store.writePosition(this.key, version);
   }
 
-  /** Waits without a concurrency slot. Jobs that pile up meanwhile move to the backlog, to free the ack window. */
-  private async wait(millis: number, isOver = (): boolean => this.stopped): Promise<void> {
-    let due = millis <= 0;
-    const cancel = this.ports.clock.after(millis, () => {
-      due = true;
-      this.wake?.();
-    });
-    const limit = (): number => (millis > LONG_WAIT || this.isCrowded() ? 0 : this.ports.policy.maxHeld);
-    this.isWaiting = true;
-    this.ports.onWaiting();
-    try {
-      while (!due && !isOver()) {
-        if (this.held > limit()) await this.moveAllToBacklog(() => due || isOver());
-        else await new Promise<void>((resolve) => (this.wake = resolve));
-      }
-    } finally {
-      cancel();
-      this.isWaiting = false;
-      this.wake = undefined;
-    }
-  }
-
-  private async park(order: number, reason: DeadLetterReason, error: Error): Promise<void> {
+  private async park(order: number, reason: DeadLetterReason, error: Error): Promise<undefined> {
+    const { store, ports } = this.parts;
     const failed = this.current;
-    this.adoptBlockedKey(await this.ports.store.block(this.key, { order, next: this.expected, reason, error }, failed));
-    if (!failed) return;
-    if (failed.entry === undefined) await this.moveToBacklog(failed);
+    await this.stored?.removing;
+    this.adopt(await store.park(this.key, { order, next: this.expected, reason, error }, failed));
+    if (failed && failed.entry === undefined) await this.moveToBacklog([failed]);
     this.current = undefined;
-    this.ports.report(this.key, failed, { kind: 'terminate', reason, error });
+    this.gap = undefined;
+    this.retry = undefined;
+    this.hasFinishedJob = false;
+    this.forgetBacklog();
+    if (failed) ports.report(this.key, failed, { kind: 'terminate', reason, error });
   }
 
-  /** Moves the jobs in memory to the backlog, in order. */
-  private async moveAllToBacklog(isOver = (): boolean => this.stopped): Promise<void> {
-    const { ports, key, queue } = this;
-    if (!this.blockedKey) this.adoptBlockedKey(await ports.store.block(key));
-    if (this.current && this.current.entry === undefined) await this.moveToBacklog(this.current);
-    const expected = ports.policy.versioned ? await this.expectedVersion() : 0;
-    while (queue.length > 0 && !isOver()) {
-      const job = queue[0]!;
-      if (job.order < expected) {
-        await this.dropRepeat();
-        continue;
-      }
-      await this.moveToBacklog(job);
-      queue.splice(queue.indexOf(job), 1);
-      const error = new Error(`The key ${show(key)} is parked`);
-      ports.report(
-        key,
-        job,
-        this.blockedKey?.state === 'parked' ? { kind: 'terminate', reason: 'parked', error } : undefined,
-      );
+  private async doTask(): Promise<void> {
+    const { task } = this;
+    this.stored?.release();
+    if (!this.blockedKey) this.stored = new Backlog(this.key, this.parts, true);
+    if (!this.blockedKey || task === 'leave') {
+      const { next, acceptsGap } = this.blockedKey ?? {};
+      const gap = this.wait!.isForVersion ? { version: this.gap!.version, since: this.gap!.since } : undefined;
+      this.adopt(await this.parts.store.block(this.key, { next, acceptsGap, gap }));
     }
+    if (this.current) await this.moveToBacklog([this.current]);
+    this.current = undefined;
+    await this.moveAllToBacklog();
+    if (this.wait) this.task = task === 'move' ? undefined : 'left';
   }
 
-  // The ack is awaited, because otherwise the job could run from the backlog and be redelivered after a crash.
-  private async moveToBacklog(job: J): Promise<void> {
-    job.entry = await this.ports.store.append(this.key, job);
-    await this.ports.ack(job);
+  /** Moves the queued jobs to the backlog, for as long as the key waits or is halted. */
+  private async moveAllToBacklog(): Promise<void> {
+    const { key, queue } = this;
+    const { ports } = this.parts;
+    const isParked = this.blockedKey!.state === 'parked';
+    const expected = ports.policy.versioned ? await this.expectedVersion() : 0;
+    const outcome: Outcome | undefined = isParked
+      ? { kind: 'terminate', reason: 'parked', error: new Error(`The key ${show(key)} is parked`) }
+      : undefined;
+    while (queue.length > 0 && (this.wait || this.isHalted) && !this.parts.isStopped) {
+      if (queue[0]!.order < expected) await this.dropRepeat();
+      else {
+        const jobs = queue.slice(0, MOVE_BATCH);
+        await this.moveToBacklog(jobs);
+        for (const job of jobs) queue.splice(queue.indexOf(job), 1);
+        for (const job of jobs) ports.report(key, job, outcome);
+      }
+    }
+    if (isParked) this.forgetBacklog();
   }
 
-  private async unblock(): Promise<void> {
+  /**
+   * Appends the jobs and acks them. The acks are awaited, because otherwise a job could run from the backlog and be
+   * redelivered after a crash.
+   */
+  private moveToBacklog(jobs: readonly J[]): Promise<void> {
+    const { backlog, parts } = this;
+    let appended = Promise.resolve();
+    return allEnded(
+      jobs.map((job, index) => {
+        // Without versions, the entries' order is the jobs' order, which a failed and repeated write must not change.
+        const mustFollow = !parts.isVersioned || jobs[index - 1]?.order === job.order;
+        appended = mustFollow ? appended.then(() => backlog.append(job)) : backlog.append(job);
+        return appended.then(() => parts.ports.ack(job));
+      }),
+    );
+  }
+
+  private async unblock(): Promise<undefined> {
     const blockedKey = this.blockedKey!;
     if (blockedKey.next !== undefined && blockedKey.next === this.expected) await this.advanceTo(blockedKey.next);
-    await this.ports.store.unblock(blockedKey);
+    await this.parts.store.unblock(blockedKey);
     this.blockedKey = undefined;
+    this.forgetBacklog();
   }
 
-  private takeAll(): J[] {
-    const jobs = [...(this.current ? [this.current] : []), ...this.queue.splice(0)];
-    this.current = undefined;
-    return jobs.filter(({ entry }) => entry === undefined);
+  private forgetBacklog(): undefined {
+    this.stored?.release();
+    this.stored = undefined;
+  }
+
+  private placeAfter(order: number): number {
+    return firstIndex(this.queue, (job) => job.order > order);
   }
 }

@@ -10,11 +10,15 @@ import {
   type BacklogHead,
   blockedKeyFilter,
   blockedKeyName,
+  type BlockedKeyRecord,
+  type KeyAddress,
   orderAt,
   positionKey,
 } from './order-store.js';
 import type { OrderingContext } from '../context.js';
 import type { OrderedRoute } from '../options.js';
+
+const RECORDS_PER_READ = 256;
 
 /** A job with the message that its handler will see. */
 export interface MessageJob extends Job {
@@ -23,8 +27,8 @@ export interface MessageJob extends Job {
   head?: BacklogHead;
   /** Set if the job's backlog entry cannot be read. Such a job must not run, and it parks its key. */
   readonly corrupt?: Error;
-  /** The job's latest attempt. */
-  run?: HeldMessage;
+  /** The job's latest attempt. It is dropped while the job waits for a retry. */
+  run?: HeldMessage | undefined;
 }
 
 /** Returns the id under which a job in a parked key's backlog is listed among the dead letters. */
@@ -36,9 +40,9 @@ export function deadLetterIdOf({ head, entry }: MessageJob): string | undefined 
 export class KeyStore implements KeyQueueStore<MessageJob> {
   private readonly consumer: string;
   private readonly scheme: string;
-  /** The keys that earlier owners left waiting. Their first job may be what crashed those owners. */
-  private readonly inherited = new Set<string>();
-  private lastReadRevision = 0;
+  private readonly startedAt: number;
+  /** The bucket's last revision when this owner began, if an earlier owner crashed. */
+  private inheritedUpTo = 0;
 
   constructor(
     private readonly context: OrderingContext,
@@ -50,20 +54,32 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
   ) {
     this.consumer = route.consumer;
     this.scheme = schemeOf(route.ordering);
+    this.startedAt = context.clock.now();
   }
 
-  /** Returns the records of blocked keys that were written since the last call. */
-  async newBlockedKeys(): Promise<[key: string, blockedKey: BlockedKey][]> {
-    const blockedKeys: [string, BlockedKey][] = [];
-    const isFirstRead = this.lastReadRevision === 0;
-    for (;;) {
-      const filter = blockedKeyFilter(this.consumer, this.partition);
-      const entry = await this.inBucket(() => this.context.order.blockedKeys.after(filter, this.lastReadRevision));
-      if (!entry) return blockedKeys;
-      this.lastReadRevision = entry.revision;
-      if (isFirstRead && entry.value?.state === 'waiting') this.inherited.add(entry.value.key);
-      if (entry.value) blockedKeys.push([entry.value.key, { ...entry.value, revision: entry.revision }]);
-    }
+  /** Call it before anything is read. */
+  async open(): Promise<void> {
+    if (this.crashedOwners === 0) return;
+    const { broker, order } = this.context;
+    this.inheritedUpTo = (await this.inBucket(() => broker.stream(order.stream.name)))?.lastSequence ?? 0;
+  }
+
+  async readBlockedKey(key: string): Promise<BlockedKey | undefined> {
+    const name = blockedKeyName({ consumer: this.consumer, partition: this.partition, key });
+    const entry = await this.inBucket(() => this.context.order.blockedKeys.get(name));
+    return entry?.value && this.toBlockedKey(entry.value, entry.revision);
+  }
+
+  blockedKeysAfter(revision: number): Promise<{ found: [string, BlockedKey][]; hasMore: boolean }> {
+    const filter = blockedKeyFilter(this.consumer, this.partition);
+    return this.inBucket(async () => {
+      const found: [string, BlockedKey][] = [];
+      for await (const entry of this.context.order.blockedKeys.all(filter, revision)) {
+        if (entry.value) found.push([entry.value.key, this.toBlockedKey(entry.value, entry.revision)]);
+        if (found.length === RECORDS_PER_READ) break;
+      }
+      return { found, hasMore: found.length === RECORDS_PER_READ };
+    });
   }
 
   async readPosition(key: string): Promise<number | undefined> {
@@ -74,22 +90,13 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
     await this.inBucket(() => this.context.order.positions.put(positionKey(this.consumer, key), { v: 1, next }));
   }
 
-  async block(key: string, parking?: Parking, failed?: MessageJob): Promise<BlockedKey> {
-    const { deadLetters, order } = this.context;
-    const record = {
-      v: 1 as const,
-      consumer: this.consumer,
-      partition: this.partition,
-      key,
-      state: parking ? ('parked' as const) : ('waiting' as const),
-      scheme: this.scheme,
-      next: parking?.next,
-      failure: parking && {
-        ...deadLetters.store.describe(parking.reason, parking.error, failed?.run?.attempt ?? 0),
-        order: parking.order,
-      },
-    };
-    return { ...record, revision: await this.inBucket(() => order.blockedKeys.put(blockedKeyName(record), record)) };
+  block(key: string, waiting: Pick<BlockedKey, 'next' | 'acceptsGap' | 'gap'>): Promise<BlockedKey> {
+    return this.writeBlockedKey(key, { state: 'waiting', ...waiting });
+  }
+
+  park(key: string, { order, next, reason, error }: Parking, failed: MessageJob | undefined): Promise<BlockedKey> {
+    const failure = { ...this.context.deadLetters.store.describe(reason, error, failed?.run?.attempt ?? 0), order };
+    return this.writeBlockedKey(key, { state: 'parked', next, failure });
   }
 
   unblock({ revision }: BlockedKey): Promise<void> {
@@ -121,41 +128,72 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
     return this.read(backlogAddress({ consumer: this.consumer, key }, '*'), entry);
   }
 
+  lastEntry(key: string): Promise<number> {
+    const filter = backlogAddress({ consumer: this.consumer, key }, '*');
+    return this.retryUntilSuccess(() => this.context.order.backlogs.lastEntry(filter));
+  }
+
   find(key: string, order: number): Promise<MessageJob | undefined> {
     return this.read(backlogAddress({ consumer: this.consumer, key }, order), 0);
   }
 
   remove({ head, entry }: MessageJob): Promise<void> {
-    if (head) this.inherited.delete(head.key);
     return this.retryUntilSuccess(() => this.context.order.backlogs.remove({ head, entry: entry! }));
+  }
+
+  private async writeBlockedKey(
+    key: string,
+    fields: Omit<BlockedKeyRecord, 'v' | 'scheme' | keyof KeyAddress>,
+  ): Promise<BlockedKey> {
+    const { consumer, partition, scheme } = this;
+    const record = { v: 1 as const, consumer, partition, key, scheme, ...fields };
+    const revision = await this.inBucket(() => this.context.order.blockedKeys.put(blockedKeyName(record), record));
+    return this.toBlockedKey(record, revision);
+  }
+
+  /** Keeps only what a queue needs, because a record can have an error of many kilobytes. */
+  private toBlockedKey({ state, next, acceptsGap, gap }: BlockedKeyRecord, revision: number): BlockedKey {
+    // A gap's timeout restarts at a handover, because the earlier owner's clock may differ from this one.
+    const since = gap && Math.min(Math.max(gap.since, this.startedAt), this.context.clock.now());
+    const isInherited = revision <= this.inheritedUpTo;
+    return { revision, state, next, acceptsGap, gap: gap && { version: gap.version, since: since! }, isInherited };
   }
 
   private read(address: string, after: number): Promise<MessageJob | undefined> {
     return this.retryUntilSuccess(async () => {
-      const letter = await this.context.order.backlogs.next(address, after);
+      const letter = await this.nextLetter(address, after);
       const job = letter && (letter.head ? await this.toJob(letter) : this.toCorruptJob(letter));
       if (job?.corrupt) this.context.notifier.report(job.corrupt, { source: 'ordering', consumer: this.consumer });
       return job;
     });
   }
 
+  /** A read from the middle is a scan, because a plain read there takes time for every entry of the key. */
+  private async nextLetter(address: string, after: number): Promise<Letter<BacklogHead> | CorruptLetter | undefined> {
+    const { backlogs } = this.context.order;
+    if (after === 0) return backlogs.next(address, 0);
+    for await (const letter of backlogs.allWithCorrupt(address, after)) return letter;
+    return undefined;
+  }
+
   private async toJob(letter: Letter<BacklogHead>): Promise<MessageJob> {
     const { head, entry } = letter;
     const { backlogs } = this.context.order;
-    const { stream, sequence, storedAt, order, key } = head;
+    const { stream, sequence, storedAt, order } = head;
     const original = await backlogs.open(letter);
     if (original instanceof CorruptRecord) {
       const subject = backlogs.subject(backlogAddress(head, order));
       const empty = { stream, sequence, storedAt, subject, headers: headersFrom([]), data: new Uint8Array(0) };
-      return { order, entry, head, message: delivered(empty, 1), corrupt: original };
+      return { order, entry, head, size: 0, message: delivered(empty), corrupt: original };
     }
-    const deliveryCount = 1 + (this.inherited.has(key) ? this.crashedOwners : 0);
-    return { order, entry, head, message: delivered({ ...original, stream, sequence, storedAt }, deliveryCount) };
+    const size = Math.max(letter.rest.length, original.data.length);
+    return { order, entry, head, size, message: delivered({ ...original, stream, sequence, storedAt }) };
   }
 
   private toCorruptJob(letter: CorruptLetter): MessageJob {
     const corrupt = this.context.order.backlogs.corruption(letter);
-    return { order: orderAt(letter.address), entry: letter.entry, message: delivered(letter.message, 1), corrupt };
+    const message = delivered(letter.message);
+    return { order: orderAt(letter.address), entry: letter.entry, size: message.size, message, corrupt };
   }
 
   private inBucket<T>(call: () => Promise<T>): Promise<T> {
@@ -163,6 +201,12 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
   }
 }
 
-function delivered(message: StoredMessage, deliveryCount: number): Message {
-  return { ...message, deliveryCount, deliverySequence: 0, time: Number(message.storedAt), size: message.data.length };
+function delivered(message: StoredMessage): Message {
+  return {
+    ...message,
+    deliveryCount: 1,
+    deliverySequence: 0,
+    time: Number(message.storedAt),
+    size: message.data.length,
+  };
 }

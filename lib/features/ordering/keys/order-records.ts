@@ -52,6 +52,7 @@ export const BLOCKED_KEY: RecordKind = {
     state: shape.oneOf('waiting', 'parked'),
     scheme: shape.text,
     next: shape.optional(shape.count),
+    gap: shape.optional(shape.object({ version: shape.count, since: shape.number })),
     failure: shape.optional(shape.object({ ...FAILURE_FIELDS, order: shape.count })),
   }),
   advice: (remove, recovered) => (recovered ? KEY_IS_PARKED : `No message waits behind it. Remove it with ${remove}.`),

@@ -18,7 +18,7 @@ export interface KeyAddress {
   readonly key: string;
 }
 
-export interface BlockedKeyRecord extends KeyAddress, Omit<BlockedKey, 'revision'> {
+export interface BlockedKeyRecord extends KeyAddress, Omit<BlockedKey, 'revision' | 'isInherited'> {
   readonly v: 1;
   /** The scheme that determined the key's partition and its backlog's order. Empty if a corrupt record lost it. */
   readonly scheme: string;

@@ -1,0 +1,137 @@
+import type { BlockedKey, Job, KeyKind, KeyLimits, KeyQueueStore } from './key-queue-ports.js';
+
+const KINDS: readonly KeyKind[] = ['retry', 'gap', 'parked'];
+/**
+ * How full a limit is when records are no longer read for it, and when those that were read are no longer taken. The
+ * difference keeps a read from being wasted on room for a single key.
+ */
+const READ_BELOW = 0.85;
+const TAKE_BELOW = 0.95;
+
+export interface KeyLoaderPorts {
+  readonly store: Pick<KeyQueueStore<Job>, 'blockedKeysAfter'>;
+  readonly limits: KeyLimits['keys'];
+  /** Gives the key's queue its record. Returns false if the key stays on the server, which needs `hasRoom` false. */
+  adopt(key: string, blockedKey: BlockedKey, hasRoom: boolean): boolean;
+  failed(error: unknown): void;
+}
+
+export function kindOf({ state, gap }: BlockedKey): KeyKind {
+  if (state === 'parked') return 'parked';
+  return gap ? 'gap' : 'retry';
+}
+
+/**
+ * Brings a partition's blocked keys from the server into memory, as far as there is room. It reads their records in the
+ * order in which they were written. A waiting key writes its record again when it leaves memory, and so does an operator
+ * who frees a parked key. So the records form a queue, and a position for each kind is all that has to be remembered.
+ */
+export class KeyLoader {
+  /** Every record up to this revision has been seen once. */
+  private seenUpTo = 0;
+  private hasSeenAll = false;
+  private wantsNew = false;
+  /** For each kind with keys that are only on the server, a revision before all of their records. */
+  private readonly missedAfter = new Map<KeyKind, number>();
+  /** The kind whose position is taken out of `missedAfter` during a read. */
+  private loading: KeyKind | undefined;
+  /** The keys that left memory during the current read, whose result may be out of date for them. */
+  private leftDuringRead: Set<string> | undefined;
+  private isRunning = false;
+  private isStopped = false;
+
+  constructor(private readonly ports: KeyLoaderPorts) {}
+
+  /** True if every blocked key is in memory, so that any other key is known not to be blocked. */
+  get knowsAll(): boolean {
+    return this.hasSeenAll && this.missedAfter.size === 0 && !this.loading;
+  }
+
+  /** Returns true if keys of that kind may be only on the server. */
+  misses(kind: KeyKind): boolean {
+    return this.missedAfter.has(kind) || this.loading === kind;
+  }
+
+  /** Reads the first records, so that a partition with few blocked keys looks none up. The rest follow later. */
+  async start(): Promise<void> {
+    this.isRunning = true;
+    await this.readNew();
+    this.isRunning = false;
+    this.wake();
+  }
+
+  /** Reads the records that were written since the last call. */
+  findNew(): void {
+    this.wantsNew = true;
+    this.wake();
+  }
+
+  /** Call it whenever a queue is dropped, with its record if the key is still blocked. */
+  left(key: string, blockedKey: BlockedKey | undefined): void {
+    this.leftDuringRead?.add(key);
+    if (!blockedKey) return;
+    this.miss(kindOf(blockedKey), blockedKey.revision - 1);
+    this.wake();
+  }
+
+  stop(): void {
+    this.isStopped = true;
+    for (const kind of KINDS) this.ports.limits[kind].cancel(this.wake);
+  }
+
+  private readonly wake = (): void => {
+    if (!this.isRunning) this.run().catch((error: unknown) => this.ports.failed(error));
+  };
+
+  private async run(): Promise<void> {
+    this.isRunning = true;
+    while (!this.isStopped && (this.wantsNew || KINDS.some((kind) => this.canLoad(kind)))) {
+      if (this.wantsNew) await this.readNew();
+      for (const kind of KINDS) if (this.canLoad(kind)) await this.readMissed(kind);
+    }
+    this.isRunning = false;
+    if (!this.isStopped)
+      for (const kind of this.missedAfter.keys()) this.ports.limits[kind].whenBelow(READ_BELOW, this.wake);
+  }
+
+  private canLoad(kind: KeyKind): boolean {
+    return !this.isStopped && this.missedAfter.has(kind) && this.ports.limits[kind].fill() < READ_BELOW;
+  }
+
+  private async readNew(): Promise<void> {
+    this.wantsNew = false;
+    const { last, hasMore } = await this.read(this.seenUpTo);
+    this.seenUpTo = last;
+    this.hasSeenAll ||= !hasMore;
+    this.wantsNew ||= hasMore;
+  }
+
+  private async readMissed(kind: KeyKind): Promise<void> {
+    const after = this.missedAfter.get(kind)!;
+    this.missedAfter.delete(kind);
+    this.loading = kind;
+    const { last, hasMore } = await this.read(after, kind);
+    if (hasMore) this.miss(kind, last);
+    this.loading = undefined;
+    // A parked key that this read did not find has been freed, and nobody looks for it once no key is parked.
+    this.wantsNew ||= kind === 'parked';
+  }
+
+  /** Reads some records, and adopts those of that kind, or all. Returns the revision at which to continue. */
+  private async read(after: number, only?: KeyKind): Promise<{ last: number; hasMore: boolean }> {
+    const left = (this.leftDuringRead = new Set<string>());
+    const { found, hasMore } = await this.ports.store.blockedKeysAfter(after);
+    for (const [key, blockedKey] of this.isStopped ? [] : found) {
+      const kind = kindOf(blockedKey);
+      if (only && kind !== only) continue;
+      const hasRoom = this.ports.limits[kind].fill() < TAKE_BELOW;
+      if (left.has(key) || !this.ports.adopt(key, blockedKey, hasRoom)) this.miss(kind, blockedKey.revision - 1);
+    }
+    this.leftDuringRead = undefined;
+    return { last: found.at(-1)?.[1].revision ?? after, hasMore };
+  }
+
+  private miss(kind: KeyKind, after: number): void {
+    this.missedAfter.set(kind, Math.min(after, this.missedAfter.get(kind) ?? Infinity));
+  }
+}

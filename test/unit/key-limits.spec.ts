@@ -1,0 +1,43 @@
+import { VersionIndex } from '../../lib/features/ordering/keys/version-index';
+import { FairLimit } from '../../lib/util/fair-limit';
+import { range, sorted } from '../support/wait';
+import { fc } from './property';
+
+it('lets every handler use an equal part of a limit, and keeps the total below twice the limit', () => {
+  const steps = fc.array(fc.record({ handler: fc.nat(3), amount: fc.integer({ min: -30, max: 150 }) }));
+  fc.assert(
+    fc.property(steps, (all) => {
+      const limit = new FairLimit(100);
+      const shares = range(4).map(() => limit.join());
+      for (const { handler, amount } of all) {
+        const share = shares[handler]!;
+        if (amount < 0) share.add(-Math.min(share.used(), -amount));
+        for (let left = amount; left > 0 && share.fill() < 1; left--) share.add(1);
+        expect(shares.reduce((sum, each) => sum + each.used(), 0)).toBeLessThan(200);
+        expect(shares.filter((each) => each.used() < 25 && each.fill() >= 1)).toEqual([]);
+      }
+    }),
+  );
+});
+
+it('never gives a wrong answer about a version, even when the index of a backlog is full', () => {
+  const steps = fc.array(fc.record({ drops: fc.boolean(), version: fc.nat(20) }), { maxLength: 40, size: 'max' });
+  fc.assert(
+    fc.property(steps, fc.constantFrom(3, 100), (all, capacity) => {
+      const index = new VersionIndex(capacity);
+      let stored: number[] = [];
+      for (const { drops, version } of all) {
+        if (drops) index.dropUpTo(version);
+        else index.add(version);
+        stored = drops ? stored.filter((each) => each > version) : sorted([...stored, version]);
+        for (const asked of range(22)) {
+          const lowest = stored.find((each) => each >= asked) ?? Infinity;
+          const unknown = capacity === 3 ? [undefined] : [];
+          expect([lowest, ...unknown]).toContain(index.lowestFrom(asked));
+          expect([lowest === asked, ...unknown]).toContain(index.has(asked));
+        }
+      }
+    }),
+    { numRuns: 30 },
+  );
+});
