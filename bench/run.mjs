@@ -5,6 +5,7 @@ import { cleanUpOnExit } from '../fixtures/cleanup.cjs';
 import { HOW_TO_GET_POSTGRES, withPostgres } from '../scripts/postgres/temporary.mjs';
 import { withTemporaryServer } from '../scripts/server/temporary.mjs';
 import { batches } from './scenarios/batches.mjs';
+import { gaps } from './scenarios/gaps.mjs';
 import { harness } from './scenarios/harness.mjs';
 import { inbox } from './scenarios/inbox.mjs';
 import { letters, parked } from './scenarios/letters.mjs';
@@ -31,7 +32,7 @@ const coreScenarios = {
   memory,
   handlers,
 };
-const scenarios = { ...coreScenarios, requests, harness, ordering, skew, keys, letters, parked, ...sqlScenarios };
+const scenarios = { ...coreScenarios, requests, harness, ordering, skew, keys, gaps, letters, parked, ...sqlScenarios };
 
 const { positionals, rounds, scale } = readFlags(Object.keys(scenarios));
 cleanUpOnExit();

@@ -4,10 +4,10 @@ const { listen, moduleWith } = require('../support/nest.cjs');
 
 const now = () => Number(process.hrtime.bigint()) / 1e6;
 
-async function main({ url, handler, millis }) {
+async function main({ url, handler, millis, silent }) {
   const done = { count: 0, firstAt: Infinity, lastAt: 0 };
   const AppModule = moduleWith(
-    { connection: { servers: url } },
+    { connection: { servers: url }, ...(silent && { onError: () => {} }) },
     'bench.{key}',
     { durable: 'keyed', ...handler },
     async () => {
