@@ -8,6 +8,8 @@ const DOT = 0x2e;
 const ZERO = 0x30;
 const NINE = 0x39;
 const LARGE = 1024;
+/** The client collects a longer message in a buffer that can be twice its size. */
+const SOCKET_READ = 64 * 1024;
 /** Scratch space for one constructor call. */
 const tokenStarts = new Uint16Array(16);
 
@@ -47,10 +49,10 @@ export class NatsMessage implements Delivered {
     readonly stream: string,
     readonly generation: number,
   ) {
-    this.subject = msg.subject;
-    this.content = msg._rdata;
-    this.headerSize = msg._msg.hdr;
     this.size = msg.size();
+    this.subject = msg.subject;
+    this.content = this.size > SOCKET_READ ? unpooled(msg._rdata) : msg._rdata;
+    this.headerSize = msg._msg.hdr;
     // $JS.ACK[.<domain>.<account>].<stream>.<consumer>.<deliveries>.<sequence>.<consumer sequence>.<time>.<pending>
     const subject = msg._msg.reply!;
     // The subject is a view of the socket's buffer. Without a copy, all of that stays in memory until the ack is
@@ -81,8 +83,8 @@ export class NatsMessage implements Delivered {
   }
 
   detach(): void {
-    this.ackSubject = unpooledCopy(this.ackSubject);
-    this.content = unpooledCopy(this.content);
+    this.ackSubject = unpooled(this.ackSubject);
+    this.content = unpooled(this.content);
   }
 
   withContent(content: Content): Delivered {
@@ -92,14 +94,14 @@ export class NatsMessage implements Delivered {
 
 function withContent(this: Delivered, content: Content): Delivered {
   const { stream, sequence, storedAt, time, subject, deliveryCount, deliverySequence, generation, ticksHeld } = this;
-  const ackSubject = unpooledCopy(this.ackSubject);
+  const ackSubject = unpooled(this.ackSubject);
   const delivery = { deliveryCount, deliverySequence, generation, ticksHeld, ackSubject };
   return { stream, sequence, storedAt, time, subject, ...delivery, ...content, withContent, detach: () => {} };
 }
 
-/** `Buffer.from` would put a small copy in Node's shared pool, and keep all of that in memory. */
-function unpooledCopy(bytes: Uint8Array): Uint8Array {
-  return Buffer.from(new Uint8Array(bytes).buffer);
+/** Returns the bytes in a buffer of their own. `Buffer.from` would put a small copy in Node's shared pool. */
+function unpooled(bytes: Uint8Array): Uint8Array {
+  return bytes.buffer.byteLength === bytes.length ? bytes : Buffer.from(new Uint8Array(bytes).buffer);
 }
 
 /** Returns the raw header block, or an empty string if the message has no headers. */
