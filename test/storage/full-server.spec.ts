@@ -103,6 +103,24 @@ describe.each(['server', 'account'] as const)('on a full %s', (owner) => {
     expect(await isAccepted(publishJob(nats, count, MIB / 2))).toBe(true);
   });
 
+  it('an ordered worker with no lease and no reserve purges what an earlier one settled, and continues', async () => {
+    const nats = await startNats(LIMITS[owner](8));
+    const { controllers, done, numbers } = recorder({ ordered: { key: 'key', partitions: 2 } });
+    const earlier = await startApp(nats, { controllers });
+    await publishJobs(nats, 20, 100_000);
+    await until(() => done.length === 20);
+    await earlier.app.close();
+    await nats.jsm.streams.purge('KV_njs1-attempts-shop');
+    await nats.jsm.streams.add({ name: 'LOGS', subjects: ['logs.>'] });
+    for (const bytes of [50_000, 1000, 0]) while (await isAccepted(nats.js.publish('logs.a', 'x'.repeat(bytes))));
+
+    await startApp(nats, { controllers });
+
+    await until(() => isAccepted(publishJob(nats, 20, 100_000)));
+    await until(() => done.length >= 21);
+    expect(numbers()).toEqual(range(21));
+  });
+
   it('an ordered worker renews its leases while publishers take all free room, and restores the reserve', async () => {
     const options = { ordered: { key: 'key', copy: false }, ackWait: '2s' };
     const { nats, count } = await fillWhileDown(options);
