@@ -1,9 +1,12 @@
 const { jetstreamManager } = require('@nats-io/jetstream');
-const { Tx } = require('nest-jetstream/sql');
+const { Outbox, Tx } = require('nest-jetstream/sql');
 const { allAcked, meter } = require('../support/meter.cjs');
 const { moduleWith } = require('../support/nest.cjs');
 const { listenWithSql } = require('../support/sql.cjs');
 const { insertEffect, openPool } = require('../support/tables.cjs');
+const { until } = require('../support/wait.cjs');
+
+const POLL_INTERVAL = 10;
 
 const INSERTS = {
   async each(tx, schema, orders) {
@@ -16,17 +19,25 @@ const INSERTS = {
     ]),
 };
 
-async function main({ url, databaseUrl, schema, count, consumer, batch, inserts }) {
+async function main({ url, databaseUrl, schema, count, consumer, batch, inserts, publishes }) {
   const pool = await openPool(databaseUrl);
-  const { tick, result } = meter(count, async () =>
-    allAcked(await jetstreamManager((await listening).unwrap(), { checkAPI: false }), 'BENCH'),
-  );
-  const handle = async (orders, tx) => {
+  const { tick, result } = meter(count, async () => {
+    const jsm = await jetstreamManager((await listening).unwrap(), { checkAPI: false });
+    await allAcked(jsm, 'BENCH');
+    if (publishes) await until(async () => (await jsm.streams.info('OUT')).state.messages === count, POLL_INTERVAL);
+  });
+  let outbox;
+  const handle = async (payload, tx) => {
+    const orders = batch ? payload : [payload];
     orders.forEach(tick);
     await INSERTS[inserts](tx, schema, orders);
+    if (!publishes) return;
+    outbox ??= (await listening).get(Outbox);
+    await Promise.all(orders.map(({ id }) => outbox.publish(tx, 'out.done', { id }, { key: id })));
   };
   const options = { durable: consumer, transactional: true, batch };
-  const AppModule = moduleWith({ connection: { servers: url } }, 'bench.>', options, handle, Tx);
+  const streams = publishes ? [{ name: 'OUT', subjects: ['out.>'] }] : [];
+  const AppModule = moduleWith({ connection: { servers: url }, streams }, 'bench.>', options, handle, Tx);
   const listening = listenWithSql(AppModule, pool, schema);
   const app = await listening;
   process.send(await result);

@@ -23,8 +23,9 @@ function worksOn(open: () => Promise<Library>) {
     const controller = batchHandler({ ...full(8), ...BY_NUMBER }, async ({ items, tx, batch, outbox }) => {
       for (const [index, n] of items.entries()) {
         if (n === 1) batch.fail(index, new Error('declined'));
-        else await Promise.all([library.add(tx, n), outbox.publish(tx, 'out.done', n)]);
+        else await library.add(tx, n);
       }
+      await Promise.all(items.filter((n) => n !== 1).map((n) => outbox.publish(tx, 'out.done', n, { key: n % 2 })));
       if (calls++ === 0) await library.raw(tx, DEADLOCK);
       if (items.includes(4)) throw new Error('down');
       if (items.includes(6)) await library.raw(tx, 'select 1 / 0').catch(() => {});

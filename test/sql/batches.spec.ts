@@ -4,7 +4,7 @@ import { Payload } from '@nestjs/microservices';
 import { type DeliveryInterceptor, JetStreamHandler, NonRetryableError, RetryAfter } from 'nest-jetstream';
 import { pgDatabase, type SqlDatabase, Tx } from 'nest-jetstream/sql';
 import { allSettled, deadLetters, publishAll } from '../support/app';
-import { describeOnPostgres } from '../support/postgres';
+import { type Database, describeOnPostgres } from '../support/postgres';
 import { gate, range, sorted, until } from '../support/wait';
 import {
   addEffects,
@@ -183,6 +183,101 @@ describeOnPostgres('a transactional batch', () => {
     [{ rateLimit: { max: 1, per: '1s' } }, '`batch` cannot be combined with `rateLimit`'],
   ] as const)('is refused with %j', async (options, message) => {
     await expect(startBatches({ ...full(2), ...options }, [])).rejects.toThrow(message);
+  });
+});
+
+describeOnPostgres('the messages that a transactional batch publishes together', () => {
+  const recording = (statements: string[]) => (db: Database) => {
+    const real = pgDatabase(db.pool());
+    const query: SqlDatabase['query'] = (sql, ...rest) => {
+      if (/insert into \S+njs_outbox /.test(sql)) statements.push(sql);
+      return real.query(sql, ...rest);
+    };
+    return { sql: { database: { ...real, query } } };
+  };
+
+  it('share a statement, and are stored in order, exactly as they would be one by one', async () => {
+    const statements: string[] = [];
+    const texts = ["'); --", 'a\u0000b', 'a\\u0000b', '注文😀', '"{a,b}"', 'null', 'x'.repeat(3000)];
+    const app = await startBatches(
+      full(2),
+      range(2),
+      async ({ tx, outbox }) => {
+        const publish = (text: string, n: number) =>
+          outbox.publish(tx, `out.${n}`, text, { id: `"${n}`, key: n > 0 ? text : undefined, headers: { a: '\\"' } });
+        await Promise.all(texts.map(publish));
+        for (const [n, text] of texts.entries()) await publish(text, n);
+      },
+      recording(statements),
+    );
+
+    await allSettled(app.nats);
+
+    const rows = await app.db.query('select message_id, key, subject, headers, data from njs_outbox order by id');
+    expect([rows.length, statements.length]).toEqual([2 * texts.length, 1 + texts.length]);
+    expect(rows.slice(0, texts.length)).toEqual(rows.slice(texts.length));
+  });
+
+  it('are split into statements of about 16 MB, and keep their order', async () => {
+    const statements: string[] = [];
+    const padding = 'x'.repeat(1_000_000);
+    const app = await startBatches(
+      full(20),
+      range(20),
+      ({ items, tx, outbox }) => Promise.all(items.map((n) => outbox.publish(tx, 'out.a', { n, padding }, { key: 1 }))),
+      recording(statements),
+    );
+
+    await allSettled(app.nats);
+    await allSent(app.db);
+
+    expect([(await payloads(app.nats)).map(({ n }) => n), statements.length]).toEqual([range(20), 2]);
+  });
+
+  it('get their ids only after an earlier transaction with one of their keys has ended', async () => {
+    const app = await startBatches(full(3), [], ({ items, tx, outbox }) =>
+      Promise.all(items.map((n) => outbox.publish(tx, 'out.done', n, { key: n }))),
+    );
+    const other = await app.db.begin();
+    await app.outbox.publish(other, 'out.done', 'first', { key: 2 });
+
+    await publishAll(app.nats, 'jobs.run', range(3));
+    await until(() => waitingForLocks(app.db));
+    await app.outbox.publish(other, 'out.done', 'second', { key: 2 });
+    await other.query('commit');
+    await allSettled(app.nats);
+    await allSent(app.db);
+
+    const rows = await app.db.query("select convert_from(data, 'utf8')::json as data from njs_outbox order by id");
+    expect(rows.map(({ data }) => data)).toEqual(['first', 'second', 0, 1, 2]);
+  });
+
+  it('lock their keys in one order, so that batches cannot deadlock on them', async () => {
+    const keyOrders = [range(20), range(20).reverse()];
+    const app = await startBatches(full(2), [], ({ items, tx, outbox }) =>
+      Promise.all(keyOrders[items[0]!]!.map((key) => outbox.publish(tx, 'out.done', key, { key }))),
+    );
+    const other = await app.db.begin();
+    await app.outbox.publish(other, 'out.done', 10, { key: 10 });
+
+    await publishAll(app.nats, 'jobs.run', [0, 0, 1, 1]);
+    await until(async () => (await waitingForLocks(app.db)) === 2);
+    await other.query('commit');
+    await allSettled(app.nats);
+
+    expect([app.calls.length, await app.db.count('njs_outbox')]).toEqual([2, 41]);
+  });
+
+  it('are undone by a rollback to a savepoint', async () => {
+    const app = await startBatches(full(2), range(2), async ({ items, tx, outbox }) => {
+      await tx.query('savepoint undone');
+      await Promise.all(items.map((n) => outbox.publish(tx, 'out.done', n)));
+      await tx.query('rollback to savepoint undone');
+    });
+
+    await allSettled(app.nats);
+
+    expect([await app.db.count('njs_inbox'), await app.db.count('njs_outbox')]).toEqual([2, 0]);
   });
 });
 

@@ -83,7 +83,7 @@ export class BatchInbox implements Step {
       return [...failures.keys()].map(keyOf);
     };
     const begin = (tx: unknown): Promise<void> => this.turns.waitForTurn(tx);
-    const end = await this.transactions.run({ rows, first: messages[0]!, begin, handle });
+    const end = await this.transactions.run({ rows, isBatch: true, first: messages[0]!, begin, handle });
 
     if (end.kind === 'committed') {
       const { ending, failures } = handled;

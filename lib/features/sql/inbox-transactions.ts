@@ -38,6 +38,7 @@ const COMMITTED: TransactionEnd = { kind: 'committed' };
 /** What one transaction is for. */
 export interface InboxWork {
   readonly rows: InboxRows;
+  readonly isBatch: boolean;
   readonly fencing?: Fencing | undefined;
   /** The message that errors are reported for. */
   readonly first: HeldMessage;
@@ -63,7 +64,7 @@ export class InboxTransactions {
   /** Never rejects. */
   async run(work: InboxWork): Promise<TransactionEnd> {
     const { sql } = this;
-    const state = { hasPublished: false };
+    const state = { isBatch: work.isBatch, hasPublished: false };
     let inserted: Inserted | undefined;
     let handling: Promise<readonly string[]> | undefined;
     try {

@@ -56,7 +56,7 @@ export class Inbox implements Step {
     try {
       const fencing = ordering && { partition: ordering.partition, token: await token! };
       const rows = { consumer, epoch: epoch!, keys: [key] };
-      end = await this.transactions.run({ rows, fencing, first: held, handle });
+      end = await this.transactions.run({ rows, isBatch: false, fencing, first: held, handle });
     } catch (error) {
       end = { kind: 'not-started', error };
     }

@@ -30,6 +30,11 @@ export interface OutboxRow {
   readonly isBehind: boolean;
 }
 
+export interface NewRow {
+  readonly message: Outgoing;
+  readonly key: string | undefined;
+}
+
 export interface Deferral {
   readonly row: string;
   readonly delay: number;
@@ -67,13 +72,13 @@ export async function insertInOwnTransaction(
 export function insertRow(
   sql: Sql,
   tx: unknown,
-  { id, subject, headers, data }: Outgoing,
+  message: Outgoing,
   key: string | undefined,
   ownTransaction?: bigint,
 ): Promise<unknown[]> {
-  const { tables, service, settings, channel, now } = sql;
-  const params = [service, toStored(id), toStored(subject), JSON.stringify([...headers]), toBase64(data)];
-  if (key !== undefined) params.push(toStoredKey(key), lockKey('key', settings.schema, service, key));
+  const { tables, service, channel, now } = sql;
+  const params = [service, ...columnsOf(message)];
+  if (key !== undefined) params.push(toStoredKey(key), lockOf(sql, key));
   const notifying = `where txid_current() = ${ownTransaction} returning pg_notify('${channel}', '${OUTBOX_NOTIFICATION}')::text`;
   return sql.query(
     `insert into ${tables.outbox} (service, message_id, subject, headers, data, created_at, key)
@@ -83,6 +88,32 @@ export function insertRow(
     params,
     tx,
   );
+}
+
+/**
+ * Inserts rows of a handler's transaction in one statement, with ids in their order. It first locks their keys in a fixed
+ * order, so that two such statements cannot deadlock.
+ */
+export function insertSeveralRows(sql: Sql, tx: unknown, rows: readonly NewRow[]): Promise<unknown[]> {
+  const { tables, service, now } = sql;
+  const locks = new Set(rows.flatMap(({ key }) => (key === undefined ? [] : lockOf(sql, key))));
+  const values = rows.map(({ message, key }) => [...columnsOf(message), key === undefined ? null : toStoredKey(key)]);
+  return sql.query(
+    `with locked as materialized (select count(pg_advisory_xact_lock(lock)) from unnest($2::text::bigint[]) as lock)
+     insert into ${tables.outbox} (service, message_id, subject, headers, data, created_at, key)
+     select $1::text, value->>0, value->>1, value->>2, decode(value->>3, 'base64'), ${now}, value->>4
+     from locked, jsonb_array_elements($3::text::jsonb) with ordinality order by ordinality`,
+    [service, `{${[...locks].sort().join()}}`, JSON.stringify(values)],
+    tx,
+  );
+}
+
+function columnsOf({ id, subject, headers, data }: Outgoing): string[] {
+  return [toStored(id), toStored(subject), JSON.stringify([...headers]), toBase64(data)];
+}
+
+function lockOf({ settings, service }: Sql, key: string): string {
+  return lockKey('key', settings.schema, service, key);
 }
 
 /**

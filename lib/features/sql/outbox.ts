@@ -7,6 +7,7 @@ import * as check from '../../util/check.js';
 import { finishesWithin } from '../../util/clock.js';
 import { show } from '../../util/text.js';
 import { insertInOwnTransaction, insertRow } from './outbox-table.js';
+import { OutboxWriter } from './outbox-writer.js';
 import type { Sql } from './sql.js';
 import { hasState, SqlState } from './sql-state.js';
 
@@ -39,11 +40,15 @@ const checkOptions = check.object({
  * await this.outbox.publish(tx, `stock.${order.id}.reserved`, { id: order.id }, { key: order.id });
  */
 export class Outbox {
+  private readonly writer: OutboxWriter;
+
   /** @internal */
   constructor(
     private readonly sql: Sql,
     private readonly publishing: PublishingContext,
-  ) {}
+  ) {
+    this.writer = new OutboxWriter(sql);
+  }
 
   /**
    * Writes the message in the transaction. After the commit it is published at least once, always under the same id.
@@ -72,7 +77,7 @@ export class Outbox {
     const ofHandler = this.sql.handlerTransactions.get(tx);
     if (ofHandler) {
       ofHandler.hasPublished = true;
-      await insertRow(this.sql, tx, message, key);
+      await (ofHandler.isBatch ? this.writer.write(tx, { message, key }) : insertRow(this.sql, tx, message, key));
       return;
     }
     try {

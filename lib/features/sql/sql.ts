@@ -10,14 +10,20 @@ import { isConflict, reasonOf } from './sql-state.js';
 const MAX_OWN_RERUNS = 3;
 export const READ_COMMITTED = 'set transaction isolation level read committed';
 
+/** What the outbox and the inbox tell each other about a handler's open transaction. */
+export interface HandlerTransaction {
+  readonly isBatch: boolean;
+  hasPublished: boolean;
+}
+
 /** Runs one service's statements and transactions on its database. */
 export class Sql {
   readonly tables: Tables;
   readonly service: string;
   /** The channel on which the service's instances wake each other. */
   readonly channel: string;
-  /** Handlers' open transactions, each with whether it has written to the outbox. */
-  readonly #handlerTransactions = new Map<unknown, { hasPublished: boolean }>();
+  /** Handlers' open transactions. */
+  readonly #handlerTransactions = new Map<unknown, HandlerTransaction>();
   /** True if the default isolation level is stricter, so that a transaction has to ask for READ COMMITTED. */
   isStricterByDefault = false;
   private inFlight = 0;
@@ -40,7 +46,7 @@ export class Sql {
     return this.#settings;
   }
 
-  get handlerTransactions(): Map<unknown, { hasPublished: boolean }> {
+  get handlerTransactions(): Map<unknown, HandlerTransaction> {
     return this.#handlerTransactions;
   }
 
