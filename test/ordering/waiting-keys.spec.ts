@@ -1,3 +1,4 @@
+import type { JetStreamContext, JetStreamHandlerOptions } from 'nest-jetstream';
 import { startApp } from '../support/app';
 import { type Nats, startNats } from '../support/nats-server';
 import { range, until } from '../support/wait';
@@ -126,5 +127,36 @@ describe('a long backlog of versions', () => {
     await until(() => runs.length === versions.length);
     expect(runs).toEqual(versions);
     expect(readsAtStart).toBeLessThan(30);
+  });
+});
+
+describe('behind a copy that is at its size limit', () => {
+  async function start(options: JetStreamHandlerOptions, first: ReturnType<typeof job>, last: ReturnType<typeof job>) {
+    const nats = await startNats();
+    const others = range(12).map((key) => job(`k${key}`, 1, 400 * KB));
+    const { publisher } = await startApp(nats);
+    for (const each of [first, ...others, last]) await publisher.publishMany([each]);
+    const runs: string[] = [];
+    const run = (_: unknown, { key, version }: JetStreamContext) => {
+      if (key === 'failing') throw new Error('down');
+      runs.push(`${key} ${version}`);
+    };
+    const ordering = { key: 'key', partitions: 1, maxBytes: 3072 * KB, ...options.ordered };
+    return { runs, ...(await startApp(nats, { controllers: [ordered({ ...options, ordered: ordering }, run)] })) };
+  }
+
+  it('a key that waits for a retry does not keep other messages out of the copy', async () => {
+    const { runs } = await start({ retry: { backoff: ['55s'] } }, job('failing', 1), job('b', 1));
+
+    await until(() => runs.length === 13);
+  });
+
+  it('a gap does not time out while its version waits to be copied', async () => {
+    const versioned = { gapTimeout: 1, onGap: 'skip' } as const;
+    const { runs, errors } = await start({ ordered: { key: 'key', versioned } }, job('a', 2), job('a', 1));
+
+    await until(() => runs.includes('a 2'));
+
+    expect([runs.filter((run) => run.startsWith('a')), errors]).toEqual([['a 1', 'a 2'], []]);
   });
 });

@@ -7,13 +7,14 @@ import { inOrder } from '../../core/delivery/stages.js';
 import { Coordinator } from './leases/coordinator.js';
 import type { LeaseTable } from './leases/lease-table.js';
 import { LoadMeter } from './leases/load-meter.js';
-import { nudgeSubject } from '../../core/topology/names.js';
+import { nudgeSubject, orderStream } from '../../core/topology/names.js';
 import { pauseAfter, sleep, Ticker } from '../../util/clock.js';
 import { NANOS_PER_MILLI } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
 import { DEFAULT_CONCURRENCY } from '../../core/runtime/route.js';
 import type { Runner } from '../../core/runtime/runner.js';
 import type { Supervisor } from '../../core/runtime/supervisor.js';
+import { boundOf } from './copy/bound.js';
 import { CopyMaintenance } from './copy/maintenance.js';
 import type { JobRunner } from './job-runner.js';
 import { HandlerKeyLimits } from './keys/key-limits.js';
@@ -248,7 +249,17 @@ export class OrderedWorker implements Runner {
   /** Returns the problems found. One worker is enough to maintain a copy, so the first partition's owner does it. */
   private async maintain(): Promise<string[]> {
     await this.observer?.reread();
-    return this.observer ? [] : this.copyMaintenance.run(this.partitions.get(0)?.ownership.isSafe === true);
+    if (this.observer) return [];
+    await this.makeRoomInCopy();
+    return this.copyMaintenance.run(this.partitions.get(0)?.ownership.isSafe === true);
+  }
+
+  /** The copy is purged only up to the oldest unsettled message, so waiting keys must not keep one while it fills up. */
+  private async makeRoomInCopy(): Promise<void> {
+    const { broker, settings } = this.context;
+    if (![...this.partitions.values()].some(({ heldByWaiting }) => heldByWaiting > 0)) return;
+    const copy = await broker.stream(orderStream(settings.service, this.route.consumer));
+    if (copy && copy.bytes > boundOf(copy) / 2) this.keyLimits.held.moveOutAllOf(this.keyLimits);
   }
 
   private eachPartition(act: (partition: Partition) => unknown): void {

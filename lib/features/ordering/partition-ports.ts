@@ -58,6 +58,6 @@ export function queuePorts(parts: QueuePortParts): KeyQueuePorts<PartitionJob> {
       if (outcome && outcome.kind !== 'retry' && !isParked) held.confirm(true);
       context.workers.reportOutcome(route, held, outcome);
     },
-    lastSequence: () => ownership.retryUntilSuccess(() => reading.lastSequence(partition)),
+    lastSequence: () => ownership.retryUntilSuccess(() => reading.lastSequence(partition, ownership.lost)),
   };
 }

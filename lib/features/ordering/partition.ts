@@ -105,6 +105,11 @@ export class Partition {
     });
   }
 
+  /** How many unsettled messages belong to keys that wait. */
+  get heldByWaiting(): number {
+    return this.queues.heldByWaiting;
+  }
+
   /** Resolves when the partition has stopped and none of its handlers is running. */
   async run(): Promise<void> {
     const stopped = once(this.stopping.signal, 'abort');

@@ -1,5 +1,6 @@
 import { BrokerError, type Message } from '../../broker/broker.js';
 import { type Layout, partitionFilter } from './layout.js';
+import { inspectCopy } from './copy/inspect.js';
 import { SourcedMessage } from './copy/sourced-message.js';
 import type { Letter } from '../dead-letters/letter-format.js';
 import type { BacklogHead } from './keys/order-store.js';
@@ -8,7 +9,7 @@ import { storedAtOf } from '../../core/topology/stream-time.js';
 import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
 import type { OrderingContext } from './context.js';
 
-/** How often to check whether the copy has caught up. The pauses add up to about half a minute. */
+/** How often a copy that has room and makes no progress is checked. The pauses add up to about half a minute. */
 const COPY_CHECKS = 34;
 /** The range of order numbers for one stream. It is more than the messages that any stream will have. */
 const ORDERS_PER_STREAM = 2 ** 40;
@@ -22,8 +23,11 @@ export interface Reading {
   readonly restartsAtGap: boolean;
   /** Returns the message as its handler sees it. */
   original(message: Message): Message;
-  /** Returns the sequence of the partition's last message, counting everything that is in the user's stream now. */
-  lastSequence(partition: number): Promise<number>;
+  /**
+   * Returns the sequence of the partition's last message, counting everything that is in the user's stream now. It may
+   * return `Infinity` after `giveUp`.
+   */
+  lastSequence(partition: number, giveUp: AbortSignal): Promise<number>;
   /**
    * Returns the number to add to a sequence to get its order in a key's backlog. It keeps the messages of a recreated
    * stream apart from those of the old one.
@@ -45,16 +49,23 @@ export class CopyReading implements Reading {
     return new SourcedMessage(message, this.layout.origin);
   }
 
-  async lastSequence(partition: number): Promise<number> {
+  async lastSequence(partition: number, giveUp: AbortSignal): Promise<number> {
     const { broker, clock, settings } = this.context;
     const name = orderStream(settings.service, this.layout.consumer);
     let due: number | undefined;
-    await retryPaced(clock, async (tries) => {
+    let copiedUpTo = 0;
+    let stalledChecks = 0;
+    const checkCopy = async (): Promise<typeof TRY_AGAIN | undefined> => {
       const copy = await broker.stream(name);
-      due ??= copy ? copy.lastSequence + copy.sourceLag : 0;
-      const isBehind = copy && copy.sourceLag > 0 && copy.lastSequence < due;
-      return isBehind && tries <= COPY_CHECKS ? TRY_AGAIN : undefined;
-    });
+      const found = copy && (await inspectCopy(this.context, copy));
+      due ??= found?.origin.lastSequence ?? 0;
+      if (!found?.waiting || found.waiting.sequence > due) return undefined;
+      stalledChecks = found.isHeldBack || found.position > copiedUpTo ? 0 : stalledChecks + 1;
+      copiedUpTo = found.position;
+      return stalledChecks <= COPY_CHECKS ? TRY_AGAIN : undefined;
+    };
+    await retryPaced(clock, checkCopy, giveUp);
+    if (giveUp.aborted) return Infinity;
     return (await broker.read(name, { last_by_subj: partitionFilter(partition) }))?.sequence ?? 0;
   }
 

@@ -59,12 +59,13 @@ export class CatchUp {
   private async readToEnd(): Promise<boolean> {
     const { ports } = this;
     const { signal } = this.stopping;
+    // Even the look-up may need the partition to pull, because a copy at its size limit waits for that.
+    this.needsMessages = true;
+    ports.mayPull();
     let last = await ports.lastSequence();
     let idleChecks = 0;
     while (ports.admittedUpTo() < last && this.served.size > 0 && !signal.aborted) {
       const before = ports.admittedUpTo();
-      this.needsMessages = true;
-      ports.mayPull();
       await sleep(ports.clock, CHECK_INTERVAL, signal);
       if (ports.admittedUpTo() === before && ++idleChecks % IDLE_CHECKS === 0) {
         last = Math.min(last, await ports.lastSequence());
