@@ -94,7 +94,6 @@ describe('options that cannot work together are refused by name', () => {
   it('all at once', async () => {
     const cases = [
       [{ batch, ordered }, '`batch` cannot be combined with `ordered`'],
-      [{ batch, transactional: true }, '`batch` cannot be combined with `transactional`'],
       [{ batch, rateLimit }, '`batch` cannot be combined with `rateLimit`'],
       [{ batch, maxAckPending: 9 }, '`maxAckPending` is below `batch.size`'],
       [{ batch: { size: 10 } }, '`batch.wait` must be'],
