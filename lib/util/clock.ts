@@ -70,14 +70,16 @@ export class Ticker {
   ) {}
 
   start(): void {
-    this.cancel ??= this.clock.after(this.interval(), () => {
-      this.cancel = undefined;
-      if (this.tick()) this.start();
-    });
+    this.cancel ??= this.clock.after(this.interval(), this.fire);
   }
 
   stop(): void {
     this.cancel?.();
     this.cancel = undefined;
   }
+
+  private readonly fire = (): void => {
+    this.cancel = undefined;
+    if (this.tick()) this.start();
+  };
 }

@@ -18,7 +18,7 @@ import { BrokerError, type ConnectionListener } from '../broker.js';
 import { headersFrom } from '../headers.js';
 import { clientOptions, describeServers } from './client-options.js';
 import { toBrokerError } from './failures.js';
-import type { ShortMessage } from './publish-all.js';
+import type { AckBatch } from './ack-batch.js';
 import { Requests } from './requests.js';
 
 /** How long start-up keeps trying to connect to a server that is not there yet. */
@@ -92,9 +92,9 @@ export class Connection {
     return this.#requests!.send(subject, body, timeout, headers);
   }
 
-  /** Sends messages that share one reply subject. Call it only while the connection is live. */
-  requestAll(messages: readonly ShortMessage[], asking: 'each' | 'ends', timeout: number): Promise<unknown> {
-    return this.#requests!.sendAll(messages, asking, timeout);
+  /** Call it only while the connection is live. */
+  sendAcks(acks: AckBatch, asking: 'each' | 'ends', timeout: number): Promise<unknown> {
+    return this.#requests!.sendAcks(acks, asking, timeout);
   }
 
   /** Runs all such callbacks together at the end of this event loop turn, so that they share one socket write. */

@@ -7,7 +7,6 @@ const text = new TextDecoder();
 const DOT = 0x2e;
 const ZERO = 0x30;
 const NINE = 0x39;
-const LARGE = 1024;
 /** The client collects a longer message in a buffer that can be twice its size. */
 const SOCKET_READ = 64 * 1024;
 /** Scratch space for one constructor call. */
@@ -55,9 +54,8 @@ export class NatsMessage implements Delivered {
     this.headerSize = msg._msg.hdr;
     // $JS.ACK[.<domain>.<account>].<stream>.<consumer>.<deliveries>.<sequence>.<consumer sequence>.<time>.<pending>
     const subject = msg._msg.reply!;
-    // The subject is a view of the socket's buffer. Without a copy, all of that stays in memory until the ack is
-    // confirmed.
-    this.ackSubject = this.size > LARGE ? Buffer.from(subject) : subject;
+    // The subject is a view of the socket's buffer, which a large message has just been copied out of.
+    this.ackSubject = this.size > SOCKET_READ ? Buffer.from(subject) : subject;
     let tokens = 0;
     for (let at = 0; at < subject.length; at++) {
       if (subject[at] === DOT) tokenStarts[++tokens] = at + 1;

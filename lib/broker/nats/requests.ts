@@ -1,16 +1,22 @@
-import { createInbox, type Msg, type MsgHdrs, type MsgImpl, type NatsConnection } from '@nats-io/transport-node';
+import {
+  createInbox,
+  type Msg,
+  type MsgHdrs,
+  type MsgImpl,
+  type NatsConnection,
+  type NatsConnectionImpl,
+} from '@nats-io/transport-node';
 import { Bag } from '../../util/bag.js';
 import { systemClock, Ticker } from '../../util/clock.js';
 import { BrokerError } from '../broker.js';
+import type { AckBatch } from './ack-batch.js';
 import { toBrokerError } from './failures.js';
 import { numberAt } from './message.js';
-import { publishAll, type ShortMessage } from './publish-all.js';
 import { publishRequest } from './publish-request.js';
 
 /** How often timeouts are checked, in milliseconds, which sets their precision. */
 const SWEEP_INTERVAL = 25;
 const SEPARATOR = '_'.charCodeAt(0);
-const text = new TextDecoder();
 
 interface Pending {
   readonly subject: string;
@@ -61,13 +67,15 @@ export class Requests {
   }
 
   /**
-   * Sends the messages with one reply subject, and resolves once all that ask for a reply have one. The replies are
-   * only counted, so the receiver must never answer a message twice.
+   * Sends the acks with one reply subject, and resolves once all that ask for a reply have one. The replies are
+   * only counted, which is safe because the server never answers an ack twice.
    */
-  sendAll(messages: readonly ShortMessage[], asking: 'each' | 'ends', timeout: number): Promise<unknown> {
-    const replies = asking === 'each' ? messages.length : Math.min(messages.length, 2);
-    const subject = text.decode(messages[0]!.subject);
-    return this.expect(subject, replies, timeout, (reply) => publishAll(this.nats, messages, reply, asking));
+  sendAcks(acks: AckBatch, asking: 'each' | 'ends', timeout: number): Promise<unknown> {
+    const { length } = acks.sequences;
+    return this.expect(acks.firstSubject, asking === 'each' ? length : Math.min(length, 2), timeout, (reply) => {
+      const [first, ...rest] = acks.askingFor(reply, asking);
+      (this.nats as NatsConnectionImpl).protocol.sendCommand(first!, ...rest);
+    });
   }
 
   /** Fails the pending requests to that subject, or all of them if no subject is given. */

@@ -1,21 +1,18 @@
 import { pauseAfter, systemClock } from '../../util/clock.js';
 import { IdleWaiters } from '../../util/idle-waiters.js';
+import { AckBatch, type QueuedAck } from './ack-batch.js';
 import type { Connection } from './connection.js';
 import { toBrokerError } from './failures.js';
 import type { Delivered } from './message.js';
-import type { ShortMessage } from './publish-all.js';
 
 const text = new TextDecoder();
+/** One turn can finish thousands of messages, which must not all stay in memory until it ends. */
+const MAX_BATCH = 256;
 const MAX_TRIES = 12;
 const MAX_CONFIRM_WAIT = 5000;
 
-interface PendingAck extends ShortMessage {
-  readonly sequence: number;
-  readonly done: ((confirmed: boolean) => void) | undefined;
-}
-
 interface Batch {
-  readonly acks: readonly PendingAck[];
+  readonly acks: AckBatch;
   tries: number;
   /** Counts the sends, so that the failure of an earlier send is ignored after a newer one has started. */
   sends: number;
@@ -25,15 +22,16 @@ interface Batch {
 /**
  * Sends one consumer's settlements, and makes sure that they arrive.
  *
- * The acks of one turn of the event loop go out in one write, and only the first and the last ask for confirmation. The
- * server processes a connection's messages in order, so those two confirm the rest, unless the consumer is replicated.
+ * The acks of one turn of the event loop go out in batches, of which only the first and the last ask for confirmation.
+ * The server processes a connection's messages in order, so those two confirm the rest, unless the consumer is
+ * replicated.
  */
 export class Settlements {
   /**
    * True for a replicated consumer, where two leaders may confirm the first and the last ack while the rest are lost.
    */
   confirmsEach = false;
-  private queued: PendingAck[] = [];
+  private queued: QueuedAck[] = [];
   private readonly batches = new Set<Batch>();
   private naksInFlight = 0;
   private readonly idle = new IdleWaiters(() => this.unconfirmed === 0);
@@ -47,13 +45,13 @@ export class Settlements {
 
   get unconfirmed(): number {
     let count = this.queued.length + this.naksInFlight;
-    for (const batch of this.batches) count += batch.acks.length;
+    for (const batch of this.batches) count += batch.acks.sequences.length;
     return count;
   }
 
   isUnconfirmed(sequence: number): boolean {
-    const lists = [this.queued, ...Array.from(this.batches, ({ acks }) => acks)];
-    return lists.some((acks) => acks.some((ack) => ack.sequence === sequence));
+    if (this.queued.some(({ message }) => message.sequence === sequence)) return true;
+    return [...this.batches].some(({ acks }) => acks.sequences.includes(sequence));
   }
 
   confirmed(): Promise<void> {
@@ -65,8 +63,8 @@ export class Settlements {
   }
 
   /** Queues the ack or the terminate for the next `flush`. */
-  finish({ ackSubject: subject, sequence }: Delivered, how: 'ack' | 'terminate', done?: PendingAck['done']): void {
-    this.queued.push({ sequence, subject, body: how === 'ack' ? '+ACK' : '+TERM', done });
+  finish(message: Delivered, how: QueuedAck['how'], done?: QueuedAck['done']): void {
+    if (this.queued.push({ message, how, done }) >= MAX_BATCH) this.flush();
   }
 
   /** Sends a nak, only once. Later the message may be running elsewhere, and a stale nak would start it again. */
@@ -88,7 +86,8 @@ export class Settlements {
 
   flush(): void {
     if (this.queued.length === 0) return;
-    const batch: Batch = { acks: this.queued, tries: 0, sends: 0 };
+    // A replicated consumer's leader answers only the last of a message's acks that are in progress.
+    const batch: Batch = { acks: new AckBatch(this.queued, this.confirmsEach), tries: 0, sends: 0 };
     this.queued = [];
     this.batches.add(batch);
     this.send(batch);
@@ -122,17 +121,14 @@ export class Settlements {
 
   private write({ acks, tries }: Batch): Promise<unknown> {
     const timeout = Math.min(this.firstConfirmWait * 2 ** tries, MAX_CONFIRM_WAIT);
-    if (!this.confirmsEach) return this.connection.requestAll(acks, 'ends', timeout);
-    // Each message is acked once, because a leader answers only the last of a message's acks that are in progress.
-    const seen = new Set<number>();
-    const distinct = acks.filter(({ sequence }) => !seen.has(sequence) && seen.add(sequence));
-    return this.connection.requestAll(distinct, 'each', timeout);
+    return this.connection.sendAcks(acks, this.confirmsEach ? 'each' : 'ends', timeout);
   }
 
   private sendFailed(batch: Batch, error: unknown): void {
     const givesUp = ++batch.tries >= MAX_TRIES;
     const next = givesUp ? 'giving up, so they may be delivered again' : 'sending them again';
-    this.failed(new Error(`${batch.acks.length} ack(s) not confirmed (${toBrokerError(error).message}); ${next}.`));
+    const count = batch.acks.sequences.length;
+    this.failed(new Error(`${count} ack(s) not confirmed (${toBrokerError(error).message}); ${next}.`));
     if (givesUp) this.end(batch, false);
     else batch.cancelResend = systemClock.after(pauseAfter(batch.tries), () => this.send(batch));
     this.idle.check();
@@ -140,6 +136,6 @@ export class Settlements {
 
   private end(batch: Batch, confirmed: boolean): void {
     batch.cancelResend?.();
-    if (this.batches.delete(batch)) for (const ack of batch.acks) ack.done?.(confirmed);
+    if (this.batches.delete(batch)) batch.acks.end(confirmed);
   }
 }
