@@ -54,8 +54,9 @@ export class Barrier<T extends { readonly sequence: number }> {
     return this.state === 'waiting' ? this.missing : 0;
   }
 
+  /** The buffered messages, if they cannot pass until more arrive. During a reading, that is not known yet. */
   get waiting(): readonly T[] {
-    return this.buffered;
+    return this.state === 'waiting' ? this.buffered : [];
   }
 
   /** Detects a lost delivery. Call it for every delivery, repeats included, before `offer`. */
