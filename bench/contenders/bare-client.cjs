@@ -4,6 +4,11 @@ const { connect } = require('@nats-io/transport-node');
 const { consumeBare } = require('../support/bare.cjs');
 const { allAcked, meter } = require('../support/meter.cjs');
 
+/** A replicated stream refuses a conditional write for a moment after it has confirmed an earlier one to that key. */
+const WRITE_IN_FLIGHT = 10164;
+const persistently = (write) =>
+  write().catch((error) => (error.code === WRITE_IN_FLIGHT ? persistently(write) : Promise.reject(error)));
+
 /** A minimal idempotent consumer: it claims the id before the work, and marks it as done afterwards. */
 async function idempotent(nc, handle, replicas) {
   const bucket = await new Kvm(nc).create('seen', { replicas });
@@ -11,7 +16,7 @@ async function idempotent(nc, handle, replicas) {
     const key = message.headers.get('Nats-Msg-Id');
     const revision = await bucket.create(key, 'running');
     await handle(order);
-    await bucket.update(key, 'completed', revision);
+    await persistently(() => bucket.update(key, 'completed', revision));
   };
 }
 
