@@ -5,6 +5,7 @@ import { type DeliveryInterceptor, JetStreamHandler, NonRetryableError, RetryAft
 import { pgDatabase, type SqlDatabase, Tx } from 'nest-jetstream/sql';
 import { allSettled, deadLetters, publishAll } from '../support/app';
 import { type Database, describeOnPostgres } from '../support/postgres';
+import { itWith } from '../support/server-features';
 import { gate, range, sorted, until } from '../support/wait';
 import {
   addEffects,
@@ -16,7 +17,7 @@ import {
   startBatches,
   waitingForLocks,
 } from './batch-support';
-import { addEffect, allSent, payloads, startBoth, startSqlApp, txHandler } from './support';
+import { addEffect, allSent, payloads, startBoth, startSqlApp, STREAMS, txHandler } from './support';
 
 const lettersOf = async ({ admin }: Pick<Awaited<ReturnType<typeof startSqlApp>>, 'admin'>) =>
   (await admin.listDeadLetters())
@@ -232,6 +233,38 @@ describeOnPostgres('the messages that a transactional batch publishes together',
     await allSent(app.db);
 
     expect([(await payloads(app.nats)).map(({ n }) => n), statements.length]).toEqual([range(20), 2]);
+  });
+
+  itWith('messageTtl')('keep their order and their statement while the stream is checked for a `ttl`', async () => {
+    const statements: string[] = [];
+    const streams = [STREAMS[0]!, { ...STREAMS[1]!, allow_msg_ttl: true }];
+    const app = await startBatches(
+      full(4),
+      range(4),
+      ({ items, tx, outbox }) =>
+        Promise.all(items.map((n) => outbox.publish(tx, 'out.a', n, { key: 1, ...(n % 2 === 0 && { ttl: '1h' }) }))),
+      (db) => ({ ...recording(statements)(db), streams }),
+    );
+
+    await allSettled(app.nats);
+    await allSent(app.db);
+
+    expect([await payloads(app.nats), statements.length]).toEqual([range(4), 1]);
+  });
+
+  it('leave out one whose `ttl` the stream refuses', async () => {
+    const app = await startBatches(full(3), range(3), ({ items, tx, outbox, batch }) =>
+      Promise.all(
+        items.map((n, index) =>
+          outbox.publish(tx, 'out.a', n, n === 1 ? { ttl: '1h' } : {}).catch((error) => batch.fail(index, error)),
+        ),
+      ),
+    );
+
+    await allSettled(app.nats);
+    await allSent(app.db);
+
+    expect([await payloads(app.nats), await lettersOf(app)]).toMatchObject([[0, 2], [{ sequence: 2 }]]);
   });
 
   it('get their ids only after an earlier transaction with one of their keys has ended', async () => {

@@ -5,35 +5,48 @@ import type { Sql } from './sql.js';
 const STATEMENT_BYTES = 16 * 1024 * 1024;
 
 interface Statement {
-  readonly rows: NewRow[];
+  readonly rows: Set<NewRow>;
+  /** What the statement waits for. None of these rejects. */
+  readonly checks: Promise<unknown>[];
   bytes: number;
   readonly done: Promise<unknown>;
 }
 
 /**
  * Writes the outbox rows of a batch's transaction. Rows that are published together, with no `await` between them,
- * share a statement. No row waits longer than that, so a savepoint or the commit after an `await` still follows it.
+ * share a statement. No row waits for the commit, so a savepoint after an `await` still follows it.
  */
 export class OutboxWriter {
   private readonly open = new WeakMap<object, Statement>();
 
   constructor(private readonly sql: Sql) {}
 
-  write(tx: object, row: NewRow): Promise<unknown> {
-    let statement = this.open.get(tx);
-    if (!statement || statement.bytes >= STATEMENT_BYTES) {
-      const rows: NewRow[] = [];
-      statement = { rows, bytes: 0, done: Promise.resolve().then(() => this.send(tx, rows)) };
-      this.open.set(tx, statement);
-    }
-    statement.rows.push(row);
+  /** @param check The row keeps its place until this has ended, and is left out if it rejects. */
+  async write(tx: object, row: NewRow, check?: Promise<void>): Promise<void> {
+    const statement = this.statementFor(tx);
+    statement.rows.add(row);
     statement.bytes += row.message.size;
-    return statement.done;
+    if (check) statement.checks.push(check.catch(() => statement.rows.delete(row)));
+    // A refusal waits for the other rows, or they would follow the handler's rollback to a savepoint.
+    await statement.done;
+    await check;
   }
 
-  private send(tx: object, rows: readonly NewRow[]): Promise<unknown> {
-    if (this.open.get(tx)?.rows === rows) this.open.delete(tx);
-    if (rows.length > 1) return insertSeveralRows(this.sql, tx, rows);
-    return insertRow(this.sql, tx, rows[0]!.message, rows[0]!.key);
+  private statementFor(tx: object): Statement {
+    const last = this.open.get(tx);
+    if (last && last.bytes < STATEMENT_BYTES) return last;
+    const done = Promise.resolve().then(() => this.send(tx, statement));
+    // It waits for the full statement's checks too, so that it cannot overtake it.
+    const statement: Statement = { rows: new Set(), checks: [...(last?.checks ?? [])], bytes: 0, done };
+    this.open.set(tx, statement);
+    return statement;
+  }
+
+  private async send(tx: object, statement: Statement): Promise<void> {
+    if (this.open.get(tx) === statement) this.open.delete(tx);
+    if (statement.checks.length > 0) await Promise.all(statement.checks);
+    const rows = [...statement.rows];
+    if (rows.length > 1) await insertSeveralRows(this.sql, tx, rows);
+    else if (rows[0]) await insertRow(this.sql, tx, rows[0].message, rows[0].key);
   }
 }

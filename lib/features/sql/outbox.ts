@@ -72,12 +72,14 @@ export class Outbox {
     const { broker } = this.publishing;
     if (broker.maxPayload === 0) await this.publishing.connection.ready();
     if (message.size > broker.maxPayload) throw tooLarge(message, broker.maxPayload);
-    if (message.timing) await this.checkTiming(message);
+    const timingCheck = message.timing && this.checkTiming(message);
 
     const ofHandler = this.sql.handlerTransactions.get(tx);
+    if (ofHandler) ofHandler.hasPublished = true;
+    if (ofHandler?.isBatch) return this.writer.write(tx, { message, key }, timingCheck);
+    if (timingCheck) await timingCheck;
     if (ofHandler) {
-      ofHandler.hasPublished = true;
-      await (ofHandler.isBatch ? this.writer.write(tx, { message, key }) : insertRow(this.sql, tx, message, key));
+      await insertRow(this.sql, tx, message, key);
       return;
     }
     try {
