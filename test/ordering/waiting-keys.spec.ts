@@ -1,6 +1,7 @@
 import type { JetStreamContext, JetStreamHandlerOptions } from 'nest-jetstream';
 import { startApp } from '../support/app';
 import { type Nats, startNats } from '../support/nats-server';
+import { startTcpProxy } from '../support/proxy';
 import { range, until } from '../support/wait';
 import { ordered } from './support';
 
@@ -84,6 +85,39 @@ it.each([
 
   await until(() => jobs.done === 30);
   expect(jobs.peak).toBeLessThanOrEqual(17);
+});
+
+it('keeps the order of parked keys that are redriven while a new owner reads their records', async () => {
+  const nats = await startNats();
+  const keys = range(100).map((key) => `k${key}`);
+  const options = { retry: { attempts: 1 }, ordered: { key: 'key', partitions: 1 } };
+  const failing = await startApp(nats, { controllers: [ordered(options, () => Promise.reject(new Error('down')))] });
+  await failing.publisher.publishMany(keys.map((key) => job(key, 1)));
+  await until(async () => (await backlogLength(nats)) === keys.length);
+  await failing.app.close();
+  const { publisher, admin } = await startApp(nats);
+  await publisher.publishMany(keys.map((key) => job(key, 2)));
+  // The redrive comes when one read has found the end of the records, and others are still on their way there.
+  let isReading = false;
+  let redriven: Promise<unknown> | undefined;
+  const proxy = await startTcpProxy(nats.server, () => ({
+    up(chunk, pass) {
+      isReading ||= /\.mark\.\w+\.0\.\*/.test(String(chunk));
+      pass(chunk);
+    },
+    down(chunk, pass) {
+      if (isReading && chunk.includes('no message found')) redriven ??= admin.redrive({ consumer: 'run' });
+      if (redriven) void redriven.then(() => pass(chunk));
+      else pass(chunk);
+    },
+  }));
+  const runs = new Map(keys.map((key) => [key, [] as number[]]));
+
+  const controllers = [ordered(options, ({ version }, { key }) => runs.get(key!)!.push(version))];
+  await startApp({ url: `nats://127.0.0.1:${proxy.port}` }, { controllers });
+
+  await until(() => [...runs.values()].flat().length === 2 * keys.length);
+  expect([...runs].filter(([, versions]) => String(versions) !== '1,2')).toEqual([]);
 });
 
 describe('a long backlog of versions', () => {

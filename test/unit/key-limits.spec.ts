@@ -1,6 +1,8 @@
+import { KeyLoader, kindOf } from '../../lib/features/ordering/keys/key-loader';
+import type { BlockedKey } from '../../lib/features/ordering/keys/key-queue-ports';
 import { VersionIndex } from '../../lib/features/ordering/keys/version-index';
 import { FairLimit } from '../../lib/util/fair-limit';
-import { range, sorted } from '../support/wait';
+import { range, sorted, until } from '../support/wait';
 import { fc } from './property';
 
 it('lets every handler use an equal part of a limit, and keeps the total below twice the limit', () => {
@@ -40,4 +42,38 @@ it('never gives a wrong answer about a version, even when the index of a backlog
     }),
     { numRuns: 30 },
   );
+});
+
+it('has a key looked up that was redriven while it was only on the server, until its new record is read', async () => {
+  const records = new Map<string, BlockedKey>([
+    ['a', { revision: 1, state: 'parked' }],
+    ['b', { revision: 2, state: 'parked' }],
+  ]);
+  const limits = { retry: new FairLimit(1).join(), gap: new FairLimit(1).join(), parked: new FairLimit(1).join() };
+  const loaded: string[] = [];
+  let claimedToKnowAll = false;
+  const loader: KeyLoader = new KeyLoader({
+    limits,
+    store: {
+      blockedKeysAfter(after) {
+        claimedToKnowAll ||= loader.knowsAll;
+        return Promise.resolve({ found: [...records].filter(([, { revision }]) => revision > after), hasMore: false });
+      },
+    },
+    adopt(key, blockedKey, hasRoom) {
+      if (!hasRoom) return false;
+      limits[kindOf(blockedKey)].add(1);
+      loaded.push(key);
+      return true;
+    },
+    failed: () => {},
+  });
+  await loader.start();
+
+  records.delete('a');
+  records.set('b', { revision: 3, state: 'waiting' });
+  limits.parked.add(-1);
+
+  await until(() => loaded.includes('b') && loader.knowsAll);
+  expect(claimedToKnowAll).toBe(false);
 });

@@ -113,8 +113,10 @@ export class KeyLoader {
     const { last, hasMore } = await this.read(after, kind);
     if (hasMore) this.miss(kind, last);
     this.loading = undefined;
-    // A parked key that this read did not find has been freed, and nobody looks for it once no key is parked.
-    this.wantsNew ||= kind === 'parked';
+    if (kind !== 'parked') return;
+    // A parked key that this read did not find has been freed. It is unknown until its new record is read.
+    this.hasSeenAll = false;
+    this.wantsNew = true;
   }
 
   /** Reads some records, and adopts those of that kind, or all. Returns the revision at which to continue. */

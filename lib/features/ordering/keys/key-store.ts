@@ -74,11 +74,17 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
     const filter = blockedKeyFilter(this.consumer, this.partition);
     return this.inBucket(async () => {
       const found: [string, BlockedKey][] = [];
-      for await (const entry of this.context.order.blockedKeys.all(filter, revision)) {
-        if (entry.value) found.push([entry.value.key, this.toBlockedKey(entry.value, entry.revision)]);
-        if (found.length === RECORDS_PER_READ) break;
+      // A scan can see the end before it has read the middle, and then misses a record that a redrive moves to the end.
+      // So only a scan that finds nothing proves that there is no more.
+      for (let from = -1, last = revision; last > from;) {
+        from = last;
+        for await (const entry of this.context.order.blockedKeys.all(filter, from)) {
+          last = entry.revision;
+          if (entry.value) found.push([entry.value.key, this.toBlockedKey(entry.value, last)]);
+          if (found.length === RECORDS_PER_READ) return { found, hasMore: true };
+        }
       }
-      return { found, hasMore: found.length === RECORDS_PER_READ };
+      return { found, hasMore: false };
     });
   }
 
