@@ -1,3 +1,4 @@
+import type { DeliveryInterceptor } from 'nest-jetstream';
 import { Kvm } from '@nats-io/kv';
 import { Injectable } from '@nestjs/common';
 import type { IdempotencyStore } from 'nest-jetstream';
@@ -74,6 +75,26 @@ describe('with idempotency', () => {
     expect([proxy.acks('+ACK').length, completions]).toEqual([9, 10]);
     await allSettled(nats);
     expect(completions).toBe(11);
+  });
+
+  it("has stored the completion when an interceptor's next() resolves", async () => {
+    const nats = await startNats();
+    const proxy = await startProxy(nats.server);
+    await publishAll(nats, 'jobs.run', range(1));
+    const completions: number[] = [];
+    const interceptor: DeliveryInterceptor = {
+      async intercept(_, next) {
+        const outcome = await next();
+        completions.push(proxy.sent.filter(({ body }) => body.includes('"state":"completed"')).length);
+        return outcome;
+      },
+    };
+    const controller = handler('jobs.run', { idempotency: true, interceptors: [interceptor] }, () => {});
+
+    await startApp(proxy, { controllers: [controller] });
+    await allSettled(nats);
+
+    expect(completions).toEqual([1]);
   });
 
   it('a failed attempt does not block the duplicate', async () => {

@@ -46,10 +46,12 @@ export class IdempotencyFeature implements Feature {
       // With this lease, a dead worker's claim has expired when its message is redelivered.
       lease: limits.ackWait,
       waitsInPlace: () => countsDeliveries(limits),
-      // The default store gets its writes in order, so a slot's next handler still starts only after this record.
-      awaitsCompletion: idempotency.store
-        ? undefined
-        : (held, recorded) => ((held as HeldMessage).lastWrite = recorded),
+      // The default store gets its writes in order, so a slot's next handler still starts only after this record. A
+      // user's interceptor may rely on the record being stored when `next` resolves.
+      awaitsCompletion:
+        idempotency.store || route.interceptors.length > 0
+          ? undefined
+          : (held, recorded) => ((held as HeldMessage).lastWrite = recorded),
       draining: shutdown.draining,
       onError: notifier.reporter('idempotency'),
       clock,
