@@ -118,6 +118,44 @@ describe('maxBufferedBytes', () => {
     await until(() => isDone);
   });
 
+  it("lets a handler take a message that fits its own share while another's message fills the budget", async () => {
+    const nats = await startNats();
+    await publishAll(nats, 'jobs.slow', jobs(1, LARGE));
+    const [started, release] = [gate(), gate()];
+    const seen: number[] = [];
+    const controllers = [
+      handler('jobs.slow', { durable: 'slow' }, () => (started.open(), release.opened)),
+      handler('jobs.other', { durable: 'other' }, ({ n }) => void seen.push(n)),
+    ];
+    const { errors } = await startApp(nats, { controllers, maxBufferedBytes: 800_000 });
+    await started.opened;
+
+    await publishAll(nats, 'jobs.other', jobs(5, 50_000));
+
+    await until(() => seen.length === 5);
+    expect(errors).toEqual([]);
+    release.open();
+  });
+
+  it('warns once if it keeps a slow handler below its concurrency', async () => {
+    const nats = await startNats();
+    await publishAll(nats, 'jobs.run', jobs(12, LARGE));
+    const release = gate();
+    const controller = handler('jobs.run', { durable: 'run' }, async ({ n }) => {
+      // The first message is slow, and the others keep the handler asking for more.
+      if (n === 0) await release.opened;
+      else await new Promise((resolve) => setTimeout(resolve, 400));
+    });
+    const { logs } = await startApp(nats, { controllers: [controller], maxBufferedBytes: 3 * MB });
+    const warnings = () => logs.filter((line) => line.includes('`maxBufferedBytes`'));
+
+    await until(() => warnings().length > 0);
+    release.open();
+    await allSettled(nats);
+
+    expect(warnings()).toEqual([expect.stringMatching(/Consumer run holds only \d of the 32 messages/)]);
+  });
+
   it("does not let a small message that is held for long keep the socket's buffer in memory", async () => {
     const nats = await startNats();
     await publishAll(nats, 'jobs.run', jobs(20, 100));

@@ -183,7 +183,8 @@ export class PullLoop {
     const unfilled = Number(status.get('Nats-Pending-Messages') || pull.messagesLeft);
     const expired = code === 408 && systemClock.now() - pull.startedAt >= pull.expiry / 2;
     const unused = Number(status.get('Nats-Pending-Bytes') || pull.bytesLeft);
-    const limits = { maxPayload: this.connection.maxPayload, maxPull: this.config.max_bytes || Infinity };
+    const { own } = this.listener.bytes;
+    const limits = { own, maxPayload: this.connection.maxPayload, maxPull: this.config.max_bytes || Infinity };
     const outOfBytes = /exceeds maxbytes/i.test(description) && this.sizer.overflowed(pull.bytes, unused, limits);
     if (expired) this.sizer.expired();
     if (expired || outOfBytes || /batch completed/i.test(description)) {

@@ -4,6 +4,14 @@ const SUBJECT_BYTES = 8192;
 /** The first guess at the size of a message that is known only to be large: the server's default `max_payload`. */
 const LARGE_MESSAGE = 1024 * 1024 + SUBJECT_BYTES;
 
+export interface PullLimits {
+  readonly maxPayload: number;
+  /** The consumer's own limit for one pull. */
+  readonly maxPull: number;
+  /** The bytes that the consumer may use without a loan. */
+  readonly own: number;
+}
+
 /**
  * Chooses the bytes of each pull, which count against the connection's budget from the moment of the request.
  *
@@ -54,14 +62,16 @@ export class PullSizer {
    * Records that the next message did not fit in the `unused` bytes of a pull. Returns false if no pull can be large
    * enough for it.
    */
-  overflowed(bytes: number, unused: number, limits: { maxPayload: number; maxPull: number }): boolean {
+  overflowed(bytes: number, unused: number, limits: PullLimits): boolean {
     this.filled();
     const allowed = limits.maxPayload + SUBJECT_BYTES;
     // A stream can have messages from before `max_payload` was lowered, or from a server with a higher limit.
     const ceiling = Math.min(unused < allowed ? allowed : Math.max(allowed, MAX_PULL_BYTES), limits.maxPull);
     if (unused >= ceiling) return false;
     if (unused < this.nextMessage) return true;
-    const guess = unused < bytes / 2 ? unused * 2 : Math.max(unused * 4, LARGE_MESSAGE);
+    // The consumer's own bytes are tried first, because a loan may have to wait for other handlers.
+    const large = unused < limits.own ? limits.own : Math.max(unused * 4, LARGE_MESSAGE);
+    const guess = unused < bytes / 2 ? unused * 2 : large;
     this.nextMessage = Math.min(guess, ceiling);
     return true;
   }

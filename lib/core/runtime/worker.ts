@@ -16,6 +16,9 @@ import type { Runner } from './runner.js';
 import { isBookkeeping } from '../delivery/server-messages.js';
 import { countsDeliveries, type Source, type Work } from './work.js';
 
+/** With faster jobs, the byte budget is rarely what limits a handler's rate. */
+const SLOW_RUN = 1000;
+
 /** This process's share of one consumer, from its first pull to its shutdown. */
 export class Worker implements Runner {
   readonly consumerName: string;
@@ -24,14 +27,16 @@ export class Worker implements Runner {
   private readonly consumer: Consumer;
   private readonly extension: AckExtensionInterceptor;
   private readonly finished = new RecentlyFinished();
+  private hasWarnedOfBudget = false;
 
   constructor(
-    { clock, shutdown }: Context,
+    private readonly context: Context,
     progress: ProgressTracker,
     budget: ByteBudget,
     private readonly source: Source,
     private readonly work: Work,
   ) {
+    const { clock, shutdown } = context;
     this.consumerName = source.name;
     const { pattern, codec, concurrency, prefetch, steps, handle, room, settled } = work;
     const outside = inOrder(steps, undefined, 'concurrency');
@@ -61,7 +66,7 @@ export class Worker implements Runner {
       dispatch: dispatchThrough(outside, this.scheduler, compose(inside, handle)),
       openFeed: (listener) => source.open(listener, () => this.consumer.heldCount > 0),
       intake: limited ?? this.prefetcher,
-      bytes: budget.group(source.name).open({ refused: () => work.outOfBytes?.(this.unsettled) }),
+      bytes: budget.group(source.name).open({ refused: () => this.outOfBytes() }),
       finished: this.finished,
       supervisor: source,
       pattern,
@@ -99,5 +104,20 @@ export class Worker implements Runner {
     this.source.close();
     this.extension.close();
     this.work.close?.();
+  }
+
+  private outOfBytes(): void {
+    const { outOfBytes, concurrency } = this.work;
+    if (outOfBytes) return outOfBytes(this.unsettled);
+    const { heldCount } = this.consumer;
+    if (this.hasWarnedOfBudget || heldCount >= concurrency) return;
+    const now = this.context.clock.now();
+    this.hasWarnedOfBudget = this.unsettled.some(({ startedAt = now }) => now - startedAt >= SLOW_RUN);
+    if (!this.hasWarnedOfBudget) return;
+    this.context.notifier.log(
+      'warn',
+      `Consumer ${this.consumerName} holds only ${heldCount} of the ${concurrency} messages that its \`concurrency\` ` +
+        'allows, because `maxBufferedBytes` has no room for more. Raise that option to run more at once.',
+    );
   }
 }
