@@ -1,6 +1,7 @@
 import type { JetStreamHandlerOptions } from 'nest-jetstream';
 import { startApp } from '../support/app';
 import { startNats } from '../support/nats-server';
+import { startTcpProxy } from '../support/proxy';
 import { itWith } from '../support/server-features';
 import { gate, range, until } from '../support/wait';
 import { copyOf, healthOf, LIMITS, MIB, publishJob, publishJobs, recorder } from './support';
@@ -77,6 +78,31 @@ it.each([
 
   expect((await copyOf(nats)).config.max_bytes).toBe(limit);
 });
+
+it.each([
+  ['2.10.4', false],
+  ['2.10.5', true],
+  ['2.11.17', false],
+  ['2.12.8', false],
+])(
+  'on nats-server %s, a copy gets a limit only if the server holds messages back safely: %s',
+  async (version, isSafe) => {
+    const nats = await startNats();
+    const proxy = await startTcpProxy(nats.server, () => ({
+      up: (chunk, pass) => pass(chunk),
+      down: (chunk, pass) =>
+        pass(Buffer.from(chunk.toString('latin1').replace(/^(INFO .*?"version":")[^"]+/gm, `$1${version}`), 'latin1')),
+    }));
+
+    const { logs } = await startApp(
+      { url: `nats://127.0.0.1:${proxy.port}` },
+      { controllers: recorder(bounded(BOUND)).controllers },
+    );
+
+    expect((await copyOf(nats)).config.max_bytes).toBe(isSafe ? BOUND : -1);
+    expect(logs.some((line) => line.includes('has no size limit'))).toBe(!isSafe);
+  },
+);
 
 it('a later start raises or removes the limit, and never lowers or adds one', async () => {
   const nats = await startNats();

@@ -22,11 +22,13 @@ export function boundOf({ config }: StreamState): number {
 }
 
 /**
- * Returns true if the server retries a message that the bound refuses. Before 2.14, a replicated stream drops it, and
- * 2.12 can take the retry for a duplicate.
+ * Returns true if the server holds back a message that the bound refuses, and all that follow it. Before 2.14, a
+ * replicated stream drops it. 2.11 lets a smaller message overtake it, and 2.12 can also take the retry for a duplicate.
+ * Before 2.10.5, the server accepts a message that nearly fits, and deletes the oldest one for it.
  */
 function canHoldBack({ serverVersion }: Broker, replicas: number): boolean {
-  return isAtLeast(serverVersion, '2.14') || (replicas <= 1 && !isAtLeast(serverVersion, '2.12'));
+  if (isAtLeast(serverVersion, '2.14')) return true;
+  return replicas <= 1 && isAtLeast(serverVersion, '2.10.5') && !isAtLeast(serverVersion, '2.11');
 }
 
 /** Returns the bound that the options ask for, if they do, raised to what the largest messages need. */
