@@ -1,4 +1,4 @@
-import type { JetStreamHandlerOptions } from 'nest-jetstream';
+import { type JetStreamHandlerOptions, NonRetryableError } from 'nest-jetstream';
 import { deadLetters, startApp } from '../support/app';
 import { startNats } from '../support/nats-server';
 import { itWith, itWithout } from '../support/server-features';
@@ -140,6 +140,25 @@ describe.each(['server', 'account'] as const)('on a full %s', (owner) => {
     await until(() => done.length >= count + accepted);
     expect(outOfOrder()).toEqual([]);
     await until(async () => (await nats.jsm.streams.info('KV_njs1-attempts-shop')).state.bytes > 1.25 * MIB);
+  });
+
+  it("an operator's redrive leaves the part of the reserve that the workers' records need", async () => {
+    const nats = await startNats(LIMITS[owner](12));
+    const failing = recorder({}, () => Promise.reject(new NonRetryableError('failed')));
+    const worker = await startApp(nats, { streams, controllers: failing.controllers });
+    await publishJobs(nats, 64, 100_000);
+    await deadLetters(worker, 64);
+    await worker.app.close();
+    await fill(nats);
+    const operator = await startApp(nats, { streams: [] });
+
+    await expect(operator.admin.redrive({ consumer: 'work' })).rejects.toThrow(`The NATS ${owner} is full`);
+    await operator.app.close();
+    await fill(nats);
+
+    const { controllers, done } = recorder({ idempotency: true });
+    await startApp(nats, { streams, controllers });
+    await until(() => done.some(({ n }) => n === 0));
   });
 
   it('the application cannot publish into the reserve', async () => {

@@ -11,6 +11,7 @@ import { ReserveStore } from './store.js';
 const RESTORE_INTERVAL = 1000;
 /** The time for an ack to free its message's room. */
 const ACK_TIME = 2;
+const REDRIVE = /^_NJS1\.redrive\./;
 
 /** The work that waits for a refused write, by the write's subject. */
 const WAITING_WORK: readonly (readonly [RegExp, string])[] = [
@@ -20,7 +21,7 @@ const WAITING_WORK: readonly (readonly [RegExp, string])[] = [
   [/^\$KV\.njs1-control-[^.]+\.rate\./, 'handlers with `rateLimit`'],
   [/^\$KV\.njs1-control-/, 'the records that `status` reads'],
   [/^_NJS1\.dead\./, 'dead letters'],
-  [/^_NJS1\.redrive\./, 'redrives'],
+  [REDRIVE, 'redrives'],
 ];
 
 /**
@@ -90,7 +91,8 @@ export class ReserveFeature implements Feature {
       throw refusal;
     }
     try {
-      return await this.reserve.lend(refusal, resend);
+      // One redrive can want more than the whole reserve, and its process may end before it has given any back.
+      return await this.reserve.lend(refusal, resend, REDRIVE.test(subject) ? 'spare' : 'all');
     } catch (error) {
       if (!isStorageFull(error)) throw error;
       const work = WAITING_WORK.find(([pattern]) => pattern.test(subject));

@@ -15,16 +15,19 @@ const EMPTY_FOR = 1000;
  */
 const ROOM_KEPT_FOR = 5000;
 
+/** Which pieces a write may use: all of them, or only those that the workers' records can do without. */
+type Pieces = 'all' | 'spare';
+
 /**
  * Lends the storage reserve to writes that the server has refused. The pieces are written again as soon as the writes
  * are done, because otherwise publishers would take their room.
  */
 export class Reserve {
   private borrowers = 0;
-  private borrowing: Promise<boolean> | undefined;
+  private readonly borrowing: Partial<Record<Pieces, Promise<boolean> | undefined>> = {};
   private restoring: Promise<void> | undefined;
   private isGiveBackDue = false;
-  private emptyUntil = -Infinity;
+  private readonly emptyUntil = { all: -Infinity, spare: -Infinity };
   private roomKeptUntil = -Infinity;
   private nextFill = -Infinity;
   private fillRetry = FIRST_FILL_RETRY;
@@ -39,10 +42,10 @@ export class Reserve {
    * Deletes pieces until the write is accepted.
    * @throws the refusal, if the reserve is used up.
    */
-  async lend<T>(refusal: BrokerError, write: () => Promise<T>): Promise<T> {
+  async lend<T>(refusal: BrokerError, write: () => Promise<T>, pieces: Pieces): Promise<T> {
     this.borrowers++;
     try {
-      for (let tries = 0; tries < PIECES && (await this.borrow()); tries++) {
+      for (let tries = 0; tries < PIECES && (await this.borrow(pieces)); tries++) {
         try {
           return await write();
         } catch (error) {
@@ -103,18 +106,17 @@ export class Reserve {
   }
 
   /** Writes that are refused together share one piece. */
-  private async borrow(): Promise<boolean> {
+  private async borrow(pieces: Pieces): Promise<boolean> {
     const { clock } = this.context;
-    if (clock.now() < this.emptyUntil) return false;
-    this.borrowing ??= this.store
-      .borrow()
+    if (clock.now() < this.emptyUntil[pieces]) return false;
+    this.borrowing[pieces] ??= (pieces === 'all' ? this.store.borrow() : this.store.borrowSpare())
       .catch((error: unknown) => {
         this.failed('used', error);
         return false;
       })
-      .finally(() => (this.borrowing = undefined));
-    const hasPiece = await this.borrowing;
-    if (!hasPiece) this.emptyUntil = clock.now() + EMPTY_FOR;
+      .finally(() => (this.borrowing[pieces] = undefined));
+    const hasPiece = await this.borrowing[pieces];
+    if (!hasPiece) this.emptyUntil[pieces] = clock.now() + EMPTY_FOR;
     return hasPiece;
   }
 

@@ -59,6 +59,12 @@ export class ReserveStore {
     for (let index = 0; index < PIECES_PER_MESSAGE; index++) await this.borrow(index);
   }
 
+  /** Deletes a piece that is not one of those for records. Returns false if there is none. */
+  async borrowSpare(): Promise<boolean> {
+    for (let index = 0; index < PIECES_PER_MESSAGE; index++) if (await this.borrow(index)) return true;
+    return false;
+  }
+
   /** Deletes that piece, or by default any. Returns false if there is none. */
   async borrow(index: number | '*' = '*'): Promise<boolean> {
     const { broker, stream } = this;
