@@ -1,4 +1,5 @@
 import type { JetStreamHandlerOptions } from 'nest-jetstream';
+import { brokerOf } from '../operations/many-letters';
 import { startApp } from '../support/app';
 import { startCluster } from '../support/nats-server';
 import { itWith, itWithout } from '../support/server-features';
@@ -64,4 +65,44 @@ itWithout('reliableSourcing')('a copy loses its limit before it gets replicas, w
   await publishJobs(nats, 10, 500_000);
   await until(() => done.length >= 10, 60_000);
   expect(numbers()).toEqual(range(10));
+});
+
+itWith('reliableSourcing')(
+  'a copy loses its default limit if the account cannot reserve it for more replicas',
+  async () => {
+    const nats = await startCluster(LIMITS.account(30));
+    const { controllers, done } = recorder({ ordered: { key: 'key', partitions: 2 } });
+    await (await startApp(nats, { streams: [{ ...JOBS, num_replicas: 1 }], controllers })).app.close();
+
+    const { logs } = await startApp(nats, { streams: [JOBS], controllers });
+
+    expect(logs).toContainEqual(expect.stringContaining('has no size limit'));
+    expect((await copyOf(nats)).config).toMatchObject({ max_bytes: -1, num_replicas: 3 });
+    await until(() => publishJob(nats, 0, 0).catch(() => false));
+    await until(() => done.length >= 1, 60_000);
+  },
+);
+
+it("a purge keeps unsettled messages that a consumer's new leader does not count yet", async () => {
+  const nats = await startCluster();
+  const { open, opened } = gate();
+  const started: number[] = [];
+  const options = { ordered: { key: 'key', partitions: 1 }, ackWait: '3s' };
+  const { controllers } = recorder(options, (n) => (started.push(n), opened));
+  const broker = brokerOf(await startApp(nats, { streams: [JOBS], controllers }));
+  await publishJobs(nats, 4, 0);
+  await until(() => started.length === 4);
+  const consumers = broker.consumers.bind(broker);
+  let readings = 0;
+
+  broker.consumers = async (stream) => {
+    const states = await consumers(stream);
+    if (stream.startsWith('njs1-partitions-')) readings++;
+    return states.map((state) => ({ ...state, unsettled: 0, settledUpTo: state.deliveredUpTo }));
+  };
+  const kept = async () => (await copyOf(nats)).state.messages;
+  await until(async () => readings >= 2 || (await kept()) < 4);
+
+  expect(await kept()).toBe(4);
+  open();
 });

@@ -18,12 +18,11 @@ import { isAtLeast } from '../../core/topology/server-version.js';
 import { notThereYet } from '../../core/topology/step.js';
 import { deleteSubject, pullSubjects, readSubject } from '../../core/topology/permissions.js';
 import type { StartAt } from '../../core/config/route-options.js';
-import { raiseReplicas } from '../../core/storage/replicas.js';
 import type { OwnStream } from '../../core/storage/own-stream.js';
 import { applyResources, type Resource } from '../../core/storage/resources.js';
 import type { Route } from '../../core/runtime/route.js';
 import type { Provisioned } from '../../core/runtime/supervisor.js';
-import { createBoundedCopy, updateBound } from './copy/bound.js';
+import { createBoundedCopy, raiseCopyReplicas, updateBound } from './copy/bound.js';
 import { reduceRisks, refuseCopyWithoutRoom } from './copy/risks.js';
 import { changedConsumer, changedCopy, guardSwitch, refuseOtherScheme, restoreLayout } from './layout-changes.js';
 import { provisionDirect, refuseOtherReading } from './provision-direct.js';
@@ -106,7 +105,7 @@ async function provisionCopy(
   await refuseOtherLayout(context, route, layout, stream);
   await refuseOtherScheme(context, route);
   await updateBound(context, route, stream, origin.config.num_replicas);
-  await raiseReplicas(broker, stream.config, origin.config.num_replicas);
+  await raiseCopyReplicas(context, route, stream, origin.config.num_replicas);
   await reduceRisks(context, route.label, stream, origin);
 
   const maxAckPending = Math.ceil((options.maxAckPending ?? DEFAULT_MAX_ACK_PENDING) / count);

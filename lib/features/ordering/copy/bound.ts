@@ -1,4 +1,5 @@
 import { ApiCode, type Broker, failedWith, type NewStream, type StreamState } from '../../../broker/broker.js';
+import { raiseReplicas } from '../../../core/storage/replicas.js';
 import { isAtLeast } from '../../../core/topology/server-version.js';
 import { createStreamIfMissing } from '../../../core/topology/streams.js';
 import type { OrderingContext } from '../context.js';
@@ -42,11 +43,12 @@ function smallestBound({ maxPayload }: Broker): number {
 
 /** Creates the partition stream with its bound. A default bound shrinks to what the server can reserve. */
 export async function createBoundedCopy(
-  { broker, notifier }: OrderingContext,
+  context: OrderingContext,
   route: OrderedRoute,
   config: NewStream,
   origin: StreamState,
 ): Promise<unknown> {
+  const { broker } = context;
   const asked = askedBound(broker, route);
   if (asked === Infinity || !canHoldBack(broker, config.num_replicas ?? 1))
     return createStreamIfMissing(broker, config);
@@ -64,11 +66,29 @@ export async function createBoundedCopy(
     }
   }
   const created = await createStreamIfMissing(broker, config);
-  notifier.log(
-    'warn',
-    `${route.label}: ${config.name} has no size limit, as the server cannot reserve storage for one.`,
-  );
+  warnOfNoBound(context, route, config.name);
   return created;
+}
+
+/** Raises the partition stream's replicas. A default bound is removed if the server cannot reserve it for each one. */
+export async function raiseCopyReplicas(
+  context: OrderingContext,
+  route: OrderedRoute,
+  copy: StreamState,
+  replicas: number,
+): Promise<void> {
+  const { broker } = context;
+  try {
+    await raiseReplicas(broker, copy.config, replicas);
+  } catch (error) {
+    if (askedBound(broker, route) || boundOf(copy) === Infinity || !failedWith(error, ...NOT_RESERVABLE)) throw error;
+    await broker.updateStream({ name: copy.config.name, max_bytes: -1, num_replicas: replicas });
+    warnOfNoBound(context, route, copy.config.name);
+  }
+}
+
+function warnOfNoBound({ notifier }: OrderingContext, { label }: OrderedRoute, name: string): void {
+  notifier.log('warn', `${label}: ${name} has no size limit, as the server cannot reserve storage for one.`);
 }
 
 /**

@@ -1,4 +1,4 @@
-import type { Broker, StreamState } from '../../../broker/broker.js';
+import type { Broker, ConsumerState, StreamState } from '../../../broker/broker.js';
 import { partitionFilter } from '../layout.js';
 import { boundOf } from './bound.js';
 import { isAtLeast } from '../../../core/topology/server-version.js';
@@ -30,7 +30,8 @@ export async function purgeSettled(
   // The first unsettled message is read from the stream, because a consumer's own count can be out of date.
   const firstUnsettled = Array.from({ length: partitions }, async (_, partition) => {
     const filter = partitionFilter(partition);
-    const settledUpTo = consumers.find((each) => each.config.filter_subject === filter)?.settledUpTo ?? 0;
+    const consumer = consumers.find((each) => each.config.filter_subject === filter);
+    const settledUpTo = consumer ? await confirmSettled(broker, copy, consumer) : 0;
     return (await broker.read(config.name, { next_by_subj: filter, seq: settledUpTo + 1 }))?.sequence ?? Infinity;
   });
   // The newest message is kept, because after a restart the server uses it to find its position in the origin.
@@ -43,6 +44,15 @@ export async function purgeSettled(
   const kept = lastSequence - keepFrom + 1;
   if (keepFrom <= 1 || kept >= messages || (kept > messages * (1 - MIN_SHARE_TO_PURGE) && !isUrgent)) return;
   for (const filter of CONSUMER_SAFE_FILTERS) await broker.purge(config.name, keepFrom, filter);
+}
+
+/**
+ * Returns the sequence up to which the consumer has settled all messages. For a moment, a new leader knows its position
+ * but counts no unsettled messages. The list of consumers does not check for that, and a reading of one consumer does.
+ */
+async function confirmSettled(broker: Broker, { config }: StreamState, listed: ConsumerState): Promise<number> {
+  if (config.num_replicas <= 1 || listed.unsettled > 0) return listed.settledUpTo;
+  return (await broker.consumer(config.name, listed.name))?.settledUpTo ?? 0;
 }
 
 /** Without this, one long job would keep all later messages in a bounded stream, and so stop the other partitions. */
