@@ -7,6 +7,7 @@ import { needServer, pauseConsumer } from './consumers.js';
 import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
 import { applyToSelection } from './change.js';
 import { Discarder } from './discarder.js';
+import { isPassed } from './found.js';
 import { Letters } from './letters.js';
 import { Redriver } from './redriver.js';
 import { reset, type ResetOptions, type ResetResult } from './reset.js';
@@ -88,7 +89,7 @@ export class JetStreamAdmin {
     throwIfInvalid('getDeadLetter', checkLetterId(id, 'id'));
     await this.assembly.engine.ready();
     const found = await this.letters.byId(id);
-    const letter = found && (await this.letters.open(found));
+    const letter = found && !isPassed(found) ? await this.letters.open(found) : undefined;
     if (letter instanceof CorruptRecord) throw new JetStreamAdminError('corrupt', letter.message);
     return letter;
   }

@@ -1,9 +1,9 @@
 import { BacklogDiscard, type BacklogEntry } from '../features/ordering/parked/backlog-discard.js';
 import { mapBounded } from '../util/map-bounded.js';
 import type { Action, Change } from './change.js';
-import { type Found, isParkedId } from './found.js';
+import { type Found, isParkedId, isPassed } from './found.js';
 
-/** Carries out one call of `discard`. A dead letter counts only if this call removed it. */
+/** Carries out one call of `discard`. A dead letter counts only if this call discarded it. */
 export class Discarder implements Action {
   private readonly backlogs: BacklogDiscard;
 
@@ -14,7 +14,7 @@ export class Discarder implements Action {
 
   async apply(batch: readonly Found[]): Promise<void> {
     const { assembly, dryRun } = this.change;
-    if (dryRun) return batch.forEach(({ id }) => this.count(id, true));
+    if (dryRun) return batch.forEach((found) => this.count(found.id, !isPassed(found)));
     const { box } = assembly.deadLetters.queue.store;
     const ordinary: Found[] = [];
     const parked = new Map<BacklogEntry, string>();

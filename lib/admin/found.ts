@@ -53,6 +53,14 @@ export function isParkedId(id: string): boolean {
   return id.startsWith('p');
 }
 
+/**
+ * Returns true if the entry's key has moved past its version, so that it will never run. Such an entry is discarded
+ * already, and an interrupted discard has only left it in the stream.
+ */
+export function isPassed({ letter, blockedKey }: Found): boolean {
+  return blockedKey !== undefined && letter.head.order < (blockedKey.value!.next ?? 0);
+}
+
 /** Returns why the message is a dead letter. Behind a parked key's failure, the reason is `parked`. */
 export function failureOf(found: FoundOrdinary | FoundParked): Failure {
   if (!found.blockedKey) return found.letter.head;

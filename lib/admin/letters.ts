@@ -31,6 +31,7 @@ import {
   type FoundCorrupt,
   type FoundOrdinary,
   type FoundParked,
+  isPassed,
 } from './found.js';
 import { type DeadLetterFilter as Filter, type DeadLetterQuery as Query, LETTER_ID } from './selection.js';
 
@@ -61,7 +62,7 @@ export class Letters {
       : [this.ordinary(filter, span), this.parked(filter, {})];
     let wanted = limit;
     for await (const batch of inBatches(this.matching(filter, ...sources), batchLimits(), () => wanted)) {
-      const opened = await mapBounded(batch, (found) => this.openOrReport(found));
+      const opened = await mapBounded(batch, async (found) => (isPassed(found) ? undefined : this.openOrReport(found)));
       const letters = opened.filter((letter) => letter !== undefined);
       yield* letters;
       wanted -= letters.length;

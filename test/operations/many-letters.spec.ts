@@ -173,6 +173,59 @@ describe('a redrive of parked keys', () => {
   });
 });
 
+describe('a discard of a key with versions', () => {
+  /** Discards 300 versions, and loses the server after 140 of them are removed. Returns the count that it reported. */
+  async function discardSome({ startOperator, stream }: Awaited<ReturnType<typeof failJobs>>) {
+    const operator = await startOperator();
+    const broker = brokerOf(operator);
+    const remove = broker.remove.bind(broker);
+    let removals = 0;
+    broker.remove = (name, sequence) =>
+      name === stream && ++removals > 140 ? Promise.reject(new Error('lost')) : remove(name, sequence);
+    let reported = 0;
+    const onProgress = (count: number) => (reported = count);
+    await expect(operator.admin.discard({ consumer, all: true, onProgress, batchSize: 128 })).rejects.toThrow('lost');
+    return reported;
+  }
+  const failVersions = async () => failJobs(await startNats(), { count: 300, keys: 1, versioned: true });
+
+  it('that fails halfway leaves only dead letters that a redrive runs, and has counted all others', async () => {
+    const jobs = await failVersions();
+    const { admin } = await jobs.startOperator();
+    const ids = await idsOf(admin);
+
+    const reported = await discardSome(jobs);
+
+    expect(await idsOf(admin)).toEqual(ids.slice(reported));
+    expect(await admin.getDeadLetter(ids[reported - 1]!)).toBeUndefined();
+    expect(await redrive(admin)).toBe(300 - reported);
+    await jobs.startMended();
+    await until(() => jobs.runs.includes(299));
+    expect(jobs.runs).toEqual(range(300).slice(reported));
+  });
+
+  it('by two operators at once counts each dead letter once', async () => {
+    const { startOperator, left } = await failVersions();
+    const operators = [await startOperator(), await startOperator()];
+
+    const [a, b] = await Promise.all(operators.map(({ admin }) => discard(admin)));
+
+    expect([a! + b!, await left()]).toEqual([300, 0]);
+  });
+
+  it('that fails halfway is finished by two operators, who count each of the rest once', async () => {
+    const jobs = await failVersions();
+    const reported = await discardSome(jobs);
+    const [a, b] = [(await jobs.startOperator()).admin, (await jobs.startOperator()).admin];
+
+    expect((await a.discard({ consumer, all: true, dryRun: true })).discarded).toBe(300 - reported);
+    const counts = await Promise.all([discard(a), discard(b)]);
+
+    expect([reported + counts[0] + counts[1], await jobs.left()]).toEqual([300, 0]);
+    expect((await a.status()).consumers[0]!.ordered?.parkedKeys).toEqual([]);
+  });
+});
+
 describe('`onProgress`', () => {
   it('stops a call at one dead letter by default, and after the batch with `batchSize`', async () => {
     const { startOperator, left } = await failJobs(await startNats(), { count: 100 });

@@ -11,18 +11,24 @@ export interface Store {
   /** With this many keys the handler is ordered, and its dead letters are those of parked keys. */
   keys?: number | undefined;
   bytes?: number;
+  /** For one key: job `n` has the version `n + 1`. */
+  versioned?: boolean;
 }
 
 /** Fails the jobs 0 to `count - 1` in a real handler, which is then stopped. `startMended` starts one that works. */
-export async function failJobs(nats: Nats, { count, keys, bytes = 0 }: Store, replicas = 1) {
+export async function failJobs(nats: Nats, { count, keys, bytes = 0, versioned = false }: Store, replicas = 1) {
   const streams = [{ name: 'JOBS', subjects: ['jobs.>'], num_replicas: replicas }];
-  const options = { durable: consumer, ...(keys && { ordered: { key: 'key', partitions: 1 } }) };
+  const options = { durable: consumer, ...(keys && { ordered: { key: 'key', partitions: 1, versioned } }) };
   const start = (run: (job: { n: number }) => unknown, more = {}) =>
     startApp(nats, { streams, controllers: [handler('jobs.{key}', { ...options, ...more }, run)] });
   const broken = await start(() => Promise.reject(new NonRetryableError('broken')));
   const padding = 'x'.repeat(bytes);
   await broken.publisher.publishMany(
-    range(count).map((n) => ({ subject: `jobs.k${n % (keys ?? 2)}`, data: { n, padding } })),
+    range(count).map((n) => ({
+      subject: `jobs.k${n % (keys ?? 2)}`,
+      data: { n, padding },
+      ...(versioned && { version: n + 1 }),
+    })),
   );
   const stream = keys ? 'njs1-backlog-shop' : 'njs1-dead-shop';
   const left = async () => (await nats.jsm.streams.info(stream)).state.messages;

@@ -76,17 +76,21 @@ export class ParkedKeys {
   }
 
   /**
-   * Moves the key past each of these versions that it is at, and returns its record if it is still parked. Call it
-   * before the messages are removed, so that a key never waits for a version that is gone.
+   * Moves the key past each of these versions that it is at. Returns its record if it is still parked, and the version
+   * that it was at. Call it before the messages are removed, so that a key never waits for a version that is gone.
    */
-  skipVersions(key: KeyAddress, versions: readonly number[]): Promise<Entry<BlockedKeyRecord> | undefined> {
+  skipVersions(
+    key: KeyAddress,
+    versions: readonly number[],
+  ): Promise<{ parked?: Entry<BlockedKeyRecord> | undefined; from?: number | undefined }> {
     return retryPaced(this.context.clock, async () => {
       const parked = await this.read(key);
-      const next = versions.reduce((at, version) => (at === version ? at + 1 : at), parked?.value?.next);
-      if (!parked || next === parked.value!.next) return parked;
+      const from = parked?.value?.next;
+      const next = versions.reduce((at, version) => (at === version ? at + 1 : at), from);
+      if (!parked || next === from) return { parked, from };
       const value = { ...parked.value!, next };
       const revision = await this.order.blockedKeys.replace(blockedKeyName(key), value, parked.revision);
-      return revision === undefined ? TRY_AGAIN : { ...parked, value, revision };
+      return revision === undefined ? TRY_AGAIN : { parked: { ...parked, value, revision }, from };
     });
   }
 

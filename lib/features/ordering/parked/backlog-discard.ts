@@ -6,7 +6,7 @@ import type { ParkedKeys } from '../parked-keys.js';
 /** A message in the backlog stream, which may be corrupt. */
 export type BacklogEntry = Letter<BacklogHead> | CorruptLetter;
 
-/** Called as soon as the result for an entry is known. `removed` is false if it was gone, or its key was freed. */
+/** Called as soon as the result for an entry is known. `removed` is false if it was discarded before, or its key was freed. */
 type OnResult = (entry: BacklogEntry, removed: boolean) => void;
 
 /** The entries of a batch that belong to one key. Corrupt entries may have no key. */
@@ -76,11 +76,15 @@ export class BacklogDiscard {
 
   private async discardGroup({ key, entries, versions }: Group, onResult: OnResult): Promise<void> {
     const { order, parkedKeys } = this;
-    const parked = key && (await parkedKeys.skipVersions(key, versions));
+    const { parked, from = 0 } = key ? await parkedKeys.skipVersions(key, versions) : {};
+    const next = parked?.value?.next ?? 0;
     await mapBounded(entries, async (entry) => {
       // A corrupt entry can never run, so it is removed even if its key is not parked.
       if (entry.head && !parked) return onResult(entry, false);
-      await order.backlogs.remove(entry, (removed) => onResult(entry, removed));
+      // A version never runs once its key has moved past it. So it counts for whoever moved the key, even if it stays.
+      const isPassed = entry.head !== undefined && entry.head.order < next;
+      if (isPassed) onResult(entry, entry.head.order >= from);
+      await order.backlogs.remove(entry, (removed) => isPassed || onResult(entry, removed));
       // The messages behind the one that failed have never run, so they have no attempts.
       if (entry.head && entry.head.order === parked?.value?.failure?.order) await parkedKeys.forgetAttempts(entry.head);
     });
