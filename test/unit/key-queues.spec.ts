@@ -78,7 +78,7 @@ function forAll(all: fc.Arbitrary<Scenario>, check: (history: HistoryEntry[], sc
     check(history, scenario);
     expect([...problems]).toEqual([]);
     expect([...unacked.values(), ...blockedKeys, ...backlog]).toEqual([]);
-    expect([owner.queues.blocked, limitsInUse(owner)]).toEqual([0, false]);
+    expect([owner.queues.size, limitsInUse(owner)]).toEqual([0, false]);
   });
   return fc.assert(property, { numRuns: 100, endOnFailure: true });
 }
@@ -159,4 +159,32 @@ it('runs other keys while one waits for a retry', async () => {
   const runs = history.filter(({ what }) => what === 'started' || what === 'retried');
   const overtaken = runs.filter(({ what, key }, n) => what === 'retried' && runs[n + 1]!.key !== key);
   expect(overtaken).not.toEqual([]);
+});
+
+it('keeps to the limits on keys when the missing versions of many keys arrive at once', async () => {
+  const keys = range(60).map((key) => `k${key}`);
+  const versioned = { first: 1, gapTimeout: 100_000, onGap: 'park' } as const;
+  const simulation = new PartitionSimulation({
+    seed: 1,
+    policy: { onExhausted: 'park', versioned, maxHeld: 2, maxHeldByAll: 100 },
+    room: { keys: 4, held: 100, reads: 1 },
+    messages: [2, 1].flatMap((version) => keys.map((key, n) => ({ key, version, pause: n === 0 ? 1000 : 0 }))),
+    retryPercent: 0,
+    exhaustPercent: 0,
+    endings: [],
+  });
+  const played = simulation.play();
+  const { reads } = simulation.owner.limits;
+  const reserve = reads.reserve.bind(reads);
+  const waitingToRead = { now: 0, peak: 0 };
+  reads.reserve = (owner) => {
+    waitingToRead.peak = Math.max(waitingToRead.peak, ++waitingToRead.now);
+    return reserve(owner).finally(() => waitingToRead.now--);
+  };
+
+  const { history, problems } = await played;
+
+  expect(keys.map((key) => finishedBy(key, history))).toEqual(keys.map(() => [1, 2]));
+  expect([...problems]).toEqual([]);
+  expect(waitingToRead.peak).toBeLessThanOrEqual(8);
 });

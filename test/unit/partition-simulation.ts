@@ -177,7 +177,7 @@ export class PartitionSimulation extends Simulation {
     const keys = [...held.values()];
     if (!isOver && queues.heldByWaiting > this.scenario.room.held)
       this.problems.add('waiting keys hold too many bytes');
-    if (!isOver && !queues.isWorking && queues.blocked > 3 * this.scenario.room.keys) {
+    if (!isOver && !queues.isWorking && queues.size > 3 * this.scenario.room.keys) {
       this.problems.add('too many keys are in memory');
     }
     // A key may also be waiting for its turn to read.

@@ -11,6 +11,8 @@ import { KeyWait } from './key-wait.js';
 
 /** How many jobs move to the backlog together. */
 const MOVE_BATCH = 64;
+/** The wait of a key that has no room to run its backlog. It normally leaves memory at once. */
+const WAIT_FOR_ROOM = 1000;
 const REPEAT: Outcome = Object.freeze({ kind: 'ack', duplicate: true });
 
 /** What the queues of one partition share. */
@@ -24,6 +26,8 @@ export interface KeyQueueParts<J extends Job> extends BacklogParts<J> {
   readonly isRecovering: boolean;
   /** Is called when a queue's wait has ended. */
   woke(queue: KeyQueue<J>): void;
+  /** Counts a key that a message brought into memory. Returns false if the limit has no room for it. */
+  takeRoom(queue: KeyQueue<J>): boolean;
 }
 
 /**
@@ -230,6 +234,11 @@ export class KeyQueue<J extends Job> {
     if (queue[0] && queue[0].order < expected) return this.dropRepeat();
     // A stored job goes before a repeat of its version, because the attempts are counted for the stored one.
     if (queue[0]?.order === expected && !this.stored?.has(expected)) return queue.shift();
+    // A key that holds no message is not limited by the prefetch, so it must fit in the limit on keys.
+    if (queue.length === 0 && !this.parts.takeRoom(this)) {
+      this.wait = new KeyWait(this.parts.ports.clock, WAIT_FOR_ROOM, undefined, this);
+      return undefined;
+    }
     if (this.blockedKey && !this.isGapOver(expected)) {
       const stored = await this.backlog.find(expected);
       if (stored) return stored;

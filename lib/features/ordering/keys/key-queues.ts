@@ -41,6 +41,7 @@ export class KeyQueues<J extends Job> {
       isStopped: false,
       isRecovering: true,
       woke: (queue) => this.start(queue),
+      takeRoom: (queue) => this.takeRoom(queue),
     };
     this.loader = new KeyLoader({
       store,
@@ -50,9 +51,9 @@ export class KeyQueues<J extends Job> {
     });
   }
 
-  /** How many parked or waiting keys are in memory. */
-  get blocked(): number {
-    return this.tally.size;
+  /** How many keys are in memory. */
+  get size(): number {
+    return this.queues.size;
   }
 
   /** True if any key is working, rather than parked or waiting for a retry or a version. */
@@ -151,6 +152,12 @@ export class KeyQueues<J extends Job> {
     const kind = blockedKey && !wait ? kindOf(blockedKey) : waitsFor;
     this.tally.count(queue, kind);
     return kind;
+  }
+
+  private takeRoom(queue: KeyQueue<J>): boolean {
+    if (this.parts.isStopped || this.tally.has(queue)) return true;
+    this.tally.count(queue, 'retry');
+    return this.ports.limits.keys.retry.fill() <= 1;
   }
 
   private start(queue: KeyQueue<J>): void {

@@ -22,8 +22,8 @@ export class KeyTally {
 
   constructor(private readonly limits: KeyLimits) {}
 
-  get size(): number {
-    return this.keys.size;
+  has(key: Counted): boolean {
+    return this.keys.has(key);
   }
 
   count(key: Counted, kind: KeyKind): void {
