@@ -1,6 +1,8 @@
+import { CatchUp } from '../../lib/features/ordering/keys/catch-up';
 import { KeyLoader, kindOf } from '../../lib/features/ordering/keys/key-loader';
 import type { BlockedKey } from '../../lib/features/ordering/keys/key-queue-ports';
 import { VersionIndex } from '../../lib/features/ordering/keys/version-index';
+import { ManualClock } from '../../lib/testing/manual-clock';
 import { FairLimit } from '../../lib/util/fair-limit';
 import { range, sorted, until } from '../support/wait';
 import { fc } from './property';
@@ -76,4 +78,18 @@ it('has a key looked up that was redriven while it was only on the server, until
 
   await until(() => loaded.includes('b') && loader.knowsAll);
   expect(claimedToKnowAll).toBe(false);
+});
+
+it('lets a gap override the limit on keys only while a key waits, even if the copy is still far behind', () => {
+  let pulls = 0;
+  const lastSequence = () => new Promise<number>(() => {});
+  const ports = { clock: new ManualClock(0), lastSequence, admittedUpTo: () => 0, mayPull: () => void pulls++ };
+  const catchUp = new CatchUp(ports, () => {});
+
+  const versionArrives = catchUp.wait(() => {});
+  expect([catchUp.needsMessages, pulls]).toEqual([true, 1]);
+  versionArrives();
+  expect(catchUp.needsMessages).toBe(false);
+  catchUp.wait(() => {});
+  expect([catchUp.needsMessages, pulls]).toEqual([true, 2]);
 });

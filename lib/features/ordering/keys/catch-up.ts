@@ -12,8 +12,6 @@ type CatchUpPorts = Pick<KeyQueuePorts<Job>, 'clock' | 'lastSequence' | 'admitte
  * version may be among those. One check serves all keys that were due when it began.
  */
 export class CatchUp {
-  /** True while a check waits for messages. The partition must then pull, whatever the number of waiting keys. */
-  needsMessages = false;
   /** Every message that was published before this time has reached its key's queue. */
   private doneUpTo = -Infinity;
   private served = new Set<() => void>();
@@ -26,13 +24,23 @@ export class CatchUp {
     private readonly failed: (error: unknown) => void,
   ) {}
 
+  /**
+   * True while a key waits for a check. The partition must then pull, whatever the number of waiting keys. Even the
+   * look-up of the last message can need that, because a copy at its size limit waits for its readers.
+   */
+  get needsMessages(): boolean {
+    return this.served.size + this.next.size > 0;
+  }
+
   hasPassed(time: number): boolean {
     return time < this.doneUpTo;
   }
 
   /** Calls back once all messages published by now have reached their queues, unless the result is called first. */
   wait(callback: () => void): () => void {
+    const { needsMessages } = this;
     this.next.add(callback);
+    if (!needsMessages) this.ports.mayPull();
     if (!this.isRunning) this.run().catch(this.failed);
     return () => void (this.next.delete(callback) || this.served.delete(callback));
   }
@@ -59,9 +67,6 @@ export class CatchUp {
   private async readToEnd(): Promise<boolean> {
     const { ports } = this;
     const { signal } = this.stopping;
-    // Even the look-up may need the partition to pull, because a copy at its size limit waits for that.
-    this.needsMessages = true;
-    ports.mayPull();
     let last = await ports.lastSequence();
     let idleChecks = 0;
     while (ports.admittedUpTo() < last && this.served.size > 0 && !signal.aborted) {
@@ -71,7 +76,6 @@ export class CatchUp {
         last = Math.min(last, await ports.lastSequence());
       }
     }
-    this.needsMessages = false;
     return ports.admittedUpTo() >= last;
   }
 }
