@@ -51,7 +51,7 @@ export class IdempotencyFeature implements Feature {
       awaitsCompletion:
         idempotency.store || route.interceptors.length > 0
           ? undefined
-          : (held, recorded) => ((held as HeldMessage).lastWrite = recorded),
+          : (held, recorded) => void ((held as HeldMessage).lastWrite = recorded),
       draining: shutdown.draining,
       onError: notifier.reporter('idempotency'),
       clock,
