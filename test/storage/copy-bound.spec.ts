@@ -112,7 +112,7 @@ it('a later start raises or removes the limit, and never lowers or adds one', as
     return [(await copyOf(nats)).config.max_bytes, logs.some((line) => line.includes('is not applied'))];
   };
 
-  expect(await restartWith(1)).toEqual([BOUND, false]);
+  expect(await restartWith(MIB)).toEqual([BOUND, false]);
   expect(await restartWith(2 * BOUND)).toEqual([2 * BOUND, false]);
   expect(await restartWith(BOUND)).toEqual([2 * BOUND, true]);
   expect(await restartWith(Infinity)).toEqual([-1, false]);
@@ -120,7 +120,8 @@ it('a later start raises or removes the limit, and never lowers or adds one', as
 });
 
 it.each([
-  [{ maxBytes: 0 }, 'a whole number above 0, or Infinity'],
+  [{ maxBytes: 64 }, 'a number of bytes from 1048576, or Infinity'],
+  [{ maxBytes: 1e15 }, 'cannot reserve `ordered.maxBytes` (1000000000000000). Lower that option'],
   [{ maxBytes: BOUND, copy: false }, 'there is no copy to limit'],
 ])('the option %j is refused', async (options, message) => {
   const nats = await startNats();

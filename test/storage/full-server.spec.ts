@@ -99,7 +99,8 @@ describe.each(['server', 'account'] as const)('on a full %s', (owner) => {
     await until(() => done.length >= count);
     expect(numbers()).toEqual(range(count));
     expect(outOfOrder()).toEqual([]);
-    await until(async () => (await copyOf(nats)).state.messages === 1);
+    // Once the copy has room, it is purged every ten seconds, and the last messages can miss a round.
+    await until(async () => (await copyOf(nats)).state.messages === 1, 40_000);
     expect(await isAccepted(publishJob(nats, count, MIB / 2))).toBe(true);
   });
 

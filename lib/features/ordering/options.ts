@@ -74,6 +74,8 @@ export type OrderedRoute = OrderableRoute & { readonly ordering: Ordering };
 
 const DEFAULT_PARTITIONS = 16;
 const MAX_PARTITIONS = 256;
+/** A smaller number was probably meant as megabytes or as messages. */
+const SMALLEST_MAX_BYTES = 1024 * 1024;
 
 const versioned = check.object({
   first: check.wholeNumber(0),
@@ -95,8 +97,8 @@ const checkOrdered = check.object(
     ),
     copy: check.is('true or false', (value) => typeof value === 'boolean'),
     maxBytes: check.is(
-      'a whole number above 0, or Infinity',
-      (value) => value === Infinity || (Number.isSafeInteger(value) && (value as number) > 0),
+      `a number of bytes from ${SMALLEST_MAX_BYTES}, or Infinity`,
+      (value) => value === Infinity || (Number.isSafeInteger(value) && (value as number) >= SMALLEST_MAX_BYTES),
     ),
     versioned: (value, path) =>
       check.isObject(value)

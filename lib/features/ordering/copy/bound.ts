@@ -54,7 +54,7 @@ export async function createBoundedCopy(
     return createStreamIfMissing(broker, config);
   const create = (bytes: number): Promise<unknown> =>
     createStreamIfMissing(broker, { ...config, max_bytes: bytes, discard: 'new' });
-  if (asked) return create(asked);
+  if (asked) return explainingRefusal(route, create(asked));
   const share = Math.min(origin.bytes * SHARE_OF_ORIGIN, LARGEST_DEFAULT);
   const smallest = smallestBound(broker);
   for (let bytes = Math.max(share, SMALLEST_DEFAULT, smallest); bytes >= smallest; bytes /= 2) {
@@ -87,6 +87,18 @@ export async function raiseCopyReplicas(
   }
 }
 
+async function explainingRefusal({ ordering }: OrderedRoute, change: Promise<unknown>): Promise<void> {
+  try {
+    await change;
+  } catch (error) {
+    if (!failedWith(error, ...NOT_RESERVABLE, ApiCode.maxBytesTooLarge)) throw error;
+    const advice = 'Lower that option, remove it, or give JetStream more storage.';
+    throw new Error(`the server cannot reserve \`ordered.maxBytes\` (${ordering.maxBytes}). ${advice}`, {
+      cause: error,
+    });
+  }
+}
+
 function warnOfNoBound({ notifier }: OrderingContext, { label }: OrderedRoute, name: string): void {
   notifier.log('warn', `${label}: ${name} has no size limit, as the server cannot reserve storage for one.`);
 }
@@ -106,7 +118,8 @@ export async function updateBound(
   const asked = askedBound(broker, route);
   const isSafe = canHoldBack(broker, Math.max(replicas, presentReplicas));
   const wanted = isSafe ? (asked ?? present) : Infinity;
-  if (wanted > present) await broker.updateStream({ name, max_bytes: wanted === Infinity ? -1 : wanted });
+  if (wanted > present)
+    await explainingRefusal(route, broker.updateStream({ name, max_bytes: wanted === Infinity ? -1 : wanted }));
   if (!isSafe && (asked ?? present) < Infinity) {
     const why = `nats-server ${broker.serverVersion} could drop the messages that a limit holds back`;
     notifier.log('warn', `${route.label}: ${name} has no size limit, because ${why}. Upgrade to 2.14.`);
