@@ -5,6 +5,8 @@ import { until } from '../support/wait.cjs';
 import { rateOf, withWorkers } from '../support/workers.mjs';
 
 const ORDERED = { ordered: { key: 'key' } };
+/** For a backlog that must be copied whole before the time starts. */
+const COPIED = { ordered: { key: 'key', maxBytes: Infinity } };
 const thousandKeys = (n) => `bench.k${n % 1000}`;
 
 /**
@@ -34,7 +36,7 @@ async function drainBacklog({ url, nc }, workers, count, handler, millis) {
 export async function ordering(context) {
   const { url, nc, rounds, scale } = context;
   const scaled = (count) => Math.round(count * scale);
-  const onWorkers = (workers) => () => drainBacklog(context, workers, scaled(15_000 * workers), ORDERED, 5);
+  const onWorkers = (workers) => () => drainBacklog(context, workers, scaled(15_000 * workers), COPIED, 5);
   await compare('1,000 keys in order, a 5 ms handler', 'messages/s', rounds, {
     'ordered, 1 worker': onWorkers(1),
     'ordered, 2 workers': onWorkers(2),
@@ -45,7 +47,7 @@ export async function ordering(context) {
   const count = scaled(100_000);
   await compare(`${count} messages on 1,000 keys, an empty handler, 1 worker`, 'messages/s', rounds, {
     unordered: () => drainBacklog(context, 1, count, {}),
-    ordered: () => drainBacklog(context, 1, count, ORDERED),
+    ordered: () => drainBacklog(context, 1, count, COPIED),
     'ordered, from cold, while the server copies': async () => {
       await freshStream(nc, count, { subjectOf: thousandKeys });
       return withWorkers(1, { url, handler: ORDERED }, (ask) => rateOf(ask, count));
