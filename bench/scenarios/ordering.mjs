@@ -6,7 +6,7 @@ import { rateOf, withWorkers } from '../support/workers.mjs';
 
 const ORDERED = { ordered: { key: 'key' } };
 /** For a backlog that must be copied whole before the time starts. */
-const COPIED = { ordered: { key: 'key', maxBytes: Infinity } };
+const COPIED = { ordered: { key: 'key', maxBytes: 2 ** 28 } };
 const thousandKeys = (n) => `bench.k${n % 1000}`;
 
 /**
