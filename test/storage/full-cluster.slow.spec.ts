@@ -1,12 +1,25 @@
 import type { JetStreamHandlerOptions } from 'nest-jetstream';
 import { brokerOf } from '../operations/many-letters';
 import { startApp } from '../support/app';
-import { startCluster } from '../support/nats-server';
+import { type Nats, startCluster } from '../support/nats-server';
 import { itWith, itWithout } from '../support/server-features';
 import { gate, range, until } from '../support/wait';
-import { copyOf, fill, healthOf, LIMITS, MIB, publishJob, publishJobs, recorder } from './support';
+import { copyOf, healthOf, isAccepted, LIMITS, MIB, publishJob, publishJobs, recorder } from './support';
 
 const JOBS = { name: 'JOBS', subjects: ['jobs.>'], num_replicas: 3 };
+
+/**
+ * Fills each replica to just past `bytes`, and waits for a refusal. The servers learn of each other's use late, so a
+ * publisher that simply runs until it is refused can pass the limit by more than the whole reserve.
+ */
+async function fillJustPast(nats: Pick<Nats, 'js' | 'jsm'>, bytes: number) {
+  const used = async () => (await nats.jsm.streams.list().next()).reduce((sum, { state }) => sum + state.bytes, 0);
+  let count = 0;
+  const publish = async (size: number) => (await isAccepted(publishJob(nats, count, size))) && ++count;
+  while ((await used()) <= bytes && (await publish(50_000)));
+  await until(async () => !(await publish(0)));
+  return count;
+}
 
 it.each<[string, JetStreamHandlerOptions]>([
   ['no options', {}],
@@ -17,7 +30,7 @@ it.each<[string, JetStreamHandlerOptions]>([
   const nats = await startCluster(LIMITS.account(3 * 3));
   const streams = [{ ...JOBS, retention: 'workqueue' as const }];
   await (await startApp(nats, { streams, controllers: recorder(options).controllers })).app.close();
-  const count = await fill(nats, [50_000]);
+  const count = await fillJustPast(nats, 3 * MIB);
   const { controllers, done, numbers } = recorder(options);
 
   await startApp(nats, { streams, controllers });
