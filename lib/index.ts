@@ -6,6 +6,8 @@ export type { OrderedStatus } from './features/ordering/status.js';
 export type { ResetOptions, ResetResult } from './admin/reset.js';
 export type { DeadLetterFilter, DeadLetterQuery, DeadLetterSelection } from './admin/selection.js';
 export type { ConsumerStatus, ServiceStatus, StatusOptions } from './admin/status.js';
+export type { JetStreamAddress } from './broker/address.js';
+export type { InternalStreamOptions } from './core/config/internal-streams.js';
 export { BrokerError, type BrokerFailure } from './broker/broker-error.js';
 export type { MessageHeaders } from './broker/headers.js';
 export type { CloudEventPayload, CloudEventsOptions } from './features/codecs/cloud-event.js';

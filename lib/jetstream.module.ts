@@ -41,7 +41,10 @@ const providers: Provider[] = [
   { provide: SETTINGS, inject: [OPTIONS], useFactory: toSettings },
   { provide: CLOCK, useValue: systemClock },
   { provide: TIMINGS, inject: [CLOCK], useFactory: realTimings },
-  { provide: NEW_BROKER, useValue: ({ connectionOptions }: ModuleSettings) => new NatsBroker(connectionOptions()) },
+  {
+    provide: NEW_BROKER,
+    useValue: (settings: ModuleSettings) => new NatsBroker(settings.connectionOptions(), settings),
+  },
   {
     provide: BROKER,
     inject: [NEW_BROKER, SETTINGS],

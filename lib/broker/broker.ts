@@ -2,8 +2,10 @@ import type { ConsumerConfig, ConsumerInfo, StreamConfig, StreamSource } from '@
 import { BrokerError, type BrokerFailure } from './broker-error.js';
 import type { CoreMessaging } from './core.js';
 import type { MessageHeaders } from './headers.js';
+import type { Limits } from './limits.js';
 
 export { BrokerError, type BrokerFailure };
+export { ApiCode, failedWith, isStorageFull, unless } from './error-codes.js';
 export type { ConsumerConfig, StreamConfig, StreamSource };
 export type NewStream = Partial<StreamConfig> & { name: string };
 export type NewConsumer = Partial<ConsumerConfig> & { durable_name: string };
@@ -21,6 +23,8 @@ export interface StreamState {
   config: StreamConfig;
   /** When the stream was created. A server restart can change it, so compare it with `isSameStream`. */
   created: string;
+  /** The version of the server that holds the stream. */
+  serverVersion: string;
   messages: number;
   bytes: number;
   firstSequence: number;
@@ -186,6 +190,9 @@ export interface Broker {
   readonly maxPayload: number;
   /** Core NATS requests and replies, which no stream stores. */
   readonly core: CoreMessaging;
+  readonly limits: Limits;
+  /** If false, the calls that create or change a stream or a lasting consumer are denied. */
+  readonly mayProvision: boolean;
 
   connect(listener: ConnectionListener): Promise<void>;
   close(): Promise<void>;
@@ -262,46 +269,4 @@ export function replyBytes(messageBytes: number): number {
 /** Returns how many reads of messages of up to that size are worth starting at once. */
 export function readsInFlight(largest: number): number {
   return Math.max(1, Math.min(MAX_READS_OF_ONE_CALLER, Math.floor(MAX_READ_BYTES / replyBytes(largest))));
-}
-
-/** The server's error codes that the transport acts on. */
-export const ApiCode = {
-  accountFull: 10002,
-  noSuitablePeers: 10005,
-  temporarilyUnavailable: 10008,
-  consumerNotFound: 10014,
-  serverFull: 10023,
-  memoryNotReservable: 10028,
-  messageNotFound: 10037,
-  notEnabledForAccount: 10039,
-  sequenceNotFound: 10043,
-  storageNotReservable: 10047,
-  messageTooLarge: 10054,
-  messageDeleteFailed: 10057,
-  streamNameInUse: 10058,
-  maxBytesTooLarge: 10122,
-  streamNotFound: 10059,
-  wrongLastSequence: 10071,
-  headersTooLarge: 10097,
-  duplicateIdInFlight: 10158,
-  wrongLastSequenceInFlight: 10164,
-} as const;
-
-export function failedWith(error: unknown, ...causes: (BrokerFailure | number)[]): error is BrokerError {
-  return error instanceof BrokerError && causes.some((cause) => cause === error.failure || cause === error.code);
-}
-
-/** Returns true if a write was refused because the server or the account is out of storage. */
-export function isStorageFull(error: unknown): error is BrokerError {
-  return failedWith(error, ApiCode.serverFull, ApiCode.accountFull);
-}
-
-/** Returns the work's result, or `undefined` if it fails with one of those codes. */
-export async function unless<T>(codes: number[], work: Promise<T>): Promise<T | undefined> {
-  try {
-    return await work;
-  } catch (error) {
-    if (failedWith(error, ...codes)) return undefined;
-    throw error;
-  }
 }

@@ -1,5 +1,7 @@
 import type { NodeConnectionOptions } from '@nats-io/transport-node';
+import { checkAddress, type JetStreamAddress } from '../broker/address.js';
 import { DEFAULT_MAX_BUFFERED_BYTES } from '../core/budget/byte-budget.js';
+import { checkInternalStreams, type InternalStreamOptions } from '../core/config/internal-streams.js';
 import type { Settings } from '../core/config/settings.js';
 import type { JetStreamStreamOptions } from '../core/config/stream-options.js';
 import type { Codec } from '../core/delivery/codec.js';
@@ -26,8 +28,22 @@ export interface JetStreamModuleOptions extends PatternOptions {
   service: string;
   /** The NATS client's own options. Default: `127.0.0.1:4222`, reconnecting forever. */
   connection?: NodeConnectionOptions;
+  /**
+   * `'wait'`, the default, fails the start unless NATS is reachable and has all that the handlers need. With
+   * `'background'` the application starts at once, and its handlers start when they can.
+   */
+  connect?: 'wait' | 'background';
+  /** The JetStream that holds the service's streams, if it is in another domain or account. */
+  jetstream?: JetStreamAddress;
   /** Streams to create or update at start. */
   streams?: readonly JetStreamStreamOptions[];
+  /** The size, storage, replicas and placement of the library's own streams and buckets. */
+  internalStreams?: InternalStreamOptions;
+  /**
+   * `'apply'`, the default, creates and updates streams and consumers. `'verify'` changes nothing, and fails with one
+   * error that lists all that is missing or different.
+   */
+  provision?: 'apply' | 'verify';
   /** Default options for every handler. */
   defaults?: Omit<JetStreamHandlerOptions, 'durable' | 'connection'>;
   /** The codec of the handlers and publishes that have no `codec` of their own. Default JSON. */
@@ -56,6 +72,8 @@ export interface JetStreamModuleOptions extends PatternOptions {
 export interface ModuleSettings extends Settings, PatternSettings {
   /** This is a function, so that printing the settings does not print the credentials. */
   readonly connectionOptions: () => NodeConnectionOptions;
+  readonly jetstream: JetStreamAddress | undefined;
+  readonly provision: 'apply' | 'verify';
   readonly defaults: JetStreamHandlerOptions;
   readonly consume: boolean;
   readonly publishTimeout: number;
@@ -108,7 +126,11 @@ const fields: Record<keyof JetStreamModuleOptions, check.Check> = {
     (value) => typeof value === 'string' && /^[\w-]{1,64}$/.test(value),
   ),
   connection: check.object(connectionFields),
+  connect: check.oneOf('wait', 'background'),
+  jetstream: checkAddress,
   streams: checkStreams,
+  internalStreams: checkInternalStreams,
+  provision: check.oneOf('apply', 'verify'),
   defaults: checkDefaults,
   codec: check.codec,
   consume: check.boolean,
@@ -133,7 +155,11 @@ export function toSettings(options: JetStreamModuleOptions): ModuleSettings {
   return {
     service: options.service,
     connectionOptions: () => options.connection ?? {},
+    connect: options.connect ?? 'wait',
+    jetstream: options.jetstream,
     streams: (options.streams ?? []).map(toStreamConfig),
+    internalStreams: options.internalStreams ?? {},
+    provision: options.provision ?? 'apply',
     defaults: { ...options.defaults, codec: options.defaults?.codec ?? options.codec },
     codec: options.codec,
     consume: options.consume ?? true,

@@ -1,6 +1,6 @@
-import { type ConsumerInfo, type JetStreamManager, jetstreamManager } from '@nats-io/jetstream';
-import type { NatsConnection, NodeConnectionOptions, Subscription } from '@nats-io/transport-node';
-import { clamp } from '../../util/duration.js';
+import type { ConsumerInfo } from '@nats-io/jetstream';
+import type { NodeConnectionOptions, Subscription } from '@nats-io/transport-node';
+import type { JetStreamAddress } from '../address.js';
 import {
   ApiCode,
   type Broker,
@@ -24,25 +24,23 @@ import {
 } from '../broker.js';
 import type { CoreMessaging } from '../core.js';
 import type { MessageHeaders } from '../headers.js';
+import type { Limits } from '../limits.js';
+import { JetStreamApi, notJetStream } from './api.js';
 import { Connection } from './connection.js';
-import { type ApiError, fromApiError, toBrokerError } from './failures.js';
 import { listSequences } from './list-sequences.js';
-import { type ApiMessage, fromApiMessage } from './message.js';
 import { NatsCore } from './nats-core.js';
 import { NatsFeed } from './nats-feed.js';
-import { ReadBudget } from './read-budget.js';
-import { timeOf, toConsumerState, toSourceState } from './states.js';
+import { NatsLimits } from './nats-limits.js';
+import { MessageReader } from './reader.js';
+import { toConsumerState, toStreamState } from './states.js';
 
-/** Bounds both the wait for a lost connection and the wait for an answer. */
-const REQUEST_TIMEOUT = 5000;
 /** A pause needs an end time, which must fit in 64 bits of nanoseconds. */
 const FAR_FUTURE = new Date('2200-01-01');
 
-interface RequestOptions {
-  readonly headers?: MessageHeaders | undefined;
-  readonly timeout?: number | undefined;
-  /** An error code that is a normal answer. It is not thrown, because a stack trace costs more than the request. */
-  readonly expected?: number;
+/** The module options that the broker applies. */
+export interface BrokerOptions {
+  readonly jetstream?: JetStreamAddress | undefined;
+  readonly provision?: 'apply' | 'verify';
 }
 
 /** The `Broker` for a real NATS server. */
@@ -51,13 +49,22 @@ export class NatsBroker implements Broker {
   private recover: StorageRecovery | undefined;
   /** The streams that had replicas when they, or a consumer of theirs, were last read. */
   private readonly replicated = new Set<string>();
-  private readonly readBudget = new ReadBudget();
+  private readonly api: JetStreamApi;
+  private readonly reader: MessageReader;
+  readonly limits: Limits;
+  readonly mayProvision: boolean;
 
   constructor(
-    options: NodeConnectionOptions,
-    private readonly connection = new Connection(options),
-    private readonly apiPrefix = '$JS.API',
-  ) {}
+    client: NodeConnectionOptions,
+    options: BrokerOptions = {},
+    private readonly connection = new Connection(client),
+    apiPrefix = '$JS.API',
+  ) {
+    this.api = new JetStreamApi(connection, apiPrefix);
+    this.reader = new MessageReader(this.api);
+    this.limits = new NatsLimits(this.api);
+    this.mayProvision = options.provision !== 'verify';
+  }
 
   get core(): CoreMessaging {
     return (this.lazyCore ??= new NatsCore(this.connection));
@@ -88,48 +95,36 @@ export class NatsBroker implements Broker {
   }
 
   mayPublish(subject: string): Promise<boolean> {
-    return this.call((nats) => this.connection.mayPublish(nats, subject));
+    return this.api.mayPublish(subject);
   }
 
   external(api: string): OriginApi {
-    return new NatsBroker({}, this.connection, api);
+    return new NatsBroker({}, { provision: this.mayProvision ? 'apply' : 'verify' }, this.connection, api);
   }
 
   async stream(name: string): Promise<StreamState | undefined> {
     const info = await unless(
       [ApiCode.streamNotFound],
-      this.manage((api) => api.streams.info(name)),
+      this.api.manage((api) => api.streams.info(name)),
     );
     if (!info) return undefined;
-    const { config, created, state, sources = [] } = info;
-    if (config.num_replicas > 1) this.replicated.add(name);
+    if (info.config.num_replicas > 1) this.replicated.add(name);
     else this.replicated.delete(name);
-    return {
-      config,
-      created,
-      now: Date.parse(info.ts!),
-      messages: state.messages,
-      bytes: state.bytes,
-      firstSequence: state.first_seq,
-      lastSequence: state.last_seq,
-      firstStoredAt: state.messages > 0 ? timeOf(state.first_ts) : undefined,
-      lastStoredAt: timeOf(state.last_ts),
-      sourceLag: sources.reduce((sum, { lag }) => sum + lag, 0),
-      sourceError: sources.find(({ error }) => error)?.error?.description,
-      origins: (info.mirror ? [info.mirror] : sources).map(toSourceState),
-    };
+    return toStreamState(info, this.connection);
   }
 
   streamsFor(filter: string): Promise<string[]> {
-    return this.manage((api) => all(api.streams.names(filter)));
+    return this.api.manage((api) => all(api.streams.names(filter)));
   }
 
   async createStream(config: NewStream): Promise<void> {
-    await this.manage((api) => api.streams.add(config));
+    this.refuseIfVerifying(`create the stream ${config.name}`);
+    await this.api.manage((api) => api.streams.add(config));
   }
 
   async updateStream(config: NewStream): Promise<void> {
-    await this.manage((api) => api.streams.update(config.name, config));
+    this.refuseIfVerifying(`change the stream ${config.name}`);
+    await this.api.manage((api) => api.streams.update(config.name, config));
   }
 
   async consumer(stream: string, name: string): Promise<ConsumerState | undefined> {
@@ -141,32 +136,35 @@ export class NatsBroker implements Broker {
   }
 
   async consumers(stream: string): Promise<ConsumerState[]> {
-    return (await this.manage((api) => all(api.consumers.list(stream)))).map(toConsumerState);
+    return (await this.api.manage((api) => all(api.consumers.list(stream)))).map(toConsumerState);
   }
 
   async createConsumer(stream: string, config: NewConsumer): Promise<ConsumerState> {
-    return toConsumerState(await this.manage((api) => api.consumers.add(stream, config)));
+    // A broadcast's consumer belongs to one process and expires with it, so nobody else can create it.
+    if (!config.inactive_threshold) this.refuseIfVerifying(`create the consumer ${config.durable_name}`);
+    return toConsumerState(await this.api.manage((api) => api.consumers.add(stream, config)));
   }
 
   async updateConsumer(stream: string, config: NewConsumer): Promise<ConsumerState> {
-    return toConsumerState(await this.manage((api) => api.consumers.update(stream, config.durable_name, config)));
+    this.refuseIfVerifying(`change the consumer ${config.durable_name}`);
+    return toConsumerState(await this.api.manage((api) => api.consumers.update(stream, config.durable_name, config)));
   }
 
   async deleteConsumer(stream: string, name: string): Promise<void> {
     await unless(
       [ApiCode.consumerNotFound, ApiCode.streamNotFound],
-      this.manage((api) => api.consumers.delete(stream, name)),
+      this.api.manage((api) => api.consumers.delete(stream, name)),
     );
   }
 
   async pauseConsumer(stream: string, name: string, paused: boolean): Promise<void> {
-    await this.manage(({ consumers }) =>
+    await this.api.manage(({ consumers }) =>
       paused ? consumers.pause(stream, name, FAR_FUTURE) : consumers.resume(stream, name),
     );
   }
 
   async resetConsumer(stream: string, name: string, sequence?: number): Promise<void> {
-    await this.manage((api) => api.consumers.reset(stream, name, sequence));
+    await this.api.manage((api) => api.consumers.reset(stream, name, sequence));
   }
 
   consume(consumer: ConsumerState, listener: FeedListener): Feed {
@@ -191,7 +189,7 @@ export class NatsBroker implements Broker {
     headers?: MessageHeaders,
     timeout?: number,
   ): Promise<PublishAck> {
-    const ack = await this.request<{ stream?: string; seq?: number; duplicate?: boolean }>(subject, data, {
+    const ack = await this.api.request<{ stream?: string; seq?: number; duplicate?: boolean }>(subject, data, {
       headers,
       timeout,
     });
@@ -203,26 +201,23 @@ export class NatsBroker implements Broker {
     return { stream: ack.stream, sequence: ack.seq, duplicate: ack.duplicate === true };
   }
 
-  async read(stream: string, query: MessageQuery, largest?: number): Promise<StoredMessage | undefined> {
-    const get = (): Promise<{ message?: ApiMessage }> =>
-      this.request(`$JS.API.STREAM.MSG.GET.${stream}`, JSON.stringify(query), { expected: ApiCode.messageNotFound });
-    const { message } = await (largest === undefined ? get() : this.readBudget.run(stream, largest, get));
-    return message && fromApiMessage(stream, message);
+  read(stream: string, query: MessageQuery, largest?: number): Promise<StoredMessage | undefined> {
+    return this.reader.read(stream, query, largest);
   }
 
   sequences(stream: string, range: SequenceRange): Promise<number[]> {
-    return this.manage((api) => listSequences(api, stream, range));
+    return this.api.manage((api) => listSequences(api, stream, range));
   }
 
   async countSubjects(stream: string, filter: string): Promise<number> {
     // An offset past the end makes the server send the total without the subjects.
     const query = JSON.stringify({ subjects_filter: filter, offset: 2 ** 31 - 1 });
-    return (await this.request<{ total: number }>(`$JS.API.STREAM.INFO.${stream}`, query)).total;
+    return (await this.api.request<{ total: number }>(`$JS.API.STREAM.INFO.${stream}`, query)).total;
   }
 
   async remove(stream: string, sequence: number): Promise<boolean> {
     try {
-      await this.request(`$JS.API.STREAM.MSG.DELETE.${stream}`, JSON.stringify({ seq: sequence, no_erase: true }));
+      await this.api.request(`$JS.API.STREAM.MSG.DELETE.${stream}`, JSON.stringify({ seq: sequence, no_erase: true }));
       return true;
     } catch (error) {
       const gone =
@@ -233,7 +228,7 @@ export class NatsBroker implements Broker {
   }
 
   async purge(stream: string, keepFrom: number, filter?: string): Promise<void> {
-    await this.manage((api) => api.streams.purge(stream, { seq: keepFrom, filter }));
+    await this.api.manage((api) => api.streams.purge(stream, { seq: keepFrom, filter }));
   }
 
   signal(subject: string): void {
@@ -262,7 +257,7 @@ export class NatsBroker implements Broker {
   private async consumerInfo(stream: string, name: string): Promise<ConsumerInfo | undefined> {
     const info = await unless(
       [ApiCode.consumerNotFound, ApiCode.streamNotFound],
-      this.manage((api) => api.consumers.info(stream, name)),
+      this.api.manage((api) => api.consumers.info(stream, name)),
     );
     if (info?.cluster?.replicas?.length) this.replicated.add(stream);
     // A server that has just started answers instead of the leader, with zeros or with old counts.
@@ -272,41 +267,11 @@ export class NatsBroker implements Broker {
     return info;
   }
 
-  private async call<T>(work: (nats: NatsConnection) => Promise<T>, timeout = REQUEST_TIMEOUT): Promise<T> {
-    try {
-      return await work(this.connection.live ?? (await this.connection.whenLive(timeout)));
-    } catch (error) {
-      throw toBrokerError(error);
-    }
+  private refuseIfVerifying(change: string): void {
+    if (this.mayProvision) return;
+    const fix = 'Run `nest-jetstream apply`';
+    throw new BrokerError('denied', `with \`provision: 'verify'\`, this service may not ${change}. ${fix}`);
   }
-
-  private manage<T>(work: (api: JetStreamManager) => Promise<T>): Promise<T> {
-    const options = { apiPrefix: this.apiPrefix, checkAPI: false, timeout: REQUEST_TIMEOUT };
-    return this.call(async (nats) => work(await jetstreamManager(nats, options)));
-  }
-
-  private async request<T>(
-    subject: string,
-    body: Uint8Array | string,
-    { headers, timeout: wantedTimeout = REQUEST_TIMEOUT, expected }: RequestOptions = {},
-  ): Promise<T> {
-    const timeout = clamp(Math.ceil(wantedTimeout), 1, REQUEST_TIMEOUT);
-    const reply = await this.call(() => this.connection.request(subject, body, timeout, headers), timeout);
-    let answer: (T & { error?: ApiError }) | null;
-    try {
-      answer = reply.json();
-    } catch {
-      throw notJetStream(subject);
-    }
-    if (!answer) throw notJetStream(subject);
-    if (answer.error && (expected === undefined || answer.error.err_code !== expected))
-      throw fromApiError(answer.error);
-    return answer;
-  }
-}
-
-function notJetStream(subject: string): BrokerError {
-  return new BrokerError('no-responders', `a subscriber that is not a stream answered on ${subject}`);
 }
 
 async function all<T>(pages: AsyncIterable<T>): Promise<T[]> {

@@ -1,8 +1,27 @@
-import type { ConsumerInfo, StreamSourceInfo } from '@nats-io/jetstream';
+import type { ConsumerInfo, StreamInfo, StreamSourceInfo } from '@nats-io/jetstream';
 import { NANOS_PER_MILLI } from '../../util/duration.js';
-import type { ConsumerState, SourceState } from '../broker.js';
+import type { ConsumerState, SourceState, StreamState } from '../broker.js';
 
-export function toSourceState({ active, error, ...source }: StreamSourceInfo): SourceState {
+export function toStreamState(info: StreamInfo, connected: { readonly serverVersion: string }): StreamState {
+  const { config, created, state, sources = [] } = info;
+  return {
+    config,
+    created,
+    serverVersion: config.metadata?.['_nats.ver'] ?? connected.serverVersion,
+    now: Date.parse(info.ts!),
+    messages: state.messages,
+    bytes: state.bytes,
+    firstSequence: state.first_seq,
+    lastSequence: state.last_seq,
+    firstStoredAt: state.messages > 0 ? timeOf(state.first_ts) : undefined,
+    lastStoredAt: timeOf(state.last_ts),
+    sourceLag: sources.reduce((sum, { lag }) => sum + lag, 0),
+    sourceError: sources.find(({ error }) => error)?.error?.description,
+    origins: (info.mirror ? [info.mirror] : sources).map(toSourceState),
+  };
+}
+
+function toSourceState({ active, error, ...source }: StreamSourceInfo): SourceState {
   return { ...source, silence: active < 0 ? Infinity : active / NANOS_PER_MILLI, error: error?.description };
 }
 
@@ -32,7 +51,7 @@ function lastActive({ last_active: time }: ConsumerInfo['delivered']): number {
 }
 
 /** Returns milliseconds, or `undefined` for "never", which the server writes as the year 1 or 1970. */
-export function timeOf(date: string): number | undefined {
+function timeOf(date: string): number | undefined {
   const time = Date.parse(date);
   return time > 0 ? time : undefined;
 }

@@ -1,6 +1,7 @@
 import type { NewStream } from '../../broker/broker.js';
 import type { Codec } from '../delivery/codec.js';
 import type { JetStreamErrorInfo, LoggingOptions } from '../logging/hooks.js';
+import type { InternalStreamOptions } from './internal-streams.js';
 
 /**
  * The module options that the core uses, checked and with their defaults. A feature gets its own options through its
@@ -8,7 +9,9 @@ import type { JetStreamErrorInfo, LoggingOptions } from '../logging/hooks.js';
  */
 export interface Settings {
   readonly service: string;
+  readonly connect: 'wait' | 'background';
   readonly streams: readonly NewStream[];
+  readonly internalStreams: InternalStreamOptions;
   readonly codec: Codec | undefined;
   readonly shutdownTimeout: number;
   readonly maxBufferedBytes: number;

@@ -25,6 +25,7 @@ export class Engine {
   private preparing: Promise<void> | undefined;
   private draining: Promise<void> | undefined;
   private closing: Promise<void> | undefined;
+  private routes: readonly Route[] = [];
   private prepared: readonly ReadyHandler[] = [];
   private readonly workers: Runner[] = [];
   private readonly background: BackgroundService[] = [];
@@ -63,9 +64,9 @@ export class Engine {
   /** Sets up the routes' consumers. */
   prepare(routes: () => readonly Route[]): Promise<void> {
     return (this.preparing ??= this.closeOnFailure(async () => {
-      const checked = routes();
+      this.routes = routes();
       await this.ready();
-      this.prepared = await this.provisioner.provisionRoutes(checked);
+      this.prepared = await this.provisioner.provisionRoutes(this.routes);
     }));
   }
 
@@ -145,7 +146,7 @@ export class Engine {
       },
       failed: (error) => notifier.report(error, { source: 'connection' }),
     });
-    await this.provisioner.provisionStreams();
+    await this.provisioner.provisionStreams(this.routes);
   }
 
   private async drainWorkers(): Promise<void> {

@@ -33,7 +33,8 @@ export class Provisioner {
     private readonly coreResources: readonly Resource[],
   ) {}
 
-  async provisionStreams(): Promise<void> {
+  /** Sets up the declared streams. `routes` are the handlers that are known so far. */
+  async provisionStreams(_routes: readonly Route[]): Promise<void> {
     const { broker, settings } = this.context;
     refuseIfAny(versionProblems(broker.serverVersion, settings.streams));
     // A feature sets up copies and their origins together, because an interest stream drops messages until it is read.

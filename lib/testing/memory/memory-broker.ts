@@ -17,6 +17,7 @@ import {
   type StreamState,
 } from '../../broker/broker.js';
 import { headersFrom, type MessageHeaders } from '../../broker/headers.js';
+import type { Limits } from '../../broker/limits.js';
 import { filtersOf } from '../../core/topology/consumers.js';
 import { sourcesOf } from '../../core/topology/sources.js';
 import type { Clock } from '../../util/clock.js';
@@ -29,12 +30,21 @@ import { MemorySources, UNREACHABLE } from './memory-sources.js';
 import { type MemoryMessage, MemoryStream, sizeOf } from './memory-stream.js';
 import { checkTransform, transform } from './transforms.js';
 
+const NO_LIMITS: Limits = {
+  account: () => Promise.resolve([]),
+  duplicateWindow: () => Promise.resolve(Infinity),
+  ackWindow: () => Promise.resolve(Infinity),
+};
+
 /** The parts of JetStream that the transport uses, in memory. docs/testing.md lists what is left out. */
 export class MemoryBroker implements Broker, FeedHost {
   readonly serverVersion = '2.15.0';
   readonly domain = undefined;
   readonly maxPayload = 1024 * 1024;
   readonly core = new MemoryCore(this.maxPayload);
+  readonly limits = NO_LIMITS;
+  /** This broker starts empty, so it is provisioned even for a service with `provision: 'verify'`. */
+  readonly mayProvision = true;
   /** How many more deliveries are allowed. The limit ends an endless cascade of messages. */
   deliveriesLeft = Infinity;
   losesAck: FeedHost['losesAck'] = () => false;
@@ -99,7 +109,8 @@ export class MemoryBroker implements Broker, FeedHost {
       const ends = { firstSequence: all[0]?.sequence ?? (lastSequence && lastSequence + 1), lastSequence };
       const times = { firstStoredAt: all[0]?.storedAtMillis, lastStoredAt };
       const counts = { messages: all.length, bytes: 0, sourceLag: 0, sourceError: undefined, ...ends, ...times };
-      return { config: { ...config }, created, now: this.clock.now(), origins: this.sources.states(stream), ...counts };
+      const server = { serverVersion: this.serverVersion, now: this.clock.now() };
+      return { config: { ...config }, created, ...server, origins: this.sources.states(stream), ...counts };
     });
   }
 
