@@ -1,4 +1,5 @@
 import type { ConsumerConfig, ConsumerInfo, StreamConfig, StreamSource } from '@nats-io/jetstream';
+import type { JetStreamAddress } from './address.js';
 import { BrokerError, type BrokerFailure } from './broker-error.js';
 import type { CoreMessaging } from './core.js';
 import type { MessageHeaders } from './headers.js';
@@ -66,6 +67,9 @@ export interface ConsumerState extends Pick<ConsumerInfo, 'name' | 'config' | 'c
   /** True if the consumer has replicas, so that its leader can change. */
   isReplicated?: boolean;
 }
+
+/** Returns true if the caller cannot do without this offline consumer. The server may not know its configuration. */
+export type IsNeeded = (offline: { name: string; config: ConsumerConfig | undefined }) => boolean;
 
 export interface StoredMessage {
   readonly stream: string;
@@ -184,7 +188,9 @@ export type OriginApi = Pick<
 /** Everything that the transport needs from NATS. Each call is tried once, and fails with a `BrokerError`. */
 export interface Broker {
   readonly serverVersion: string;
-  /** The server's JetStream domain, if it has one. */
+  /** The `jetstream` option. The broker applies it, so its callers always use the subjects `$JS.API...` and `$KV...`. */
+  readonly address?: JetStreamAddress | undefined;
+  /** The domain of the JetStream that holds the streams, if it has one. It is known once a stream has been read. */
   readonly domain: string | undefined;
   /** The maximum size of a message in bytes, headers included. */
   readonly maxPayload: number;
@@ -214,7 +220,8 @@ export interface Broker {
   updateStream(config: NewStream): Promise<void>;
 
   consumer(stream: string, name: string): Promise<ConsumerState | undefined>;
-  consumers(stream: string): Promise<ConsumerState[]>;
+  /** Fails as unavailable if a consumer is offline, unless `isNeeded` says that the list may leave it out. */
+  consumers(stream: string, isNeeded?: IsNeeded): Promise<ConsumerState[]>;
   createConsumer(stream: string, config: NewConsumer): Promise<ConsumerState>;
   updateConsumer(stream: string, config: NewConsumer): Promise<ConsumerState>;
   deleteConsumer(stream: string, name: string): Promise<void>;
