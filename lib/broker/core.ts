@@ -36,6 +36,11 @@ export interface CoreMessaging {
   serve(address: Address, listener: CoreListener): () => Promise<void>;
   /** Resolves once the server has accepted or refused all subscriptions so far, or cannot be reached. */
   flush(): Promise<void>;
+  /**
+   * Returns how many more subscriptions, up to `wanted`, this connection may open under the `max_subscriptions` of its
+   * server, account or user.
+   */
+  spareSubscriptions(wanted: number): Promise<number>;
   reply(subject: string, data: Uint8Array, headers?: MessageHeaders): void;
   /** Returns `undefined` while connected. Otherwise returns a promise of the connection, which rejects on timeout. */
   whenConnected(timeout: number): Promise<unknown> | undefined;

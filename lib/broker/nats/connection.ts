@@ -5,6 +5,7 @@ import {
   type Msg,
   type MsgHdrs,
   type NatsConnection,
+  type NatsConnectionImpl,
   type NodeConnectionOptions,
   PermissionViolationError,
   UserAuthenticationExpiredError,
@@ -14,12 +15,15 @@ import { inspect } from 'node:util';
 import { finishesWithin, pauseAfter, sleep, systemClock } from '../../util/clock.js';
 import { messageOf } from '../../util/error-text.js';
 import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
+import { prefixOf, translate } from '../address.js';
 import { BrokerError, type ConnectionListener } from '../broker.js';
 import { headersFrom } from '../headers.js';
 import { clientOptions, describeServers } from './client-options.js';
 import { toBrokerError } from './failures.js';
 import type { AckBatch } from './ack-batch.js';
 import { Requests } from './requests.js';
+import { awaitAccountInfo, type Info } from './server-info.js';
+import { SubscriptionLimit } from './subscription-limit.js';
 
 /** How long start-up keeps trying to connect to a server that is not there yet. */
 const FIRST_CONNECT_TIMEOUT = 5000;
@@ -30,8 +34,9 @@ const STABLE_AFTER = 5000;
 /** A NATS connection that creates a new client whenever the current client closes. */
 export class Connection {
   serverVersion = '';
-  maxPayload = 0;
+  /** The JetStream domain of the connected server. */
   domain: string | undefined;
+  readonly subscriptionLimit: SubscriptionLimit;
   /** Called for each publish that the server denied. */
   onDenied: ((error: BrokerError, subject: string) => void) | undefined;
   // These three hold credentials. Unlike `private` fields, `#` fields are hidden from util.inspect and JSON.stringify.
@@ -40,6 +45,11 @@ export class Connection {
   #requests: Requests | undefined;
   private readonly endOfTurnCallbacks: (() => void)[] = [];
   private up = false;
+  private listener: ConnectionListener | undefined;
+  private opening: Promise<void> | undefined;
+  private lastInfo: Info | undefined;
+  /** False from a disconnect until the next server has sent the INFO for the account. */
+  private hasAccountInfo = false;
   /** The subjects that `mayPublish` is testing, each with its pending answer and whether it was denied so far. */
   private readonly probes = new Map<string, { readonly answer: Promise<boolean>; isDenied: boolean }>();
   /** How many clients in a row closed soon after they connected. */
@@ -49,6 +59,7 @@ export class Connection {
 
   constructor(options: NodeConnectionOptions) {
     this.#options = options;
+    this.subscriptionLimit = new SubscriptionLimit(options.inboxPrefix);
   }
 
   /** Keeps util.inspect from calling the getters that return the client. */
@@ -58,6 +69,16 @@ export class Connection {
 
   get inboxPrefix(): string | undefined {
     return this.#options.inboxPrefix;
+  }
+
+  /** The smallest `max_payload` of the server, the account and the user, as last announced. 0 before connecting. */
+  get maxPayload(): number {
+    return this.info?.max_payload ?? 0;
+  }
+
+  /** The name of the connection's account. Older servers do not send it. */
+  get account(): string | undefined {
+    return this.info?.remote_account;
   }
 
   /** The client, whether or not it is connected just now. */
@@ -81,10 +102,19 @@ export class Connection {
     return () => this.watchers.delete(watcher);
   }
 
+  /** Connects. A repeated call replaces the listener, and connects again only if the earlier call has failed. */
   async open(listener: ConnectionListener): Promise<void> {
+    const previous = this.listener;
+    this.listener = listener;
+    if (!previous) this.watch((up) => (up ? this.listener!.connected() : this.listener!.disconnected()));
+    else if (this.up && previous !== listener) listener.connected();
     const deadline = this.#options.waitOnFirstConnect ? Infinity : systemClock.now() + FIRST_CONNECT_TIMEOUT;
-    this.watch((up) => (up ? listener.connected() : listener.disconnected()));
-    await this.connectWithRetries(listener, (error) => isPermanent(error) || systemClock.now() > deadline);
+    try {
+      await (this.opening ??= this.connectWithRetries((error) => isPermanent(error) || systemClock.now() > deadline));
+    } catch (error) {
+      this.opening = undefined;
+      throw error;
+    }
   }
 
   /** Sends a request. Call it only while the connection is live. */
@@ -141,6 +171,11 @@ export class Connection {
     await this.#nats?.close();
   }
 
+  private get info(): Info | undefined {
+    if (this.hasAccountInfo) this.lastInfo = this.#nats?.info ?? this.lastInfo;
+    return this.lastInfo;
+  }
+
   private async probe(nats: NatsConnection, subject: string): Promise<boolean> {
     nats.publish(subject, '+WPI', { headers: headersFrom([['Nats-Expected-Stream', ['.']]]) });
     await nats.flush();
@@ -149,7 +184,7 @@ export class Connection {
     return !this.probes.get(subject)!.isDenied;
   }
 
-  private async connectWithRetries(listener: ConnectionListener, givesUp: (error: unknown) => boolean): Promise<void> {
+  private async connectWithRetries(givesUp: (error: unknown) => boolean): Promise<void> {
     let lastProblem = '';
     const { signal } = this.closing;
     const tryToConnect = async (): Promise<boolean | typeof TRY_AGAIN> => {
@@ -160,12 +195,12 @@ export class Connection {
           await nats.close();
           return false;
         }
-        this.adopt(nats, listener);
-        return true;
+        await this.adopt(nats);
+        return !signal.aborted;
       } catch (error) {
         const problem = this.describe(error);
         if (givesUp(error)) throw new BrokerError('unavailable', problem);
-        if (problem !== lastProblem) listener.failed(new Error(problem));
+        if (problem !== lastProblem) this.listener?.failed(new Error(problem));
         lastProblem = problem;
         return TRY_AGAIN;
       }
@@ -174,57 +209,77 @@ export class Connection {
     if (!isConnected) throw closedError();
   }
 
-  private adopt(nats: NatsConnection, listener: ConnectionListener): void {
+  private async adopt(nats: NatsConnection): Promise<void> {
     this.#nats = nats;
     this.#requests = new Requests(nats, this.inboxPrefix);
-    void this.followStatus(nats, listener);
-    void this.replaceWhenClosed(nats, listener);
-    this.setConnected(true);
+    void this.followStatus(nats);
+    void this.replaceWhenClosed(nats);
+    await this.connected(nats);
   }
 
-  private async followStatus(nats: NatsConnection, listener: ConnectionListener): Promise<void> {
+  private async connected(nats: NatsConnection): Promise<void> {
+    this.lastInfo ??= nats.info;
+    this.setConnected(true);
+    await awaitAccountInfo(nats);
+    this.hasAccountInfo = this.up;
+    this.lastInfo = this.info;
+  }
+
+  private async followStatus(nats: NatsConnection): Promise<void> {
     for await (const status of nats.status()) {
       if (status.type === 'disconnect') this.setConnected(false);
-      else if (status.type === 'reconnect') this.setConnected(true);
-      else if (status.type === 'error') this.serverRefused(status.error, listener);
+      else if (status.type === 'reconnect') void this.connected(nats);
+      else if (status.type === 'error') this.serverRefused(nats, status.error);
     }
   }
 
-  private serverRefused(error: Error, listener: ConnectionListener): void {
-    if (error instanceof PermissionViolationError) {
-      this.#requests?.fail(toBrokerError(error), error.subject);
-      if (error.operation === 'publish') this.onDenied?.(toBrokerError(error), error.subject);
-      const probe = error.operation === 'publish' && this.probes.get(error.subject);
-      if (probe) {
-        probe.isDenied = true;
-        return;
-      }
+  private serverRefused(nats: NatsConnection, error: Error): void {
+    if (error instanceof PermissionViolationError && error.operation === 'publish') {
+      // The server removes its own domain from a subject before it checks the permission, and names what is left.
+      const subjects = new Set([error.subject, translate(error.subject, prefixOf({ domain: this.domain }))]);
+      if ([...subjects].map((subject) => this.publishDenied(nats, error, subject)).includes(true)) return;
     }
-    listener.failed(error);
+    const reported = this.subscriptionLimit.explain(error);
+    if (reported) this.listener?.failed(reported);
   }
 
-  private async replaceWhenClosed(nats: NatsConnection, listener: ConnectionListener): Promise<void> {
+  /** Fails whatever waits for an answer on that subject. Returns true if that includes a probe. */
+  private publishDenied(nats: NatsConnection, error: PermissionViolationError, subject: string): boolean {
+    this.#requests?.fail(toBrokerError(error), subject);
+    this.onDenied?.(toBrokerError(error), subject);
+    if (subject !== error.subject) {
+      // The client fails its own requests only if the server names the subject that they were sent to.
+      const requests = (nats as NatsConnectionImpl).protocol.muxSubscriptions.all();
+      for (const request of requests) if (request.requestSubject === subject) request.resolver(error, {} as Msg);
+    }
+    const probe = this.probes.get(subject);
+    if (probe) probe.isDenied = true;
+    return probe !== undefined;
+  }
+
+  private async replaceWhenClosed(nats: NatsConnection): Promise<void> {
     const connectedAt = systemClock.now();
     const cause = await nats.closed();
     if (this.closing.signal.aborted) return;
     this.setConnected(false);
-    listener.failed(new Error(`The NATS connection closed${cause ? ` (${cause.message})` : ''}; opening a new one.`));
+    this.listener?.failed(
+      new Error(`The NATS connection closed${cause ? ` (${cause.message})` : ''}; opening a new one.`),
+    );
     this.earlyCloses = systemClock.now() - connectedAt < STABLE_AFTER ? this.earlyCloses + 1 : 1;
     await sleep(systemClock, pauseAfter(this.earlyCloses + 1), this.closing.signal);
     // This call retries without limit, so it fails only when the application is closing.
-    await Promise.allSettled([this.connectWithRetries(listener, () => false)]);
+    await Promise.allSettled([this.connectWithRetries(() => false)]);
   }
 
   private setConnected(up: boolean): void {
     if (up === this.up || this.closing.signal.aborted) return;
     this.up = up;
+    this.hasAccountInfo = false;
     if (!up) this.#requests?.fail(new BrokerError('unavailable', 'the connection was lost'));
-    const info = this.#nats?.info;
+    const info: Info | undefined = this.#nats?.info;
     if (up && info) {
       this.serverVersion = info.version;
-      this.maxPayload = info.max_payload;
-      // The client's type leaves this field out.
-      this.domain = (info as { domain?: string }).domain;
+      this.domain = info.domain;
     }
     for (const watcher of this.watchers) watcher(up);
   }

@@ -52,6 +52,14 @@ export class NatsCore implements CoreMessaging {
     await nextTurn();
   }
 
+  async spareSubscriptions(wanted: number): Promise<number> {
+    try {
+      return await this.connection.subscriptionLimit.spare(await this.connection.whenLive(CONFIRM_TIMEOUT), wanted);
+    } catch (error) {
+      throw toBrokerError(error);
+    }
+  }
+
   reply(subject: string, data: Uint8Array, headers?: MessageHeaders): void {
     try {
       this.live().publish(subject, data, headers && { headers });

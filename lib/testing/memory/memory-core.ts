@@ -20,6 +20,10 @@ export class MemoryCore implements CoreMessaging {
     return Promise.resolve();
   }
 
+  spareSubscriptions(wanted: number): Promise<number> {
+    return Promise.resolve(wanted);
+  }
+
   reply(subject: string, data: Uint8Array, headers?: MessageHeaders): void {
     this.check(data, headers);
     inMicrotask(() => this.pendingRequests.get(subject)?.receive({ subject, reply: '', data, headers }));
