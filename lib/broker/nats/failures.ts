@@ -8,9 +8,9 @@ export interface ApiError {
   description?: string;
 }
 
-// Temporary errors: no leader, a cluster not ready, too many requests, or a write in progress for the same subject or
-// id.
-const TEMPORARY_CODES = new Set([10004, 10008, 10009, 10118, 10158, 10163, 10164, 10167]);
+// Temporary errors: no leader, a cluster not ready, an offline stream or consumer, too many requests, or a write in
+// progress for the same subject or id.
+const TEMPORARY_CODES = new Set([10004, 10008, 10009, 10118, 10119, 10158, 10163, 10164, 10167, 10194, 10195]);
 
 export function fromApiError({ err_code: code, description }: ApiError): BrokerError {
   const failure = code !== undefined && TEMPORARY_CODES.has(code) ? 'unavailable' : 'refused';
