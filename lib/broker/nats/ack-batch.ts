@@ -1,3 +1,4 @@
+import type { AckRoute } from './ack-route.js';
 import type { Delivered } from './message.js';
 
 const PUB = Buffer.from('PUB ');
@@ -23,7 +24,7 @@ export class AckBatch {
   private readonly commands: Buffer;
 
   /** With `isDistinct`, a message that is in the list twice is acked once. */
-  constructor(acks: readonly QueuedAck[], isDistinct: boolean) {
+  constructor(acks: readonly QueuedAck[], isDistinct: boolean, route: AckRoute) {
     const parts: Uint8Array[] = [];
     const seen = isDistinct ? new Set<number>() : undefined;
     for (const { message, how, done } of acks) {
@@ -31,7 +32,7 @@ export class AckBatch {
       if (seen?.has(message.sequence)) continue;
       seen?.add(message.sequence);
       this.sequences.push(message.sequence);
-      parts.push(PUB, message.ackSubject, ENDINGS[how]);
+      parts.push(PUB, route.subjectFor(message.ackSubject), ENDINGS[how]);
     }
     this.firstSubject = Buffer.from(parts[1]!).toString();
     this.commands = Buffer.concat(parts);

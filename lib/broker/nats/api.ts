@@ -1,8 +1,10 @@
 import { type JetStreamManager, jetstreamManager } from '@nats-io/jetstream';
 import type { NatsConnection } from '@nats-io/transport-node';
 import { clamp } from '../../util/duration.js';
-import { BrokerError } from '../broker.js';
+import { domainIn, type JetStreamAddress, LOCAL_API, prefixOf, translate } from '../address.js';
+import { BrokerError, failedWith } from '../broker.js';
 import type { MessageHeaders } from '../headers.js';
+import { AckForms, isAckSubject } from './ack-forms.js';
 import type { Connection } from './connection.js';
 import { type ApiError, fromApiError, toBrokerError } from './failures.js';
 
@@ -16,22 +18,59 @@ interface RequestOptions {
   readonly expected?: number;
 }
 
-/** Sends requests to one JetStream system. Each is tried once, and fails with a `BrokerError`. */
+/**
+ * Sends requests to one JetStream system. Each is tried once, and fails with a `BrokerError`. Callers pass logical
+ * subjects, `$JS.API...` and `$KV...`, and this class translates them for the system's domain or API prefix.
+ */
 export class JetStreamApi {
+  readonly prefix: string;
+  readonly isRemote: boolean;
+  readonly ackForms = new AckForms(this, (subject) => this.probe(subject));
+  /** The domain, once the prefix or the system itself has told it. */
+  private named: { readonly domain?: string | undefined } | undefined;
+
   constructor(
     readonly connection: Connection,
-    readonly prefix: string,
-  ) {}
+    address: JetStreamAddress | undefined,
+  ) {
+    this.prefix = prefixOf(address);
+    this.isRemote = this.prefix !== LOCAL_API;
+    const domain = domainIn(this.prefix);
+    this.named = domain ? { domain } : undefined;
+  }
+
+  get domain(): string | undefined {
+    return (this.named ?? this.connection).domain;
+  }
+
+  /** Asks for the domain, once, if the prefix does not name it. If the user may not ask, it takes the server's. */
+  async learnDomain(): Promise<void> {
+    if (!this.isRemote || this.named) return;
+    const subject = `${LOCAL_API}.INFO`;
+    try {
+      const info = (await this.mayPublish(subject)) ? await this.request<{ domain?: string }>(subject, '') : undefined;
+      this.named = { domain: (info ?? this.connection).domain };
+    } catch (error) {
+      // Nothing answers if the account does not import the subject.
+      if (!failedWith(error, 'no-responders')) throw error;
+      this.named = { domain: this.connection.domain };
+    }
+  }
+
+  /** Returns the subject on which a logical subject is sent. */
+  translate(subject: string): string {
+    return translate(subject, this.prefix);
+  }
 
   mayPublish(subject: string): Promise<boolean> {
-    return this.call((nats) => this.connection.mayPublish(nats, subject));
+    return isAckSubject(subject) ? this.ackForms.mayAck(subject) : this.probe(this.translate(subject));
   }
 
   async call<T>(work: (nats: NatsConnection) => Promise<T>, timeout = REQUEST_TIMEOUT): Promise<T> {
     try {
       return await work(this.connection.live ?? (await this.connection.whenLive(timeout)));
     } catch (error) {
-      throw toBrokerError(error);
+      throw this.withAddress(toBrokerError(error));
     }
   }
 
@@ -47,7 +86,8 @@ export class JetStreamApi {
     { headers, timeout: wantedTimeout = REQUEST_TIMEOUT, expected }: RequestOptions = {},
   ): Promise<T> {
     const timeout = clamp(Math.ceil(wantedTimeout), 1, REQUEST_TIMEOUT);
-    const reply = await this.call(() => this.connection.request(subject, body, timeout, headers), timeout);
+    const sent = this.translate(subject);
+    const reply = await this.call(() => this.connection.request(sent, body, timeout, headers), timeout);
     let answer: (T & { error?: ApiError }) | null;
     try {
       answer = reply.json();
@@ -58,6 +98,19 @@ export class JetStreamApi {
     if (answer.error && (expected === undefined || answer.error.err_code !== expected))
       throw fromApiError(answer.error);
     return answer;
+  }
+
+  private probe(subject: string): Promise<boolean> {
+    return this.call((nats) => this.connection.mayPublish(nats, subject));
+  }
+
+  /** Names the domain or the prefix if nothing answers there, because a wrong one looks like JetStream being off. */
+  private withAddress(error: BrokerError): BrokerError {
+    const { failure, message } = error;
+    if (!this.isRemote || failure !== 'no-responders' || !message.includes(` ${this.prefix}.`)) return error;
+    const domain = domainIn(this.prefix);
+    const where = domain ? `in the JetStream domain ${domain}` : `under the API prefix ${this.prefix}`;
+    return new BrokerError(failure, `${message}, ${where}`);
   }
 }
 

@@ -1,6 +1,6 @@
 import type { ConsumerInfo } from '@nats-io/jetstream';
 import type { NodeConnectionOptions, Subscription } from '@nats-io/transport-node';
-import type { JetStreamAddress } from '../address.js';
+import { type JetStreamAddress, LOCAL_API, prefixOf } from '../address.js';
 import {
   ApiCode,
   type Broker,
@@ -11,6 +11,7 @@ import {
   type Feed,
   type FeedListener,
   isStorageFull,
+  type IsNeeded,
   type MessageQuery,
   type NewConsumer,
   type NewStream,
@@ -27,11 +28,13 @@ import type { MessageHeaders } from '../headers.js';
 import type { Limits } from '../limits.js';
 import { JetStreamApi, notJetStream } from './api.js';
 import { Connection } from './connection.js';
+import { listConsumers } from './list-consumers.js';
 import { listSequences } from './list-sequences.js';
 import { NatsCore } from './nats-core.js';
 import { NatsFeed } from './nats-feed.js';
 import { NatsLimits } from './nats-limits.js';
 import { MessageReader } from './reader.js';
+import { createConsumer, updateConsumer } from './save-consumer.js';
 import { toConsumerState, toStreamState } from './states.js';
 
 /** A pause needs an end time, which must fit in 64 bits of nanoseconds. */
@@ -51,6 +54,7 @@ export class NatsBroker implements Broker {
   private readonly replicated = new Set<string>();
   private readonly api: JetStreamApi;
   private readonly reader: MessageReader;
+  readonly address: JetStreamAddress | undefined;
   readonly limits: Limits;
   readonly mayProvision: boolean;
 
@@ -58,9 +62,11 @@ export class NatsBroker implements Broker {
     client: NodeConnectionOptions,
     options: BrokerOptions = {},
     private readonly connection = new Connection(client),
-    apiPrefix = '$JS.API',
+    /** False for the JetStream of a source's origin, whose domain is never needed. */
+    private readonly holdsStreams = true,
   ) {
-    this.api = new JetStreamApi(connection, apiPrefix);
+    this.address = options.jetstream;
+    this.api = new JetStreamApi(connection, options.jetstream);
     this.reader = new MessageReader(this.api);
     this.limits = new NatsLimits(this.api);
     this.mayProvision = options.provision !== 'verify';
@@ -71,7 +77,7 @@ export class NatsBroker implements Broker {
   }
 
   get domain(): string | undefined {
-    return this.connection.domain;
+    return this.api.domain;
   }
 
   get serverVersion(): string {
@@ -99,7 +105,10 @@ export class NatsBroker implements Broker {
   }
 
   external(api: string): OriginApi {
-    return new NatsBroker({}, { provision: this.mayProvision ? 'apply' : 'verify' }, this.connection, api);
+    const jetstream = { apiPrefix: api };
+    // A source's prefix is resolved by the JetStream that holds the copy, so `$JS.API` means that JetStream.
+    if (prefixOf(jetstream) === LOCAL_API) return this;
+    return new NatsBroker({}, { jetstream, provision: this.mayProvision ? 'apply' : 'verify' }, this.connection, false);
   }
 
   async stream(name: string): Promise<StreamState | undefined> {
@@ -107,6 +116,8 @@ export class NatsBroker implements Broker {
       [ApiCode.streamNotFound],
       this.api.manage((api) => api.streams.info(name)),
     );
+    // The domain is asked for only now, so that an application that just publishes needs nothing of the API.
+    if (this.holdsStreams) await this.api.learnDomain();
     if (!info) return undefined;
     if (info.config.num_replicas > 1) this.replicated.add(name);
     else this.replicated.delete(name);
@@ -135,19 +146,19 @@ export class NatsBroker implements Broker {
     return info && toConsumerState(info);
   }
 
-  async consumers(stream: string): Promise<ConsumerState[]> {
-    return (await this.api.manage((api) => all(api.consumers.list(stream)))).map(toConsumerState);
+  async consumers(stream: string, isNeeded: IsNeeded = () => true): Promise<ConsumerState[]> {
+    return (await listConsumers(this.api, stream, isNeeded)).map(toConsumerState);
   }
 
   async createConsumer(stream: string, config: NewConsumer): Promise<ConsumerState> {
     // A broadcast's consumer belongs to one process and expires with it, so nobody else can create it.
     if (!config.inactive_threshold) this.refuseIfVerifying(`create the consumer ${config.durable_name}`);
-    return toConsumerState(await this.api.manage((api) => api.consumers.add(stream, config)));
+    return toConsumerState(await createConsumer(this.api, stream, config));
   }
 
   async updateConsumer(stream: string, config: NewConsumer): Promise<ConsumerState> {
     this.refuseIfVerifying(`change the consumer ${config.durable_name}`);
-    return toConsumerState(await this.api.manage((api) => api.consumers.update(stream, config.durable_name, config)));
+    return toConsumerState(await updateConsumer(this.api, stream, config));
   }
 
   async deleteConsumer(stream: string, name: string): Promise<void> {
@@ -168,7 +179,7 @@ export class NatsBroker implements Broker {
   }
 
   consume(consumer: ConsumerState, listener: FeedListener): Feed {
-    return new NatsFeed(this.connection, consumer, listener);
+    return new NatsFeed(this.api, consumer, listener);
   }
 
   publish(subject: string, data: Uint8Array, headers?: MessageHeaders, timeout?: number): Promise<PublishAck> {
@@ -232,7 +243,7 @@ export class NatsBroker implements Broker {
   }
 
   signal(subject: string): void {
-    this.connection.live?.publish(subject);
+    this.connection.live?.publish(this.api.translate(subject));
   }
 
   listen(subject: string, callback: () => void): () => void {

@@ -1,5 +1,7 @@
 import { clamp, NANOS_PER_MILLI, toNanos } from '../../util/duration.js';
 import type { ConsumerState, Feed, FeedListener, Message } from '../broker.js';
+import { AckRoute } from './ack-route.js';
+import type { JetStreamApi } from './api.js';
 import type { Connection } from './connection.js';
 import { LingeringMessages } from './lingering.js';
 import type { Delivered } from './message.js';
@@ -8,6 +10,7 @@ import { Settlements } from './settlements.js';
 
 /** Combines a consumer's pull loop and its settlements, and runs both at most once per turn of the event loop. */
 export class NatsFeed implements Feed {
+  private readonly connection: Connection;
   private readonly pulls: PullLoop;
   private readonly settlements: Settlements;
   private readonly lingering: LingeringMessages;
@@ -15,16 +18,17 @@ export class NatsFeed implements Feed {
   private disownedBefore = 0;
   private isAwake = false;
 
-  constructor(
-    private readonly connection: Connection,
-    consumer: ConsumerState,
-    listener: FeedListener,
-  ) {
+  constructor(api: JetStreamApi, consumer: ConsumerState, listener: FeedListener) {
+    const connection = (this.connection = api.connection);
+    const route = new AckRoute(api.ackForms);
     const confirmWait = clamp((consumer.config.ack_wait ?? 0) / NANOS_PER_MILLI / 4, 100, 2000);
-    this.settlements = new Settlements(connection, confirmWait, (error) => listener.settlementFailed(error));
+    this.settlements = new Settlements(connection, route, confirmWait, (error) => listener.settlementFailed(error));
     this.lingering = new LingeringMessages(listener, (message) => this.lingers(message));
-    this.pulls = new PullLoop(connection, consumer, listener, {
-      arrived: () => this.lingering.arrived(),
+    this.pulls = new PullLoop(api, consumer, listener, {
+      arrived: ({ ackSubject }) => {
+        route.delivered(ackSubject);
+        this.lingering.arrived();
+      },
       deleted: () => this.disown(Infinity),
     });
     this.reconfigure(consumer);

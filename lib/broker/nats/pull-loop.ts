@@ -2,8 +2,9 @@ import { createInbox, type MsgImpl, type MsgHdrs, type Subscription } from '@nat
 import { finishesWithin, pauseAfter, sleep, systemClock, Ticker } from '../../util/clock.js';
 import { clamp, NANOS_PER_MILLI, toNanos } from '../../util/duration.js';
 import type { ConsumerConfig, ConsumerState, FeedListener } from '../broker.js';
+import type { JetStreamApi } from './api.js';
 import type { Connection } from './connection.js';
-import { isStatus, NatsMessage } from './message.js';
+import { type Delivered, isStatus, NatsMessage } from './message.js';
 import { PullSizer } from './pull-sizer.js';
 
 /** Several pulls are open, so that the server fills one while others are on their way. */
@@ -36,6 +37,8 @@ export class PullLoop {
   config: ConsumerConfig;
   /** A `#` field, hidden from util.inspect, because a subscription refers to the client and so to the credentials. */
   readonly #open = new Set<Pull>();
+  private readonly connection: Connection;
+  private readonly subject: string;
   private readonly draining = new Set<Promise<unknown>>();
   private readonly stopped = new AbortController();
   private readonly watchdog = new Ticker(
@@ -49,12 +52,14 @@ export class PullLoop {
   private pauses = 0;
 
   constructor(
-    private readonly connection: Connection,
+    api: JetStreamApi,
     private readonly consumer: ConsumerState,
     private readonly listener: FeedListener,
-    private readonly events: { arrived(): void; deleted(): void },
+    private readonly events: { arrived(message: Delivered): void; deleted(): void },
   ) {
     this.config = consumer.config;
+    this.connection = api.connection;
+    this.subject = api.translate(`$JS.API.CONSUMER.MSG.NEXT.${consumer.stream}.${consumer.name}`);
   }
 
   /** Opens pulls for what the listener wants, as soon as the byte budget has room. */
@@ -133,7 +138,6 @@ export class PullLoop {
   }
 
   private request(batch: number, bytes: number, isShort: boolean): void {
-    const { stream, name } = this.consumer;
     const nats = this.connection.live!;
     const inbox = createInbox(this.connection.inboxPrefix);
     const pull: Pull = {
@@ -153,7 +157,7 @@ export class PullLoop {
     this.watchdog.start();
     const heartbeat = isShort ? undefined : toNanos(this.heartbeat);
     const request = { batch, max_bytes: bytes, expires: toNanos(pull.expiry), idle_heartbeat: heartbeat };
-    nats.publish(`$JS.API.CONSUMER.MSG.NEXT.${stream}.${name}`, JSON.stringify(request), { reply: inbox });
+    nats.publish(this.subject, JSON.stringify(request), { reply: inbox });
   }
 
   private onAnswer(pull: Pull, error: Error | null, msg: MsgImpl): void {
@@ -170,7 +174,7 @@ export class PullLoop {
     const complete = --pull.messagesLeft === 0 || pull.bytesLeft === 0;
     this.sizer.received(message.size);
     this.markHealthy();
-    this.events.arrived();
+    this.events.arrived(message);
     this.listener.receive(message);
     if (!complete) return;
     this.sizer.filled();

@@ -1,6 +1,7 @@
 import { pauseAfter, systemClock } from '../../util/clock.js';
 import { IdleWaiters } from '../../util/idle-waiters.js';
 import { AckBatch, type QueuedAck } from './ack-batch.js';
+import type { AckRoute } from './ack-route.js';
 import type { Connection } from './connection.js';
 import { toBrokerError } from './failures.js';
 import type { Delivered } from './message.js';
@@ -38,6 +39,7 @@ export class Settlements {
 
   constructor(
     private readonly connection: Connection,
+    private readonly route: AckRoute,
     /** The first timeout for a confirmation. It is short enough for a second try to arrive within the ack wait. */
     private readonly firstConfirmWait: number,
     private readonly failed: (error: Error) => void,
@@ -59,7 +61,8 @@ export class Settlements {
   }
 
   extend(subject: Uint8Array): void {
-    this.connection.live?.publish(text.decode(subject), '+WPI');
+    if (this.route.testing) return void this.route.testing.then(() => this.extend(subject));
+    this.connection.live?.publish(text.decode(this.route.subjectFor(subject)), '+WPI');
   }
 
   /** Queues the ack or the terminate for the next `flush`. */
@@ -75,8 +78,7 @@ export class Settlements {
       );
     if (!this.connection.live) return lost('not connected');
     this.naksInFlight++;
-    void this.connection
-      .request(text.decode(subject), nak, MAX_CONFIRM_WAIT)
+    void this.sendNak(subject, nak)
       .catch((error: unknown) => lost(toBrokerError(error).message))
       .finally(() => {
         this.naksInFlight--;
@@ -86,8 +88,9 @@ export class Settlements {
 
   flush(): void {
     if (this.queued.length === 0) return;
+    if (this.route.testing) return void this.route.testing.then(() => this.flush());
     // A replicated consumer's leader answers only the last of a message's acks that are in progress.
-    const batch: Batch = { acks: new AckBatch(this.queued, this.confirmsEach), tries: 0, sends: 0 };
+    const batch: Batch = { acks: new AckBatch(this.queued, this.confirmsEach, this.route), tries: 0, sends: 0 };
     this.queued = [];
     this.batches.add(batch);
     this.send(batch);
@@ -102,6 +105,12 @@ export class Settlements {
     for (const ack of this.queued.splice(0)) ack.done?.(false);
     for (const batch of this.batches) this.end(batch, false);
     this.idle.check();
+  }
+
+  private async sendNak(subject: Uint8Array, nak: string): Promise<void> {
+    if (this.route.testing) await this.route.testing;
+    if (!this.connection.live) throw this.connection.notConnectedError;
+    await this.connection.request(text.decode(this.route.subjectFor(subject)), nak, MAX_CONFIRM_WAIT);
   }
 
   private send(batch: Batch): void {
@@ -128,7 +137,9 @@ export class Settlements {
     const givesUp = ++batch.tries >= MAX_TRIES;
     const next = givesUp ? 'giving up, so they may be delivered again' : 'sending them again';
     const count = batch.acks.sequences.length;
-    this.failed(new Error(`${count} ack(s) not confirmed (${toBrokerError(error).message}); ${next}.`));
+    this.failed(
+      new Error(`${count} ack(s) not confirmed (${toBrokerError(error).message}); ${next}.${this.route.advice}`),
+    );
     if (givesUp) this.end(batch, false);
     else batch.cancelResend = systemClock.after(pauseAfter(batch.tries), () => this.send(batch));
     this.idle.check();

@@ -1,3 +1,4 @@
+import { prefixOf } from '../../broker/address.js';
 import type { NewStream, StreamSource } from '../../broker/broker.js';
 import type { JetStreamSourceOptions } from '../config/stream-options.js';
 import { withoutUndefined } from '../../util/check.js';
@@ -10,7 +11,7 @@ export function sourcesOf<Source>(config: { mirror?: Source; sources?: Source[] 
 
 /** Returns the prefix of the origin's API, or `undefined` if the origin is in this JetStream. */
 export function apiOf({ domain, external }: Pick<StreamSource, 'domain' | 'external'>): string | undefined {
-  return domain ? `$JS.${domain}.API` : external?.api || undefined;
+  return domain ? prefixOf({ domain }) : external?.api || undefined;
 }
 
 /** Returns the origin's subjects that the source copies. */

@@ -1,4 +1,4 @@
-import { BrokerError, failedWith } from '../../broker/broker.js';
+import { ApiCode, BrokerError, failedWith } from '../../broker/broker.js';
 import { JetStreamConfigurationError, refuseIfAny } from '../errors.js';
 import { fullClusterHint } from '../storage/pressure.js';
 import type { Clock } from '../../util/clock.js';
@@ -9,6 +9,9 @@ import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
 /** How long start-up retries an unavailable server, for example while a cluster elects a leader. */
 const UNAVAILABLE_TIMEOUT = 15_000;
 const STEPS_AT_ONCE = 16;
+const ELSEWHERE =
+  'If JetStream is in another domain or account, check the `jetstream` option, and the leaf link or the imports; ' +
+  'see docs/domains.md.';
 
 /**
  * Runs one repeatable step of start-up, and retries it while the server is unavailable. Any other server failure
@@ -52,6 +55,7 @@ function fixFor(error: BrokerError): string {
   const { failure } = error;
   if (failure === 'denied') return ' Grant it; docs/options.md lists the permissions needed.';
   if (failure === 'no-responders')
-    return ' JetStream seems to be off: start nats-server with -js, and enable it for the account.';
+    return ` JetStream seems to be off: start nats-server with -js, and enable it for the account. ${ELSEWHERE}`;
+  if (failedWith(error, ApiCode.notEnabledForAccount)) return ` ${ELSEWHERE}`;
   return fullClusterHint(error);
 }

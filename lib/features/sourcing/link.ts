@@ -1,3 +1,4 @@
+import { domainIn } from '../../broker/address.js';
 import type { Broker, ConsumerConfig, NewConsumer, NewStream, OriginApi, StreamSource } from '../../broker/broker.js';
 import type { JetStreamSourceOptions } from '../../core/config/stream-options.js';
 import { FORMAT, FORMAT_METADATA, SERVICE_METADATA } from '../../core/topology/names.js';
@@ -32,7 +33,7 @@ export function linksOf(broker: Broker, service: string, config: NewStream): Lin
   return sourcesOf<JetStreamSourceOptions>(config).map((declared) => {
     const source = toServerSource(declared, config.name, broker.domain);
     const api = apiOf(source);
-    const domain = /^\$JS\.([^.]+)\.API$/.exec(api ?? '')?.[1];
+    const domain = domainIn(api ?? '');
     return {
       service,
       stream: config.name,
