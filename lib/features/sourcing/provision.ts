@@ -23,14 +23,16 @@ export async function provisionCopies(context: SourcingContext): Promise<void> {
   const { broker, clock, settings, sources } = context;
   const inspections: SourceInspection[] = [];
   for (const stream of originsFirst(settings.streams.filter((each) => takesPartInCopying(each, settings.streams)))) {
-    const links = linksOf(broker, settings.service, stream);
     const apply = (): Promise<void> => applyDeclaredStream(context, stream);
-    if (links.length === 0) {
+    if (sourcesOf(stream).length === 0) {
       await apply();
       continue;
     }
     const label = `Stream ${stream.name}`;
     await setUp(clock, label, async () => {
+      // The links depend on `broker.domain`, which behind an API prefix is known only once a stream has been read.
+      await broker.stream(stream.name);
+      const links = linksOf(broker, settings.service, stream);
       inspections.push(...(await provisionLinks(context, label, stream, links, apply)));
       await sources.addCopy(stream.name);
     });
