@@ -7,6 +7,7 @@ import {
   type NodeConnectionOptions,
 } from '@nats-io/transport-node';
 import { type Command, Option } from 'commander';
+import { checkApiPrefix, checkDomain, type JetStreamAddress } from '../broker/address.js';
 import { messageOf } from '../util/error-text.js';
 import { usage } from './exit.js';
 
@@ -32,7 +33,19 @@ export function addConnectionFlags(program: Command): void {
   for (const [flags, variable, help] of Object.values(FLAGS)) program.addOption(new Option(flags, help).env(variable));
   program
     .option('--tlsfirst', 'start with the TLS handshake, for a server with handshake_first')
-    .option('--inbox-prefix <prefix>', 'the prefix of reply subjects, for a user who may not subscribe to _INBOX');
+    .option('--inbox-prefix <prefix>', 'the prefix of reply subjects, for a user who may not subscribe to _INBOX')
+    .option('--js-domain <domain>', "the JetStream domain that holds the service's streams")
+    .option('--js-api-prefix <prefix>', "the prefix under which another account's JetStream API is imported");
+}
+
+/** Returns the `jetstream` option that the flags stand for. As in the `nats` CLI, they have no variables. */
+export function addressOf(program: Command): JetStreamAddress | undefined {
+  const { jsDomain: domain, jsApiPrefix: apiPrefix } = program.opts<{ jsDomain?: string; jsApiPrefix?: string }>();
+  if (domain === undefined && apiPrefix === undefined) return undefined;
+  if (domain !== undefined && apiPrefix !== undefined) usage('Give either --js-domain or --js-api-prefix.');
+  const [problem] =
+    domain === undefined ? checkApiPrefix(apiPrefix, '--js-api-prefix') : checkDomain(domain, '--js-domain');
+  return problem ? usage(problem.replace(/`(--[\w-]+)`/, '$1')) : { domain, apiPrefix };
 }
 
 export function connectionOf(program: Command): NodeConnectionOptions {

@@ -1,5 +1,5 @@
 import { JetStreamAdminError, type JetStreamAdminErrorCode } from '../core/errors.js';
-import { failedWith } from '../broker/broker.js';
+import { ApiCode, failedWith } from '../broker/broker.js';
 import { messageOf } from '../util/error-text.js';
 
 /**
@@ -28,6 +28,8 @@ const ADMIN_EXITS: Record<JetStreamAdminErrorCode, ExitCode> = {
   corrupt: Exit.failed,
 };
 
+const ELSEWHERE = 'If JetStream is in another domain or account, check --js-domain or --js-api-prefix.';
+
 /** An error that ends the command with `exitCode`. */
 export class CliError extends Error {
   constructor(
@@ -50,8 +52,9 @@ export function toCliError(error: unknown): CliError {
     return new CliError(ADMIN_EXITS[error.code], message.replace('`force`', '--force'));
   }
   if (failedWith(error, 'no-responders')) {
-    return new CliError(Exit.cannotConnect, `JetStream seems to be off, or not ready: ${message}.`);
+    return new CliError(Exit.cannotConnect, `JetStream seems to be off, or not ready: ${message}. ${ELSEWHERE}`);
   }
+  if (failedWith(error, ApiCode.notEnabledForAccount)) return new CliError(Exit.refused, `${message}. ${ELSEWHERE}`);
   if (failedWith(error, 'unavailable', 'closed')) return new CliError(Exit.cannotConnect, message);
   return new CliError(failedWith(error, 'denied', 'refused') ? Exit.refused : Exit.failed, message);
 }

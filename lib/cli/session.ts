@@ -11,7 +11,7 @@ import { controlBucket } from '../core/topology/names.js';
 import { systemClock } from '../util/clock.js';
 import { messageOf } from '../util/error-text.js';
 import { show } from '../util/text.js';
-import { connectionOf } from './connection.js';
+import { addressOf, connectionOf } from './connection.js';
 import { CliError, Exit, type ExitCode, usage } from './exit.js';
 import { note, print, printJson } from './output.js';
 
@@ -34,13 +34,14 @@ export async function withSession(program: Command, work: Work): Promise<ExitCod
   const service = given.trim() || usage('Name the service with --service or NEST_JETSTREAM_SERVICE.');
   if (!/^[\w-]{1,64}$/.test(service)) usage("A service's name has at most 64 letters, digits, '-' and '_'.");
   const connection = connectionOf(program);
+  const jetstream = addressOf(program);
   let isConnected = false;
   // Failed attempts at the first connection are not logged. If the last attempt also fails, its error is thrown.
   const log = (message: string): void => {
     if (isConnected) note(message);
   };
-  const assembly = await createEngine(toSettings({ service, connection, telemetry: false }), {
-    broker: new NatsBroker(connection),
+  const assembly = await createEngine(toSettings({ service, connection, jetstream, telemetry: false }), {
+    broker: new NatsBroker(connection, { jetstream }),
     clock: systemClock,
     timings: realTimings(systemClock),
     log: { log, warn: log, error: log },
