@@ -3,6 +3,7 @@ import {
   type ConsumerConfig,
   type ConsumerState,
   failedWith,
+  type IsNeeded,
   type NewConsumer,
 } from '../../broker/broker.js';
 import { JetStreamConfigurationError } from '../errors.js';
@@ -38,8 +39,8 @@ export function placeOf({ settledUpTo, config, created }: ConsumerState): StartA
 }
 
 /** Returns the stream's consumers, or none if the stream does not exist. */
-export async function consumersOn(broker: Broker, stream: string): Promise<ConsumerState[]> {
-  return (await broker.stream(stream)) ? broker.consumers(stream) : [];
+export async function consumersOn(broker: Broker, stream: string, isNeeded?: IsNeeded): Promise<ConsumerState[]> {
+  return (await broker.stream(stream)) ? broker.consumers(stream, isNeeded) : [];
 }
 
 /** Returns a handler's one consumer on the user's stream, or none if it is gone. */

@@ -1,4 +1,4 @@
-import type { Broker, ConsumerState } from '../../broker/broker.js';
+import type { Broker, ConsumerState, IsNeeded } from '../../broker/broker.js';
 import { JetStreamConfigurationError } from '../errors.js';
 import { overlaps } from '../../util/subject.js';
 import { filtersOf } from './consumers.js';
@@ -54,7 +54,10 @@ export class ReplayGuard {
 
   /** Lists each stream's consumers only once, so that start-up stays linear in the number of handlers. */
   private async consumersOf(stream: string): Promise<ConsumerState[]> {
-    if (!this.listings.has(stream)) this.listings.set(stream, this.broker.consumers(stream));
+    const mayBeFormer: IsNeeded = ({ name, config }) =>
+      !this.declared.some((each) => each.consumer === name && each.stream === stream) &&
+      (!config || (config.metadata?.[SERVICE_METADATA] === this.service && !config.metadata[BROADCAST_METADATA]));
+    if (!this.listings.has(stream)) this.listings.set(stream, this.broker.consumers(stream, mayBeFormer));
     try {
       return await this.listings.get(stream)!;
     } catch (error) {

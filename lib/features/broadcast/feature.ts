@@ -63,8 +63,10 @@ class BroadcastKind implements ConsumerKind {
   async locate(record: ConsumerRecord): Promise<ConsumerState[]> {
     const { broker } = this.context;
     if (record.instance) return ownConsumer(broker, record);
-    const all = await consumersOn(broker, record.stream);
-    return all.filter(({ config }) => config.metadata?.[BROADCAST_METADATA] === record.consumer);
+    const isOwn = (config: ConsumerState['config']): boolean =>
+      config.metadata?.[BROADCAST_METADATA] === record.consumer;
+    const all = await consumersOn(broker, record.stream, ({ config }) => !config || isOwn(config));
+    return all.filter(({ config }) => isOwn(config));
   }
 
   whyNotOperable(consumer: string): string {

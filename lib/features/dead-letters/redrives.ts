@@ -63,7 +63,9 @@ export class RedriveWatch implements BackgroundService {
   private async startNewWorkers(): Promise<number> {
     const { broker, redrives, timings } = this.context;
     const stream = await broker.stream(redrives.box.stream.name);
-    for (const state of stream ? await broker.consumers(stream.config.name) : []) this.start(state, stream!.created);
+    // An offline consumer must not hold up the others. The next poll finds it.
+    for (const state of stream ? await broker.consumers(stream.config.name, () => false) : [])
+      this.start(state, stream!.created);
     return this.waiting.size === 0 ? Infinity : timings.pollInterval(POLL_INTERVAL);
   }
 

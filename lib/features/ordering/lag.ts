@@ -16,7 +16,7 @@ export async function readCopyLag(
 ): Promise<Lag | undefined> {
   const { broker, settings } = context;
   const name = orderStream(settings.service, consumer);
-  const [copy, states] = await Promise.all([broker.stream(name), broker.consumers(name)]);
+  const [copy, states] = await Promise.all([broker.stream(name), broker.consumers(name, () => false)]);
   if (!copy) return undefined;
   const { uncopied = 0, waiting } = (await inspectCopy(context, copy)) ?? {};
   const total = { lag: uncopied, unsettled: 0, upstreamSince: waiting && storedAtOf(waiting) };

@@ -1,4 +1,4 @@
-import { type Broker, BrokerError, failedWith, type StreamConfig } from '../../broker/broker.js';
+import { type Broker, BrokerError, failedWith, type IsNeeded, type StreamConfig } from '../../broker/broker.js';
 import { filtersOf } from '../../core/topology/consumers.js';
 import { TTL_DISABLED } from '../../broker/timing-headers.js';
 import { carrierFilter, carrierSubject } from '../../core/topology/names.js';
@@ -112,9 +112,9 @@ export class Schedules {
 
   private async consumerProblem({ name, retention }: StreamConfig): Promise<string | undefined> {
     if (retention !== 'workqueue') return undefined;
-    const overlapping = (await this.broker.consumers(name)).find(({ config }) =>
-      filtersOf(config).some((filter) => overlaps(filter, carrierFilter(name))),
-    );
+    const mayOverlap: IsNeeded = ({ config }) =>
+      !config || filtersOf(config).some((filter) => overlaps(filter, carrierFilter(name)));
+    const overlapping = (await this.broker.consumers(name, mayOverlap)).find(mayOverlap);
     return (
       overlapping &&
       `the consumer ${overlapping.name} of the work queue ${name} also takes ${carrierFilter(name)}, and so would remove the message ` +

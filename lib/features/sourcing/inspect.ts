@@ -1,6 +1,13 @@
-import { BrokerError, type ConsumerState, type SourceState, type StreamState } from '../../broker/broker.js';
+import {
+  BrokerError,
+  type ConsumerState,
+  type IsNeeded,
+  type SourceState,
+  type StreamState,
+} from '../../broker/broker.js';
 import { filtersOf } from '../../core/topology/consumers.js';
 import { apiOf, sourceFilters } from '../../core/topology/sources.js';
+import { overlaps } from '../../util/subject.js';
 import { finishesWithin } from '../../util/clock.js';
 import { type Link, sameFilters } from './link.js';
 import { type OriginChange, originChange } from './new-origin.js';
@@ -79,7 +86,12 @@ async function askOrigin(link: Link, domain: string | undefined): Promise<Origin
     const [origin, bound] = await Promise.all([link.api.stream(name), named && link.api.consumer(name, named.name)]);
     if (!origin) return {};
     const { retention } = origin.config;
-    const all = retention === 'workqueue' || (retention === 'interest' && !named) ? await link.api.consumers(name) : [];
+    const mayOverlap: IsNeeded = ({ config }) =>
+      !config || filtersOf(config).some((one) => link.filters.some((own) => overlaps(one, own)));
+    const all =
+      retention === 'workqueue' || (retention === 'interest' && !named)
+        ? await link.api.consumers(name, mayOverlap)
+        : [];
     const own = all.filter((each) => isServerMadeFor(link, each, domain));
     return {
       origin,

@@ -85,7 +85,7 @@ async function inspectRoom(
 ): Promise<Pick<CopyInspection, 'isHeldBack' | 'lastSettledAt'>> {
   if (!waiting || boundOf(copy) === Infinity) return { isHeldBack: false, lastSettledAt: 0 };
   const size = waiting.data.length + headerBytes(waiting.headers) + COPY_OVERHEAD;
-  const consumers = await broker.consumers(copy.config.name);
+  const consumers = await broker.consumers(copy.config.name, () => false);
   return {
     // With only the message that is always kept, no room can be made, so the copy is stalled rather than held back.
     isHeldBack: copy.messages > 1 && copy.bytes + size > boundOf(copy),

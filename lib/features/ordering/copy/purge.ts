@@ -26,7 +26,8 @@ export async function purgeSettled(
   isUrgent = false,
 ): Promise<void> {
   const { config, lastSequence, messages } = copy;
-  const consumers = await broker.consumers(config.name);
+  // An offline consumer is left out, and so counts as having settled nothing.
+  const consumers = await broker.consumers(config.name, () => false);
   // The first unsettled message is read from the stream, because a consumer's own count can be out of date.
   const firstUnsettled = Array.from({ length: partitions }, async (_, partition) => {
     const filter = partitionFilter(partition);
