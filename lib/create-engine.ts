@@ -3,12 +3,15 @@ import type { Timings } from './core/config/timings.js';
 import type { Context } from './core/context.js';
 import { Shutdown } from './core/delivery/shutdown.js';
 import { type Log, Notifier } from './core/logging/notifier.js';
+import { OwnStreams } from './core/needs/own-streams.js';
 import { ProgressTracker } from './core/progress/tracker.js';
 import { AttemptStore } from './core/retries/attempt-store.js';
 import { ConsumerDirectory } from './core/runtime/directory.js';
 import { Engine } from './core/runtime/engine.js';
 import type { Feature } from './core/runtime/feature.js';
+import { Preflight } from './core/runtime/preflight.js';
 import { Provisioner } from './core/runtime/provisioning.js';
+import { ServiceNeeds } from './core/runtime/service-needs.js';
 import { SharedKind } from './core/runtime/shared-kind.js';
 import { Workers } from './core/runtime/workers.js';
 import { ControlStore } from './core/storage/control-store.js';
@@ -55,6 +58,8 @@ export interface Assembly extends Core {
 interface Core {
   readonly context: Context;
   readonly engine: Engine;
+  readonly needs: ServiceNeeds;
+  readonly provisioner: Provisioner;
   /** The core keeps a reference to this list, so another entry point can add a feature before anything starts. */
   readonly features: Feature[];
   readonly workers: Workers;
@@ -135,7 +140,10 @@ function createCore(settings: ModuleSettings, { broker, clock, timings, log }: E
   const progress = new ProgressTracker(context, control.serverClock);
   const workers = new Workers(context, features, attempts, control, progress);
   const directory = new ConsumerDirectory(context, features, control, new SharedKind(context, workers));
-  const provisioner = new Provisioner(context, features, directory, control, [attempts.resource, control.resource]);
+  const needs = new ServiceNeeds(context, features, directory, { attempts, control });
+  const ownStreams = new OwnStreams(context);
+  features.push({ healthCheck: { what: "The service's own streams", run: (found) => ownStreams.checkHealth(found) } });
+  const provisioner = new Provisioner(context, features, directory, control, new Preflight(context, needs), ownStreams);
   const engine = new Engine(context, features, provisioner, progress);
-  return { context, engine, features, workers, directory, attempts, control, progress };
+  return { context, engine, needs, provisioner, features, workers, directory, attempts, control, progress };
 }

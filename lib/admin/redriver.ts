@@ -1,4 +1,6 @@
 import { type ConsumerState, failedWith } from '../broker/broker.js';
+import { chosenFields, followedFields } from '../core/needs/own-stream-needs.js';
+import { raiseReplicasOrWarn } from '../core/storage/replicas.js';
 import { applyConsumer } from '../core/topology/consumers.js';
 import { redriveNudgeSubject } from '../core/topology/names.js';
 import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
@@ -124,13 +126,21 @@ export class Redriver implements Action {
     if (!this.change.dryRun) await this.retryBriefly(() => this.provision(consumer, main));
   }
 
-  /** Creates the redrive stream, and a consumer on it like the handler's main one. */
+  /** Creates the redrive stream like the dead-letter stream, and a consumer on it like the handler's main one. */
   private async provision(consumer: string, { config, paused }: ConsumerState): Promise<void> {
-    const { broker, settings } = this.change.assembly.context;
-    const { queue, redrives } = this.change.assembly.deadLetters;
+    const { context, deadLetters } = this.change.assembly;
+    const { broker, settings } = context;
+    const { queue, redrives } = deadLetters;
     const { stream } = redrives.box;
-    await stream.ensure({ num_replicas: (await broker.stream(queue.store.box.stream.name))?.config.num_replicas });
-    const redriving = await applyConsumer(broker, redrives.plan(consumer, config));
+    const dead = (await broker.stream(queue.store.box.stream.name))?.config;
+    const like = dead && { ...followedFields([dead]), storage: dead.storage };
+    stream.configure({ ...stream.wanted, ...like, ...chosenFields(settings.internalStreams) });
+    if (!(await stream.create())) await raiseReplicasOrWarn(context, stream.name, stream.wanted.num_replicas ?? 1);
+    // An operator who may not change the consumer uses it as it was provisioned.
+    const mayChange =
+      broker.mayProvision && (await broker.mayPublish(`$JS.API.CONSUMER.CREATE.${stream.name}.${consumer}.0`));
+    const provisioned = mayChange ? undefined : await redrives.consumerOf(consumer);
+    const redriving = provisioned ?? (await applyConsumer(broker, redrives.plan(consumer, config)));
     if (redriving.paused !== paused) await broker.pauseConsumer(stream.name, consumer, paused);
     broker.signal(redriveNudgeSubject(settings.service));
   }

@@ -28,6 +28,7 @@ export interface StreamState {
   serverVersion: string;
   messages: number;
   bytes: number;
+  consumers: number;
   firstSequence: number;
   lastSequence: number;
   /** When the oldest message was stored, in milliseconds, if the stream has any. */

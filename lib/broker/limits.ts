@@ -4,6 +4,8 @@ import { ApiCode, failedWith } from './error-codes.js';
 /** What an account allows for one kind of storage, in bytes. `Infinity` means no limit. */
 export interface StorageLimits {
   readonly total: number;
+  /** The sum of the streams' `max_bytes`. */
+  readonly reserved: number;
   /** What streams have neither reserved nor filled. */
   readonly free: number;
   readonly perStream: number;

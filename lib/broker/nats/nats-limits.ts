@@ -80,9 +80,11 @@ function toLimits({ limits, ...usage }: Tier, tier: number | undefined): Account
   };
 }
 
-function toStorage(limit: number, perStream: number, used: number, reserved = 0): StorageLimits {
+function toStorage(limit: number, perStream: number, used: number, reported = 0): StorageLimits {
   const total = limit < 0 ? Infinity : limit;
-  return { total, free: Math.max(0, total - Math.max(used, reserved)), perStream: positive(perStream) };
+  // 2.10 adds -1 for each stream with no limit, to a number that cannot be negative.
+  const reserved = Number.isSafeInteger(reported) ? reported : 0;
+  return { total, reserved, free: Math.max(0, total - Math.max(used, reserved)), perStream: positive(perStream) };
 }
 
 function positive(limit: number): number {

@@ -11,6 +11,7 @@ export function toStreamState(info: StreamInfo, connected: { readonly serverVers
     now: Date.parse(info.ts!),
     messages: state.messages,
     bytes: state.bytes,
+    consumers: state.consumer_count,
     firstSequence: state.first_seq,
     lastSequence: state.last_seq,
     firstStoredAt: state.messages > 0 ? timeOf(state.first_ts) : undefined,

@@ -8,7 +8,7 @@ import { type StoredError, storeError } from '../../util/error-text.js';
 import * as shape from '../../util/shape.js';
 import { digest } from '../../util/text.js';
 import { OwnStream } from '../storage/own-stream.js';
-import type { Resource } from '../storage/resources.js';
+import type { OwnStreamUse } from '../needs/own-stream-needs.js';
 import { deleteSubject, readSubject } from '../topology/permissions.js';
 
 /**
@@ -84,9 +84,14 @@ export class AttemptStore {
     this.stream = new OwnStream(broker, this.bucket.streamConfig(RECORD_LIFETIME));
   }
 
-  get resource(): Resource {
+  get use(): OwnStreamUse {
     const { stream } = this;
-    return { stream, subjects: [this.bucket.subject('0.0.0'), readSubject(stream.name), deleteSubject(stream.name)] };
+    return {
+      stream,
+      purpose: 'attempts of failed messages',
+      access: { worker: ['write', 'read', 'delete'], operator: ['read', 'delete'] },
+      probes: [this.bucket.subject('0.0.0'), readSubject(stream.name), deleteSubject(stream.name)],
+    };
   }
 
   describe(error: Error): StoredError {

@@ -1,4 +1,5 @@
 import type { ConsumerState, StreamState } from '../../broker/broker.js';
+import type { Needs, StreamOutline } from '../needs/needs.js';
 import type { ConsumerRecord } from '../storage/control-store.js';
 import type { IndirectReader } from '../topology/replay-guard.js';
 import type { Findings } from './findings.js';
@@ -18,10 +19,22 @@ export interface ConsumerKind {
   readonly isPartitioned?: boolean;
   /** Returns true if the route's options ask for this kind. */
   claims(route: Route): boolean;
+  /** Describes what the handler needs on the server. */
+  needs?(handler: PlacedRoute): Partial<Needs>;
+  /** Throws if the handler cannot safely read that stream. */
+  check?(route: Route, stream: StreamState): void;
   /** Reads what the service's earlier versions left on the server. It is called once, before any `provision`. */
   readHistory?(): Promise<KindHistory>;
-  /** Creates or updates the handler's consumers. It must call `refuseReplay` before it creates one with no `startAt`. */
-  provision(route: Route, stream: StreamState, refuseReplay: () => Promise<void>): Promise<ProvisionedHandler>;
+  /**
+   * Creates or updates the handler's consumers. It must call `refuseReplay` before it creates one with no `startAt`.
+   * `needs` are the service's, fitted to the account's limits.
+   */
+  provision(
+    route: Route,
+    stream: StreamState,
+    refuseReplay: () => Promise<void>,
+    needs: Needs,
+  ): Promise<ProvisionedHandler>;
   /** Returns the handler's consumers as they are now, or none if they are gone. */
   locate?(record: ConsumerRecord): Promise<ConsumerState[]>;
   /** For metrics. Returns `undefined` while a consumer is missing. */
@@ -34,6 +47,15 @@ export interface ConsumerKind {
   /** Set if an operator cannot redrive, reset or pause it. Returns the error message. */
   whyNotOperable?(consumer: string): string;
   readonly resetGuard?: ResetGuard;
+}
+
+/** A handler whose stream is known. */
+export interface PlacedRoute {
+  readonly route: Route;
+  readonly kind: ConsumerKind;
+  readonly stream: StreamOutline;
+  /** The consumer that the handler binds to, if a server has shown it. */
+  readonly bound?: ConsumerState | undefined;
 }
 
 export interface KindHistory {

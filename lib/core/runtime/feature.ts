@@ -1,7 +1,7 @@
 import type { StreamState } from '../../broker/broker.js';
 import type { Delivery, Outcome } from '../delivery/delivery.js';
-import type { Resource } from '../storage/resources.js';
-import type { ConsumerKind, ReadyHandler } from './consumer-kind.js';
+import type { Needs } from '../needs/needs.js';
+import type { ConsumerKind, PlacedRoute, ReadyHandler } from './consumer-kind.js';
 import type { Findings } from './findings.js';
 import type { Route } from './route.js';
 import type { Started } from './runner.js';
@@ -19,9 +19,12 @@ export interface Feature {
   prepare?(routes: readonly Route[]): Promise<void>;
   /** Throws if the handler cannot safely read that stream. */
   checkRoute?(route: Route, stream: StreamState): void;
-  /** The streams and buckets that the handlers need, as data. There is at least one route. */
-  resources?(routes: readonly Route[]): Resource[];
-  /** Runs once those exist, and before any consumer is set up. */
+  /**
+   * Describes what the feature needs on the server, given what the handlers and the earlier features need. It may read
+   * the server only for a handler that has `bound`.
+   */
+  needs?(handlers: readonly PlacedRoute[], others: Needs): Partial<Needs>[] | Promise<Partial<Needs>[]>;
+  /** Runs once the service's own streams exist, and before any consumer is set up. */
   resourcesReady?(handlers: readonly Pick<ReadyHandler, 'route' | 'stream'>[]): Promise<void>;
   /** Runs once all consumers exist, for checks and set-up that depend on their settings. */
   consumersReady?(handlers: readonly ReadyHandler[]): Promise<void> | void;

@@ -1,24 +1,26 @@
 import type { StreamState } from '../../broker/broker.js';
 import type { Context } from '../context.js';
 import { refuseIfAny } from '../errors.js';
+import { findDifferences } from '../needs/differences.js';
+import type { Needs } from '../needs/needs.js';
+import type { OwnStreams } from '../needs/own-streams.js';
 import type { ControlStore } from '../storage/control-store.js';
-import { applyResources, type Resource } from '../storage/resources.js';
+import { applyConsumer } from '../topology/consumers.js';
 import { applyDeclaredStream } from '../topology/declared-streams.js';
-import { ReplayGuard } from '../topology/replay-guard.js';
+import { type IndirectReader, ReplayGuard } from '../topology/replay-guard.js';
 import { versionProblems } from '../topology/server-version.js';
 import { takesPartInCopying } from '../topology/sources.js';
 import { notThereYet, setUp, setUpEach } from '../topology/step.js';
-import { findStream } from '../topology/streams.js';
-import type { ConsumerKind, KindHistory, ReadyHandler } from './consumer-kind.js';
+import { createStreamIfMissing, findStream } from '../topology/streams.js';
+import type { ConsumerKind, KindHistory, PlacedRoute, ReadyHandler } from './consumer-kind.js';
 import type { ConsumerDirectory } from './directory.js';
 import type { Feature } from './feature.js';
+import { type Preflight, withNothingOnDemand } from './preflight.js';
 import type { Route } from './route.js';
-import { replayNotice, setUpWarnings } from './start-up-notices.js';
+import { logHandlerStart } from './start-up-notices.js';
 
-/** A route whose stream has been found. */
-interface Planned {
-  readonly route: Route;
-  readonly kind: ConsumerKind;
+/** A route whose stream exists. */
+interface Planned extends PlacedRoute {
   readonly stream: StreamState;
   readonly hadConsumer: boolean;
 }
@@ -30,47 +32,105 @@ export class Provisioner {
     private readonly features: readonly Feature[],
     private readonly directory: ConsumerDirectory,
     private readonly control: ControlStore,
-    private readonly coreResources: readonly Resource[],
+    readonly preflight: Preflight,
+    private readonly ownStreams: OwnStreams,
   ) {}
 
-  /** Sets up the declared streams. `routes` are the handlers that are known so far. */
-  async provisionStreams(_routes: readonly Route[]): Promise<void> {
-    const { broker, settings } = this.context;
+  /**
+   * Sets up the declared streams. `routes` are the handlers that are known so far. If a stream has to be created, their
+   * needs are checked with it, so that a refusal comes first and names everything.
+   */
+  async provisionStreams(routes: readonly Route[]): Promise<void> {
+    const { broker, clock, settings } = this.context;
     refuseIfAny(versionProblems(broker.serverVersion, settings.streams));
-    // A feature sets up copies and their origins together, because an interest stream drops messages until it is read.
-    for (const stream of settings.streams.filter((each) => !takesPartInCopying(each, settings.streams))) {
-      await applyDeclaredStream(this.context, stream);
+    const needs = await setUp(clock, this.label, () => this.checkStreams(routes));
+    this.ownStreams.configure(needs.streams);
+    for (const { config, leeway } of needs.streams.filter(({ isDeclared }) => isDeclared)) {
+      const declared = settings.streams.find(({ name }) => name === config.name)!;
+      // A feature sets up copies and their origins together, because an interest stream drops messages until it is read.
+      if (takesPartInCopying(declared, settings.streams)) continue;
+      const isFitted = config !== declared;
+      if (isFitted) await setUp(clock, `Stream ${config.name}`, () => createStreamIfMissing(broker, config, leeway));
+      await applyDeclaredStream(this.context, declared);
     }
     for (const feature of this.features) await feature.connected?.();
   }
 
+  /** Sets up what the handlers of this process need, and records them for operators' tools. */
   async provisionRoutes(routes: readonly Route[]): Promise<ReadyHandler[]> {
-    const { context, features } = this;
-    const { broker, clock, settings } = context;
-    for (const feature of features) await feature.prepare?.(routes);
+    const { broker, clock } = this.context;
+    for (const feature of this.features) await feature.prepare?.(routes);
     if (routes.length === 0) return [];
+    if (!broker.mayProvision) await setUp(clock, this.label, () => this.preflight.verify(routes));
+    const { planned, needs } = await this.provisionOwnStreams(routes, (all) => all);
+    const { handlers, readers } = await this.provisionConsumers(planned, needs);
+    await setUp(clock, this.label, () => Promise.all(handlers.map(({ record }) => this.control.addConsumer(record))));
+    await setUpEach(clock, planned, ({ route, stream, hadConsumer }) => {
+      const isNew = !hadConsumer && !readers.some(({ consumer }) => consumer === route.consumer);
+      return logHandlerStart(this.context, route, stream, isNew);
+    });
+    return handlers;
+  }
+
+  /** Sets up what handlers need that run elsewhere, and that may create nothing: also what is otherwise made on first use. */
+  async provisionAhead(routes: readonly Route[]): Promise<void> {
+    const { broker, clock } = this.context;
+    if (routes.length === 0) return;
+    const { planned, needs } = await this.provisionOwnStreams(routes, withNothingOnDemand);
+    await this.provisionConsumers(
+      planned.filter(({ kind }) => !kind.isPerInstance),
+      needs,
+    );
+    for (const { plan } of (await this.preflight.needs.describe(planned)).consumers.filter((each) => each.isOnDemand)) {
+      await setUp(clock, plan!.label, () => applyConsumer(broker, plan!));
+    }
+  }
+
+  private get label(): string {
+    return `The streams of the service ${this.context.settings.service}`;
+  }
+
+  private async checkStreams(routes: readonly Route[]): Promise<Needs> {
+    const { preflight } = this;
+    const { broker } = this.context;
+    const withoutHandlers = await preflight.needs.describe([]);
+    const differences = await findDifferences(broker, withoutHandlers);
+    if (!broker.mayProvision && differences.length > 0) await preflight.verify(routes);
+    if (!differences.some(({ state }) => state === 'missing')) return withoutHandlers;
+    return preflight.fit((await preflight.describe(routes)).needs);
+  }
+
+  private async provisionOwnStreams(
+    routes: readonly Route[],
+    choose: (needs: Needs) => Needs,
+  ): Promise<{ planned: Planned[]; needs: Needs }> {
+    const { preflight, ownStreams } = this;
+    const { broker, clock, settings } = this.context;
     const wrapped = routes.map((route) => ({ route }));
     const planned = await setUpEach(clock, wrapped, ({ route }) => this.plan(route));
+    const needs = await setUp(clock, this.label, async () => {
+      const described = choose(await preflight.needs.describe(planned));
+      const fitted = broker.mayProvision ? await preflight.fit(described) : described;
+      ownStreams.configure(fitted.streams);
+      await ownStreams.apply(`The service ${settings.service}`);
+      return fitted;
+    });
+    for (const feature of this.features) await feature.resourcesReady?.(planned);
+    return { planned, needs };
+  }
 
-    const resources = [...this.coreResources, ...features.flatMap((feature) => feature.resources?.(routes) ?? [])];
-    await provisionOwnStreams(context, resources, planned);
-    for (const feature of features) await feature.resourcesReady?.(planned);
-
-    const histories = await setUp(clock, ownStreamsLabel(context), () => this.readHistories());
+  private async provisionConsumers(
+    planned: readonly Planned[],
+    needs: Needs,
+  ): Promise<{ handlers: ReadyHandler[]; readers: IndirectReader[] }> {
+    const { broker, clock, settings } = this.context;
+    const histories = await setUp(clock, this.label, () => this.readHistories());
     const readers = [...histories.values()].flatMap((history) => history.readers);
     const declared = planned.map(({ route, stream }) => ({ consumer: route.consumer, stream: stream.config.name }));
     const guard = new ReplayGuard(broker, settings.service, declared, readers);
-    const handlers = await setUpEach(clock, planned, (each) => this.provisionHandler(each, histories, guard));
-
-    for (const feature of features) await feature.consumersReady?.(handlers);
-    await setUp(clock, ownStreamsLabel(context), () =>
-      Promise.all(handlers.map(({ record }) => this.control.addConsumer(record))),
-    );
-    await setUpEach(clock, planned, ({ route, stream, hadConsumer }) => {
-      const isNew = !hadConsumer && !readers.some(({ consumer }) => consumer === route.consumer);
-      return this.logHandlerStart(route, stream, isNew);
-    });
-    return handlers;
+    const handlers = await setUpEach(clock, planned, (each) => this.provisionHandler(each, histories, guard, needs));
+    for (const feature of this.features) await feature.consumersReady?.(handlers);
+    return { handlers, readers };
   }
 
   private async plan(route: Route): Promise<Planned> {
@@ -80,8 +140,10 @@ export class Provisioner {
     if (!stream) throw notThereYet(name);
     for (const feature of this.features) feature.checkRoute?.(route, stream);
     const kind = this.directory.kindOf(route);
-    const hadConsumer = kind.isPerInstance || (await broker.consumer(name, route.consumer)) !== undefined;
-    return { route, kind, stream, hadConsumer };
+    kind.check?.(route, stream);
+    const consumer = kind.isPerInstance ? undefined : await broker.consumer(name, route.consumer);
+    const hadConsumer = kind.isPerInstance || consumer !== undefined;
+    return { route, kind, stream, hadConsumer, bound: route.options.bind ? consumer : undefined };
   }
 
   private async readHistories(): Promise<Map<ConsumerKind, KindHistory>> {
@@ -94,45 +156,16 @@ export class Provisioner {
     { route, kind, stream }: Planned,
     histories: ReadonlyMap<ConsumerKind, KindHistory>,
     guard: ReplayGuard,
+    needs: Needs,
   ): Promise<ReadyHandler> {
     const { label, consumer, options, pattern } = route;
     const { name } = stream.config;
     for (const [formerKind, history] of histories) if (formerKind !== kind) await history.refuseSwitch(route, kind);
-    const provisioned = await kind.provision(route, stream, async () => {
+    const refuseReplay = async (): Promise<void> => {
       if (!options.durable) await guard.check(label, name, pattern.filter);
-    });
+    };
+    const provisioned = await kind.provision(route, stream, refuseReplay, needs);
     const record = { consumer, stream: name, kind: kind.name, ...provisioned.record };
     return { ...provisioned, route, kind, stream, record };
   }
-
-  private async logHandlerStart(route: Route, stream: StreamState, isNew: boolean): Promise<void> {
-    const { broker, notifier } = this.context;
-    const { label, pattern, consumer } = route;
-    const state = await broker.consumer(stream.config.name, consumer);
-    notifier.log(
-      'log',
-      `${label} handles ${pattern.template} from stream ${stream.config.name}, as the consumer ${consumer}.`,
-    );
-    const replay = isNew && replayNotice(route, stream, state);
-    if (replay) notifier.log('log', replay);
-    for (const warning of setUpWarnings(route, stream, state)) notifier.log('warn', warning);
-  }
-}
-
-/**
- * Applies the resources that all handlers share, with the highest replica count of the streams that the handlers read.
- */
-export function provisionOwnStreams(
-  context: Context,
-  resources: readonly Resource[],
-  handlers: readonly { readonly stream: StreamState }[],
-): Promise<void> {
-  const replicas = Math.max(...handlers.map(({ stream }) => stream.config.num_replicas));
-  return setUp(context.clock, ownStreamsLabel(context), () =>
-    applyResources(context, `The service ${context.settings.service}`, resources, replicas),
-  );
-}
-
-function ownStreamsLabel({ settings }: Context): string {
-  return `The streams of the service ${settings.service}`;
 }

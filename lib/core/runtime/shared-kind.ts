@@ -1,9 +1,12 @@
 import type { StreamState } from '../../broker/broker.js';
 import { covers } from '../../util/subject.js';
 import type { Context } from '../context.js';
+import { pullConsumerNeed } from '../needs/consumer-needs.js';
+import { onConsumer } from '../needs/grants.js';
+import type { Needs } from '../needs/needs.js';
 import { applyConsumer, type ConsumerPlan, filtersOf } from '../topology/consumers.js';
 import { checkPermissions, pullSubjects } from '../topology/permissions.js';
-import type { ConsumerKind, ProvisionedHandler } from './consumer-kind.js';
+import type { ConsumerKind, PlacedRoute, ProvisionedHandler } from './consumer-kind.js';
 import type { Route } from './route.js';
 import type { Started } from './runner.js';
 import type { Provisioned } from './supervisor.js';
@@ -35,22 +38,42 @@ export class SharedKind implements ConsumerKind {
   }
 }
 
+/** Returns the plan of the route's consumer on the user's stream. */
+export function planOf(
+  { settings }: Context,
+  { consumer, label, options, pattern }: Route,
+  stream: string,
+): ConsumerPlan {
+  return { label, options, stream, service: settings.service, name: consumer, filter: pattern.filter };
+}
+
+/** Describes a handler's one durable consumer on the user's stream. */
+export function sharedConsumerNeeds(
+  context: Context,
+  { route, stream: { config } }: PlacedRoute,
+  plan = planOf(context, route, config.name),
+): Partial<Needs> {
+  const access = { worker: ['inspect', 'pull'], operator: ['inspect', 'pause', 'reset'] } as const;
+  return {
+    consumers: [{ ...pullConsumerNeed(context.broker, plan, config, route.label), handler: route.consumer }],
+    grants: onConsumer(config.name, plan.name, {
+      ...access,
+      'provisioning worker': route.options.bind ? [] : ['manage'],
+    }),
+  };
+}
+
 /** Finds, creates or updates the route's durable consumer on the user's stream. */
 export async function provisionSharedConsumer(
-  { broker, notifier, settings }: Context,
-  { consumer, label, options, pattern }: Route,
+  context: Context,
+  route: Route,
   { config, created }: StreamState,
   refuseReplay: () => Promise<void>,
 ): Promise<Provisioned> {
+  const { broker, notifier, settings } = context;
+  const { consumer, label, options, pattern } = route;
   const stream = config.name;
-  const plan: ConsumerPlan = {
-    label,
-    options,
-    stream,
-    service: settings.service,
-    name: consumer,
-    filter: pattern.filter,
-  };
+  const plan = planOf(context, route, stream);
   await checkPermissions(broker, label, pullSubjects(stream, consumer));
   const state = await applyConsumer(broker, plan, refuseReplay);
   const delivered = filtersOf(state.config).flatMap((filter) => (filter === '>' ? (config.subjects ?? []) : filter));

@@ -1,10 +1,29 @@
 import type { ConsumerState, StreamState } from '../../broker/broker.js';
+import type { Context } from '../context.js';
 import { canStore } from '../topology/stored-subjects.js';
 import { formatDuration, NANOS_PER_MILLI } from '../../util/duration.js';
 import type { Route } from './route.js';
 
+/** Logs which consumer the handler reads, and what a user should know about that. */
+export async function logHandlerStart(
+  { broker, notifier }: Context,
+  route: Route,
+  stream: StreamState,
+  isNew: boolean,
+): Promise<void> {
+  const { label, pattern, consumer } = route;
+  const state = await broker.consumer(stream.config.name, consumer);
+  notifier.log(
+    'log',
+    `${label} handles ${pattern.template} from stream ${stream.config.name}, as the consumer ${consumer}.`,
+  );
+  const replay = isNew && replayNotice(route, stream, state);
+  if (replay) notifier.log('log', replay);
+  for (const warning of setUpWarnings(route, stream, state)) notifier.log('warn', warning);
+}
+
 /** Returns warnings for a set-up that can start, but in which the handler gets no messages or repeats finished work. */
-export function setUpWarnings(route: Route, { config }: StreamState, consumer: ConsumerState | undefined): string[] {
+function setUpWarnings(route: Route, { config }: StreamState, consumer: ConsumerState | undefined): string[] {
   const { label, pattern } = route;
   const warnings: string[] = [];
   if (!canStore(config, pattern.filter)) {
@@ -35,7 +54,7 @@ export function setUpWarnings(route: Route, { config }: StreamState, consumer: C
  * Returns a log line on how many stored messages a new handler starts with. An ordered handler with a copy has no
  * `consumer` to count them.
  */
-export function replayNotice(
+function replayNotice(
   { label, options }: Route,
   { config, messages }: StreamState,
   consumer: ConsumerState | undefined,

@@ -1,6 +1,7 @@
 import { ApiCode, isStorageFull, unless } from '../../broker/broker.js';
 import { KeyValue, type RecordKind } from '../../broker/key-value.js';
 import type { Context } from '../context.js';
+import type { OwnStreamUse } from '../needs/own-stream-needs.js';
 import { controlBucket } from '../topology/names.js';
 import { readSubject } from '../topology/permissions.js';
 import { sleep } from '../../util/clock.js';
@@ -9,7 +10,6 @@ import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
 import { digest } from '../../util/text.js';
 import { CONSUMER_RECORD, EPOCH_RECORD } from './control-records.js';
 import { OwnStream } from './own-stream.js';
-import type { Resource } from './resources.js';
 import { ServerClock } from './server-clock.js';
 
 /** How often a record is written again while the server is out of storage. */
@@ -46,8 +46,13 @@ export class ControlStore {
     this.serverClock = new ServerClock(broker, clock, this.stream.name);
   }
 
-  get resource(): Resource {
-    return { stream: this.stream, subjects: [this.consumers.subject('0.0'), readSubject(this.stream.name)] };
+  get use(): OwnStreamUse {
+    return {
+      stream: this.stream,
+      purpose: 'handlers, rate limits and progress',
+      access: { worker: ['write', 'read'], operator: ['inspect', 'write', 'read'] },
+      probes: [this.consumers.subject('0.0'), readSubject(this.stream.name)],
+    };
   }
 
   /** Opens the bucket for one kind of record. A feature keeps its own kinds here, under keys made by `controlKey`. */

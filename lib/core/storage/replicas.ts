@@ -1,17 +1,8 @@
-import { type Broker, failedWith, type StreamConfig } from '../../broker/broker.js';
+import { type Broker, failedWith } from '../../broker/broker.js';
 
 interface Parts {
   readonly broker: Broker;
   readonly notifier: { log(level: 'warn', message: string): void };
-}
-
-/** Raises the stream's replicas to this count. It never lowers them, because an operator may have asked for more. */
-export async function raiseReplicas(
-  broker: Broker,
-  { name, num_replicas: present }: Pick<StreamConfig, 'name' | 'num_replicas'>,
-  replicas: number,
-): Promise<void> {
-  if (present < replicas) await broker.updateStream({ name, num_replicas: replicas });
 }
 
 /**
@@ -20,9 +11,9 @@ export async function raiseReplicas(
  */
 export async function raiseReplicasOrWarn({ broker, notifier }: Parts, name: string, replicas: number): Promise<void> {
   const present = replicas > 1 && (await broker.stream(name))?.config.num_replicas;
-  if (!present) return;
+  if (!present || present >= replicas) return;
   try {
-    await raiseReplicas(broker, { name, num_replicas: present }, replicas);
+    await broker.updateStream({ name, num_replicas: replicas });
   } catch (error) {
     if (!failedWith(error, 'denied', 'refused')) throw error;
     const fix = `Run \`nats stream edit ${name} --replicas ${replicas}\`.`;

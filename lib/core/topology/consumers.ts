@@ -5,10 +5,12 @@ import {
   failedWith,
   type IsNeeded,
   type NewConsumer,
+  type NewStream,
 } from '../../broker/broker.js';
+import { refusedAckWindow } from '../../broker/limits.js';
 import { JetStreamConfigurationError } from '../errors.js';
 import type { RouteOptions, StartAt } from '../config/route-options.js';
-import { toMillis, toNanos } from '../../util/duration.js';
+import { formatDuration, NANOS_PER_MILLI, toMillis, toNanos } from '../../util/duration.js';
 import { overlaps, widen } from '../../util/subject.js';
 import { BROADCAST_METADATA, FORMAT, FORMAT_METADATA, FORMER_FILTERS_METADATA, SERVICE_METADATA } from './names.js';
 
@@ -24,6 +26,8 @@ export interface ConsumerPlan {
   readonly instanceOf?: string;
   /** Metadata that is stored with the consumer, in addition to the service's own. */
   readonly metadata?: Readonly<Record<string, string>>;
+  /** The ack window if `maxAckPending` is not set. Unlike that option, it is lowered to any limit. */
+  readonly defaultAckWindow?: number | undefined;
   readonly options: Pick<RouteOptions, 'durable' | 'bind' | 'startAt' | 'ackWait' | 'maxAckPending'>;
 }
 
@@ -83,14 +87,17 @@ export async function applyConsumer(
 
 /** Creates the consumer. If another instance created it first, returns that one. */
 export async function createConsumer(broker: Broker, plan: ConsumerPlan, startAt: StartAt): Promise<ConsumerState> {
-  const config = {
-    ...(await changeableConfig(broker, plan)),
-    ack_policy: 'explicit' as const,
-    // 'new' becomes a sequence, because the server cannot reset a consumer that starts at 'new' to a sequence.
-    ...startConfig(startAt === 'new' ? ((await broker.stream(plan.stream))?.lastSequence ?? 0) + 1 : startAt),
-  };
+  const stream = await broker.stream(plan.stream);
+  // 'new' becomes a sequence, because the server cannot reset a consumer that starts at 'new' to a sequence.
+  const start = startConfig(startAt === 'new' ? (stream?.lastSequence ?? 0) + 1 : startAt);
+  const create = (ackWindow: number): Promise<ConsumerState> =>
+    broker.createConsumer(plan.stream, {
+      ...changeableConfig(plan, stream?.config, ackWindow),
+      ack_policy: 'explicit',
+      ...start,
+    });
   try {
-    return await broker.createConsumer(plan.stream, config);
+    return await withinAckLimit(plan.options.maxAckPending, ackWindowOf(plan, stream?.config), create);
   } catch (error) {
     const createdByOther = failedWith(error, 'refused') && (await broker.consumer(plan.stream, plan.name));
     if (createdByOther) return createdByOther;
@@ -98,19 +105,42 @@ export async function createConsumer(broker: Broker, plan: ConsumerPlan, startAt
   }
 }
 
+/** Returns nanoseconds. */
+export function ackWaitOf({ ackWait = '30s' }: Pick<RouteOptions, 'ackWait'>): number {
+  return toNanos(toMillis(ackWait));
+}
+
+export function ackWindowOf(plan: ConsumerPlan, stream: NewStream | undefined): number {
+  const limit = stream?.consumer_limits?.max_ack_pending ?? 0;
+  const usual = plan.defaultAckWindow ?? DEFAULT_MAX_ACK_PENDING;
+  return plan.options.maxAckPending ?? (limit > 0 ? Math.min(usual, limit) : usual);
+}
+
+/** Calls `write` with the ack window. Unless the user has chosen it, a refused one is lowered to the server's limit. */
+export async function withinAckLimit<T>(
+  chosen: number | undefined,
+  ackWindow: number,
+  write: (ackWindow: number) => Promise<T>,
+): Promise<T> {
+  try {
+    return await write(ackWindow);
+  } catch (error) {
+    const limit = refusedAckWindow(error) ?? Infinity;
+    if (chosen !== undefined || limit >= ackWindow) throw error;
+    // The account's limit can be lower than the server's, which is checked first.
+    return withinAckLimit(chosen, limit, write);
+  }
+}
+
 // `max_deliver` and `backoff` stay off. They would interfere with the transport, which counts attempts and times
 // retries.
-async function changeableConfig(broker: Broker, plan: ConsumerPlan): Promise<NewConsumer> {
-  const streamCap = async (): Promise<number> => {
-    const cap = (await broker.stream(plan.stream))?.config.consumer_limits?.max_ack_pending ?? 0;
-    return cap > 0 ? cap : Infinity;
-  };
-  const ackWait = toNanos(toMillis(plan.options.ackWait ?? '30s'));
+export function changeableConfig(plan: ConsumerPlan, stream: NewStream | undefined, ackWindow: number): NewConsumer {
+  const ackWait = ackWaitOf(plan.options);
   return {
     durable_name: plan.name,
     filter_subject: plan.filter,
     ack_wait: ackWait,
-    max_ack_pending: plan.options.maxAckPending ?? Math.min(DEFAULT_MAX_ACK_PENDING, await streamCap()),
+    max_ack_pending: ackWindow,
     max_deliver: -1,
     metadata: {
       ...plan.metadata,
@@ -120,17 +150,24 @@ async function changeableConfig(broker: Broker, plan: ConsumerPlan): Promise<New
     },
     // The threshold removes the consumer of a killed instance. One that was only disconnected recreates it at its
     // position.
-    ...(plan.instanceOf && { inactive_threshold: 2 * ackWait }),
+    ...(plan.instanceOf && {
+      inactive_threshold: Math.min(2 * ackWait, stream?.consumer_limits?.inactive_threshold || Infinity),
+    }),
   };
 }
 
-function startConfig(startAt: Exclude<StartAt, 'new'>): Partial<ConsumerConfig> {
+export function startConfig(startAt: Exclude<StartAt, 'new'>): Partial<ConsumerConfig> {
   if (startAt === 'first') return { deliver_policy: 'all' };
   if (typeof startAt === 'number') return { deliver_policy: 'by_start_sequence', opt_start_seq: startAt };
   return { deliver_policy: 'by_start_time', opt_start_time: startAt.toISOString() };
 }
 
-async function update(broker: Broker, plan: ConsumerPlan, existing: ConsumerState): Promise<ConsumerState> {
+/**
+ * Describes the changes that the consumer needs.
+ *
+ * @throws JetStreamConfigurationError if no change can make it usable.
+ */
+export function consumerChanges(plan: ConsumerPlan, existing: ConsumerState, ackWindow: number): string[] {
   const { config } = checkUsable(plan, existing);
   const owner = config.metadata?.[SERVICE_METADATA];
   if (owner !== undefined && owner !== plan.service) {
@@ -139,23 +176,38 @@ async function update(broker: Broker, plan: ConsumerPlan, existing: ConsumerStat
         'messages. Choose another `durable`, or set `bind: true` if they are meant to share the work.',
     );
   }
-  const wanted = await changeableConfig(broker, plan);
+  const wanted = changeableConfig(plan, undefined, ackWindow);
+  const inWords = (nanos: number): string => formatDuration(nanos / NANOS_PER_MILLI);
+  const fields = [
+    ['ack_wait', inWords(config.ack_wait!), inWords(wanted.ack_wait!)],
+    ['max_ack_pending', config.max_ack_pending, ackWindow],
+    ['max_deliver', config.max_deliver, wanted.max_deliver],
+    ['backoff', config.backoff?.map(inWords).join(', ') || 'none', 'none'],
+    ['filter_subject', filtersOf(config).join(', '), nextFilters(config, plan.filter).filters.join(', ')],
+    [`metadata.${SERVICE_METADATA}`, owner ?? 'none', plan.service],
+  ] as const;
+  return fields.filter(([, from, to]) => from !== to).map(([field, from, to]) => `\`${field}\` from ${from} to ${to}`);
+}
+
+async function update(broker: Broker, plan: ConsumerPlan, existing: ConsumerState): Promise<ConsumerState> {
+  const { config } = existing;
   const { filters, former } = nextFilters(config, plan.filter);
-  const fields = ['ack_wait', 'max_ack_pending', 'max_deliver'] as const;
-  const same =
-    fields.every((field) => config[field] === wanted[field]) && String(filters) === String(filtersOf(config));
-  if (owner && same && !config.backoff?.length) return existing;
-  return broker.updateConsumer(plan.stream, {
-    ...wanted,
-    metadata: {
-      ...config.metadata,
-      ...wanted.metadata,
-      ...(former && { [FORMER_FILTERS_METADATA]: former }),
-    },
-    backoff: undefined,
-    filter_subject: filters.length === 1 ? filters[0] : undefined,
-    filter_subjects: filters.length > 1 ? filters : undefined,
-  });
+  const write = async (ackWindow: number): Promise<ConsumerState> => {
+    if (consumerChanges(plan, existing, ackWindow).length === 0) return existing;
+    const wanted = changeableConfig(plan, undefined, ackWindow);
+    return broker.updateConsumer(plan.stream, {
+      ...wanted,
+      metadata: { ...config.metadata, ...wanted.metadata, ...(former && { [FORMER_FILTERS_METADATA]: former }) },
+      backoff: undefined,
+      filter_subject: filters.length === 1 ? filters[0] : undefined,
+      filter_subjects: filters.length > 1 ? filters : undefined,
+    });
+  };
+  const chosen = plan.options.maxAckPending;
+  if (chosen !== undefined) return write(chosen);
+  // Only an update would show whether the default was lowered to the server's limit.
+  if (!broker.mayProvision) return write(config.max_ack_pending!);
+  return withinAckLimit(chosen, ackWindowOf(plan, (await broker.stream(plan.stream))?.config), write);
 }
 
 /**
@@ -170,7 +222,7 @@ function nextFilters(config: ConsumerConfig, filter: string): { filters: string[
   return { filters: [filter], former: [...former, ...replaced].slice(-MAX_FORMER_FILTERS).join(' ') };
 }
 
-function checkBound(plan: ConsumerPlan, existing: ConsumerState | undefined): ConsumerState {
+export function checkBound(plan: ConsumerPlan, existing: ConsumerState | undefined): ConsumerState {
   const { label, name, stream, filter } = plan;
   if (!existing) {
     throw new JetStreamConfigurationError(

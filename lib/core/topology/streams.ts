@@ -12,6 +12,7 @@ import { overlaps, widen } from '../../util/subject.js';
 import { show } from '../../util/text.js';
 import { withServerSources } from './sources.js';
 import { notThereYet } from './step.js';
+import { createFitting, type Leeway } from './stream-creation.js';
 
 /**
  * The fields that are removed from a source if its declaration leaves them out. A stream's own fields are kept instead.
@@ -32,18 +33,38 @@ const SOURCE_FIELDS = [
 export async function applyStream(broker: Broker, declared: NewStream): Promise<string[]> {
   const existing = await createStreamIfMissing(broker, declared);
   if (!existing) return [];
-  const wanted = withServerSources(declared, broker.domain);
+  const wanted = await updateStream(broker, existing, declared);
+  return (wanted.subjects ?? []).filter((subject) => !declared.subjects?.includes(subject));
+}
+
+/** Returns the update that gives a stream the declared fields, the fields that it changes, and those in words. */
+export function streamChanges(
+  existing: StreamConfig,
+  declared: NewStream,
+  domain: string | undefined,
+): { wanted: NewStream; changed: (keyof NewStream)[]; changes: string[] } {
+  const wanted = withServerSources(declared, domain);
   // Subjects are never removed. Otherwise an old instance that restarts during a deploy would remove the new version's.
   if (declared.subjects) wanted.subjects = widen(existing.subjects ?? [], declared.subjects);
   if (declared.metadata) wanted.metadata = { ...existing.metadata, ...declared.metadata };
   // The server shortens the default window to fit `max_age` when it creates a stream, but not when it updates one.
   if (declared.max_age && existing.duplicate_window > declared.max_age) wanted.duplicate_window ??= declared.max_age;
 
+  // A window of 0 asks for the server's default, which it then reports as a number.
+  const isLeftOpen = (key: keyof NewStream): boolean => key === 'duplicate_window' && wanted[key] === 0;
   const changed = (Object.keys(wanted) as (keyof NewStream)[]).filter(
-    (key) => !matches(key, existing[key], wanted[key]),
+    (key) => !isLeftOpen(key) && !matches(key, existing[key], wanted[key]),
   );
+  const changes = changed.map((key) => `\`${key}\` from ${show(existing[key])} to ${show(wanted[key])}`);
+  return { wanted, changed, changes };
+}
+
+/** Changes the fields of an existing stream that differ from the declared ones. Returns the fields that it asked for. */
+export async function updateStream(broker: Broker, existing: StreamConfig, declared: NewStream): Promise<NewStream> {
+  const { wanted, changed, changes } = streamChanges(existing, declared, broker.domain);
   try {
     if (changed.length > 0) await broker.updateStream(wanted);
+    return wanted;
   } catch (error) {
     if (!failedWith(error, 'refused')) throw error;
     // A 2.10 cluster can mistake a stream that another instance has just changed for a second one with the same
@@ -54,21 +75,24 @@ export async function applyStream(broker: Broker, declared: NewStream): Promise<
     if (present && changed.some(hasMoved)) {
       throw new BrokerError('unavailable', 'another instance was changing it');
     }
-    const changes = changed.map((key) => `\`${key}\` from ${show(existing[key])} to ${show(wanted[key])}`).join(', ');
     throw new JetStreamConfigurationError(
-      `Stream ${declared.name}: the server refuses to change ${changes}: ${error.message}. A stream is never deleted ` +
-        'to apply a change. Declare the current value, or move the messages to a new stream.',
+      `Stream ${declared.name}: the server refuses to change ${changes.join(', ')}: ${error.message}. A stream is never ` +
+        'deleted to apply a change. Declare the current value, or move the messages to a new stream.',
+      { cause: error },
     );
   }
-  return (wanted.subjects ?? []).filter((subject) => !declared.subjects?.includes(subject));
 }
 
 /** Returns the stream's configuration if the stream already existed. */
-export async function createStreamIfMissing(broker: Broker, config: NewStream): Promise<StreamConfig | undefined> {
+export async function createStreamIfMissing(
+  broker: Broker,
+  config: NewStream,
+  leeway: Leeway = {},
+): Promise<StreamConfig | undefined> {
   const existing = await broker.stream(config.name);
   if (existing) return existing.config;
   try {
-    await broker.createStream(withServerSources(config, broker.domain));
+    await createFitting(broker, withServerSources(config, broker.domain), leeway);
     return undefined;
   } catch (error) {
     // Another instance may have created the stream first, which servers report in more than one way.

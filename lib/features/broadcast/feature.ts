@@ -2,12 +2,16 @@ import { randomBytes } from 'node:crypto';
 import type { ConsumerState, StreamState } from '../../broker/broker.js';
 import type { Context } from '../../core/context.js';
 import { JetStreamConfigurationError } from '../../core/errors.js';
+import { pullConsumerNeed } from '../../core/needs/consumer-needs.js';
+import { onConsumer } from '../../core/needs/grants.js';
+import type { Needs } from '../../core/needs/needs.js';
 import type { AttemptRecords } from '../../core/retries/attempt-history.js';
 import { type AttemptRecord, describeWithin } from '../../core/retries/attempt-store.js';
-import type { ConsumerKind, ProvisionedHandler } from '../../core/runtime/consumer-kind.js';
+import type { ConsumerKind, PlacedRoute, ProvisionedHandler } from '../../core/runtime/consumer-kind.js';
 import type { Feature } from '../../core/runtime/feature.js';
 import type { Route } from '../../core/runtime/route.js';
 import type { Started } from '../../core/runtime/runner.js';
+import { planOf } from '../../core/runtime/shared-kind.js';
 import type { Provisioned } from '../../core/runtime/supervisor.js';
 import type { Workers } from '../../core/runtime/workers.js';
 import type { ConsumerRecord } from '../../core/storage/control-store.js';
@@ -35,19 +39,27 @@ class BroadcastKind implements ConsumerKind {
     return options.broadcast === true;
   }
 
+  needs({ route, stream: { config } }: PlacedRoute): Partial<Needs> {
+    return {
+      consumers: [pullConsumerNeed(this.context.broker, this.newPlan(route, config.name), config, route.label)],
+      // Each instance chooses its consumer's name, so the permissions cannot name it.
+      grants: onConsumer(config.name, '*', { worker: ['inspect', 'pull', 'manage', 'delete'] }),
+    };
+  }
+
+  check({ label }: Route, { config }: StreamState): void {
+    if (config.retention !== 'workqueue') return;
+    throw new JetStreamConfigurationError(
+      `${label}: \`broadcast\` cannot read stream ${config.name}, a work queue, which gives each message to one consumer only. ` +
+        'Use a stream with limits retention.',
+    );
+  }
+
   async provision(route: Route, { config, created }: StreamState): Promise<ProvisionedHandler> {
     const { broker, settings } = this.context;
-    const { label, consumer, options, pattern } = route;
-    const stream = config.name;
-    if (config.retention === 'workqueue') {
-      throw new JetStreamConfigurationError(
-        `${label}: \`broadcast\` cannot read stream ${stream}, a work queue, which gives each message to one consumer only. ` +
-          'Use a stream with limits retention.',
-      );
-    }
-    const name = `${consumer}-${randomBytes(6).toString('hex')}`;
-    const { service, streams } = settings;
-    const plan: ConsumerPlan = { label, options, stream, name, service, filter: pattern.filter, instanceOf: consumer };
+    const { streams } = settings;
+    const plan = this.newPlan(route, config.name);
+    const { label, name, stream } = plan;
     await checkPermissions(broker, label, pullSubjects(stream, name));
     const state = await createConsumer(broker, plan, 'new');
     const provisioned = {
@@ -71,6 +83,11 @@ class BroadcastKind implements ConsumerKind {
 
   whyNotOperable(consumer: string): string {
     return `${consumer} is a \`broadcast\`, whose consumers come and go with its instances. It cannot be redriven, reset or paused.`;
+  }
+
+  private newPlan(route: Route, stream: string): ConsumerPlan {
+    const name = `${route.consumer}-${randomBytes(6).toString('hex')}`;
+    return { ...planOf(this.context, route, stream), name, instanceOf: route.consumer };
   }
 
   private start(route: Route, provisioned: Provisioned): Started {

@@ -1,6 +1,8 @@
-import type { ConsumerState, NewStream } from '../../broker/broker.js';
+import type { ConsumerState, NewStream, StreamState } from '../../broker/broker.js';
 import { CorruptRecord } from '../../broker/corrupt-record.js';
 import { ACK, type Delivery, type Outcome } from '../../core/delivery/delivery.js';
+import type { StreamNeed } from '../../core/needs/needs.js';
+import { internalStreamNeed } from '../../core/needs/own-stream-needs.js';
 import { raiseReplicasOrWarn } from '../../core/storage/replicas.js';
 import { applyConsumer, type ConsumerPlan } from '../../core/topology/consumers.js';
 import { advisoryName, advisorySubject, FORMAT, FORMAT_METADATA } from '../../core/topology/names.js';
@@ -36,33 +38,45 @@ const ADVISORY = shape.object({
 const RETRY_DELAY = 2000;
 
 /**
- * Sets up the advisories' consumer. It uses an operator's stream if one already has the subject, because a subject can
+ * Returns the advisories' consumer, and their stream unless an operator's stream already has the subject. A subject can
  * be in only one stream.
  */
+export async function planAdvisories(
+  { broker, settings }: DeadLetterContext,
+  label: string,
+  bound: ConsumerState,
+  origin: NewStream,
+): Promise<{ plan: ConsumerPlan; need: StreamNeed | undefined }> {
+  const name = advisoryName(bound.stream, bound.name);
+  const filter = advisorySubject(bound.stream, bound.name);
+  const [stream = name] = await broker.streamsFor(filter);
+  const base: NewStream = { name, subjects: [filter], retention: 'workqueue', metadata: { [FORMAT_METADATA]: FORMAT } };
+  const internal = internalStreamNeed(settings.internalStreams, base, [origin]);
+  // Other services may share the stream, so only its replicas change once it exists.
+  const wantedOn = ({ config }: StreamState): NewStream => ({
+    name,
+    num_replicas: Math.max(config.num_replicas, internal.config.num_replicas!),
+  });
+  const need = { ...internal, wantedOn, purpose: '`max_deliver` advisories' };
+  // An operator's stream also holds advisories from before this service existed, which are skipped.
+  const options = { durable: name, startAt: stream === name ? 'first' : 'new' } as const;
+  // Services that share the bound consumer share this consumer too, so it belongs to none of them.
+  return { plan: { label, service: name, stream, name, filter, options }, need: stream === name ? need : undefined };
+}
+
 export async function provisionAdvisories(
   context: DeadLetterContext,
   label: string,
   bound: ConsumerState,
-  replicas: number,
+  origin: NewStream,
 ): Promise<Provisioned> {
   const { broker } = context;
   await checkPermissions(broker, label, [readSubject(bound.stream)]);
-  const name = advisoryName(bound.stream, bound.name);
-  const filter = advisorySubject(bound.stream, bound.name);
-  const [stream = name] = await broker.streamsFor(filter);
-  const metadata = { [FORMAT_METADATA]: FORMAT };
-  const streamConfig: NewStream | undefined =
-    stream === name
-      ? { name, subjects: [filter], retention: 'workqueue', num_replicas: replicas, metadata }
-      : undefined;
-  if (streamConfig && (await createStreamIfMissing(broker, streamConfig)))
-    await raiseReplicasOrWarn(context, name, replicas);
-  // An operator's stream also holds advisories from before this service existed, which are skipped.
-  const options = { durable: name, startAt: streamConfig ? 'first' : 'new' } as const;
-  // Services that share the bound consumer share this consumer too, so it belongs to none of them.
-  const plan: ConsumerPlan = { label, service: name, stream, name, filter, options };
+  const { plan, need } = await planAdvisories(context, label, bound, origin);
+  if (need && (await createStreamIfMissing(broker, need.config, need.leeway)))
+    await raiseReplicasOrWarn(context, plan.stream, need.config.num_replicas!);
   const state = await applyConsumer(broker, plan);
-  return { plan, state, streamConfig, streamCreated: (await broker.stream(stream))?.created ?? '' };
+  return { plan, state, streamConfig: need?.config, streamCreated: (await broker.stream(plan.stream))?.created ?? '' };
 }
 
 export function advisoryWork(context: DeadLetterContext): Work {

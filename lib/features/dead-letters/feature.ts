@@ -1,16 +1,16 @@
 import type { Context } from '../../core/context.js';
 import type { AttemptStore } from '../../core/retries/attempt-store.js';
-import type { ReadyHandler } from '../../core/runtime/consumer-kind.js';
+import type { Needs } from '../../core/needs/needs.js';
+import type { PlacedRoute, ReadyHandler } from '../../core/runtime/consumer-kind.js';
 import type { BackgroundService, Feature, HealthCheck, PipelinePart } from '../../core/runtime/feature.js';
 import { hasMaxDeliver } from '../../core/runtime/max-deliver.js';
-import type { Route } from '../../core/runtime/route.js';
 import type { Started } from '../../core/runtime/runner.js';
 import type { Provisioned } from '../../core/runtime/supervisor.js';
 import type { Workers } from '../../core/runtime/workers.js';
-import type { Resource } from '../../core/storage/resources.js';
 import { setUpEach } from '../../core/topology/step.js';
 import { advisoryWork, provisionAdvisories } from './advisories.js';
 import type { DeadLetterContext } from './context.js';
+import { deadLetterNeeds } from './needs.js';
 import type { DeadLetterLimits } from './options.js';
 import { DeadLetterQueue } from './queue.js';
 import { RedriveStore } from './redrive-store.js';
@@ -45,14 +45,14 @@ export class DeadLetterFeature implements Feature {
     this.context = { ...context, queue: this.queue, redrives: this.redrives, attempts, workers };
   }
 
-  resources(routes: readonly Route[]): Resource[] {
-    return [this.queue.store.resource(routes[0]!.consumer, this.limits), this.redrives.resource];
+  needs(handlers: readonly PlacedRoute[], others: Needs): Promise<Partial<Needs>[]> {
+    return deadLetterNeeds(this.context, this.limits, handlers, others);
   }
 
   async consumersReady(handlers: readonly ReadyHandler[]): Promise<void> {
     for (const { route } of handlers) this.queue.labels.set(route.consumer, route.label);
     this.advisories = await setUpEach(this.context.clock, handlers.filter(hasMaxDeliver), ({ route, state, stream }) =>
-      provisionAdvisories(this.context, route.label, state, stream.config.num_replicas),
+      provisionAdvisories(this.context, route.label, state, stream.config),
     );
     this.hasHandlers = true;
   }

@@ -1,5 +1,5 @@
 import type { Broker, ConsumerConfig, ConsumerState } from '../../broker/broker.js';
-import type { Resource } from '../../core/storage/resources.js';
+import type { OwnStreamUse } from '../../core/needs/own-stream-needs.js';
 import { type ConsumerPlan, consumersOn } from '../../core/topology/consumers.js';
 import { redriveStream, redriveSubjectPrefix } from '../../core/topology/names.js';
 import { NANOS_PER_MILLI, toNanos } from '../../util/duration.js';
@@ -35,9 +35,19 @@ export class RedriveStore {
     });
   }
 
-  get resource(): Resource {
+  get use(): OwnStreamUse {
     const { stream } = this.box;
-    return { stream, isOnDemand: true, subjects: [`$JS.API.STREAM.INFO.${stream.name}`] };
+    return {
+      stream,
+      purpose: 'redriven dead letters',
+      isOnDemand: true,
+      access: {
+        worker: ['read', 'delete', 'listConsumers'],
+        operator: ['inspect', 'write', 'read', 'listConsumers'],
+        'provisioning operator': ['manage'],
+      },
+      probes: [`$JS.API.STREAM.INFO.${stream.name}`],
+    };
   }
 
   /** Returns the handler's consumer on this stream. It exists from the handler's first redrive on. */
@@ -50,11 +60,12 @@ export class RedriveStore {
   }
 
   /** Returns the plan for a handler's consumer on this stream, with the name and the limits of its main consumer. */
-  plan(consumer: string, like: ConsumerConfig): ConsumerPlan {
+  plan(consumer: string, like: Pick<ConsumerConfig, 'ack_wait' | 'max_ack_pending'>): ConsumerPlan {
     const stream = this.box.stream.name;
     const filter = this.box.subject(`${consumer}.*`);
-    const options = { ackWait: like.ack_wait! / NANOS_PER_MILLI, maxAckPending: like.max_ack_pending };
-    return { label: consumer, service: this.service, stream, name: consumer, filter, options };
+    const options = { ackWait: like.ack_wait! / NANOS_PER_MILLI };
+    const defaultAckWindow = like.max_ack_pending;
+    return { label: consumer, service: this.service, stream, name: consumer, filter, defaultAckWindow, options };
   }
 
   /** Returns true if the redrive is new, and false if another operator or an earlier try has added it. */

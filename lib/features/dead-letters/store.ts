@@ -1,7 +1,7 @@
-import type { Broker, NewStream, StoredMessage } from '../../broker/broker.js';
+import type { Broker, StoredMessage } from '../../broker/broker.js';
 import { CorruptRecord } from '../../broker/corrupt-record.js';
 import type { DeadLetterReason, Delivery } from '../../core/delivery/delivery.js';
-import type { Resource } from '../../core/storage/resources.js';
+import type { OwnStreamUse } from '../../core/needs/own-stream-needs.js';
 import type { DeadLetterLimits } from './options.js';
 import { deadLetterStream, deadLetterSubjectPrefix } from '../../core/topology/names.js';
 import { isAtLeast } from '../../core/topology/server-version.js';
@@ -14,8 +14,6 @@ import { describeWithin, type GivenUp, type Position, STORED_ERROR } from '../..
 import { MessageStore, type LetterKind } from './message-store.js';
 import { HEAD_FIELDS, type Head, headOf, keyOf, letterId, type Original } from './letter-format.js';
 
-/** The server's default window. For this long, a dead letter that was redriven or discarded is not written again. */
-const DUPLICATE_WINDOW = 120_000;
 /** The size of a head whose error has the full 16 KB. */
 const LARGEST_HEAD = 20 * 1024;
 
@@ -50,10 +48,12 @@ export class DeadLetterStore {
   }
 
   /** `consumer` can be any of the service's consumers. It is used for an example subject. */
-  resource(consumer: string, limits: DeadLetterLimits | undefined): Resource {
+  use(consumer: string, limits: DeadLetterLimits | undefined): OwnStreamUse {
     return {
       stream: this.box.stream,
-      subjects: [this.box.subject(`${consumer}.0`)],
+      purpose: 'dead letters',
+      access: { worker: ['write', 'read', 'delete'], operator: ['inspect', 'read', 'delete'] },
+      probes: [this.box.subject(`${consumer}.0`)],
       limits: limits && toLimits(limits),
     };
   }
@@ -109,9 +109,7 @@ export class DeadLetterStore {
   }
 }
 
-function toLimits({ maxAge = 0, maxBytes = -1, maxMessages = -1 }: DeadLetterLimits): Omit<NewStream, 'name'> {
-  const max_age = toNanos(toMillis(maxAge));
-  // The server refuses a duplicate window that is longer than the stream's `max_age`.
-  const duplicate_window = Math.min(toNanos(DUPLICATE_WINDOW), max_age || Infinity);
-  return { max_age, max_bytes: maxBytes, max_msgs: maxMessages, duplicate_window };
+function toLimits({ maxAge = 0, maxBytes = -1, maxMessages = -1 }: DeadLetterLimits): OwnStreamUse['limits'] {
+  const sizeOption = '`deadLetters.maxBytes`';
+  return { max_age: toNanos(toMillis(maxAge)), max_bytes: maxBytes, max_msgs: maxMessages, sizeOption };
 }

@@ -1,12 +1,14 @@
 import type { Context } from '../../core/context.js';
 import type { HeldMessage } from '../../core/delivery/held-message.js';
-import type { ReadyHandler } from '../../core/runtime/consumer-kind.js';
+import type { Needs } from '../../core/needs/needs.js';
+import { ownStreamNeeds } from '../../core/needs/own-stream-needs.js';
+import type { PlacedRoute } from '../../core/runtime/consumer-kind.js';
 import { EpochStep } from '../../core/runtime/epoch.js';
 import type { Feature, PipelinePart } from '../../core/runtime/feature.js';
-import { provisionOwnStreams } from '../../core/runtime/provisioning.js';
 import type { Route } from '../../core/runtime/route.js';
 import { type ConsumerLimits, countsDeliveries } from '../../core/runtime/work.js';
 import type { ControlStore } from '../../core/storage/control-store.js';
+import { ackWaitOf } from '../../core/topology/consumers.js';
 import { toMillis, toNanos } from '../../util/duration.js';
 import { DEFAULT_IDEMPOTENCY_TTL, IdempotencyInterceptor } from './interceptor.js';
 import { KvIdempotencyStore } from './kv-store.js';
@@ -31,9 +33,11 @@ export class IdempotencyFeature implements Feature {
   /**
    * One bucket serves all handlers, so it keeps keys for the longest TTL or lease. Each record also has its own TTL.
    */
-  async consumersReady(handlers: readonly ReadyHandler[]): Promise<void> {
-    const maxAge = Math.max(...handlers.map(keyLifetimeOf));
-    if (maxAge > 0) await provisionOwnStreams(this.context, [{ ...this.defaultStore.resource, maxAge }], handlers);
+  needs(handlers: readonly PlacedRoute[]): Needs[] {
+    const maxAge = Math.max(0, ...handlers.map(keyLifetimeOf));
+    if (maxAge === 0) return [];
+    const served = handlers.map(({ stream }) => stream.config);
+    return [ownStreamNeeds(this.context.settings.internalStreams, { ...this.defaultStore.use, maxAge }, served)];
   }
 
   pipeline(route: IdempotentRoute, limits: ConsumerLimits): PipelinePart | undefined {
@@ -67,8 +71,11 @@ function idempotencyOf({ options }: IdempotentRoute): Idempotency | undefined {
 }
 
 /** Returns how long the default store has to keep the handler's keys, in nanoseconds, or 0 if it keeps none. */
-function keyLifetimeOf({ route, state }: ReadyHandler): number {
+function keyLifetimeOf({ route, bound }: PlacedRoute): number {
   const idempotency = idempotencyOf(route);
   if (!idempotency || idempotency.store) return 0;
-  return Math.max(toNanos(toMillis(idempotency.ttl ?? DEFAULT_IDEMPOTENCY_TTL)), state.config.ack_wait!);
+  return Math.max(
+    toNanos(toMillis(idempotency.ttl ?? DEFAULT_IDEMPOTENCY_TTL)),
+    bound?.config.ack_wait ?? ackWaitOf(route.options),
+  );
 }

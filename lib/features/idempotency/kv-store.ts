@@ -8,7 +8,7 @@ import * as shape from '../../util/shape.js';
 import type { IdempotencyClaim, IdempotencyStore } from './store.js';
 import { OwnStream } from '../../core/storage/own-stream.js';
 import { ServerClock } from '../../core/storage/server-clock.js';
-import type { Resource } from '../../core/storage/resources.js';
+import type { OwnStreamUse } from '../../core/needs/own-stream-needs.js';
 import { readSubject } from '../../core/topology/permissions.js';
 
 /** A key's state. It is valid for `ttl` milliseconds from the time at which the server stored it. */
@@ -40,8 +40,13 @@ export class KvIdempotencyStore implements IdempotencyStore {
     this.serverClock = new ServerClock(broker, clock, this.bucket.stream);
   }
 
-  get resource(): Resource {
-    return { stream: this.stream, subjects: [this.bucket.subject('0.0.0'), readSubject(this.stream.name)] };
+  get use(): OwnStreamUse {
+    return {
+      stream: this.stream,
+      purpose: 'idempotency keys',
+      access: { worker: ['write', 'read'] },
+      probes: [this.bucket.subject('0.0.0'), readSubject(this.stream.name)],
+    };
   }
 
   /** @throws CorruptRecord if it cannot be known whether the work is finished. */

@@ -1,4 +1,5 @@
 import type { ConsumerState, StreamState } from '../../broker/broker.js';
+import type { Needs } from '../../core/needs/needs.js';
 import { NOTE_DELAY } from '../../core/progress/tracker.js';
 import type {
   ConsumerKind,
@@ -6,6 +7,7 @@ import type {
   KindStatus,
   Lag,
   Located,
+  PlacedRoute,
   ProvisionedHandler,
   ReadyHandler,
   ResetGuard,
@@ -18,8 +20,9 @@ import type { OrderingContext } from './context.js';
 import { tableKey } from './keys/order-store.js';
 import { readCopyLag } from './lag.js';
 import { refuseIfWasOrdered, serviceLayouts } from './layout-changes.js';
-import type { OrderableRoute } from './options.js';
-import { provisionOrdered } from './provision.js';
+import { orderedNeeds } from './needs.js';
+import type { OrderableRoute, OrderedRoute } from './options.js';
+import { checkOrigin, provisionOrdered } from './provision.js';
 import { orderedResetGuard } from './reset.js';
 import { startOrdered } from './start.js';
 import { copyFindings, readOrdered } from './status.js';
@@ -55,13 +58,22 @@ export class OrderedKind implements ConsumerKind {
     };
   }
 
+  needs(handler: PlacedRoute): Needs {
+    return orderedNeeds(this.context, handler, toOrdered(handler.route));
+  }
+
+  check(route: OrderableRoute, stream: StreamState): void {
+    checkOrigin(toOrdered(route), stream);
+  }
+
   async provision(
     given: OrderableRoute,
     stream: StreamState,
     refuseReplay: () => Promise<void>,
+    needs: Needs,
   ): Promise<ProvisionedHandler> {
-    const route = { ...given, ordering: given.options.ordered! };
-    const partitioned = await provisionOrdered(this.context, route, stream, refuseReplay);
+    const route = toOrdered(given);
+    const partitioned = await provisionOrdered(this.context, route, stream, refuseReplay, needs);
     return {
       state: partitioned.partitions[0]!.state,
       record: { copy: route.ordering.copy },
@@ -101,4 +113,8 @@ export class OrderedKind implements ConsumerKind {
   private copyOf(consumer: string): string {
     return orderStream(this.context.settings.service, consumer);
   }
+}
+
+function toOrdered(route: OrderableRoute): OrderedRoute {
+  return { ...route, ordering: route.options.ordered! };
 }

@@ -1,14 +1,11 @@
-import { randomUUID } from 'node:crypto';
 import type { ConsumerState, NewStream, StreamConfig, StreamSource } from '../../broker/broker.js';
 import {
-  COPY_ID_METADATA,
   FORMAT,
   FORMAT_METADATA,
   LAYOUT_METADATA,
   orderSourceConsumer,
   orderStream,
   orderStreamSubject,
-  ORIGIN_CREATED_METADATA,
   SERVICE_METADATA,
 } from '../../core/topology/names.js';
 import { isAtLeast } from '../../core/topology/server-version.js';
@@ -89,9 +86,8 @@ export function originalSubject(subject: string): string {
 export function partitionStreamConfig(
   service: string,
   layout: Layout,
-  origin: { config: StreamConfig; created: string },
+  origin: { config: NewStream; serverVersion: string },
   start: { opt_start_seq?: number; opt_start_time?: string },
-  serverVersion: string,
 ): NewStream {
   const tokens = layout.filter.split('.');
   const wildcardNumber = (position: number): number =>
@@ -110,23 +106,20 @@ export function partitionStreamConfig(
         name: layout.origin,
         ...start,
         // A work queue or an interest stream drops delivered messages, so it needs a consumer that waits for the copy.
-        ...(origin.config.retention !== 'limits' && {
+        ...((origin.config.retention ?? 'limits') !== 'limits' && {
           consumer: { name: orderSourceConsumer(service, layout.consumer) } as StreamSource['consumer'],
         }),
         subject_transforms: [{ src: layout.filter, dest: [number, ...rest].join('.') }],
       },
     ],
-    storage: origin.config.storage,
-    num_replicas: origin.config.num_replicas,
+    ...(origin.config.storage && { storage: origin.config.storage }),
     // The origin has already deduplicated the messages, by their real publish times. Servers before 2.14 allow no
     // shorter window than this.
-    ...(!isAtLeast(serverVersion, '2.14') && { duplicate_window: 100e6 }),
+    ...(!isAtLeast(origin.serverVersion, '2.14') && { duplicate_window: 100e6 }),
     metadata: {
       [FORMAT_METADATA]: FORMAT,
       [SERVICE_METADATA]: service,
       [LAYOUT_METADATA]: JSON.stringify(layout),
-      [ORIGIN_CREATED_METADATA]: origin.created,
-      [COPY_ID_METADATA]: randomUUID(),
     },
   };
 }

@@ -2,11 +2,12 @@ import type { ConsumerState, StreamState } from '../../broker/broker.js';
 import { JetStreamConfigurationError } from '../../core/errors.js';
 import { directLayoutOf, type Layout, layoutChange } from './layout.js';
 import { tableKey } from './keys/order-store.js';
-import { applyConsumer, type ConsumerPlan } from '../../core/topology/consumers.js';
-import { LAYOUT_METADATA, orderStreamSubject } from '../../core/topology/names.js';
+import { applyConsumer } from '../../core/topology/consumers.js';
+import { orderStreamSubject } from '../../core/topology/names.js';
 import type { Provisioned } from '../../core/runtime/supervisor.js';
 import { changedConsumer, changedCopy, guardSwitch, refuseOtherScheme } from './layout-changes.js';
 import type { OrderingContext } from './context.js';
+import { directPlan } from './needs.js';
 import type { OrderedRoute } from './options.js';
 
 /**
@@ -38,15 +39,7 @@ export async function provisionDirect(
 ): Promise<Provisioned> {
   const { broker, settings } = context;
   await refuseOtherScheme(context, route);
-  const plan: ConsumerPlan = {
-    label: route.label,
-    service: settings.service,
-    stream: layout.origin,
-    name: route.consumer,
-    filter: layout.filter,
-    options: route.options,
-    metadata: { [LAYOUT_METADATA]: JSON.stringify(layout) },
-  };
+  const plan = directPlan(context, route, layout);
   const state = await applyConsumer(broker, plan, async () => {
     await refuseReplay();
     await guardSwitch(context, route, origin);

@@ -1,30 +1,21 @@
-import type { ConsumerState, StreamState } from '../../broker/broker.js';
+import { randomUUID } from 'node:crypto';
+import type { StreamState } from '../../broker/broker.js';
 import { JetStreamConfigurationError } from '../../core/errors.js';
-import {
-  directLayoutOf,
-  findLayout,
-  type Layout,
-  layoutChange,
-  layoutOf,
-  partitionConsumer,
-  partitionFilter,
-  partitionStreamConfig,
-} from './layout.js';
+import { directLayoutOf, findLayout, type Layout, layoutChange, layoutOf, partitionConsumer } from './layout.js';
 import { provisionOrderedSource } from './copy/source.js';
 import { tableKey } from './keys/order-store.js';
-import { applyConsumer, type ConsumerPlan, DEFAULT_MAX_ACK_PENDING } from '../../core/topology/consumers.js';
-import { nudgeSubject, orderStream } from '../../core/topology/names.js';
+import type { Needs, StreamNeed } from '../../core/needs/needs.js';
+import { applyConsumer } from '../../core/topology/consumers.js';
+import { COPY_ID_METADATA, nudgeSubject, ORIGIN_CREATED_METADATA, orderStream } from '../../core/topology/names.js';
 import { isAtLeast } from '../../core/topology/server-version.js';
 import { notThereYet } from '../../core/topology/step.js';
-import { deleteSubject, pullSubjects, readSubject } from '../../core/topology/permissions.js';
-import type { StartAt } from '../../core/config/route-options.js';
-import type { OwnStream } from '../../core/storage/own-stream.js';
-import { applyResources, type Resource } from '../../core/storage/resources.js';
+import { checkPermissions, pullSubjects, readSubject } from '../../core/topology/permissions.js';
 import type { Route } from '../../core/runtime/route.js';
 import type { Provisioned } from '../../core/runtime/supervisor.js';
-import { createBoundedCopy, raiseCopyReplicas, updateBound } from './copy/bound.js';
+import { createBoundedCopy, updateCopy } from './copy/bound.js';
 import { reduceRisks, refuseCopyWithoutRoom } from './copy/risks.js';
 import { changedConsumer, changedCopy, guardSwitch, refuseOtherScheme, restoreLayout } from './layout-changes.js';
+import { layoutFor, partitionPlans } from './needs.js';
 import { provisionDirect, refuseOtherReading } from './provision-direct.js';
 import type { OrderingContext } from './context.js';
 import type { OrderedRoute } from './options.js';
@@ -44,17 +35,24 @@ export async function provisionOrdered(
   route: OrderedRoute,
   origin: StreamState,
   refuseReplay: () => Promise<void>,
+  needs: Needs,
 ): Promise<Partitioned> {
-  const { consumer, ordering, pattern } = route;
-  const { keyTokens, partitions } = ordering;
-  const layout: Layout = { consumer, origin: origin.config.name, filter: pattern.filter, keyTokens, partitions };
-  if (ordering.copy) return provisionCopy(context, route, layout, origin, refuseReplay);
-  const direct = { ...layout, copy: false };
-  refuseLateStart(route, origin);
-  await refuseOtherReading(context, route, direct, origin);
-  await provisionOrderStore(context, route, origin, { stream: layout.origin, name: consumer });
-  const provisioned = await provisionDirect(context, route, direct, origin, refuseReplay);
-  return { layout: direct, created: provisioned.state.created, partitions: [provisioned] };
+  const layout = layoutFor(route, origin.config.name);
+  if (route.ordering.copy) {
+    const name = orderStream(context.settings.service, route.consumer);
+    const need = needs.streams.find(({ config }) => config.name === name)!;
+    return provisionCopy(context, route, layout, origin, refuseReplay, need);
+  }
+  await refuseOtherReading(context, route, layout, origin);
+  await checkPartitionPermissions(context, route, layout.origin, route.consumer);
+  const provisioned = await provisionDirect(context, route, layout, origin, refuseReplay);
+  return { layout, created: provisioned.state.created, partitions: [provisioned] };
+}
+
+/** Throws if the handler cannot read that stream in order. */
+export function checkOrigin(route: OrderedRoute, origin: StreamState): void {
+  if (route.ordering.copy) refuseUnsafeOrigin(route, origin);
+  else refuseLateStart(route, origin);
 }
 
 async function provisionCopy(
@@ -63,21 +61,19 @@ async function provisionCopy(
   layout: Layout,
   origin: StreamState,
   refuseReplay: () => Promise<void>,
+  need: StreamNeed,
 ): Promise<Partitioned> {
-  const { broker, settings, order } = context;
+  const { broker, order } = context;
   const { consumer, options } = route;
-  const count = layout.partitions;
-  const name = orderStream(settings.service, consumer);
-  refuseUnsafeOrigin(route, origin, broker.serverVersion);
+  const { config } = need;
+  const { name } = config;
   const former = await broker.consumer(layout.origin, consumer);
   if (former) {
     const change = directLayoutOf(former) ? 'it had `ordered.copy: false` before' : 'it was not `ordered` before';
     throw changedConsumer(route, change, former, origin);
   }
-  await provisionOrderStore(context, route, origin, { stream: name, name: partitionConsumer(consumer, 0) });
+  await checkPartitionPermissions(context, route, name, partitionConsumer(consumer, 0));
 
-  const start = sourceStart(options.startAt, origin);
-  const config = partitionStreamConfig(settings.service, layout, origin, start, broker.serverVersion);
   const present = await broker.stream(name);
   if (present && !findLayout(present.config)) await restoreLayout(context, route, present, config);
   else if (present) await refuseOtherLayout(context, route, layout, present);
@@ -97,29 +93,27 @@ async function provisionCopy(
   }
   const create = async (): Promise<void> => {
     if (present) return;
-    await createBoundedCopy(context, route, { ...config, ...(await startAboveBacklogs(context, route)) }, origin);
+    const metadata = {
+      ...config.metadata,
+      [ORIGIN_CREATED_METADATA]: origin.created,
+      [COPY_ID_METADATA]: randomUUID(),
+    };
+    await createBoundedCopy(context, route, need, {
+      ...config,
+      metadata,
+      ...(await startAboveBacklogs(context, route)),
+    });
   };
   await provisionOrderedSource(context, route.label, present?.config ?? config, create);
   const stream = await broker.stream(name);
   if (!stream) throw notThereYet(name);
   await refuseOtherLayout(context, route, layout, stream);
   await refuseOtherScheme(context, route);
-  await updateBound(context, route, stream, origin.config.num_replicas);
-  await raiseCopyReplicas(context, route, stream, origin.config.num_replicas);
+  await updateCopy(context, route, need, stream);
   await reduceRisks(context, route.label, stream, origin);
 
-  const maxAckPending = Math.ceil((options.maxAckPending ?? DEFAULT_MAX_ACK_PENDING) / count);
-  const partitions = Array.from({ length: count }, async (_, partition): Promise<Provisioned> => {
-    const durable = partitionConsumer(consumer, partition);
-    const plan: ConsumerPlan = {
-      label: route.label,
-      service: settings.service,
-      stream: name,
-      name: durable,
-      filter: partitionFilter(partition),
-      options: { durable, ackWait: options.ackWait, maxAckPending },
-    };
-    const state: ConsumerState = await applyConsumer(broker, plan);
+  const partitions = partitionPlans(context, route).map(async (plan): Promise<Provisioned> => {
+    const state = await applyConsumer(broker, plan);
     return { plan, state, streamCreated: stream.created, streamConfig: undefined };
   });
   return { layout, created: stream.created, partitions: await Promise.all(partitions) };
@@ -138,12 +132,6 @@ async function startAboveBacklogs(
   return highest > 0 && !ordering.versioned ? { first_seq: highest + 1 } : {};
 }
 
-function sourceStart(startAt: StartAt = 'first', origin: StreamState): Parameters<typeof partitionStreamConfig>[3] {
-  if (startAt === 'first') return {};
-  if (startAt === 'new') return { opt_start_seq: origin.lastSequence + 1 };
-  return typeof startAt === 'number' ? { opt_start_seq: startAt } : { opt_start_time: startAt.toISOString() };
-}
-
 function refuseLateStart({ label, options }: Route, { config }: StreamState): void {
   if (config.retention === 'workqueue' && (options.startAt ?? 'first') !== 'first') {
     throw new JetStreamConfigurationError(
@@ -152,9 +140,9 @@ function refuseLateStart({ label, options }: Route, { config }: StreamState): vo
   }
 }
 
-function refuseUnsafeOrigin(route: Route, origin: StreamState, version: string): void {
+function refuseUnsafeOrigin(route: Route, origin: StreamState): void {
   const { label } = route;
-  const { config } = origin;
+  const { config, serverVersion: version } = origin;
   if (config.retention !== 'limits' && !isAtLeast(version, '2.14')) {
     throw new JetStreamConfigurationError(
       `${label}: \`ordered\` cannot read stream ${config.name}, which has ${config.retention} retention: that needs nats-server ` +
@@ -185,23 +173,13 @@ async function refuseOtherLayout(
   if (change) throw await changedCopy(context, route, change, copy);
 }
 
-/** Creates the storage that every ordered handler needs. `first` is the consumer of the handler's first partition. */
-async function provisionOrderStore(
-  context: OrderingContext,
+/** Checks the permissions for the handler's first partition, which is the consumer `name` on that stream. */
+function checkPartitionPermissions(
+  { broker, settings }: OrderingContext,
   { label, consumer }: Route,
-  { config }: StreamState,
-  first: Pick<ConsumerState, 'stream' | 'name'>,
+  stream: string,
+  name: string,
 ): Promise<void> {
-  const { order, settings } = context;
-  const { stream, name } = first;
-  const resource = (own: OwnStream, sample: string): Resource => ({
-    stream: own,
-    subjects: [sample, readSubject(own.name), deleteSubject(own.name)],
-  });
-  const resources = [
-    resource(order.stream, order.tables.subject('0.0')),
-    resource(order.backlogs.stream, order.backlogs.subject('0.0.0')),
-  ];
   const subjects = [...pullSubjects(stream, name), nudgeSubject(settings.service, consumer), readSubject(stream)];
-  await applyResources(context, label, resources, config.num_replicas, subjects);
+  return checkPermissions(broker, label, subjects);
 }

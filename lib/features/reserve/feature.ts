@@ -59,7 +59,10 @@ export class ReserveFeature implements Feature {
 
   /** The reserve is written before any partition stream exists, because a copy can fill the server at once. */
   async resourcesReady(handlers: readonly { route: Route; stream: StreamState }[]): Promise<void> {
-    this.isWanted = this.context.broker.onStorageFull !== undefined && handlers.some(needsReserve);
+    this.isWanted =
+      this.context.broker.onStorageFull !== undefined &&
+      handlers.some(needsReserve) &&
+      (await this.store.fitsInBucket());
     if (this.isWanted) await this.reserve.fillIfDue();
   }
 

@@ -31,6 +31,12 @@ export class ReserveStore {
     return this.borrowed.size > 0;
   }
 
+  /** Returns false if there is no attempts bucket, or if the reserve would take much of that bucket's size limit. */
+  async fitsInBucket(): Promise<boolean> {
+    const limit = (await this.broker.stream(this.stream))?.config.max_bytes ?? 0;
+    return limit < 0 || limit * SHARE_OF_FREE_STORAGE >= PIECES * this.pieceBytes;
+  }
+
   isPiece(subject: string): boolean {
     return subject.startsWith(this.prefix);
   }
@@ -87,9 +93,12 @@ export class ReserveStore {
     }
   }
 
+  private get pieceBytes(): number {
+    return Math.ceil(Math.min(this.broker.maxPayload, LARGEST_MESSAGE) / PIECES_PER_MESSAGE);
+  }
+
   private async write(subject: string): Promise<number> {
-    const bytes = Math.ceil(Math.min(this.broker.maxPayload, LARGEST_MESSAGE) / PIECES_PER_MESSAGE);
-    const piece = Buffer.from(JSON.stringify({ v: 1, filler: '0'.repeat(bytes) }));
+    const piece = Buffer.from(JSON.stringify({ v: 1, filler: '0'.repeat(this.pieceBytes) }));
     return (await this.broker.publish(subject, piece)).sequence;
   }
 }

@@ -6,24 +6,26 @@ import {
   type StreamState,
 } from '../../broker/broker.js';
 import { JetStreamConfigurationError } from '../../core/errors.js';
-import { filtersOf } from '../../core/topology/consumers.js';
+import { filtersOf, withinAckLimit } from '../../core/topology/consumers.js';
 import { SERVICE_METADATA } from '../../core/topology/names.js';
 import { sourcesOf } from '../../core/topology/sources.js';
 import { filterConfig, type Link, sameFilters } from './link.js';
 import type { SourceRecord } from './records.js';
 
-const DEFAULT_MAX_ACK_PENDING = 1000;
+export const DEFAULT_MAX_ACK_PENDING = 1000;
 
 /** Creates the sourcing consumer. If another instance created it first, returns that one. */
 export async function createConsumer(link: Link, origin: StreamState, config: NewConsumer): Promise<ConsumerState> {
   const { api, source } = link;
-  const created = await api
-    .createConsumer(source.name, { ...config, max_ack_pending: maxAckPending(config, origin) })
-    .catch(async (error: unknown) => {
+  const create = (ackWindow: number): Promise<ConsumerState> =>
+    api.createConsumer(source.name, { ...config, max_ack_pending: ackWindow });
+  const created = await withinAckLimit(config.max_ack_pending, maxAckPending(config, origin), create).catch(
+    async (error: unknown) => {
       const rival = failedWith(error, 'refused') && (await api.consumer(source.name, config.durable_name));
       if (rival) return rival;
       throw refusal(link, error);
-    });
+    },
+  );
   if (created.config.ack_policy === 'flow_control') return created;
   throw new JetStreamConfigurationError(
     `The consumer ${created.name} on ${link.originLabel} came back with the ack policy '${created.config.ack_policy}', ` +
@@ -33,20 +35,32 @@ export async function createConsumer(link: Link, origin: StreamState, config: Ne
 
 /** Applies a changed filter or limit. A consumer that this service did not create is left unchanged. */
 export async function updateConsumer(link: Link, origin: StreamState, present: ConsumerState): Promise<ConsumerState> {
-  const { api, source, filters, wanted, service } = link;
-  const { config, name } = present;
-  if (!wanted || config.metadata?.[SERVICE_METADATA] !== service) return present;
-  const limit = maxAckPending(wanted, origin);
-  if (config.max_ack_pending === limit && sameFilters(filters, filtersOf(config))) return present;
-  try {
-    return await api.updateConsumer(source.name, {
-      durable_name: name,
-      max_ack_pending: limit,
+  const { api, source, filters, wanted } = link;
+  if (!wanted || sourcingConsumerChanges(link, present).length === 0) return present;
+  const write = (ackWindow: number): Promise<ConsumerState> =>
+    api.updateConsumer(source.name, {
+      durable_name: present.name,
+      max_ack_pending: ackWindow,
       ...filterConfig(filters),
     });
+  try {
+    return await withinAckLimit(wanted.max_ack_pending, maxAckPending(wanted, origin), write);
   } catch (error) {
     throw refusal(link, error);
   }
+}
+
+/** Describes the changes that the consumer needs. A default ack window that a limit may have lowered stays as it is. */
+export function sourcingConsumerChanges({ filters, wanted, service }: Link, { config }: ConsumerState): string[] {
+  if (config.metadata?.[SERVICE_METADATA] !== service) return [];
+  const present = config.max_ack_pending!;
+  const limit = wanted?.max_ack_pending ?? Math.min(present, DEFAULT_MAX_ACK_PENDING);
+  return [
+    ...(present === limit ? [] : [`\`max_ack_pending\` from ${present} to ${limit}`]),
+    ...(sameFilters(filters, filtersOf(config))
+      ? []
+      : [`\`filter_subject\` from ${filtersOf(config).join(', ')} to ${filters.join(', ')}`]),
+  ];
 }
 
 /** Returns the origin's last sequence that was copied, or `undefined` if the copy does not show it. */

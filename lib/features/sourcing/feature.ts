@@ -1,10 +1,14 @@
 import type { StreamState } from '../../broker/broker.js';
 import type { Context } from '../../core/context.js';
+import type { Needs } from '../../core/needs/needs.js';
+import { ownStreamNeeds } from '../../core/needs/own-stream-needs.js';
 import type { Feature, Findings, HealthCheck } from '../../core/runtime/feature.js';
 import type { Route } from '../../core/runtime/route.js';
 import type { ControlStore } from '../../core/storage/control-store.js';
 import { sourcesOf } from '../../core/topology/sources.js';
 import type { SourcingContext } from './context.js';
+import { linksOf } from './link.js';
+import { linkNeeds } from './needs.js';
 import { provisionCopies, refuseCopiedWorkQueue } from './provision.js';
 import { SourceStore } from './records.js';
 import { readSources, type SourceStatus } from './status.js';
@@ -14,7 +18,10 @@ export class SourcingFeature implements Feature {
   readonly context: SourcingContext;
   readonly healthCheck: HealthCheck = { what: 'The sources', run: (...args) => this.checkHealth(...args) };
 
-  constructor(context: Context, control: ControlStore) {
+  constructor(
+    context: Context,
+    private readonly control: ControlStore,
+  ) {
     this.context = { ...context, sources: new SourceStore(control) };
   }
 
@@ -24,6 +31,16 @@ export class SourcingFeature implements Feature {
 
   checkRoute(route: Route, stream: StreamState): void {
     refuseCopiedWorkQueue(this.context, route, stream);
+  }
+
+  needs(): Partial<Needs>[] {
+    const { broker, settings } = this.context;
+    const copies = settings.streams.filter((each) => sourcesOf(each).length > 0);
+    if (copies.length === 0) return [];
+    return [
+      ownStreamNeeds(settings.internalStreams, this.control.use, copies),
+      ...copies.flatMap((copy) => linksOf(broker, settings.service, copy).map((link) => linkNeeds(link, copy))),
+    ];
   }
 
   /**

@@ -33,7 +33,7 @@ export async function provisionCopies(context: SourcingContext): Promise<void> {
       // The links depend on `broker.domain`, which behind an API prefix is known only once a stream has been read.
       await broker.stream(stream.name);
       const links = linksOf(broker, settings.service, stream);
-      inspections.push(...(await provisionLinks(context, label, stream, links, apply)));
+      inspections.push(...(await provisionLinks(context, label, links, apply)));
       await sources.addCopy(stream.name);
     });
   }
@@ -44,7 +44,6 @@ export async function provisionCopies(context: SourcingContext): Promise<void> {
 export async function provisionLinks(
   context: SourcingContext,
   label: string,
-  { num_replicas: replicas = 1 }: NewStream,
   links: readonly Link[],
   apply: () => Promise<void>,
 ): Promise<SourceInspection[]> {
@@ -57,7 +56,8 @@ export async function provisionLinks(
   if (failure) throw failure;
   refuseIfAny([...before.flatMap(mistakesOf), ...sharedWorkQueues(before)].map((mistake) => `${label}: ${mistake}`));
   const former = before[0]!.copy;
-  if (!(await sources.stream.create(replicas))) await raiseReplicasOrWarn(context, sources.stream.name, replicas);
+  const { name, num_replicas: replicas = 1 } = sources.stream.wanted;
+  if (!(await sources.stream.create())) await raiseReplicasOrWarn(context, name, replicas);
 
   // An existing mirror is applied first, because it cannot change, and a refusal should leave no consumer behind.
   if (former?.config.mirror) await apply();

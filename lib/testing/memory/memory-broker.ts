@@ -109,7 +109,11 @@ export class MemoryBroker implements Broker, FeedHost {
       const ends = { firstSequence: all[0]?.sequence ?? (lastSequence && lastSequence + 1), lastSequence };
       const times = { firstStoredAt: all[0]?.storedAtMillis, lastStoredAt };
       const counts = { messages: all.length, bytes: 0, sourceLag: 0, sourceError: undefined, ...ends, ...times };
-      const server = { serverVersion: this.serverVersion, now: this.clock.now() };
+      const server = {
+        serverVersion: this.serverVersion,
+        consumers: this.allConsumers.filter((each) => each.stream === stream).length,
+        now: this.clock.now(),
+      };
       return { config: { ...config }, created, ...server, origins: this.sources.states(stream), ...counts };
     });
   }

@@ -1,7 +1,9 @@
 import { ApiCode, type Broker, failedWith, type NewStream, type StreamState } from '../../../broker/broker.js';
-import { raiseReplicas } from '../../../core/storage/replicas.js';
+import type { StreamNeed, StreamOutline } from '../../../core/needs/needs.js';
 import { isAtLeast } from '../../../core/topology/server-version.js';
-import { createStreamIfMissing } from '../../../core/topology/streams.js';
+import { isSizeRefusal } from '../../../core/topology/stream-creation.js';
+import { createStreamIfMissing, updateStream } from '../../../core/topology/streams.js';
+import { clamp } from '../../../util/duration.js';
 import type { OrderingContext } from '../context.js';
 import type { OrderedRoute } from '../options.js';
 
@@ -15,7 +17,6 @@ const LARGEST_DEFAULT = 256 * MIB;
 const SHARE_OF_ORIGIN = 0.25;
 /** The copy always keeps its newest message, so it needs room for two of the largest, and for the server's headers. */
 const LARGEST_MESSAGES_HELD = 3;
-const NOT_RESERVABLE = [ApiCode.storageNotReservable, ApiCode.memoryNotReservable, ApiCode.noSuitablePeers];
 
 /** Returns the partition stream's bound in bytes, which is `Infinity` if it has none. */
 export function boundOf({ config }: StreamState): number {
@@ -27,107 +28,145 @@ export function boundOf({ config }: StreamState): number {
  * replicated stream drops it. 2.11 lets a smaller message overtake it, and 2.12 can also take the retry for a duplicate.
  * Before 2.10.5, the server accepts a message that nearly fits, and deletes the oldest one for it.
  */
-function canHoldBack({ serverVersion }: Broker, replicas: number): boolean {
+function canHoldBack(serverVersion: string, replicas: number): boolean {
   if (isAtLeast(serverVersion, '2.14')) return true;
   return replicas <= 1 && isAtLeast(serverVersion, '2.10.5') && !isAtLeast(serverVersion, '2.11');
 }
 
 /** Returns the bound that the options ask for, if they do, raised to what the largest messages need. */
-function askedBound(broker: Broker, { ordering: { maxBytes } }: OrderedRoute): number | undefined {
+function askedBound({ broker, settings }: OrderingContext, { ordering }: OrderedRoute): number | undefined {
+  const maxBytes = ordering.maxBytes ?? settings.internalStreams.maxBytes;
   return maxBytes && Math.max(maxBytes, smallestBound(broker));
 }
 
-function smallestBound({ maxPayload }: Broker): number {
-  return LARGEST_MESSAGES_HELD * maxPayload;
+function optionOf({ settings }: OrderingContext, { ordering }: OrderedRoute): string {
+  const isShared = ordering.maxBytes === undefined && settings.internalStreams.maxBytes !== undefined;
+  return isShared ? '`internalStreams.maxBytes`' : '`ordered.maxBytes`';
 }
 
-/** Creates the partition stream with its bound. A default bound shrinks to what the server can reserve. */
+/** With no server to ask, `max_payload` is taken to be the usual one. */
+function smallestBound({ maxPayload }: Broker): number {
+  return LARGEST_MESSAGES_HELD * (maxPayload || MIB);
+}
+
+/** Returns the bound of a new partition stream, and how it may change to fit the server. */
+export function boundFor(
+  context: OrderingContext,
+  route: OrderedRoute,
+  origin: StreamOutline,
+  replicas: number,
+): { bound: number; minBytes: number | undefined } & Pick<StreamNeed, 'sizeOption' | 'preferredBytes'> {
+  const asked = askedBound(context, route);
+  const smallest = smallestBound(context.broker);
+  // A server that is reserved to its last byte refuses every new stream, and limits are usually round numbers.
+  const usual =
+    Math.floor(Math.max(clamp(origin.bytes * SHARE_OF_ORIGIN, SMALLEST_DEFAULT, LARGEST_DEFAULT), smallest + 1)) - 1;
+  return {
+    bound: canHoldBack(origin.serverVersion, replicas) ? (asked ?? usual) : Infinity,
+    minBytes: asked ? undefined : smallest,
+    sizeOption: optionOf(context, route),
+    preferredBytes: Math.min(asked ?? Infinity, LARGEST_DEFAULT),
+  };
+}
+
+/** Creates the partition stream. A default bound shrinks to what the server can reserve, or is left out. */
 export async function createBoundedCopy(
   context: OrderingContext,
   route: OrderedRoute,
+  { leeway }: StreamNeed,
   config: NewStream,
-  origin: StreamState,
-): Promise<unknown> {
-  const { broker } = context;
-  const asked = askedBound(broker, route);
-  if (asked === Infinity || !canHoldBack(broker, config.num_replicas ?? 1))
-    return createStreamIfMissing(broker, config);
-  const create = (bytes: number): Promise<unknown> =>
-    createStreamIfMissing(broker, { ...config, max_bytes: bytes, discard: 'new' });
-  if (asked) return explainingRefusal(route, create(asked));
-  const share = Math.min(origin.bytes * SHARE_OF_ORIGIN, LARGEST_DEFAULT);
-  const smallest = smallestBound(broker);
-  for (let bytes = Math.max(share, SMALLEST_DEFAULT, smallest); bytes >= smallest; bytes /= 2) {
-    try {
-      // A server that is reserved to its last byte refuses every new stream, and limits are usually round numbers.
-      return await create(Math.floor(bytes) - 1);
-    } catch (error) {
-      if (!failedWith(error, ...NOT_RESERVABLE, ApiCode.maxBytesTooLarge)) throw error;
-    }
+): Promise<void> {
+  const { broker, notifier } = context;
+  try {
+    await createStreamIfMissing(broker, config, leeway);
+  } catch (error) {
+    if (!isSizeRefusal(error) || config.max_bytes === undefined) throw error;
+    if (leeway.minBytes === undefined) throw cannotReserve(context, route, error);
+    await createStreamIfMissing(broker, { ...config, max_bytes: undefined, discard: undefined }, leeway);
   }
-  const created = await createStreamIfMissing(broker, config);
-  warnOfNoBound(context, route, config.name);
-  return created;
+  const copy = await broker.stream(config.name);
+  if (!copy || config.max_bytes === undefined) return;
+  if (boundOf(copy) === Infinity) warnOfNoBound(context, route, config.name);
+  else if (boundOf(copy) < smallestBound(broker)) {
+    const effect = `A message above ${Math.floor(boundOf(copy) / LARGEST_MESSAGES_HELD)} bytes can stall it`;
+    notifier.log(
+      'warn',
+      `${route.label}: the account leaves only ${boundOf(copy)} bytes for ${config.name}. ${effect}.`,
+    );
+  }
 }
 
-/** Raises the partition stream's replicas. A default bound is removed if the server cannot reserve it for each one. */
-export async function raiseCopyReplicas(
+/**
+ * Returns the `max_bytes` that a partition stream with that many replicas should change to, if any. A bound is never
+ * lowered or added, because the server deletes the oldest messages of a stream that is above its new limit.
+ */
+export function raisedBound(
   context: OrderingContext,
   route: OrderedRoute,
   copy: StreamState,
   replicas: number,
+): number | undefined {
+  const present = boundOf(copy);
+  const wanted = canHoldBack(copy.serverVersion, replicas) ? (askedBound(context, route) ?? present) : Infinity;
+  if (wanted <= present) return undefined;
+  return wanted === Infinity ? -1 : wanted;
+}
+
+/** Applies the need to the partition stream. A default bound is removed if the server cannot reserve it for each replica. */
+export async function updateCopy(
+  context: OrderingContext,
+  route: OrderedRoute,
+  need: StreamNeed,
+  copy: StreamState,
 ): Promise<void> {
   const { broker } = context;
+  const wanted = need.wantedOn(copy);
+  let bound = wanted.max_bytes === -1 ? Infinity : (wanted.max_bytes ?? boundOf(copy));
   try {
-    await raiseReplicas(broker, copy.config, replicas);
+    await updateStream(broker, copy.config, wanted);
   } catch (error) {
-    if (askedBound(broker, route) || boundOf(copy) === Infinity || !failedWith(error, ...NOT_RESERVABLE)) throw error;
-    await broker.updateStream({ name: copy.config.name, max_bytes: -1, num_replicas: replicas });
-    warnOfNoBound(context, route, copy.config.name);
+    const { cause } = error as Error;
+    const isRequired = failedWith(cause, ApiCode.maxBytesRequired);
+    if (!isRequired && (!isSizeRefusal(cause) || bound === Infinity)) throw error;
+    if (!isRequired && askedBound(context, route)) throw cannotReserve(context, route, cause);
+    await updateStream(broker, copy.config, { ...wanted, max_bytes: isRequired ? copy.config.max_bytes : -1 });
+    if (isRequired) bound = boundOf(copy);
+    else return warnOfNoBound(context, route, wanted.name);
+  }
+  warnOfBound(context, route, copy, bound, canHoldBack(copy.serverVersion, wanted.num_replicas!));
+}
+
+function warnOfBound(
+  context: OrderingContext,
+  route: OrderedRoute,
+  copy: StreamState,
+  bound: number,
+  isSafe: boolean,
+): void {
+  const { name } = copy.config;
+  const warn = (text: string): void => context.notifier.log('warn', `${route.label}: ${text}`);
+  const asked = askedBound(context, route);
+  const risk = `nats-server ${copy.serverVersion} could drop the messages that a limit holds back`;
+  if (!isSafe && bound < Infinity) {
+    warn(
+      `the account requires a size limit for ${name}, and ${risk}. Upgrade to 2.14, or set \`ordered.copy: false\`.`,
+    );
+  } else if (!isSafe && (asked ?? boundOf(copy)) < Infinity) {
+    warn(`${name} has no size limit, because ${risk}. Upgrade to 2.14.`);
+  } else if (isSafe && asked && asked < bound) {
+    warn(
+      `${optionOf(context, route)} is not applied, because a lower limit could delete messages from ${name}. ` +
+        `Pause the publishers until the stream is smaller, and run \`nats stream edit ${name} --discard new --max-bytes ${asked}\`.`,
+    );
   }
 }
 
-async function explainingRefusal({ ordering }: OrderedRoute, change: Promise<unknown>): Promise<void> {
-  try {
-    await change;
-  } catch (error) {
-    if (!failedWith(error, ...NOT_RESERVABLE, ApiCode.maxBytesTooLarge)) throw error;
-    const advice = 'Lower that option, remove it, or give JetStream more storage.';
-    throw new Error(`the server cannot reserve \`ordered.maxBytes\` (${ordering.maxBytes}). ${advice}`, {
-      cause: error,
-    });
-  }
+function cannotReserve(context: OrderingContext, route: OrderedRoute, cause: unknown): Error {
+  const advice = 'Lower that option, remove it, or give JetStream more storage.';
+  const size = `${optionOf(context, route)} (${askedBound(context, route)})`;
+  return new Error(`the server cannot reserve ${size}. ${advice}`, { cause });
 }
 
 function warnOfNoBound({ notifier }: OrderingContext, { label }: OrderedRoute, name: string): void {
   notifier.log('warn', `${label}: ${name} has no size limit, as the server cannot reserve storage for one.`);
-}
-
-/**
- * Raises or removes the bound of a partition stream, which is about to have `replicas` replicas. It never lowers or adds
- * one, because the server deletes the oldest messages of a stream that is above its new limit.
- */
-export async function updateBound(
-  { broker, notifier }: OrderingContext,
-  route: OrderedRoute,
-  copy: StreamState,
-  replicas: number,
-): Promise<void> {
-  const { name, num_replicas: presentReplicas } = copy.config;
-  const present = boundOf(copy);
-  const asked = askedBound(broker, route);
-  const isSafe = canHoldBack(broker, Math.max(replicas, presentReplicas));
-  const wanted = isSafe ? (asked ?? present) : Infinity;
-  if (wanted > present)
-    await explainingRefusal(route, broker.updateStream({ name, max_bytes: wanted === Infinity ? -1 : wanted }));
-  if (!isSafe && (asked ?? present) < Infinity) {
-    const why = `nats-server ${broker.serverVersion} could drop the messages that a limit holds back`;
-    notifier.log('warn', `${route.label}: ${name} has no size limit, because ${why}. Upgrade to 2.14.`);
-  } else if (wanted < present) {
-    notifier.log(
-      'warn',
-      `${route.label}: \`ordered.maxBytes\` is not applied, because a lower limit could delete messages from ${name}. ` +
-        `Pause the publishers until the stream is smaller, and run \`nats stream edit ${name} --discard new --max-bytes ${wanted}\`.`,
-    );
-  }
 }

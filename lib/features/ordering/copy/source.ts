@@ -17,7 +17,7 @@ export async function provisionOrderedSource(
   create: () => Promise<void>,
 ): Promise<void> {
   const link = linkOf(context.broker, config);
-  await (link.wanted ? provisionLinks(context, label, config, [link], create) : create());
+  await (link.wanted ? provisionLinks(context, label, [link], create) : create());
 }
 
 export async function reconcileOrderedSource(context: OrderingContext, { config }: StreamState): Promise<void> {
@@ -35,6 +35,6 @@ export async function inspectOrderedSource(
   return { consumer: found?.consumer, problems: found ? problemsOf(found) : [] };
 }
 
-function linkOf(broker: Broker, config: NewStream): Link {
+export function linkOf(broker: Broker, config: NewStream): Link {
   return linksOf(broker, config.metadata![SERVICE_METADATA]!, config)[0]!;
 }
