@@ -28,7 +28,7 @@ export interface Limits {
   account(): Promise<AccountLimits[]>;
   /** Returns the longest duplicate window, in nanoseconds. It needs the permission to update that stream. */
   duplicateWindow(stream: string): Promise<number>;
-  /** Returns the highest `max_ack_pending`. It needs the permission to create consumers on that stream. */
+  /** Returns the highest `max_ack_pending` on that stream. It needs the permission to create consumers there. */
   ackWindow(stream: string): Promise<number>;
 }
 

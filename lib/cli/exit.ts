@@ -1,5 +1,5 @@
-import { JetStreamAdminError, type JetStreamAdminErrorCode } from '../core/errors.js';
-import { ApiCode, failedWith } from '../broker/broker.js';
+import { JetStreamAdminError, type JetStreamAdminErrorCode, JetStreamConfigurationError } from '../core/errors.js';
+import { ApiCode, BrokerError, failedWith } from '../broker/broker.js';
 import { messageOf } from '../util/error-text.js';
 
 /**
@@ -50,6 +50,9 @@ export function toCliError(error: unknown): CliError {
   const message = messageOf(error);
   if (error instanceof JetStreamAdminError) {
     return new CliError(ADMIN_EXITS[error.code], message.replace('`force`', '--force'));
+  }
+  if (error instanceof JetStreamConfigurationError) {
+    return new CliError(error.cause instanceof BrokerError ? toCliError(error.cause).exitCode : Exit.refused, message);
   }
   if (failedWith(error, 'no-responders')) {
     return new CliError(Exit.cannotConnect, `JetStream seems to be off, or not ready: ${message}. ${ELSEWHERE}`);

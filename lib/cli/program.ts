@@ -1,12 +1,15 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Command, CommanderError, Option } from 'commander';
+import { JetStreamConfigurationError } from '../core/errors.js';
 import { addConnectionFlags } from './connection.js';
 import { Exit, type ExitCode, toCliError } from './exit.js';
 import { addLetterChanges } from './letter-changes.js';
 import { addLetterReading } from './letter-reading.js';
+import { addManifest } from './manifest/command.js';
 import { note, withoutUserInfo } from './output.js';
 import { addPauseAndResume } from './pause.js';
+import { addPlanAndApply } from './provisioning.js';
 import { addReset } from './reset.js';
 import { type Perform, withSession } from './session.js';
 import { addStatus } from './status.js';
@@ -14,7 +17,7 @@ import { addStatus } from './status.js';
 const EXIT_CODES = `
 Exit codes:
   0 done, 1 failed, 2 wrong usage, 3 cannot connect, 4 not found, 5 refused,
-  6 not confirmed, 7 status found problems, 130 interrupted, 141 closed pipe`;
+  6 not confirmed, 7 status or plan found problems, 130 interrupted, 141 closed pipe`;
 
 /** Runs one command line. Never rejects. */
 export async function run(args: readonly string[]): Promise<ExitCode> {
@@ -30,13 +33,17 @@ export async function run(args: readonly string[]): Promise<ExitCode> {
     addLetterChanges(dlq, perform);
     addReset(program, perform);
     addPauseAndResume(program, perform);
+    addManifest(program);
+    addPlanAndApply(program, (result) => (code = result));
     await program.parseAsync(args, { from: 'user' });
     return code;
   } catch (error) {
     // Commander has already printed its own error.
     if (error instanceof CommanderError) return error.exitCode === 0 ? Exit.ok : Exit.usage;
     const { exitCode, message } = toCliError(error);
-    note(exitCode === Exit.interrupted ? message : `error: ${withoutUserInfo(message)}`);
+    const text = exitCode === Exit.interrupted ? message : `error: ${withoutUserInfo(message)}`;
+    // Only a list of mistakes is split into lines. Other messages can hold text that a publisher chose.
+    for (const line of error instanceof JetStreamConfigurationError ? text.split('\n') : [text]) note(line);
     return exitCode;
   }
 }
@@ -44,7 +51,9 @@ export async function run(args: readonly string[]): Promise<ExitCode> {
 function createProgram(): Command {
   const { version } = JSON.parse(readFileSync(join(__dirname, '../../../package.json'), 'utf8')) as { version: string };
   const program = new Command('nest-jetstream')
-    .description('Inspect a nest-jetstream service, manage its dead-letter queue, and pause or replay its consumers.')
+    .description(
+      'Provision and inspect a nest-jetstream service, manage its dead-letter queue, and pause or replay its consumers.',
+    )
     .exitOverride()
     .configureHelp({ showGlobalOptions: true })
     .configureOutput({ outputError: reportUsage })

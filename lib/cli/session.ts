@@ -2,7 +2,7 @@ import type { Command } from 'commander';
 import { JetStreamAdmin } from '../admin/admin.js';
 import { failedWith } from '../broker/broker.js';
 import { NatsBroker } from '../broker/nats/nats-broker.js';
-import { toSettings } from '../options/module-options.js';
+import { type ModuleSettings, toSettings } from '../options/module-options.js';
 import { realTimings } from '../core/config/timings.js';
 import type { Context } from '../core/context.js';
 import type { Engine } from '../core/runtime/engine.js';
@@ -35,32 +35,47 @@ export async function withSession(program: Command, work: Work): Promise<ExitCod
   if (!/^[\w-]{1,64}$/.test(service)) usage("A service's name has at most 64 letters, digits, '-' and '_'.");
   const connection = connectionOf(program);
   const jetstream = addressOf(program);
+  return withConnection(toSettings({ service, connection, jetstream }), async (assembly) => {
+    await requireService(assembly);
+    const answer: Session['answer'] = (value, lines) => (json ? printJson(value) : print(lines));
+    return work({ admin: new JetStreamAdmin(assembly), assembly, json, answer });
+  });
+}
+
+/** Connects, runs the work, and closes the connection. It creates no declared stream. */
+export async function withConnection<T>(
+  settings: ModuleSettings,
+  work: (assembly: Assembly) => Promise<T>,
+): Promise<T> {
   let isConnected = false;
   // Failed attempts at the first connection are not logged. If the last attempt also fails, its error is thrown.
-  const log = (message: string): void => {
-    if (isConnected) note(message);
-  };
-  const assembly = await createEngine(toSettings({ service, connection, jetstream, telemetry: false }), {
-    broker: new NatsBroker(connection, { jetstream }),
-    clock: systemClock,
-    timings: realTimings(systemClock),
-    log: { log, warn: log, error: log },
-  });
+  const assembly = await assemble(settings, (message) => isConnected && note(message));
   const { engine } = assembly;
   try {
     await connect(engine);
     isConnected = true;
-    await requireService(assembly);
-    const answer: Session['answer'] = (value, lines) => (json ? printJson(value) : print(lines));
-    return await work({ admin: new JetStreamAdmin(assembly), assembly, json, answer });
+    return await work(assembly);
   } finally {
     await engine.close();
   }
 }
 
+/** Builds an engine that is not connected. It calls none of the application's hooks. */
+export function assemble(settings: ModuleSettings, log: (message: string) => unknown): Promise<Assembly> {
+  return createEngine(
+    { ...settings, connect: 'wait', telemetry: false, onError: undefined, logging: undefined },
+    {
+      broker: new NatsBroker(settings.connectionOptions(), settings),
+      clock: systemClock,
+      timings: realTimings(systemClock),
+      log: { log, warn: log, error: log },
+    },
+  );
+}
+
 async function connect(engine: Engine): Promise<void> {
   try {
-    await engine.ready();
+    await engine.open();
   } catch (error) {
     const message = messageOf(error)
       .replace('the `connection` option and its credentials', 'the credentials and the other connection flags')

@@ -36,10 +36,19 @@ export function adoptEventPatterns(
   return { methods: own.map(({ handler }) => handler), release };
 }
 
-function adopt({ owner, name, method, patterns, extras }: PlainMethod, toSubject: ToSubject): Adoption {
+/** Returns the handlers that the plain `@EventPattern` methods would be, and changes no method. */
+export function eventPatternMethods(modules: ModulesContainer, toSubject: ToSubject): HandlerMethod[] {
+  return plainMethods(modules, 'EVENT').map((plain) => {
+    const method = {};
+    Reflect.defineMetadata(TRANSPORT_METADATA, TRANSPORT, method);
+    return { owner: plain.owner, name: plain.name, method, declared: declaredBy(plain, toSubject) };
+  });
+}
+
+function declaredBy({ patterns, extras }: PlainMethod, toSubject: ToSubject): Declared {
   // `queue` is an option of Nest's NATS transport. It is dropped, because the consumer already shares out the messages.
   const options = Object.fromEntries(Object.entries(extras).filter(([key]) => key !== 'queue'));
-  const declared: Declared = {
+  return {
     declarations: patterns.map((pattern) => ({
       subject: toSubject(pattern),
       options,
@@ -47,6 +56,11 @@ function adopt({ owner, name, method, patterns, extras }: PlainMethod, toSubject
     })),
     overwritesPattern: false,
   };
+}
+
+function adopt(plain: PlainMethod, toSubject: ToSubject): Adoption {
+  const { owner, name, method, extras } = plain;
+  const declared = declaredBy(plain, toSubject);
   const watched = wrapMethod(method, declared);
   Reflect.defineMetadata(TRANSPORT_METADATA, TRANSPORT, watched);
   Reflect.defineMetadata(PATTERN_EXTRAS_METADATA, { ...extras, [DECLARED]: declared }, watched);

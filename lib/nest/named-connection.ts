@@ -50,6 +50,14 @@ export function jetStreamToken(
   return tokenOf(provider.name, connection);
 }
 
+/** @internal Returns the name of the connection whose options have that token, if it is such a token. */
+export function connectionOfOptions(token: unknown): string | undefined {
+  const prefix = tokenOf('options', '').description!;
+  return typeof token === 'symbol' && token.description?.startsWith(prefix)
+    ? token.description.slice(prefix.length)
+    : undefined;
+}
+
 function tokenOf(what: string, connection: string): symbol {
   return Symbol.for(`nest-jetstream.${what} of the connection ${connection}`);
 }

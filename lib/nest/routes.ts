@@ -1,5 +1,6 @@
 import type { ModuleRef } from '@nestjs/core';
 import { type MergedOptions, mergeOptions } from '../options/handler-options.js';
+import type { ModuleSettings } from '../options/module-options.js';
 import { type OrderedOptions, type Ordering, toOrdering } from '../features/ordering/options.js';
 import type { Delivery } from '../core/delivery/delivery.js';
 import { JetStreamConfigurationError } from '../core/errors.js';
@@ -86,6 +87,23 @@ export function toRoute(
       },
     },
   };
+}
+
+/** Returns a route that says what the handler needs on the server. It resolves no provider, and cannot be called. */
+export function toDescribedRoute(
+  { label, consumer, pattern, declaration }: Handler,
+  { defaults }: ModuleSettings,
+): Route {
+  const { ordered, ...options } = mergeOptions(defaults, declaration.options);
+  const route: Route<{ ordered: Omit<Ordering, 'key'> | undefined }> = {
+    label,
+    consumer,
+    pattern,
+    handle: () => Promise.reject(new Error(`${label} was read from its module, and not started.`)),
+    interceptors: [],
+    options: { ...options, ordered: ordered ? toOrdering(ordered, pattern) : undefined },
+  };
+  return route;
 }
 
 function withContext(key: OrderedOptions['key'] | undefined): ((delivery: Delivery) => string) | undefined {

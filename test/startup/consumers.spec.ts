@@ -95,7 +95,7 @@ describe("a handler's consumer", () => {
     const controllers = [handler('jobs.run', { durable: 'runner', maxAckPending: 30_000 }, idle)];
 
     expect(await refusal(nats, { controllers })).toMatch(
-      /^TestController\.handle: the server refuses the consumer runner .*ack pending.*Correct the handler's/,
+      /^TestController\.handle: `maxAckPending` needs 30000 .* allows 20000/,
     );
     expect(await consumersOf(nats)).toMatchObject([{ created: before.created, config: before.config }]);
   });

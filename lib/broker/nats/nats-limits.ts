@@ -48,10 +48,12 @@ export class NatsLimits implements Limits {
     return refusedDuplicateWindow(await this.ask(`$JS.API.STREAM.UPDATE.${stream}`, config)) ?? Infinity;
   }
 
-  async ackWindow(stream: string): Promise<number> {
-    const config = { durable_name: NOTHING, ack_policy: 'explicit', max_ack_pending: 2 ** 31 - 1 };
+  /** The server names only the first limit that is exceeded, of its own, the account's and the stream's. */
+  async ackWindow(stream: string, known = Infinity): Promise<number> {
+    const config = { durable_name: NOTHING, ack_policy: 'explicit', max_ack_pending: Math.min(known, 2 ** 31 - 1) };
     const update = JSON.stringify({ stream_name: stream, action: 'update', config });
-    return refusedAckWindow(await this.ask(`$JS.API.CONSUMER.CREATE.${stream}.${NOTHING}`, update)) ?? Infinity;
+    const limit = refusedAckWindow(await this.ask(`$JS.API.CONSUMER.CREATE.${stream}.${NOTHING}`, update)) ?? known;
+    return limit < known ? this.ackWindow(stream, limit) : known;
   }
 
   /** Returns the answer or the refusal, or `undefined` if this user may not ask. */

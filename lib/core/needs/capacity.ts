@@ -61,14 +61,13 @@ export async function checkCapacity(broker: Broker, needs: Needs): Promise<Capac
       ),
     );
   }
-  const existing = states.find((state) => state !== undefined)?.config.name;
   const fitOf = (need: StreamNeed): StreamNeed =>
     storage.streams.find(({ config }) => config.name === need.config.name) ?? need;
   return {
     fitted: { ...needs, streams: needs.streams.map(fitOf) },
     problems: [
       ...shortages.flatMap(({ problems }) => problems),
-      ...(await ackWindowProblems(broker, local, account, existing)),
+      ...(await ackWindowProblems(broker, local, account, present)),
     ],
     warnings: shortages.flatMap(({ warnings }) => warnings),
     notices: missing.flatMap((need) => noticeOf(need, fitOf(need)) ?? []),
@@ -129,22 +128,27 @@ async function ackWindowProblems(
   broker: Broker,
   consumers: readonly ConsumerNeed[],
   account: readonly AccountLimits[],
-  existing: string | undefined,
+  present: ReadonlyMap<string, StreamState | undefined>,
 ): Promise<string[]> {
-  const chosen = consumers.filter(({ plan }) => plan?.options.maxAckPending !== undefined);
-  if (chosen.length === 0) return [];
   const ofAccount = account.length > 0 ? Math.max(...account.map(({ maxAckPending }) => maxAckPending)) : Infinity;
-  const most = Math.min(ofAccount, existing ? await broker.limits.ackWindow(existing) : Infinity);
-  const problems = new Set<string>();
-  for (const { stream, config, plan } of chosen.filter((need) => need.config.max_ack_pending! > most)) {
-    // A consumer keeps a window that it had before the limit was lowered.
-    if ((await broker.consumer(stream, config.durable_name))?.config.max_ack_pending === config.max_ack_pending)
-      continue;
-    problems.add(
-      `${plan!.label}: \`maxAckPending\` needs ${config.max_ack_pending} on one consumer, but NATS allows ${most}. Lower or remove it.`,
+  const unlimited = [...present.values()].find(
+    (state) => state && !(state.config.consumer_limits?.max_ack_pending! > 0),
+  );
+  const byHandler = new Map(consumers.map((need) => [need.handler, need]));
+  const problems: string[] = [];
+  for (const { stream, config, plan } of byHandler.values()) {
+    if (plan?.options.maxAckPending === undefined) continue;
+    // A consumer keeps a window that it had before a limit was lowered.
+    const existing = present.get(stream) && (await broker.consumer(stream, config.durable_name));
+    if (existing?.config.max_ack_pending === config.max_ack_pending) continue;
+    const asked = (present.get(stream) ?? unlimited)?.config.name;
+    const most = Math.min(ofAccount, asked ? await broker.limits.ackWindow(asked) : Infinity);
+    if (config.max_ack_pending! <= most) continue;
+    problems.push(
+      `${plan.label}: \`maxAckPending\` needs ${config.max_ack_pending} on one consumer, but NATS allows ${most}. Lower or remove it.`,
     );
   }
-  return [...problems];
+  return problems;
 }
 
 function noticeOf(need: StreamNeed, { config }: StreamNeed): string | undefined {

@@ -23,8 +23,7 @@ const STREAM_REQUESTS = {
 const CONSUMER_SUBJECTS = {
   inspect: (path: string) => [`$JS.API.CONSUMER.INFO.${path}`],
   manage: (path: string) => [`$JS.API.CONSUMER.CREATE.${path}`, `$JS.API.CONSUMER.CREATE.${path}.>`],
-  // The server's second form of ack has the domain and the account before the stream.
-  pull: (path: string) => [`$JS.API.CONSUMER.MSG.NEXT.${path}`, `$JS.ACK.${path}.>`, `$JS.ACK.*.*.${path}.>`],
+  pull: (path: string) => [`$JS.API.CONSUMER.MSG.NEXT.${path}`, `$JS.ACK.${path}.>`],
   delete: (path: string) => [`$JS.API.CONSUMER.DELETE.${path}`],
   pause: (path: string) => [`$JS.API.CONSUMER.PAUSE.${path}`],
   reset: (path: string) => [`$JS.API.CONSUMER.RESET.${path}`],

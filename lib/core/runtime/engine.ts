@@ -21,6 +21,7 @@ export class Engine {
   status: JetStreamStatus | undefined;
   private isUp = false;
   private isStarted = false;
+  private opening: Promise<void> | undefined;
   private connecting: Promise<void> | undefined;
   private preparing: Promise<void> | undefined;
   private draining: Promise<void> | undefined;
@@ -58,7 +59,7 @@ export class Engine {
 
   /** Resolves once connected, with the declared streams in place. */
   ready(): Promise<void> {
-    return (this.connecting ??= this.connect());
+    return (this.connecting ??= this.open().then(() => this.provisioner.provisionStreams(this.routes)));
   }
 
   /** Sets up the routes' consumers. */
@@ -122,6 +123,11 @@ export class Engine {
     }
   }
 
+  /** Connects, and creates nothing. */
+  open(): Promise<void> {
+    return (this.opening ??= this.connect());
+  }
+
   private async connect(): Promise<void> {
     const { broker, notifier } = this.context;
     let isFirst = true;
@@ -146,7 +152,6 @@ export class Engine {
       },
       failed: (error) => notifier.report(error, { source: 'connection' }),
     });
-    await this.provisioner.provisionStreams(this.routes);
   }
 
   private async drainWorkers(): Promise<void> {

@@ -75,6 +75,7 @@ export class Provisioner {
   /** Sets up what handlers need that run elsewhere, and that may create nothing: also what is otherwise made on first use. */
   async provisionAhead(routes: readonly Route[]): Promise<void> {
     const { broker, clock } = this.context;
+    await this.provisionStreams(routes);
     if (routes.length === 0) return;
     const { planned, needs } = await this.provisionOwnStreams(routes, withNothingOnDemand);
     await this.provisionConsumers(

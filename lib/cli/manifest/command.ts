@@ -1,0 +1,64 @@
+import { type Command, InvalidArgumentError, Option } from 'commander';
+import { filterProblem } from '../../util/subject.js';
+import { addModuleFlags, loadConnection, type ModuleFlags } from '../application.js';
+import { addressOf } from '../connection.js';
+import { usage } from '../exit.js';
+import { note, print } from '../output.js';
+import { assemble } from '../session.js';
+import { toManifest } from './manifest.js';
+import { nackResources } from './nack.js';
+import { permissionsBlock } from './permissions-block.js';
+
+interface Flags extends ModuleFlags {
+  format: 'json' | 'nack' | 'permissions';
+  role?: 'worker' | 'operator';
+  publish?: string[];
+  natsVersion: string;
+}
+
+export function addManifest(program: Command): void {
+  addModuleFlags(program.command('manifest'))
+    .description('print the streams, buckets, consumers and permissions that an application needs, with no server')
+    .addOption(
+      new Option('--format <format>', 'what to print').choices(['json', 'nack', 'permissions']).default('json'),
+    )
+    .addOption(
+      new Option('--role <role>', 'whose permissions to print (default: worker)').choices(['worker', 'operator']),
+    )
+    .option(
+      '--publish <subject>',
+      'a subject that the application publishes to, outside its declared streams; repeatable',
+      addSubject,
+    )
+    .option('--nats-version <version>', 'the version of the nats-server that will hold the streams', toVersion, '2.14')
+    .action((flags: Flags) => printManifest(program, flags));
+}
+
+async function printManifest(program: Command, flags: Flags): Promise<void> {
+  const { format, role = 'worker', publish = [], natsVersion } = flags;
+  if (flags.role && format !== 'permissions') usage('--role needs --format permissions.');
+  if (program.opts().json && format !== 'json') usage(`Give either --json or --format ${format}.`);
+  const loaded = await loadConnection(flags);
+  const settings = { ...loaded.settings, jetstream: addressOf(program) ?? loaded.settings.jetstream };
+  const { needs } = await assemble(settings, note);
+  const described = await needs.describe(needs.placeOffline(loaded.routes, natsVersion));
+  const manifest = toManifest({ ...loaded, settings }, described, publish);
+  if (format === 'permissions') return print(permissionsBlock(manifest.permissions[role]));
+  for (const name of manifest.expected.streams) {
+    note(`Stream ${name} is not declared, so it is taken to have limits retention, file storage and one replica.`);
+  }
+  print(format === 'nack' ? nackResources(manifest) : JSON.stringify(manifest, null, 2).split('\n'));
+}
+
+function addSubject(value: string, earlier: string[] = []): string[] {
+  const subject = value.trim();
+  const problem = filterProblem(subject);
+  if (problem) throw new InvalidArgumentError(`It is not a subject: ${problem}.`);
+  return [...earlier, subject];
+}
+
+function toVersion(value: string): string {
+  const version = /^v?(2\.\d+(\.\d+)?)$/.exec(value.trim())?.[1];
+  if (!version) throw new InvalidArgumentError('Give a version such as 2.14 or 2.10.27.');
+  return version;
+}

@@ -1,0 +1,77 @@
+// Nest's preview mode builds no provider, so it cannot give the options of `forRootAsync`. This file uses Nest's scanner
+// and injector, as its testing module does, to build the options and what they inject, and nothing else.
+import { ApplicationConfig, MetadataScanner, type ModulesContainer, NestContainer } from '@nestjs/core';
+import { Injector } from '@nestjs/core/injector/injector.js';
+import { NoopGraphInspector } from '@nestjs/core/inspector/noop-graph-inspector.js';
+import { DependenciesScanner } from '@nestjs/core/scanner.js';
+import { transformPatternToRoute } from '@nestjs/microservices/utils/transform-pattern.utils.js';
+import { JetStreamConfigurationError, refuseIfAny } from '../core/errors.js';
+import type { Route } from '../core/runtime/route.js';
+import { type JetStreamModuleOptions, type ModuleSettings, toSettings } from '../options/module-options.js';
+import { checkHandlers, controllerMethods, providerProblems } from './discovery.js';
+import { eventPatternMethods } from './event-patterns.js';
+import { connectionOfOptions } from './named-connection.js';
+import { plainMethods } from './plain-patterns.js';
+import { toDescribedRoute } from './routes.js';
+import { OPTIONS } from './tokens.js';
+
+/** One connection of an application that was read, and not started. */
+export interface DescribedConnection {
+  /** `undefined` for the default connection. */
+  readonly name: string | undefined;
+  readonly settings: ModuleSettings;
+  /** The handlers. They cannot be called. */
+  readonly routes: readonly Route[];
+  /** The subjects of the `@MessagePattern` methods that it serves. */
+  readonly requestSubjects: readonly string[];
+}
+
+const toSubject = (pattern: unknown): string => transformPatternToRoute(pattern as string);
+
+/**
+ * Reads an application's connections from its root module, with no server and no database.
+ *
+ * @throws JetStreamConfigurationError for a mistake that would fail the application's start.
+ */
+export async function readApplication(root: object): Promise<DescribedConnection[]> {
+  const config = new ApplicationConfig();
+  const container = new NestContainer(config);
+  await new DependenciesScanner(container, new MetadataScanner(), NoopGraphInspector, config).scan(root as never);
+  const modules = container.getModules();
+  const connections = await readSettings(modules);
+  if (connections.length === 0) {
+    throw new JetStreamConfigurationError('The module does not import JetStreamModule. Name the root module.');
+  }
+  const names = connections.map(({ name }) => name);
+  const hasEventPatterns = connections.some(({ settings }) => settings.eventPatterns);
+  const methods = [...controllerMethods(modules), ...(hasEventPatterns ? eventPatternMethods(modules, toSubject) : [])];
+  return connections.map(({ name, settings }) => {
+    const { handlers, problems } = checkHandlers(methods, settings, name, names);
+    refuseIfAny([...providerProblems(modules), ...problems]);
+    const servesRequests = name === undefined && settings.consume && settings.requests.isServed;
+    return {
+      name,
+      settings,
+      routes: (settings.consume ? handlers : []).map((handler) => toDescribedRoute(handler, settings)),
+      requestSubjects: (servesRequests ? plainMethods(modules, 'MESSAGE') : []).flatMap(({ patterns }) =>
+        patterns.map(toSubject),
+      ),
+    };
+  });
+}
+
+async function readSettings(modules: ModulesContainer): Promise<Pick<DescribedConnection, 'name' | 'settings'>[]> {
+  const injector = new Injector();
+  const providers = [...modules.values()].flatMap((module) =>
+    [...module.providers.values()].map((provider) => ({ module, provider })),
+  );
+  for (const { module, provider } of providers) injector.loadPrototype(provider, module.providers);
+  const connections = [];
+  for (const { module, provider } of providers) {
+    const name = connectionOfOptions(provider.token);
+    if (name === undefined && provider.token !== OPTIONS) continue;
+    await injector.loadProvider(provider, module);
+    connections.push({ name, settings: toSettings(provider.instance as JetStreamModuleOptions) });
+  }
+  return connections;
+}
