@@ -67,6 +67,7 @@ export class Engine {
     return (this.preparing ??= this.closeOnFailure(async () => {
       this.routes = routes();
       await this.ready();
+      for (const feature of this.features) await feature.prepare?.(this.routes);
       this.prepared = await this.provisioner.provisionRoutes(this.routes);
     }));
   }

@@ -59,7 +59,6 @@ export class Provisioner {
   /** Sets up what the handlers of this process need, and records them for operators' tools. */
   async provisionRoutes(routes: readonly Route[]): Promise<ReadyHandler[]> {
     const { broker, clock } = this.context;
-    for (const feature of this.features) await feature.prepare?.(routes);
     if (routes.length === 0) return [];
     if (!broker.mayProvision) await setUp(clock, this.label, () => this.preflight.verify(routes));
     const { planned, needs } = await this.provisionOwnStreams(routes, (all) => all);
