@@ -47,6 +47,9 @@ export interface LimitedLine {
 export class Notifier {
   private readonly listeners = new Map<keyof JetStreamEvents, ((...args: never[]) => unknown)[]>();
   private readonly limiter: LogLimiter<Topic>;
+  /** The warnings that were logged during `withoutRepeatedWarnings`, and how many such calls are running. */
+  private readonly warned = new Set<string>();
+  private repeatableWork = 0;
 
   constructor(
     private readonly logger: Log,
@@ -102,7 +105,21 @@ export class Notifier {
     return (error, { consumer, subject, sequence }) => this.report(error, { source, consumer, subject, sequence });
   }
 
+  /** Runs one try of some work, and leaves out the plain warnings that an earlier try has logged. */
+  async withoutRepeatedWarnings(work: () => Promise<void>): Promise<void> {
+    this.repeatableWork++;
+    try {
+      await work();
+    } finally {
+      this.repeatableWork--;
+    }
+  }
+
   log(level: keyof Log, message: string, details?: LogDetails): void {
+    if (this.repeatableWork > 0 && level === 'warn' && !details) {
+      if (this.warned.has(message)) return;
+      this.warned.add(message);
+    }
     const text = logText(message);
     isolate(
       () => (details ? this.logger[level](text, details) : this.logger[level](text)),
