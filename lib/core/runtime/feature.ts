@@ -34,6 +34,8 @@ export interface Feature {
   start?(handlers: readonly (ReadyHandler & Started)[]): BackgroundService[];
   /** Is told each outcome, and must not throw. With no outcome, the message was put aside to wait for others. */
   settled?(route: Route, delivery: Delivery, outcome: Outcome | undefined): void;
+  /** Runs at shutdown after a start in the background. It removes what is left of handlers that never started. */
+  discardUnstarted?(): Promise<void>;
 }
 
 /** Steps by their stage, and the fields of the work that the feature overrides. One that sets `handle` applies `timeout`. */

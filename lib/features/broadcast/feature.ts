@@ -22,13 +22,18 @@ import { messageOf } from '../../util/error-text.js';
 
 /** The handler option `broadcast`. */
 export function broadcastFeature(context: Context, workers: Workers): Feature {
-  return { kind: new BroadcastKind(context, workers) };
+  const kind = new BroadcastKind(context, workers);
+  return { kind, discardUnstarted: () => kind.discardUnstarted() };
 }
 
 /** Creates one consumer for each instance. It starts at the end of the stream, and is deleted at shutdown. */
 class BroadcastKind implements ConsumerKind {
   readonly name = 'broadcast';
   readonly isPerInstance = true;
+  /** The suffix of this process's consumers. It is chosen once, so that a repeated set-up finds the same consumer. */
+  private readonly instance = randomBytes(6).toString('hex');
+  /** The consumers that may exist although their handler has not started. */
+  private readonly unstarted = new Map<Route, { plan: ConsumerPlan; creating: Promise<unknown> }>();
 
   constructor(
     private readonly context: Context,
@@ -56,12 +61,16 @@ class BroadcastKind implements ConsumerKind {
   }
 
   async provision(route: Route, { config, created }: StreamState): Promise<ProvisionedHandler> {
-    const { broker, settings } = this.context;
+    const { broker, settings, shutdown } = this.context;
     const { streams } = settings;
     const plan = this.newPlan(route, config.name);
     const { label, name, stream } = plan;
     await checkPermissions(broker, label, pullSubjects(stream, name));
-    const state = await createConsumer(broker, plan, 'new');
+    // A consumer that is created after `discardUnstarted` would be left behind.
+    if (settings.connect === 'background') shutdown.draining.throwIfAborted();
+    const creating = createConsumer(broker, plan, 'new');
+    this.unstarted.set(route, { plan, creating });
+    const state = await creating;
     const provisioned = {
       plan,
       state,
@@ -69,6 +78,15 @@ class BroadcastKind implements ConsumerKind {
       streamCreated: created,
     };
     return { state, record: { instance: name }, start: () => this.start(route, provisioned) };
+  }
+
+  async discardUnstarted(): Promise<void> {
+    const discards = [...this.unstarted].map(async ([{ consumer }, { plan, creating }]) => {
+      // Start-up reports a failed creation. The consumer may still exist, from an earlier try or after a lost answer.
+      await Promise.allSettled([creating]);
+      await this.deleteConsumer(plan, consumer);
+    });
+    await Promise.all(discards);
   }
 
   /** Returns this process's own consumer if it runs the handler, and otherwise the consumers of all instances. */
@@ -86,12 +104,13 @@ class BroadcastKind implements ConsumerKind {
   }
 
   private newPlan(route: Route, stream: string): ConsumerPlan {
-    const name = `${route.consumer}-${randomBytes(6).toString('hex')}`;
+    const name = `${route.consumer}-${this.instance}`;
     return { ...planOf(this.context, route, stream), name, instanceOf: route.consumer };
   }
 
   private start(route: Route, provisioned: Provisioned): Started {
     const { workers } = this;
+    this.unstarted.delete(route);
     const supervisor = workers.supervise(provisioned);
     const { ackWait, maxAckPending } = supervisor;
     const limits = { ackWait, maxAckPending, maxDeliver: Infinity, attempts: this.attemptsInMemory() };
