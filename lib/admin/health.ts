@@ -57,12 +57,15 @@ export class JetStreamHealthIndicator {
     const mistakes = checkOptions(options, '');
     if (mistakes.length > 0) throw new TypeError(`JetStreamHealthIndicator: ${mistakes.join(' ')}`);
     const found: Findings = { problems: [], warnings: this.longRunners(toMillis(options.heldTooLong ?? '5m')) };
-    const { status } = this.assembly.engine;
-    if (status === 'connected') await this.inspect(found, toMillis(options.stallAfter ?? DEFAULT_STALL_AFTER));
-    else
-      found.problems.push(
-        status === 'draining' || status === 'closed' ? `The transport is ${status}.` : 'NATS is disconnected.',
-      );
+    const { status, backgroundStart } = this.assembly.engine;
+    if (status === 'draining' || status === 'closed') found.problems.push(`The transport is ${status}.`);
+    else {
+      found.problems.push(...(backgroundStart?.problems ?? []));
+      if (status === 'connected') await this.inspect(found, toMillis(options.stallAfter ?? DEFAULT_STALL_AFTER));
+      // Before the first connection, a start in the background has named the reason already.
+      else if (found.problems.length === 0 || backgroundStart?.isDone('connection'))
+        found.problems.push('NATS is disconnected.');
+    }
     const health = { status: found.problems.length > 0 ? 'down' : 'up', ...structuredClone(found) };
     return { [key]: health } as Record<Key, JetStreamHealth>;
   }

@@ -17,5 +17,7 @@ export function manualTimings(clock: Clock): Timings {
     epochLifetime: 0,
     // The harness stands in for an origin that the application does not declare.
     requiresOrigins: false,
+    // The broker is always up, so a failed step is a mistake. Its retry would wait for the test to move the clock.
+    mayStartInBackground: false,
   };
 }

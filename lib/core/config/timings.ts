@@ -22,6 +22,8 @@ export interface Timings {
   readonly epochLifetime: number;
   /** True if a missing origin of a mirror or source counts as a problem. */
   readonly requiresOrigins: boolean;
+  /** If false, start-up waits for its steps even with `connect: 'background'`. */
+  readonly mayStartInBackground: boolean;
 }
 
 export function realTimings(clock: Clock): Timings {
@@ -34,5 +36,6 @@ export function realTimings(clock: Clock): Timings {
     databaseTime: () => undefined,
     epochLifetime: 1000,
     requiresOrigins: true,
+    mayStartInBackground: true,
   };
 }

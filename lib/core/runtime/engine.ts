@@ -1,9 +1,10 @@
 import { finishesWithin } from '../../util/clock.js';
-import { formatDuration } from '../../util/duration.js';
 import type { Context } from '../context.js';
 import type { HeldMessage } from '../delivery/held-message.js';
 import type { ProgressTracker } from '../progress/tracker.js';
+import { BackgroundStart } from './background-start.js';
 import type { ReadyHandler } from './consumer-kind.js';
+import { drainAll } from './drain.js';
 import type { BackgroundService, Feature } from './feature.js';
 import type { Provisioner } from './provisioning.js';
 import type { Route } from './route.js';
@@ -12,14 +13,19 @@ import type { Runner } from './runner.js';
 /** What `JetStreamServer.status` emits. */
 export type JetStreamStatus = 'connected' | 'disconnected' | 'draining' | 'closed';
 
-/** The time that aborted handlers have to return, so that their messages are handed back before `ackWait` passes. */
-const ABORT_GRACE = 1000;
+/** How long `ready` waits for a start in the background. A request to a disconnected server waits just as long. */
+const READY_TIMEOUT = 5000;
+/** How long a shutdown waits for the removal of consumers that were never used. They also expire by themselves. */
+const DISCARD_TIMEOUT = 1000;
 
 /** @internal The lifecycle of one connection: connect, provision, work, drain, close. Each step happens once. */
 export class Engine {
   onStatus: (status: JetStreamStatus) => void = () => {};
   status: JetStreamStatus | undefined;
+  /** Set if the steps that need the server run in the background. */
+  readonly backgroundStart: BackgroundStart | undefined;
   private isUp = false;
+  private mayStart = false;
   private isStarted = false;
   private opening: Promise<void> | undefined;
   private connecting: Promise<void> | undefined;
@@ -27,7 +33,7 @@ export class Engine {
   private draining: Promise<void> | undefined;
   private closing: Promise<void> | undefined;
   private routes: readonly Route[] = [];
-  private prepared: readonly ReadyHandler[] = [];
+  private prepared: readonly ReadyHandler[] | undefined;
   private readonly workers: Runner[] = [];
   private readonly background: BackgroundService[] = [];
   private readonly beforeClose: (() => Promise<void>)[] = [];
@@ -37,11 +43,17 @@ export class Engine {
     private readonly features: readonly Feature[],
     private readonly provisioner: Provisioner,
     private readonly progress: ProgressTracker,
-  ) {}
+  ) {
+    if (context.settings.connect !== 'background' || !context.timings.mayStartInBackground) return;
+    this.backgroundStart = new BackgroundStart(context, {
+      connection: () => this.connect(),
+      streams: () => provisioner.provisionStreams(this.routes),
+    });
+  }
 
   /** This process's handlers, once `prepare` has set them up. */
   get handlers(): readonly ReadyHandler[] {
-    return this.prepared;
+    return this.prepared ?? [];
   }
 
   get isConnected(): boolean {
@@ -57,30 +69,28 @@ export class Engine {
     for (const worker of this.workers) worker.forgetFinished();
   }
 
-  /** Resolves once connected, with the declared streams in place. */
+  /** Resolves once connected, with the declared streams in place. In the background, a later call may still succeed. */
   ready(): Promise<void> {
+    if (this.backgroundStart) return this.backgroundStart.waitFor('streams', READY_TIMEOUT);
     return (this.connecting ??= this.open().then(() => this.provisioner.provisionStreams(this.routes)));
   }
 
-  /** Sets up the routes' consumers. */
+  /** Sets up the routes' consumers. In the background, it waits only for what needs no server. */
   prepare(routes: () => readonly Route[]): Promise<void> {
     return (this.preparing ??= this.closeOnFailure(async () => {
+      const { backgroundStart } = this;
       this.routes = routes();
-      await this.ready();
+      if (!backgroundStart) await this.ready();
       for (const feature of this.features) await feature.prepare?.(this.routes);
-      this.prepared = await this.provisioner.provisionRoutes(this.routes);
+      if (backgroundStart) void backgroundStart.run('handlers', () => this.provision()).then(() => this.startIfReady());
+      else this.prepared = await this.provisioner.provisionRoutes(this.routes);
     }));
   }
 
+  /** Starts the handlers, or lets them start as soon as they are set up. */
   start(): void {
-    if (this.draining || this.isStarted) return;
-    this.isStarted = true;
-    const running = this.prepared.map((handler) => {
-      const started = handler.start();
-      this.workers.push(...started.runners);
-      return { ...handler, ...started };
-    });
-    for (const feature of this.features) this.background.push(...(feature.start?.(running) ?? []));
+    this.mayStart = true;
+    this.startIfReady();
   }
 
   /** Adds a worker that a feature has started, so that it follows reconnects and the shutdown. */
@@ -107,6 +117,7 @@ export class Engine {
     return (this.closing ??= (async () => {
       await this.drain();
       await Promise.all(this.beforeClose.map((finish) => finish()));
+      if (this.backgroundStart) await this.discardUnstarted();
       for (const worker of this.workers) worker.close();
       this.progress.close();
       this.setStatus('closed');
@@ -129,9 +140,25 @@ export class Engine {
     return (this.opening ??= this.connect());
   }
 
+  private async provision(): Promise<void> {
+    if (!this.draining) this.prepared = await this.provisioner.provisionRoutes(this.routes);
+  }
+
+  private startIfReady(): void {
+    if (!this.mayStart || !this.prepared || this.draining || this.isStarted) return;
+    this.isStarted = true;
+    const running = this.prepared.map((handler) => {
+      const started = handler.start();
+      this.workers.push(...started.runners);
+      return { ...handler, ...started };
+    });
+    for (const feature of this.features) this.background.push(...(feature.start?.(running) ?? []));
+  }
+
   private async connect(): Promise<void> {
     const { broker, notifier } = this.context;
     let isFirst = true;
+    if (this.backgroundStart && !this.status) this.setStatus('disconnected');
     await broker.connect({
       connected: () => {
         this.isUp = true;
@@ -151,38 +178,21 @@ export class Engine {
         notifier.report(new Error('Lost the connection to NATS; reconnecting.'), { source: 'connection' });
         notifier.emit('disconnect');
       },
-      failed: (error) => notifier.report(error, { source: 'connection' }),
+      failed: (error) => {
+        if (this.backgroundStart) this.backgroundStart.connectionFailed(error);
+        else notifier.report(error, { source: 'connection' });
+      },
     });
   }
 
-  private async drainWorkers(): Promise<void> {
-    const { clock, notifier, settings, shutdown } = this.context;
-    this.setStatus('draining');
-    shutdown.begin(clock.now());
-    const running = this.unsettled.filter(({ isRunning }) => isRunning).length;
-    if (running > 0) notifier.log('log', `Shutting down: waiting for ${running} running handler(s).`);
-    const drained = Promise.all([...this.background, ...this.workers].map(async (each) => each.drain?.())).then(() =>
-      Promise.all(this.background.map(async (service) => service.flush?.())),
-    );
-    if (await finishesWithin(clock, settings.shutdownTimeout, drained)) return;
-
-    const timeout = `The shutdown timeout of ${formatDuration(settings.shutdownTimeout)} passed`;
-    const reason = Object.assign(new Error(timeout), { name: 'AbortError' });
-    shutdown.expire(reason);
-    for (const worker of this.workers) this.abandon(worker, reason);
-    for (const service of this.background) service.abandon?.(reason);
-    await finishesWithin(clock, ABORT_GRACE, drained);
+  private async discardUnstarted(): Promise<void> {
+    const discarded = Promise.all(this.features.map(async (feature) => feature.discardUnstarted?.()));
+    await finishesWithin(this.context.clock, DISCARD_TIMEOUT, discarded);
   }
 
-  private abandon({ unsettled, unconfirmed, consumerName }: Runner, reason: Error): void {
-    if (unsettled.length + unconfirmed === 0) return;
-    for (const held of unsettled) held.abort(reason);
-    const named = unsettled.slice(0, 10).map(({ subject, sequence }) => `${subject} at sequence ${sequence}`);
-    const left = `${unsettled.length} message(s) unfinished${named.length > 0 ? ` (${named.join(', ')})` : ''}`;
-    const error = new Error(
-      `${reason.message} with ${left} and ${unconfirmed} ack(s) unconfirmed. They may be delivered again.`,
-    );
-    this.context.notifier.report(error, { source: 'shutdown', consumer: consumerName });
+  private drainWorkers(): Promise<void> {
+    this.setStatus('draining');
+    return drainAll(this.context, this.workers, this.background);
   }
 
   private setStatus(status: JetStreamStatus): void {

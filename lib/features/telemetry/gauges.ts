@@ -33,7 +33,7 @@ export class Gauges {
     'inFlight' | 'lag' | 'unsettled' | 'age' | 'inbox' | 'inboxAge' | 'outbox' | 'outboxAge',
     ObservableGauge
   >;
-  private readonly watched: readonly Watched[];
+  private watched: readonly Watched[] = [];
   private readonly backlogs: Reading<DatabaseStatus> | undefined;
 
   constructor(
@@ -41,7 +41,6 @@ export class Gauges {
     private readonly telemetry: OpenTelemetry,
     private readonly sources: GaugeSources,
   ) {
-    const { directory, engine } = sources;
     const database = sources.database();
     const gauge = (name: string, description: string, unit = '{message}'): ObservableGauge =>
       telemetry.sdk.meter.createObservableGauge(`nest_jetstream.${name}`, { description, unit });
@@ -55,22 +54,6 @@ export class Gauges {
       inboxAge: gauge('inbox.oldest_age', 'Age of the oldest staged message', 's'),
       outboxAge: gauge('outbox.oldest_age', 'Age of the oldest message that is not published yet', 's'),
     };
-    const waiting = new WaitingMessages(context.broker);
-    this.watched = engine.handlers.map((handler) => {
-      const { record, route } = handler;
-      const { consumer } = route;
-      const onError = this.reporter('The lag', { source: 'consumer', consumer });
-      const readAge = async (): Promise<number | undefined> => {
-        const { states } = await directory.locate(record);
-        const storedAt = await waiting.oldest(states);
-        return storedAt && secondsBetween(storedAt, states[0]!.now);
-      };
-      return {
-        route,
-        lag: new Reading(() => directory.readLag(handler), onError),
-        age: new Reading(readAge, this.reporter('The oldest message', { source: 'consumer', consumer })),
-      };
-    });
     this.backlogs =
       database && new Reading(() => database.status(), this.reporter('The backlogs', { source: 'database' }));
   }
@@ -88,7 +71,29 @@ export class Gauges {
     );
   }
 
+  private watchHandlers(): Watched[] {
+    const { directory, engine } = this.sources;
+    const waiting = new WaitingMessages(this.context.broker);
+    return engine.handlers.map((handler) => {
+      const { record, route } = handler;
+      const { consumer } = route;
+      const onError = this.reporter('The lag', { source: 'consumer', consumer });
+      const readAge = async (): Promise<number | undefined> => {
+        const { states } = await directory.locate(record);
+        const storedAt = await waiting.oldest(states);
+        return storedAt && secondsBetween(storedAt, states[0]!.now);
+      };
+      return {
+        route,
+        lag: new Reading(() => directory.readLag(handler), onError),
+        age: new Reading(readAge, this.reporter('The oldest message', { source: 'consumer', consumer })),
+      };
+    });
+  }
+
   private async collect(result: BatchObservableResult): Promise<void> {
+    // The handlers are looked up here, because a start in the background sets them up after the bootstrap.
+    if (this.watched.length === 0) this.watched = this.watchHandlers();
     await Promise.all([...this.watched.map((each) => this.observeHandler(result, each)), this.observeBacklogs(result)]);
   }
 
