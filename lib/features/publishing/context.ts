@@ -14,7 +14,7 @@ export interface PublishTracer {
 
 /** What the publisher and the outbox use. */
 export interface PublishingContext extends Context {
-  readonly connection: Pick<Engine, 'ready' | 'isConnected' | 'finishBeforeClose'>;
+  readonly connection: Pick<Engine, 'ready' | 'isConnected' | 'finishBeforeClose' | 'backgroundStart'>;
   readonly schedules: Schedules;
   readonly publishTimeout: number;
   /** Set only while an OpenTelemetry SDK is registered. */

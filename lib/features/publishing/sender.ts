@@ -77,11 +77,17 @@ export class Sender {
   }
 
   private async awaitReady(message: Outgoing, deadline: number): Promise<void> {
-    const { clock } = this.context;
+    const { clock, connection, publishTimeout } = this.context;
+    const { backgroundStart } = connection;
+    const timeout = Math.max(0, deadline - clock.now());
     try {
-      if (await finishesWithin(clock, Math.max(0, deadline - clock.now()), this.context.connection.ready()))
-        this.isReady = true;
+      if (backgroundStart) await backgroundStart.waitFor('streams', timeout);
+      if (backgroundStart || (await finishesWithin(clock, timeout, connection.ready()))) this.isReady = true;
     } catch (error) {
+      if (backgroundStart && failedWith(error, 'unavailable')) {
+        const reason = `it was not sent within ${formatDuration(publishTimeout)} (${messageOf(error)})`;
+        throw failure('timeout', message, reason, error);
+      }
       throw failure('closed', message, `the transport did not start (${messageOf(error)})`, error);
     }
   }
