@@ -55,9 +55,11 @@ export class JetStreamClientProxy extends ClientProxy<JetStreamEvents> {
     return defer(() => this.#link.find()).pipe(mergeMap(({ server }) => server.status));
   }
 
-  /** Resolves once the module is connected. There is no need to call it. */
+  /** Resolves once the module is connected, or at once with `connect: 'background'`. There is no need to call it. */
   async connect(): Promise<void> {
-    await (await this.#link.find()).assembly.engine.ready();
+    const { engine } = (await this.#link.find()).assembly;
+    // Applications await this in a bootstrap hook, where an outage must not fail a start in the background.
+    if (!engine.backgroundStart) await engine.ready();
   }
 
   /** Does nothing, because the connection closes with the application. */

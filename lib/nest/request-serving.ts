@@ -28,16 +28,21 @@ export class RequestServing {
   prepare(modules: ModulesContainer, hasNestNats: boolean): Promise<void> {
     return this.assembly.engine.closeOnFailure(async () => {
       this.responder ??= this.createResponder(modules, hasNestNats);
-      await this.responder?.check();
+      if (this.assembly.engine.backgroundStart) this.responder?.checkDeclared();
+      else await this.responder?.check();
     });
   }
 
-  /** Subscribes to the patterns, and resolves once the server sends requests to this process. */
+  /** Subscribes to the patterns. Unless that runs in the background, it resolves once the server sends requests here. */
   serve(): Promise<void> {
     const { context, engine } = this.assembly;
-    return (this.serving ??= engine.closeOnFailure(async () => {
-      if (!context.shutdown.draining.aborted) await this.responder?.start();
-    }));
+    const { responder } = this;
+    const start = async (): Promise<void> => {
+      if (!context.shutdown.draining.aborted) await responder?.start();
+    };
+    if (!engine.backgroundStart) return (this.serving ??= engine.closeOnFailure(start));
+    if (responder) void engine.backgroundStart.run('requests', () => responder.check().then(start));
+    return Promise.resolve();
   }
 
   private createResponder(modules: ModulesContainer, hasNestNats: boolean): Responder | undefined {

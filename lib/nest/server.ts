@@ -134,9 +134,9 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
    */
   unwrap<T = NatsConnection>(): T {
     const connection = this.assembly.context.broker.unwrap();
-    if (!connection)
-      throw new Error('There is no NATS connection yet. Call unwrap() once the application has started.');
-    return connection as T;
+    if (connection) return connection as T;
+    const when = this.assembly.engine.backgroundStart ? "`status` is 'connected'" : 'the application has started';
+    throw new Error(`There is no NATS connection yet. Call unwrap() once ${when}.`);
   }
 
   /** @internal Checks the handlers, and creates what they need on the server. */

@@ -14,7 +14,7 @@ import { ackingStream, readReply, type Reply, SERVICE_ERROR, SERVICE_ERROR_CODE,
 
 const MAX_PENDING = 100_000;
 
-type Connection = Pick<Engine, 'ready' | 'isConnected'>;
+type Connection = Pick<Engine, 'ready' | 'isConnected' | 'backgroundStart'>;
 
 export interface OutgoingRequest {
   readonly pattern: unknown;
@@ -75,8 +75,8 @@ class Call implements CoreListener {
     const { connection } = this;
     this.restartTimer();
     if (connection.isConnected) return this.ask(data);
-    connection
-      .ready()
+    // A request needs no stream, so it does not wait for those of a start in the background.
+    (connection.backgroundStart?.waitFor('connection', this.request.timeout) ?? connection.ready())
       .then(() => this.context.broker.core.whenConnected(this.request.timeout))
       .then(() => this.ask(data))
       .catch((error: unknown) => this.failed(error));
@@ -133,7 +133,13 @@ class Call implements CoreListener {
     this.stopTimer?.();
     this.stopTimer = this.context.clock.after(this.request.timeout, () => {
       const limit = formatDuration(this.request.timeout);
-      if (!this.stopListening) return this.fail('disconnected', `there was no connection to NATS for ${limit}`);
+      if (!this.stopListening) {
+        const problem = this.connection.backgroundStart?.problemOf('connection');
+        return this.fail(
+          'disconnected',
+          `there was no connection to NATS for ${limit}${problem ? ` (${problem})` : ''}`,
+        );
+      }
       const stored = this.ackedBy ? `. The stream ${this.ackedBy} holds this subject: for an event, use emit()` : '';
       this.fail('timeout', `no reply came within ${limit}${stored}`);
     });

@@ -8,7 +8,7 @@ import { messageOf } from '../../util/error-text.js';
 import { IdleWaiters } from '../../util/idle-waiters.js';
 import { Exchange } from './exchange.js';
 import type { PatternSettings } from './options.js';
-import { chooserFor, refuseStoredSubjects, type RequestRoute } from './routing.js';
+import { chooserFor, refuseDeclaredSubjects, refuseStoredSubjects, type RequestRoute } from './routing.js';
 import { readRequest, type ToSubject } from './wire.js';
 
 const MAX_WAITING_BYTES = 64 * 1024 * 1024;
@@ -22,7 +22,7 @@ export class Responder implements BackgroundService {
   private readonly waiting = new Map<Exchange, RequestRoute>();
   private waitingBytes = 0;
   private overloadReportedAt = -Infinity;
-  private unsubscribers: (() => Promise<void>)[] = [];
+  private readonly unsubscribers = new Map<RequestRoute, () => Promise<void>>();
   private readonly idle = new IdleWaiters(() => this.running.size === 0);
 
   constructor(
@@ -36,25 +36,35 @@ export class Responder implements BackgroundService {
     return refuseStoredSubjects(this.context.broker, this.context.clock, this.routes);
   }
 
-  /** Subscribes, and resolves once the server sends requests to this process. */
+  /** The part of `check` that needs no server. */
+  checkDeclared(): void {
+    refuseDeclaredSubjects(this.context.settings.streams, this.routes);
+  }
+
+  /** Subscribes, and resolves once the server sends requests to this process. A second call tries the refused patterns. */
   async start(): Promise<void> {
     const { core } = this.context.broker;
-    const refusals: string[] = [];
-    this.unsubscribers = this.routes.map((route) => {
+    const refusals = new Map<RequestRoute, string>();
+    for (const route of this.routes.filter((each) => !this.unsubscribers.has(each))) {
       const choose = chooserFor(route, this.routes);
-      return core.serve(route, {
+      const unsubscribe = core.serve(route, {
         receive: (message) => this.receive(choose(message.subject), message),
         // A refusal after start-up reaches `onError` through the connection.
-        failed: ({ message }) => refusals.push(`${route.label}: ${message} in the queue group ${route.queue}.`),
+        failed: ({ message }) => refusals.set(route, `${route.label}: ${message} in the queue group ${route.queue}.`),
       });
-    });
+      this.unsubscribers.set(route, unsubscribe);
+    }
     await core.flush();
-    refuseIfAny(refusals);
+    for (const route of refusals.keys()) {
+      await this.unsubscribers.get(route)!();
+      this.unsubscribers.delete(route);
+    }
+    refuseIfAny([...refusals.values()]);
   }
 
   /** Stops accepting requests, and resolves once the accepted ones are answered. */
   async drain(): Promise<void> {
-    await Promise.all(this.unsubscribers.map((unsubscribe) => unsubscribe()));
+    await Promise.all([...this.unsubscribers.values()].map((unsubscribe) => unsubscribe()));
     await this.idle.wait();
   }
 

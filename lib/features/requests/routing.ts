@@ -1,4 +1,4 @@
-import { ApiCode, type Broker, failedWith } from '../../broker/broker.js';
+import { ApiCode, type Broker, failedWith, type NewStream } from '../../broker/broker.js';
 import type { Address } from '../../broker/core.js';
 import { refuseIfAny } from '../../core/errors.js';
 import { setUp } from '../../core/topology/step.js';
@@ -53,14 +53,32 @@ export async function refuseStoredSubjects(
     const streams = await setUp(clock, `${label}: could not look for streams on ${subject}`, () =>
       ackingStreams(broker, subject),
     );
-    if (streams.length === 0) continue;
-    problems.push(
-      `${label}: the pattern ${subject} overlaps the subjects of the stream ${streams.join(' and ')}, so callers would ` +
-        "get its publish ack for a reply. Move the pattern to a subject that no stream holds, or narrow the stream's " +
-        '`subjects`. If the method is for another transport, name that in @MessagePattern, or set `requests: false`.',
-    );
+    problems.push(...overlapProblems(label, subject, streams));
   }
   refuseIfAny(problems);
+}
+
+/** Like `refuseStoredSubjects`, for the declared streams. It needs no server. */
+export function refuseDeclaredSubjects(declared: readonly NewStream[], routes: readonly RequestRoute[]): void {
+  refuseIfAny(
+    routes.flatMap(({ label, subject }) => {
+      const names = declared.filter((stream) => acks(stream, subject)).map(({ name }) => name);
+      return overlapProblems(label, subject, names);
+    }),
+  );
+}
+
+function overlapProblems(label: string, subject: string, streams: readonly string[]): string[] {
+  if (streams.length === 0) return [];
+  return [
+    `${label}: the pattern ${subject} overlaps the subjects of the stream ${streams.join(' and ')}, so callers would ` +
+      "get its publish ack for a reply. Move the pattern to a subject that no stream holds, or narrow the stream's " +
+      '`subjects`. If the method is for another transport, name that in @MessagePattern, or set `requests: false`.',
+  ];
+}
+
+function acks({ no_ack: isSilent, subjects = [] }: Pick<NewStream, 'no_ack' | 'subjects'>, subject: string): boolean {
+  return !isSilent && subjects.some((own) => overlaps(own, subject));
 }
 
 async function ackingStreams(broker: Broker, subject: string): Promise<string[]> {
@@ -73,7 +91,7 @@ async function ackingStreams(broker: Broker, subject: string): Promise<string[]>
   for (const name of names) {
     try {
       const config = (await broker.stream(name))?.config;
-      if (config && !config.no_ack && config.subjects.some((own) => overlaps(own, subject))) found.push(name);
+      if (config && acks(config, subject)) found.push(name);
     } catch (error) {
       if (!failedWith(error, 'denied')) throw error;
       found.push(name);
