@@ -87,6 +87,7 @@ export class SqlFeature implements Feature, BackgroundService, Database {
     this.notifications.start();
     this.relay.wake();
     this.reaper.wake();
+    void this.dependencies.publishing.connection.backgroundStart?.reach('streams').then(() => this.relay.wake());
   }
 
   pipeline(route: SqlRoute, limits: ConsumerLimits): PipelinePart | undefined {

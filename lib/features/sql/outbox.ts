@@ -69,10 +69,12 @@ export class Outbox {
   }
 
   private async write(tx: object, message: Outgoing, key: string | undefined): Promise<void> {
-    const { broker } = this.publishing;
-    if (broker.maxPayload === 0) await this.publishing.connection.ready();
-    if (message.size > broker.maxPayload) throw tooLarge(message, broker.maxPayload);
-    const timingCheck = message.timing && this.checkTiming(message);
+    const { broker, connection } = this.publishing;
+    // A start in the background is not awaited. The relay makes the checks that need the server or the streams.
+    const isStarting = connection.backgroundStart?.isDone('streams') === false;
+    if (broker.maxPayload === 0 && !isStarting) await connection.ready();
+    if (broker.maxPayload > 0 && message.size > broker.maxPayload) throw tooLarge(message, broker.maxPayload);
+    const timingCheck = message.timing && !isStarting ? this.checkTiming(message) : undefined;
 
     const ofHandler = this.sql.handlerTransactions.get(tx);
     if (ofHandler) ofHandler.hasPublished = true;

@@ -1,4 +1,5 @@
 import { failedWith } from '../../broker/broker.js';
+import { TTL } from '../../broker/timing-headers.js';
 import { delayAfter } from '../../core/retries/backoff-policy.js';
 import { LostStreams } from '../publishing/lost-streams.js';
 import type { Outgoing } from '../publishing/outgoing.js';
@@ -33,6 +34,7 @@ const MAX_LOCK_RETRY_DELAY = 1000;
 const DISCONNECTED_RETRY_DELAY = 100;
 /** Reports are limited, because a missing stream fails every row and would flood the log. */
 const MAX_REPORTS_PER_BATCH = 10;
+const NO_STREAMS = 'the declared streams are not set up';
 
 interface Batch {
   readonly sent: OutboxRow[];
@@ -71,7 +73,7 @@ export class Relay {
 
   /** Publishes the rows that are already committed. It does not wait for those that other instances keep committing. */
   async drain(): Promise<void> {
-    const { clock, shutdown } = this.publishing;
+    const { clock, connection, shutdown } = this.publishing;
     await this.stop();
     try {
       const [newest] = await this.sql.query<{ id: string }>(
@@ -79,8 +81,8 @@ export class Relay {
         [],
       );
       while (!shutdown.expired.aborted) {
-        if (!this.publishing.connection.isConnected)
-          throw new Error('NATS is not connected, so its rows wait for the next relay');
+        if (!connection.isConnected) throw new Error('NATS is not connected, so its rows wait for the next relay');
+        if (this.awaitsStreams) throw new Error(`${NO_STREAMS}, so its rows wait for the next relay`);
         const pass = await this.pass();
         if (!pass) await sleep(clock, MIN_LOCK_RETRY_DELAY);
         else if (!pass.rows.some(({ row }) => BigInt(row) <= BigInt(newest!.id)) || !pass.madeProgress) return;
@@ -90,9 +92,18 @@ export class Relay {
     }
   }
 
+  /** Until the declared streams are set up, a row would fail, or reach an interest stream that nothing reads yet. */
+  private get awaitsStreams(): boolean {
+    return this.publishing.connection.backgroundStart?.isDone('streams') === false;
+  }
+
   private async poll(): Promise<number> {
     const { progress } = this;
     progress.batchBegan();
+    if (this.awaitsStreams) {
+      progress.blocked(NO_STREAMS, true);
+      return Infinity;
+    }
     if (!this.publishing.connection.isConnected) {
       progress.blocked('NATS is disconnected', true);
       return DISCONNECTED_RETRY_DELAY;
@@ -161,6 +172,9 @@ export class Relay {
     const { data, headers, size } = message;
     if (size > broker.maxPayload) throw new Error(`it is ${size} bytes, and max_payload is ${broker.maxPayload}`);
     const timing = delayOf(headers);
+    // A row from before the first connection was not checked, and an old server would silently ignore its TTL.
+    if (this.publishing.connection.backgroundStart && headers.has(TTL))
+      schedules.checkServer({ ...message, timing: { dueAt: undefined, expires: true } });
     const subject = timing ? await schedules.subjectFor({ ...message, timing }) : message.subject;
     await broker.publish(subject, data, headers, PUBLISH_TIMEOUT);
   }
