@@ -251,7 +251,7 @@ describe('a shutdown during a start in the background', () => {
       const app = await start(proxy, { controllers });
       await new Promise((resolve) => {
         proxy.drops = () => {
-          hasStarted ||= proxy.pulls().length > 0;
+          hasStarted ||= proxy.pulls().some(({ reply }) => reply);
           if (proxy.sent.length >= commands || hasStarted) resolve(app.app.close());
           return false;
         };
