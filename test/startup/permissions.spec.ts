@@ -99,7 +99,7 @@ describe('a missing permission is named at start', () => {
   });
 
   it("to read the stream, for a bound consumer's `max_deliver`", async () => {
-    const nats = await startNatsAllowing(NEEDED);
+    const nats = await startNatsAllowing([...NEEDED, '$JS.API.STREAM.INFO.*']);
     await publishAll(nats, 'jobs.run', []);
     await nats.jsm.consumers.add('JOBS', { durable_name: 'theirs', ack_policy: 'explicit', max_deliver: 3 });
     const controllers = [handler('jobs.>', { durable: 'theirs', bind: true }, idle)];

@@ -42,11 +42,11 @@ export function makeNkey() {
 }
 
 /** An operator with one account that has JetStream, and the creds file of a user of it, as `nsc` would make them. */
-export function makeCreds() {
+export function makeCreds(jetStreamLimits: object = { mem_storage: -1, disk_storage: -1, streams: -1, consumer: -1 }) {
   const [operator, system, account] = [nkeys.createOperator(), nkeys.createAccount(), nkeys.createAccount()];
   const user = nkeys.createUser();
   const unlimited = { subs: -1, data: -1, payload: -1 };
-  const limits = { ...unlimited, conn: -1, mem_storage: -1, disk_storage: -1, streams: -1, consumer: -1 };
+  const limits = { ...unlimited, conn: -1, ...jetStreamLimits };
   const config = `
     operator: "${jwt(operator, operator, { type: 'operator' })}"
     system_account: ${system.getPublicKey()}

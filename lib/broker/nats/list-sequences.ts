@@ -33,7 +33,7 @@ export async function listSequences(
   const sequences: number[] = [];
   for (let pending = info.num_pending; pending > 0;) {
     const before = sequences.length;
-    const batch = Math.min(BATCH, pending, upTo - (sequences.at(-1) ?? after));
+    const batch = Math.min(BATCH, info.config.max_batch || BATCH, pending, upTo - (sequences.at(-1) ?? after));
     for await (const { info: delivery } of await consumer.fetch({ max_messages: batch, expires: PULL_EXPIRY })) {
       if (delivery.deliverySequence !== sequences.length + 1) throw interrupted(stream);
       if (delivery.streamSequence <= upTo) sequences.push(delivery.streamSequence);

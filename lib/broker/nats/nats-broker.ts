@@ -26,6 +26,7 @@ import {
 import type { CoreMessaging } from '../core.js';
 import type { MessageHeaders } from '../headers.js';
 import type { Limits } from '../limits.js';
+import { scan } from '../scan.js';
 import { JetStreamApi, notJetStream } from './api.js';
 import { Connection } from './connection.js';
 import { listConsumers } from './list-consumers.js';
@@ -216,8 +217,16 @@ export class NatsBroker implements Broker {
     return this.reader.read(stream, query, largest);
   }
 
-  sequences(stream: string, range: SequenceRange): Promise<number[]> {
-    return this.api.manage((api) => listSequences(api, stream, range));
+  async sequences(stream: string, range: SequenceRange): Promise<number[]> {
+    try {
+      if (this.mayProvision) return await this.api.manage((api) => listSequences(api, stream, range));
+    } catch (error) {
+      // A limit, such as `max_consumers`, can refuse the temporary consumer.
+      if (!failedWith(error, 'refused')) throw error;
+    }
+    const sequences: number[] = [];
+    for await (const { sequence } of scan(this, stream, range)) sequences.push(sequence);
+    return sequences;
   }
 
   async countSubjects(stream: string, filter: string): Promise<number> {

@@ -15,10 +15,8 @@ export interface Capacity {
   readonly fitted: Needs;
   /** What cannot be created. */
   readonly problems: string[];
-  /** What the service can start without, and that cannot be created. */
+  /** What the service can start without and cannot be created, and the changed defaults that a user should know of. */
   readonly warnings: string[];
-  /** The defaults that were changed, where a user should know. */
-  readonly notices: string[];
 }
 
 type Shortage = Pick<Capacity, 'problems' | 'warnings'>;
@@ -69,13 +67,15 @@ export async function checkCapacity(broker: Broker, needs: Needs): Promise<Capac
       ...shortages.flatMap(({ problems }) => problems),
       ...(await ackWindowProblems(broker, local, account, present)),
     ],
-    warnings: shortages.flatMap(({ warnings }) => warnings),
-    notices: missing.flatMap((need) => noticeOf(need, fitOf(need)) ?? []),
+    warnings: [
+      ...shortages.flatMap(({ warnings }) => warnings),
+      ...missing.flatMap((need) => noticeOf(need, fitOf(need)) ?? []),
+    ],
   };
 }
 
 function streamShortage({ streams, maxStreams }: AccountLimits, missing: readonly StreamNeed[]): Shortage {
-  return shortage(missing, maxStreams - streams, (some) => {
+  return shortage(missing, maxStreams - streams, `the ${maxStreams} streams that the account allows`, (some) => {
     const names = some.map(({ config }) => config.name).join(', ');
     return `The service needs ${some.length} more stream(s) (${names}), but the account has ${streams} of the ${maxStreams} that it allows. Raise its limit, or remove other streams.`;
   });
@@ -92,7 +92,7 @@ async function consumerShortage(
     state !== undefined && (await broker.consumer(stream, config.durable_name)) !== undefined;
   const found = count + needs.length > most ? await mapBounded(needs, exists, READS_AT_ONCE) : [];
   const missing = needs.filter((_, index) => found[index] === false);
-  return shortage(missing, most - count, (some) => {
+  return shortage(missing, most - count, `the ${most} consumers that the redrive stream may have`, (some) => {
     const owners = [...new Set(some.map(({ purpose }) => purpose))].join(', ');
     const fix = some[0]!.howToReduce ?? 'remove other consumers';
     return `Stream ${some[0]!.stream} needs ${some.length} more consumer(s) (${owners}), but has ${count} of the ${most} that \`max_consumers\` allows. Raise that limit, or ${fix}.`;
@@ -103,12 +103,13 @@ async function consumerShortage(
 function shortage<Need extends StreamNeed | ConsumerNeed>(
   missing: readonly Need[],
   room: number,
+  limit: string,
   describe: (some: readonly Need[]) => string,
 ): Shortage {
   if (missing.length <= Math.max(room, 0)) return { problems: [], warnings: [] };
   const isFatal = missing.filter(({ isOnDemand }) => !isOnDemand).length > Math.max(room, 0);
   if (isFatal) return { problems: [describe(missing)], warnings: [] };
-  return { problems: [], warnings: [`A redrive will fail. ${describe(missing)}`] };
+  return { problems: [], warnings: [`A redrive will fail, because it needs more than ${limit}. Raise that limit.`] };
 }
 
 async function duplicateWindowProblems(broker: Broker, missing: readonly StreamNeed[]): Promise<string[]> {

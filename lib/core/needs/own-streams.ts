@@ -1,4 +1,4 @@
-import { ApiCode, failedWith, type StreamState } from '../../broker/broker.js';
+import type { StreamState } from '../../broker/broker.js';
 import type { Context } from '../context.js';
 import type { Findings } from '../runtime/findings.js';
 import type { OwnStream } from '../storage/own-stream.js';
@@ -6,7 +6,7 @@ import { raiseReplicasOrWarn } from '../storage/replicas.js';
 import { checkPermissions } from '../topology/permissions.js';
 import { notThereYet } from '../topology/step.js';
 import { hasSize } from '../topology/stream-creation.js';
-import { updateStream } from '../topology/streams.js';
+import { updateOwnStream } from '../topology/streams.js';
 import type { StreamNeed } from './needs.js';
 import { limitsThatWouldDrop } from './own-stream-needs.js';
 
@@ -65,11 +65,7 @@ export class OwnStreams {
       }
     }
     const wanted = need.wantedOn(present);
-    await updateStream(broker, present.config, wanted).catch(async (error: Error) => {
-      // The options ask for no limit, and the account does not let the stream's limit be removed.
-      if (!failedWith(error.cause, ApiCode.maxBytesRequired)) throw error;
-      await updateStream(broker, present.config, { ...wanted, max_bytes: present.config.max_bytes });
-    });
+    await updateOwnStream(broker, present.config, wanted);
     if (hasSize(present.config) || hasSize(wanted)) this.limited.add(own);
     const held = leeway.minBytes === undefined ? Object.keys(limitsThatWouldDrop(present, config)) : [];
     for (const field of held) {

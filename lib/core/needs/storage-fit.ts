@@ -80,7 +80,7 @@ function fitInto(
     const config = storage === 'memory' ? { ...need.config, storage } : need.config;
     if (!open.includes(need)) return { ...need, config };
     const preferred = hasSize(config) ? config.max_bytes! : (need.preferredBytes ?? DEFAULT_MAX_BYTES);
-    const leeway = { minBytes: SMALLEST, ...need.leeway };
+    const leeway = { ...need.leeway, minBytes: SMALLEST, divisor: undefined };
     return { ...need, leeway, config: withSize(config, Math.min(preferred, share, perStream)) };
   });
   return { streams, problems };

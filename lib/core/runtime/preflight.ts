@@ -1,9 +1,10 @@
 import { mapBounded } from '../../util/map-bounded.js';
 import type { Context } from '../context.js';
 import { JetStreamConfigurationError, refuseIfAny } from '../errors.js';
-import { checkCapacity } from '../needs/capacity.js';
+import { type Capacity, checkCapacity } from '../needs/capacity.js';
 import { describeDifference, type Difference, findDifferences } from '../needs/differences.js';
 import type { Needs } from '../needs/needs.js';
+import { checkSubscriptions } from '../needs/subscriptions.js';
 import type { Route } from './route.js';
 import type { ServiceNeeds } from './service-needs.js';
 
@@ -57,23 +58,28 @@ export class Preflight {
   }
 
   /**
-   * Returns the needs, fitted to the account's limits.
+   * Returns the needs, fitted to the account's limits. `runsHere` is false if another process will run the handlers.
    *
    * @throws JetStreamConfigurationError if they cannot fit.
    */
-  async fit(needs: Needs): Promise<Needs> {
-    const { broker, notifier, timings } = this.context;
-    let capacity = await checkCapacity(broker, needs);
-    if (capacity.problems.length > 0) {
-      await timings.pause(RECOUNT_PAUSE);
-      capacity = await checkCapacity(broker, needs);
-    }
-    refuseIfAny(capacity.problems);
-    for (const line of [...capacity.warnings, ...capacity.notices].filter((each) => !this.logged.has(each))) {
-      notifier.log('warn', line);
+  async fit(needs: Needs, runsHere: boolean): Promise<Needs> {
+    const { broker, notifier } = this.context;
+    const capacity = broker.mayProvision ? await this.checkCapacity(needs) : undefined;
+    const checks = [capacity, runsHere ? await checkSubscriptions(broker, needs) : undefined];
+    refuseIfAny(checks.flatMap((check) => check?.problems ?? []));
+    for (const line of checks.flatMap((check) => check?.warnings ?? [])) {
+      if (!this.logged.has(line)) notifier.log('warn', line);
       this.logged.add(line);
     }
-    return capacity.fitted;
+    return capacity?.fitted ?? needs;
+  }
+
+  private async checkCapacity(needs: Needs): Promise<Capacity> {
+    const { broker, timings } = this.context;
+    const capacity = await checkCapacity(broker, needs);
+    if (capacity.problems.length === 0) return capacity;
+    await timings.pause(RECOUNT_PAUSE);
+    return checkCapacity(broker, needs);
   }
 }
 

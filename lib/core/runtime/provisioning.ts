@@ -40,10 +40,10 @@ export class Provisioner {
    * Sets up the declared streams. `routes` are the handlers that are known so far. If a stream has to be created, their
    * needs are checked with it, so that a refusal comes first and names everything.
    */
-  async provisionStreams(routes: readonly Route[]): Promise<void> {
+  async provisionStreams(routes: readonly Route[], runsHere = true): Promise<void> {
     const { broker, clock, settings } = this.context;
     refuseIfAny(versionProblems(broker.serverVersion, settings.streams));
-    const needs = await setUp(clock, this.label, () => this.checkStreams(routes));
+    const needs = await setUp(clock, this.label, () => this.checkStreams(routes, runsHere));
     this.ownStreams.configure(needs.streams);
     for (const { config, leeway } of needs.streams.filter(({ isDeclared }) => isDeclared)) {
       const declared = settings.streams.find(({ name }) => name === config.name)!;
@@ -61,7 +61,7 @@ export class Provisioner {
     const { broker, clock } = this.context;
     if (routes.length === 0) return [];
     if (!broker.mayProvision) await setUp(clock, this.label, () => this.preflight.verify(routes));
-    const { planned, needs } = await this.provisionOwnStreams(routes, (all) => all);
+    const { planned, needs } = await this.provisionOwnStreams(routes, true);
     const { handlers, readers } = await this.provisionConsumers(planned, needs);
     await setUp(clock, this.label, () => Promise.all(handlers.map(({ record }) => this.control.addConsumer(record))));
     await setUpEach(clock, planned, ({ route, stream, hadConsumer }) => {
@@ -74,9 +74,9 @@ export class Provisioner {
   /** Sets up what handlers need that run elsewhere, and that may create nothing: also what is otherwise made on first use. */
   async provisionAhead(routes: readonly Route[]): Promise<void> {
     const { broker, clock } = this.context;
-    await this.provisionStreams(routes);
+    await this.provisionStreams(routes, false);
     if (routes.length === 0) return;
-    const { planned, needs } = await this.provisionOwnStreams(routes, withNothingOnDemand);
+    const { planned, needs } = await this.provisionOwnStreams(routes, false);
     await this.provisionConsumers(
       planned.filter(({ kind }) => !kind.isPerInstance),
       needs,
@@ -90,27 +90,27 @@ export class Provisioner {
     return `The streams of the service ${this.context.settings.service}`;
   }
 
-  private async checkStreams(routes: readonly Route[]): Promise<Needs> {
+  private async checkStreams(routes: readonly Route[], runsHere: boolean): Promise<Needs> {
     const { preflight } = this;
     const { broker } = this.context;
     const withoutHandlers = await preflight.needs.describe([]);
     const differences = await findDifferences(broker, withoutHandlers);
     if (!broker.mayProvision && differences.length > 0) await preflight.verify(routes);
     if (!differences.some(({ state }) => state === 'missing')) return withoutHandlers;
-    return preflight.fit((await preflight.describe(routes)).needs);
+    return preflight.fit((await preflight.describe(routes)).needs, runsHere);
   }
 
   private async provisionOwnStreams(
     routes: readonly Route[],
-    choose: (needs: Needs) => Needs,
+    runsHere: boolean,
   ): Promise<{ planned: Planned[]; needs: Needs }> {
     const { preflight, ownStreams } = this;
-    const { broker, clock, settings } = this.context;
+    const { clock, settings } = this.context;
     const wrapped = routes.map((route) => ({ route }));
     const planned = await setUpEach(clock, wrapped, ({ route }) => this.plan(route));
     const needs = await setUp(clock, this.label, async () => {
-      const described = choose(await preflight.needs.describe(planned));
-      const fitted = broker.mayProvision ? await preflight.fit(described) : described;
+      const described = await preflight.needs.describe(planned);
+      const fitted = await preflight.fit(runsHere ? described : withNothingOnDemand(described), runsHere);
       ownStreams.configure(fitted.streams);
       await ownStreams.apply(`The service ${settings.service}`);
       return fitted;

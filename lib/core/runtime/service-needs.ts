@@ -14,8 +14,8 @@ import type { Feature } from './feature.js';
 import type { Route } from './route.js';
 import { sharedConsumerNeeds } from './shared-kind.js';
 
-/** The size of a declared stream that has none, on an account that requires one. */
-const DEFAULT_DECLARED_BYTES = 1024 * 1024 * 1024;
+/** The size of a declared stream that has none, on an account that requires one. It leaves room on a server of 1 GB. */
+const DEFAULT_DECLARED_BYTES = 768 * 1024 * 1024;
 
 /** Collects what the service needs on the server from the core, the kinds of handler and the features. */
 export class ServiceNeeds {

@@ -13,6 +13,11 @@ const NOT_RESERVABLE = [ApiCode.storageNotReservable, ApiCode.memoryNotReservabl
 export interface Leeway {
   /** `max_bytes` may shrink to this. */
   readonly minBytes?: number | undefined;
+  /**
+   * What a refused `max_bytes` is divided by. The server does not say how much it has left, so the default is 10, which
+   * leaves room for the streams that are created next.
+   */
+  readonly divisor?: number | undefined;
   /** `duplicate_window` may shrink. */
   readonly window?: boolean;
   /** The stream may be in memory if the server has no file storage for it. */
@@ -37,9 +42,11 @@ export function storageIn(limits: AccountLimits | undefined, config: NewStream):
   return config.storage ?? (limits?.file.total === 0 && limits.memory.total > 0 ? 'memory' : 'file');
 }
 
-/** Returns the stream with a size limit at which it refuses new messages, unless it is declared to drop old ones. */
+/** Returns the stream with a size limit at which it refuses new messages, unless its other fields need it to drop old ones. */
 export function withSize(config: NewStream, bytes: number): NewStream {
-  const discard = config.discard ?? ((config.max_msgs ?? 0) > 0 ? 'old' : 'new');
+  // The server allows no other policy beside schedules or counters.
+  const dropsOld = (config.max_msgs ?? 0) > 0 || config.allow_msg_schedules || config.allow_msg_counter;
+  const discard = config.discard ?? (dropsOld ? 'old' : 'new');
   return { ...config, max_bytes: Math.floor(bytes), discard };
 }
 
@@ -60,7 +67,7 @@ async function fitAfter(
   refusal: unknown,
   broker: Broker,
   config: NewStream,
-  { minBytes = Infinity, window, memory }: Leeway,
+  { minBytes = Infinity, divisor = 10, window, memory }: Leeway,
 ): Promise<NewStream | undefined> {
   const longestWindow = refusedDuplicateWindow(refusal) ?? Infinity;
   if (window && longestWindow < config.duplicate_window!) return { ...config, duplicate_window: longestWindow };
@@ -75,6 +82,6 @@ async function fitAfter(
     const share = (free * SHARE_OF_FREE_STORAGE) / (config.num_replicas ?? 1);
     return withSize(config, Math.min(clamp(share, minBytes, DEFAULT_MAX_BYTES), perStream));
   }
-  if (config.max_bytes! / 2 >= minBytes) return withSize(config, config.max_bytes! / 2);
+  if (config.max_bytes! > minBytes) return withSize(config, Math.max(config.max_bytes! / divisor, minBytes));
   return memory && !config.storage ? { ...config, storage: 'memory' } : undefined;
 }

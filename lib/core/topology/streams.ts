@@ -83,6 +83,20 @@ export async function updateStream(broker: Broker, existing: StreamConfig, decla
   }
 }
 
+/**
+ * Like `updateStream`, for a stream of the library's own. Its size limit stays if the account requires one, which a
+ * service that may not provision cannot try.
+ */
+export async function updateOwnStream(broker: Broker, existing: StreamConfig, wanted: NewStream): Promise<NewStream> {
+  const keepingSize = (): Promise<NewStream> =>
+    updateStream(broker, existing, { ...wanted, max_bytes: existing.max_bytes });
+  if (wanted.max_bytes === -1 && !broker.mayProvision) return keepingSize();
+  return updateStream(broker, existing, wanted).catch((error: Error) => {
+    if (!failedWith(error.cause, ApiCode.maxBytesRequired)) throw error;
+    return keepingSize();
+  });
+}
+
 /** Returns the stream's configuration if the stream already existed. */
 export async function createStreamIfMissing(
   broker: Broker,

@@ -135,7 +135,7 @@ function partitionStreamNeed(
   return {
     ...need,
     ...size,
-    leeway: { ...need.leeway, minBytes },
+    leeway: { ...need.leeway, minBytes, divisor: 2 },
     config: bound === Infinity ? need.config : { ...need.config, max_bytes: bound, discard: 'new' },
     purpose: `partitions of ${route.label}`,
     startsAtEnd: startAt === 'new' && origin.lastSequence === undefined,

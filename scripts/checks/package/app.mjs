@@ -30,6 +30,11 @@ export async function checkApp({ name, scratch, tarball, server }, passed) {
     const status = await shell('npx --no -- nest-jetstream status --service greeter --json', app, { NATS_URL });
     if (JSON.parse(status).consumers.length === 0) throw new Error(`The CLI found no consumer:\n${status}`);
     passed('the installed CLI reads its status');
+
+    await shell('npx --no -- nest-jetstream apply --module dist/app.module.js', app, { NATS_URL });
+    const plan = await shell('npx --no -- nest-jetstream plan --module dist/app.module.js', app, { NATS_URL });
+    if (!plan.includes('greeter needs')) throw new Error(`The CLI did not read the module:\n${plan}`);
+    passed('the installed CLI provisions from its module');
   });
 
   await shell('npm test', app);

@@ -1,8 +1,8 @@
-import { ApiCode, type Broker, failedWith, type NewStream, type StreamState } from '../../../broker/broker.js';
+import type { Broker, NewStream, StreamState } from '../../../broker/broker.js';
 import type { StreamNeed, StreamOutline } from '../../../core/needs/needs.js';
 import { isAtLeast } from '../../../core/topology/server-version.js';
 import { isSizeRefusal } from '../../../core/topology/stream-creation.js';
-import { createStreamIfMissing, updateStream } from '../../../core/topology/streams.js';
+import { createStreamIfMissing, updateOwnStream, updateStream } from '../../../core/topology/streams.js';
 import { clamp } from '../../../util/duration.js';
 import type { OrderingContext } from '../context.js';
 import type { OrderedRoute } from '../options.js';
@@ -121,19 +121,22 @@ export async function updateCopy(
 ): Promise<void> {
   const { broker } = context;
   const wanted = need.wantedOn(copy);
-  let bound = wanted.max_bytes === -1 ? Infinity : (wanted.max_bytes ?? boundOf(copy));
   try {
-    await updateStream(broker, copy.config, wanted);
+    const { max_bytes: bytes = boundOf(copy) } = await updateOwnStream(broker, copy.config, wanted);
+    warnOfBound(
+      context,
+      route,
+      copy,
+      bytes > 0 ? bytes : Infinity,
+      canHoldBack(copy.serverVersion, wanted.num_replicas!),
+    );
   } catch (error) {
     const { cause } = error as Error;
-    const isRequired = failedWith(cause, ApiCode.maxBytesRequired);
-    if (!isRequired && (!isSizeRefusal(cause) || bound === Infinity)) throw error;
-    if (!isRequired && askedBound(context, route)) throw cannotReserve(context, route, cause);
-    await updateStream(broker, copy.config, { ...wanted, max_bytes: isRequired ? copy.config.max_bytes : -1 });
-    if (isRequired) bound = boundOf(copy);
-    else return warnOfNoBound(context, route, wanted.name);
+    if (!isSizeRefusal(cause) || boundOf(copy) === Infinity) throw error;
+    if (askedBound(context, route)) throw cannotReserve(context, route, cause);
+    await updateStream(broker, copy.config, { ...wanted, max_bytes: -1 });
+    warnOfNoBound(context, route, wanted.name);
   }
-  warnOfBound(context, route, copy, bound, canHoldBack(copy.serverVersion, wanted.num_replicas!));
 }
 
 function warnOfBound(

@@ -1,0 +1,108 @@
+import { idle, refusal } from '../startup/refusal';
+import { healthOf } from '../storage/support';
+import { deadLetters, handler, startApp } from '../support/app';
+import { startNats } from '../support/nats-server';
+import { range, until } from '../support/wait';
+import { everyKind, MIB, ownStreamsOf } from './support';
+
+const SMALL = 64 * 1024;
+const DEAD = 'njs1-dead-shop';
+
+it('`internalStreams` applies to every stream and bucket of the library, and to no other', async () => {
+  const nats = await startNats();
+  const { controllers, exercise } = everyKind();
+
+  await exercise(await startApp(nats, { controllers, internalStreams: { maxBytes: 8 * MIB, storage: 'memory' } }));
+
+  const settings = (await ownStreamsOf(nats)).map(({ max_bytes, storage, discard }) => [max_bytes, storage, discard]);
+  expect(settings).toEqual(range(8).map(() => [8 * MIB, 'memory', 'new']));
+  expect((await nats.jsm.streams.info('JOBS')).config).toMatchObject({ max_bytes: -1, storage: 'file' });
+});
+
+it("a stream's own option comes before `internalStreams.maxBytes`, and its other limits do not", async () => {
+  const nats = await startNats();
+  const sizeWith = async (deadLetters: object) => {
+    const options = { controllers: [handler('jobs.>', {}, idle)], internalStreams: { maxBytes: MIB }, deadLetters };
+    await (await startApp(nats, options)).app.close();
+    return (await nats.jsm.streams.info(DEAD)).config.max_bytes;
+  };
+
+  expect(await sizeWith({ maxBytes: 2 * MIB })).toBe(2 * MIB);
+  expect(await sizeWith({ maxAge: '1d' })).toBe(MIB);
+});
+
+it('a change of storage is refused, and deletes nothing', async () => {
+  const nats = await startNats();
+  const controllers = [handler('jobs.>', {}, idle)];
+  await (await startApp(nats, { controllers })).app.close();
+
+  expect(await refusal(nats, { controllers, internalStreams: { storage: 'memory' } })).toMatch(
+    /KV_njs1-attempts-shop: the server refuses to change `storage` from 'file' to 'memory'/,
+  );
+});
+
+it.each([
+  [{ maxBytes: 64 }, '`internalStreams.maxBytes` must be a number of bytes from 65536'],
+  [{ replicas: 0 }, '`internalStreams.replicas` must be a whole number from 1 to 5'],
+  [{ max_bytes: MIB }, '`internalStreams.max_bytes` is not an option'],
+  [{ placement: { tags: 'ssd' } }, '`internalStreams.placement.tags` must be an array'],
+])('the option %j is refused', async (internalStreams, message) => {
+  expect(await refusal(await startNats(), { internalStreams: internalStreams as object })).toContain(message);
+});
+
+it.each(['file', 'memory'] as const)(
+  'a full bucket in %s refuses new keys, says so, and forgets no old one',
+  async (storage) => {
+    const nats = await startNats();
+    const runs: number[] = [];
+    const controllers = [handler('jobs.>', { idempotency: { key: String }, concurrency: 1 }, (n) => runs.push(n))];
+    const app = await startApp(nats, { controllers, internalStreams: { maxBytes: SMALL, storage } });
+
+    await app.publisher.publishMany(range(600).map((n) => ({ subject: 'jobs.a', data: n })));
+
+    await until(() =>
+      app.errors.some(({ message }) => message.includes('the stream KV_njs1-idempotency-shop is full')),
+    );
+    expect((await healthOf(app)).warnings).toContainEqual(
+      expect.stringMatching(/KV_njs1-idempotency-shop \(idempotency keys\) is full.*Raise `internalStreams.maxBytes`/),
+    );
+    expect(runs.length).toBeLessThan(600);
+    await app.app.close();
+    const larger = await startApp(nats, { controllers, internalStreams: { maxBytes: MIB, storage } });
+    for (const n of [0, 600]) await larger.publisher.publish('jobs.a', n);
+    await until(() => runs.length >= 601);
+    expect(runs.sort((a, b) => a - b)).toEqual(range(601));
+    expect((await healthOf(larger)).warnings).toEqual([]);
+  },
+);
+
+it.each([
+  ['internalStreams.maxBytes', { internalStreams: { maxBytes: SMALL } }],
+  ['deadLetters.maxBytes', { deadLetters: { maxBytes: SMALL } }],
+  ['deadLetters.maxMessages', { deadLetters: { maxMessages: 2 } }],
+])('a lower `%s` that would delete dead letters is held back with a warning', async (_, limits) => {
+  const nats = await startNats();
+  const { controllers, state } = everyKind();
+  state.isBroken = true;
+  const first = await startApp(nats, { controllers });
+  for (const n of range(5)) await first.publisher.publish(`jobs.plain.${n}`, 'x'.repeat(30_000));
+  await deadLetters(first, 5);
+  await first.app.close();
+
+  const { admin, logs } = await startApp(nats, { controllers, ...limits });
+
+  expect(await admin.listDeadLetters()).toHaveLength(5);
+  expect(logs).toContainEqual(expect.stringContaining(`of stream ${DEAD} is not applied`));
+});
+
+it.each([
+  ['no handler', [], []],
+  ['only a broadcast', [{ broadcast: true }], ['KV_njs1-control-shop', DEAD]],
+  ['a plain handler', [{}], ['KV_njs1-attempts-shop', 'KV_njs1-control-shop', DEAD]],
+])('a service with %s gets only the streams that it uses', async (_, handlers, names) => {
+  const nats = await startNats();
+
+  await startApp(nats, { controllers: handlers.map((options) => handler('jobs.>', options, idle)) });
+
+  expect((await ownStreamsOf(nats)).map(({ name }) => name)).toEqual(names);
+});
