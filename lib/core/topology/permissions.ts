@@ -22,7 +22,7 @@ export async function checkPermissions(broker: Broker, label: string, subjects: 
   if (denied.length === 0) return;
   throw new JetStreamConfigurationError(
     `${label}: the NATS user lacks the permission to publish to ${denied.join(' and ')}. ` +
-      'Grant it; docs/options.md lists the permissions needed.',
+      'Grant it; `nest-jetstream manifest --format permissions` prints all that are needed.',
   );
 }
 

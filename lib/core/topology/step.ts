@@ -53,7 +53,8 @@ export function notThereYet(stream: string): BrokerError {
 
 function fixFor(error: BrokerError): string {
   const { failure } = error;
-  if (failure === 'denied') return ' Grant it; docs/options.md lists the permissions needed.';
+  if (failure === 'denied')
+    return ' Grant it; `nest-jetstream manifest --format permissions` prints all that are needed.';
   if (failure === 'no-responders')
     return ` JetStream seems to be off: start nats-server with -js, and enable it for the account. ${ELSEWHERE}`;
   if (failedWith(error, ApiCode.notEnabledForAccount)) return ` ${ELSEWHERE}`;
