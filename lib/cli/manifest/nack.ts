@@ -22,6 +22,9 @@ const DURATIONS = new Set([
   'ack_wait',
 ]);
 
+/** A key that YAML reads as that text without quotes. */
+const PLAIN_KEY = /^(?!(y|n|yes|no|on|off|true|false|null)$)[a-z][\w.-]*$/i;
+
 /**
  * Returns the lines of the Kubernetes resources from which NACK creates the service's streams and consumers. A bucket is
  * a `Stream` too, because a `KeyValue` would not let workers delete its records.
@@ -50,7 +53,7 @@ export function nackResources(manifest: Manifest): string[] {
 
 function streamSpec({ config: { metadata, mirror, sources, republish, ...config } }: ManifestStream): object {
   return withoutUndefined({
-    ...toNack(config),
+    ...toNack({ ...config, allow_batched: undefined }),
     mirror: mirror && sourceSpec(mirror),
     sources: sources?.map(sourceSpec),
     republish: republish && withoutUndefined({ source: republish.src, destination: republish.dest }),
@@ -109,7 +112,7 @@ function camelCase(text: string): string {
 /** Writes objects as blocks, and all else as JSON, which is YAML too. */
 function toYaml(value: object): string[] {
   return Object.entries(value).flatMap(([name, entry]: [string, unknown]) => {
-    const key = /^[a-z][\w.-]{5,}$|^(kind|name|spec)$/i.test(name) ? name : JSON.stringify(name);
+    const key = PLAIN_KEY.test(name) ? name : JSON.stringify(name);
     if (!isObject(entry) || Object.keys(entry).length === 0) return `${key}: ${JSON.stringify(entry)}`;
     return [`${key}:`, ...toYaml(entry).map((line) => `  ${line}`)];
   });
