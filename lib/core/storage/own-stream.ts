@@ -17,7 +17,7 @@ export class OwnStream {
     private readonly broker: Broker,
     config: NewStream,
   ) {
-    this.base = { ...config, metadata: { [FORMAT_METADATA]: FORMAT } };
+    this.base = { ...config, metadata: { ...config.metadata, [FORMAT_METADATA]: FORMAT } };
     this.config = this.base;
   }
 
