@@ -2,7 +2,7 @@ import type { ConsumerConfig, ConsumerInfo, StreamConfig, StreamSource } from '@
 import type { JetStreamAddress } from './address.js';
 import { BrokerError, type BrokerFailure } from './broker-error.js';
 import type { CoreMessaging } from './core.js';
-import type { MessageHeaders } from './headers.js';
+import { headerBytes, type MessageHeaders } from './headers.js';
 import type { Limits } from './limits.js';
 
 export { BrokerError, type BrokerFailure };
@@ -24,8 +24,16 @@ export interface StreamState {
   config: StreamConfig;
   /** When the stream was created. A server restart can change it, so compare it with `isSameStream`. */
   created: string;
-  /** The version of the server that holds the stream. */
+  /**
+   * The version of the server that holds the stream, or of its leader. A 2.10 server does not report it, so unless that
+   * is the connected server, it is `2.10`, which compares as the oldest patch.
+   */
   serverVersion: string;
+  /**
+   * Whether a leaf-node link lies between the connected server and the stream. `possible` means another cluster in the
+   * same domain, which a gateway may connect instead.
+   */
+  link: 'none' | 'possible' | 'certain';
   messages: number;
   bytes: number;
   consumers: number;
@@ -80,6 +88,17 @@ export interface StoredMessage {
   readonly subject: string;
   readonly headers: MessageHeaders;
   readonly data: Uint8Array;
+}
+
+/** A stored message without its payload. */
+export interface MessageHead extends Omit<StoredMessage, 'data'> {
+  /** The bytes of its payload and headers. */
+  readonly size: number;
+}
+
+/** Returns the message without its payload. */
+export function toHead({ stream, sequence, storedAt, subject, headers, data }: StoredMessage): MessageHead {
+  return { stream, sequence, storedAt, subject, headers, size: data.length + headerBytes(headers) };
 }
 
 /** A message as one consumer delivered it. */
@@ -188,7 +207,13 @@ export type OriginApi = Pick<
 
 /** Everything that the transport needs from NATS. Each call is tried once, and fails with a `BrokerError`. */
 export interface Broker {
+  /** The connected server's version. It says nothing about JetStream: use a stream's `serverVersion` for that. */
   readonly serverVersion: string;
+  /**
+   * A guess at JetStream's version, for when nothing can be asked: that of the stream that was read last, or else that
+   * of the connected server, if it runs JetStream.
+   */
+  readonly likelyVersion: string | undefined;
   /** The `jetstream` option. The broker applies it, so its callers always use the subjects `$JS.API...` and `$KV...`. */
   readonly address?: JetStreamAddress | undefined;
   /** The domain of the JetStream that holds the streams, if it has one. It is known once a stream has been read. */
@@ -215,6 +240,11 @@ export interface Broker {
   external(api: string): OriginApi;
 
   stream(name: string): Promise<StreamState | undefined>;
+  /**
+   * Returns the stream's `serverVersion`, as it was up to a few seconds ago. Without a stream that this user may read,
+   * it returns JetStream's version, of which the patch is not reliable, or else `likelyVersion`. It is never denied.
+   */
+  versionOf(stream?: string): Promise<string | undefined>;
   /** Returns the names of the streams whose subjects overlap the filter. */
   streamsFor(filter: string): Promise<string[]>;
   createStream(config: NewStream): Promise<void>;
@@ -240,9 +270,12 @@ export interface Broker {
   onStorageFull?(recover: StorageRecovery): void;
   /**
    * Reads from the stream's leader, which unlike a replica is never stale. With `largest`, the most bytes that the
-   * message can have, the read waits until its reply fits in `MAX_READ_BYTES`.
+   * message can have, the read waits until its reply fits in `MAX_READ_BYTES`. It fails with `unsafeRead` rather
+   * than risk a reply that closes a leaf node's link.
    */
   read(stream: string, query: MessageQuery, largest?: number): Promise<StoredMessage | undefined>;
+  /** Like `read`, for a caller that needs no payload. Across a leaf-node link, a large payload is then not sent. */
+  readHead(stream: string, query: MessageQuery): Promise<MessageHead | undefined>;
   /** Lists the sequences of the messages in the range, in order. Only for a stream with limits retention. */
   sequences(stream: string, range: SequenceRange): Promise<number[]>;
   /** Counts the subjects that match the filter and have a message. It needs the permission for `STREAM.INFO`. */

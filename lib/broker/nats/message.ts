@@ -36,10 +36,10 @@ export class NatsMessage implements Delivered {
   readonly deliverySequence: number;
   readonly time: number;
   readonly size: number;
+  readonly headerSize: number;
   ticksHeld = 0;
   /** The header block, followed by the payload. */
   private content: Uint8Array;
-  private readonly headerSize: number;
   private readonly timeStart: number;
   private parsedHeaders: MessageHeaders | undefined = undefined;
 

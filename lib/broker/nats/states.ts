@@ -1,13 +1,15 @@
 import type { ConsumerInfo, StreamInfo, StreamSourceInfo } from '@nats-io/jetstream';
+import type { ServerInfo } from '@nats-io/transport-node';
 import { NANOS_PER_MILLI } from '../../util/duration.js';
 import type { ConsumerState, SourceState, StreamState } from '../broker.js';
 
-export function toStreamState(info: StreamInfo, connected: { readonly serverVersion: string }): StreamState {
+/** Converts the server's answer. `connected` describes the server that the client is connected to. */
+export function toStreamState(info: StreamInfo, connected: ServerInfo | undefined): StreamState {
   const { config, created, state, sources = [] } = info;
   return {
     config,
     created,
-    serverVersion: config.metadata?.['_nats.ver'] ?? connected.serverVersion,
+    ...locate(info, connected),
     now: Date.parse(info.ts!),
     messages: state.messages,
     bytes: state.bytes,
@@ -20,6 +22,29 @@ export function toStreamState(info: StreamInfo, connected: { readonly serverVers
     sourceError: sources.find(({ error }) => error)?.error?.description,
     origins: (info.mirror ? [info.mirror] : sources).map(toSourceState),
   };
+}
+
+function locate(info: StreamInfo, connected: ServerInfo | undefined): Pick<StreamState, 'serverVersion' | 'link'> {
+  // Servers report their version in a stream's metadata since 2.11.
+  const serverVersion = info.config.metadata?.['_nats.ver'] ?? '2.10';
+  if (!connected || !info.cluster) return { serverVersion, link: 'possible' };
+  const { name, leader } = info.cluster;
+  const theirs = clusterOf(name, leader);
+  const ours = clusterOf(connected.cluster, connected.server_name);
+  if (theirs === ours && leader === connected.server_name) return { serverVersion: connected.version, link: 'none' };
+  if (name && name === connected.cluster) return { serverVersion, link: 'none' };
+  const mayBeGateway = theirs && ours && domainOf(info) === domainOf(connected);
+  return { serverVersion, link: mayBeGateway ? 'possible' : 'certain' };
+}
+
+/** A leaf node that is not in a cluster reports its own name as that of its cluster. */
+function clusterOf(cluster: string | undefined, server: string | undefined): string | undefined {
+  return cluster && cluster !== server ? cluster : undefined;
+}
+
+/** The client's types leave this field out. */
+function domainOf(info: StreamInfo | ServerInfo): string | undefined {
+  return (info as { domain?: string }).domain;
 }
 
 function toSourceState({ active, error, ...source }: StreamSourceInfo): SourceState {

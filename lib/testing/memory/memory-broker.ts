@@ -7,6 +7,7 @@ import {
   type ConsumerState,
   type Feed,
   type FeedListener,
+  type MessageHead,
   type MessageQuery,
   type NewConsumer,
   type NewStream,
@@ -15,6 +16,7 @@ import {
   type SequenceRange,
   type StoredMessage,
   type StreamState,
+  toHead,
 } from '../../broker/broker.js';
 import { headersFrom, type MessageHeaders } from '../../broker/headers.js';
 import type { Limits } from '../../broker/limits.js';
@@ -39,6 +41,7 @@ const NO_LIMITS: Limits = {
 /** The parts of JetStream that the transport uses, in memory. docs/testing.md lists what is left out. */
 export class MemoryBroker implements Broker, FeedHost {
   readonly serverVersion = '2.15.0';
+  readonly likelyVersion = this.serverVersion;
   readonly domain = undefined;
   readonly maxPayload = 1024 * 1024;
   readonly core = new MemoryCore(this.maxPayload);
@@ -112,10 +115,15 @@ export class MemoryBroker implements Broker, FeedHost {
       const server = {
         serverVersion: this.serverVersion,
         consumers: this.allConsumers.filter((each) => each.stream === stream).length,
+        link: 'none' as const,
         now: this.clock.now(),
       };
       return { config: { ...config }, created, ...server, origins: this.sources.states(stream), ...counts };
     });
+  }
+
+  versionOf(): Promise<string> {
+    return Promise.resolve(this.serverVersion);
   }
 
   streamsFor(filter: string): Promise<string[]> {
@@ -194,6 +202,11 @@ export class MemoryBroker implements Broker, FeedHost {
 
   read(stream: string, query: MessageQuery): Promise<StoredMessage | undefined> {
     return this.answer(() => this.existing(stream).read(query));
+  }
+
+  async readHead(stream: string, query: MessageQuery): Promise<MessageHead | undefined> {
+    const message = await this.read(stream, query);
+    return message && toHead(message);
   }
 
   sequences(stream: string, { filter, after, upTo }: SequenceRange): Promise<number[]> {
