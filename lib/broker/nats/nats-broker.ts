@@ -12,6 +12,7 @@ import {
   type FeedListener,
   isStorageFull,
   type IsNeeded,
+  type MessageHead,
   type MessageQuery,
   type NewConsumer,
   type NewStream,
@@ -36,7 +37,8 @@ import { NatsFeed } from './nats-feed.js';
 import { NatsLimits } from './nats-limits.js';
 import { MessageReader } from './reader.js';
 import { createConsumer, updateConsumer } from './save-consumer.js';
-import { toConsumerState, toStreamState } from './states.js';
+import { toConsumerState } from './states.js';
+import { StreamServers } from './stream-servers.js';
 
 /** A pause needs an end time, which must fit in 64 bits of nanoseconds. */
 const FAR_FUTURE = new Date('2200-01-01');
@@ -54,6 +56,7 @@ export class NatsBroker implements Broker {
   /** The streams that had replicas when they, or a consumer of theirs, were last read. */
   private readonly replicated = new Set<string>();
   private readonly api: JetStreamApi;
+  private readonly servers: StreamServers;
   private readonly reader: MessageReader;
   readonly address: JetStreamAddress | undefined;
   readonly limits: Limits;
@@ -68,9 +71,10 @@ export class NatsBroker implements Broker {
   ) {
     this.address = options.jetstream;
     this.api = new JetStreamApi(connection, options.jetstream);
-    this.reader = new MessageReader(this.api);
     this.limits = new NatsLimits(this.api);
     this.mayProvision = options.provision !== 'verify';
+    this.servers = new StreamServers(this.api);
+    this.reader = new MessageReader(this.api, this.servers, this.mayProvision && !options.jetstream?.apiPrefix);
   }
 
   get core(): CoreMessaging {
@@ -83,6 +87,10 @@ export class NatsBroker implements Broker {
 
   get serverVersion(): string {
     return this.connection.serverVersion;
+  }
+
+  get likelyVersion(): string | undefined {
+    return this.servers.likelyVersion;
   }
 
   get maxPayload(): number {
@@ -122,7 +130,11 @@ export class NatsBroker implements Broker {
     if (!info) return undefined;
     if (info.config.num_replicas > 1) this.replicated.add(name);
     else this.replicated.delete(name);
-    return toStreamState(info, this.connection);
+    return this.servers.record(info);
+  }
+
+  versionOf(stream?: string): Promise<string | undefined> {
+    return this.servers.versionOf(stream);
   }
 
   streamsFor(filter: string): Promise<string[]> {
@@ -176,7 +188,9 @@ export class NatsBroker implements Broker {
   }
 
   async resetConsumer(stream: string, name: string, sequence?: number): Promise<void> {
-    await this.api.manage((api) => api.consumers.reset(stream, name, sequence));
+    // The client's own method refuses if the connected server is old, even if the stream's server is not.
+    const body = sequence === undefined ? '' : JSON.stringify({ seq: sequence });
+    await this.api.request(`$JS.API.CONSUMER.RESET.${stream}.${name}`, body);
   }
 
   consume(consumer: ConsumerState, listener: FeedListener): Feed {
@@ -215,6 +229,10 @@ export class NatsBroker implements Broker {
 
   read(stream: string, query: MessageQuery, largest?: number): Promise<StoredMessage | undefined> {
     return this.reader.read(stream, query, largest);
+  }
+
+  readHead(stream: string, query: MessageQuery): Promise<MessageHead | undefined> {
+    return this.reader.readHead(stream, query);
   }
 
   async sequences(stream: string, range: SequenceRange): Promise<number[]> {
