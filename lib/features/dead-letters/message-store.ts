@@ -9,6 +9,7 @@ import {
 } from '../../broker/broker.js';
 import { CorruptRecord } from '../../broker/corrupt-record.js';
 import { expectSubjectSequence, MESSAGE_ID } from '../../broker/headers.js';
+import { isUnsafeRead, readableBytes } from '../../broker/read-size.js';
 import { scan, type ScanRange } from '../../broker/scan.js';
 import type { Shape } from '../../util/shape.js';
 import { covers } from '../../util/subject.js';
@@ -25,7 +26,9 @@ import {
   type Original,
   splitLine,
 } from './letter-format.js';
-import { OwnStream } from '../../core/storage/own-stream.js';
+import type { OwnStream } from '../../core/storage/own-stream.js';
+import { readSubject } from '../../core/topology/permissions.js';
+import { RecordStream } from './record-stream.js';
 
 /** Describes the records of one `MessageStore`. */
 export interface LetterKind {
@@ -39,6 +42,8 @@ export interface LetterKind {
 
 /** Room for the headers that make a write conditional. */
 const HEADER_BYTES = 192;
+/** Records stay within the default `max_payload`, because a reader's leaf node may not share a higher one. */
+const DEFAULT_MAX_PAYLOAD = 1024 * 1024;
 
 /** A stream that stores whole messages of any size, each with a JSON head. docs/formats.md describes the layout. */
 export class MessageStore<H extends Head> {
@@ -51,7 +56,7 @@ export class MessageStore<H extends Head> {
     private readonly kind: LetterKind,
     config: Omit<NewStream, 'name'> = {},
   ) {
-    this.stream = new OwnStream(broker, { name, subjects: [`${prefix}.>`], discard: 'new', ...config });
+    this.stream = new RecordStream(broker, { name, subjects: [`${prefix}.>`], discard: 'new', ...config });
   }
 
   subject(address: string): string {
@@ -75,9 +80,14 @@ export class MessageStore<H extends Head> {
     };
     const original = encodeOriginal(message);
     const whole = joinLine(head, original);
-    const size = this.broker.maxPayload - HEADER_BYTES;
-    if (whole.length <= size) return write(head, whole, ids.whole);
+    const largest = readableBytes(Math.min(this.broker.maxPayload, DEFAULT_MAX_PAYLOAD)) - HEADER_BYTES;
+    if (whole.length <= largest) return write(head, whole, ids.whole);
 
+    // An earlier release may have stored the message, whole or in larger parts. Nothing would remove other parts of it.
+    const stored = await this.storedHead(address);
+    if (stored && !stored.parts) return undefined;
+    const formerSize = this.broker.maxPayload - HEADER_BYTES;
+    const size = stored?.parts?.size === formerSize ? formerSize : largest;
     // The parts are written first, so that every visible record is complete.
     const split = { ...head, parts: { count: Math.ceil(original.length / size), size, checksum: checksum(original) } };
     for (const [index, subject] of this.partSubjects(split).entries()) {
@@ -152,7 +162,7 @@ export class MessageStore<H extends Head> {
   async open(letter: Letter<H>): Promise<Original | CorruptRecord> {
     const pieces = [letter.rest];
     for (const subject of this.partSubjects(letter.head)) {
-      const part = await this.broker.read(this.stream.name, { last_by_subj: subject }, this.broker.maxPayload);
+      const part = await this.broker.read(this.stream.name, { last_by_subj: subject }, largestPart(letter.head));
       if (!part) return this.corruption(letter, `It lacks ${subject}. `);
       pieces.push(part.data);
     }
@@ -180,7 +190,7 @@ export class MessageStore<H extends Head> {
   async removeParts(head: Head): Promise<void> {
     for (const subject of this.partSubjects(head)) {
       const after = (sequence: number): Promise<StoredMessage | undefined> =>
-        this.read({ next_by_subj: subject, seq: sequence + 1 }, this.broker.maxPayload);
+        this.read({ next_by_subj: subject, seq: sequence + 1 }, largestPart(head));
       // A corrupt part and its replacement share a subject.
       for (let part = await after(0); part; part = await after(part.sequence)) {
         await this.broker.remove(this.stream.name, part.sequence);
@@ -191,6 +201,12 @@ export class MessageStore<H extends Head> {
   private async hasIntactLetter(address: string): Promise<boolean> {
     const letter = await this.after(address, 0);
     return letter !== undefined && !((await this.open(letter)) instanceof CorruptRecord);
+  }
+
+  /** Returns the head of the record at that address, if there is one and it can be read. */
+  private async storedHead(address: string): Promise<H | undefined> {
+    if (!(await this.broker.mayPublish(readSubject(this.stream.name)))) return undefined;
+    return (await this.after(address, 0, this.broker.maxPayload).catch(ignoreUnreadable))?.head;
   }
 
   private read(query: MessageQuery, largest?: number): Promise<StoredMessage | undefined> {
@@ -215,10 +231,8 @@ export class MessageStore<H extends Head> {
   ): Promise<number | undefined> {
     const written = await this.writeAfter(0, subject, body, id);
     if (written !== 'taken') return written;
-    const stored = await this.read({ last_by_subj: subject }, this.broker.maxPayload).catch((error: unknown) => {
-      // An operator may lack permission to read the redrive stream. The stored message is then assumed to be intact.
-      if (!failedWith(error, 'denied')) throw error;
-    });
+    const stored = await this.read({ last_by_subj: subject }, this.broker.maxPayload).catch(ignoreUnreadable);
+    // A message that cannot be read is assumed to be intact.
     if (!stored || (await isIntact(stored))) return undefined;
     // The stored message is corrupt, so this one is written after it rather than lost. The write has no id, because
     // some servers remember the id of a refused write.
@@ -242,4 +256,13 @@ export class MessageStore<H extends Head> {
       throw error;
     }
   }
+}
+
+function largestPart({ parts }: Head): number {
+  return (parts?.size ?? 0) + HEADER_BYTES;
+}
+
+/** An operator may lack the permission to read the redrive stream, and a leaf-node link may rule a read out. */
+function ignoreUnreadable(error: unknown): undefined {
+  if (!failedWith(error, 'denied') && !isUnsafeRead(error)) throw error;
 }

@@ -84,7 +84,8 @@ export class DeadLetterStore {
     const head = { ...headOf(failed), ...this.describe(reason, error, failed.attempt) };
     head.failedAt = givenUp?.at ?? head.failedAt;
     // An older cluster gets no id. It remembers the id of a refused write, and would drop the retry once it has room.
-    const id = isAtLeast(this.broker.serverVersion, '2.14') ? givenUp?.id : undefined;
+    const version = givenUp?.id && (await this.broker.versionOf(this.box.stream.name));
+    const id = version && isAtLeast(version, '2.14') ? givenUp?.id : undefined;
     // A split dead letter gets no id. If it were dropped as a duplicate, nothing would ever remove its parts.
     const letter = await this.box.add(`${head.consumer}.${keyOf(head)}`, head, failed, { whole: id });
     return letter && letterId(letter);

@@ -1,0 +1,33 @@
+import type { Broker, NewStream } from '../../broker/broker.js';
+import { readableBytes, SMALL_RECORDS_METADATA } from '../../broker/read-size.js';
+import { OwnStream } from '../../core/storage/own-stream.js';
+
+const MARK = { [SMALL_RECORDS_METADATA]: 'true' };
+
+/**
+ * The stream of a `MessageStore`. Its metadata says that all of its records are small enough to be read across a
+ * leaf-node link, so that a reader needs no consumer.
+ */
+export class RecordStream extends OwnStream {
+  constructor(
+    private readonly owner: Broker,
+    config: NewStream,
+  ) {
+    super(owner, { ...config, metadata: MARK });
+  }
+
+  override async ensure(needs?: Parameters<OwnStream['ensure']>[0]): Promise<void> {
+    await super.ensure(needs);
+    if (this.owner.mayProvision) await this.markIfSmall();
+  }
+
+  /** Marks a stream that an earlier release created, if it is too small to hold one of that release's large records. */
+  private async markIfSmall(): Promise<void> {
+    const { owner, name } = this;
+    const stream = await owner.stream(name);
+    if (stream?.link !== 'certain' || stream.bytes > readableBytes(owner.maxPayload)) return;
+    const { metadata } = stream.config;
+    if (metadata?.[SMALL_RECORDS_METADATA] || !(await owner.mayPublish(`$JS.API.STREAM.UPDATE.${name}`))) return;
+    await owner.updateStream({ name, metadata: { ...metadata, ...MARK } });
+  }
+}
