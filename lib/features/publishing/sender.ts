@@ -16,6 +16,8 @@ const MAX_IN_FLIGHT_BYTES = 16 * 1024 * 1024;
 const MIN_SHUTDOWN_WAIT = 1000;
 /** The pause between tries stops growing before this many tries. */
 const MAX_PAUSE_STEPS = 10;
+/** The longest time for which a lookup of a stream's server holds up publishes. */
+const TTL_CHECK_TIMEOUT = 2000;
 const MAX_PENDING = 100_000;
 const MAX_PENDING_BYTES = 256 * 1024 * 1024;
 
@@ -26,6 +28,8 @@ export class Sender {
   /** The pause after each number of tries. It is cleared when nothing is pending, so that the jitter changes. */
   private readonly pauses = new Map<number, number>();
   private lastAnswer: Promise<string | undefined> = Promise.resolve(undefined);
+  /** Set while messages wait behind a `ttl` check. It resolves when the last of them may be sent. */
+  private lastTurn: Promise<unknown> | undefined;
   private pending = 0;
   private pendingBytes = 0;
   private calls = 0;
@@ -68,6 +72,7 @@ export class Sender {
     try {
       if (slot) await slot;
       if (!this.isReady) await this.awaitReady(message, deadline);
+      if (this.lastTurn ?? this.needsTtlCheck(message)) return await this.storeInTurn(message, deadline);
       return await this.store(message, deadline);
     } finally {
       if (--this.pending === 0 && this.pauses.size > 0) this.pauses.clear();
@@ -92,15 +97,38 @@ export class Sender {
     }
   }
 
+  private needsTtlCheck(message: Outgoing): boolean {
+    return message.timing !== undefined && this.isReady && this.context.schedules.needsTtlCheck(message);
+  }
+
+  /** Stores the message after the `ttl` checks of itself and of all earlier messages, so that none overtakes another. */
+  private async storeInTurn(message: Outgoing, deadline: number): Promise<PublishResult> {
+    const { clock, schedules } = this.context;
+    const earlier = this.lastTurn;
+    let endTurn!: () => void;
+    const turn = (this.lastTurn = new Promise<void>((resolve) => (endTurn = resolve)));
+    try {
+      await earlier;
+      if (this.needsTtlCheck(message)) {
+        await schedules.checkTtl(message.subject, clamp((deadline - clock.now()) / 2, 0, TTL_CHECK_TIMEOUT));
+      }
+      // The ack is not awaited here, so the turn ends as soon as the message is sent.
+      return this.store(message, deadline);
+    } catch (error) {
+      throw failure('refused', message, messageOf(error), error);
+    } finally {
+      if (this.lastTurn === turn) this.lastTurn = undefined;
+      endTurn();
+    }
+  }
+
   private async store(message: Outgoing, deadline: number): Promise<PublishResult> {
-    const { broker, clock, publishTimeout, schedules } = this.context;
+    const { broker, clock, publishTimeout } = this.context;
     const { id, data, headers, size, timing } = message;
     let lastError: unknown = new Error(this.isReady ? 'it waited behind other messages' : 'not connected to NATS');
     for (let tries = 1; this.isReady && clock.now() < deadline; tries++) {
       if (size > broker.maxPayload) throw tooLarge(message, broker.maxPayload);
       try {
-        // Only a delayed message waits for a lookup, so a message with a TTL stays in order with the others.
-        if (timing) schedules.checkServer(message);
         const subject = timing?.dueAt === undefined ? message.subject : await this.scheduleSubjectOf(message, deadline);
         const { stream, sequence, duplicate } = await broker.publish(subject, data, headers, deadline - clock.now());
         // If the id was generated here, a duplicate can only be an earlier try of this publish.

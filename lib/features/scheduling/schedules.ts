@@ -1,4 +1,11 @@
-import { type Broker, BrokerError, failedWith, type IsNeeded, type StreamConfig } from '../../broker/broker.js';
+import {
+  type Broker,
+  BrokerError,
+  failedWith,
+  type IsNeeded,
+  type StreamConfig,
+  type StreamState,
+} from '../../broker/broker.js';
 import { filtersOf } from '../../core/topology/consumers.js';
 import { TTL_DISABLED } from '../../broker/timing-headers.js';
 import { carrierFilter, carrierSubject } from '../../core/topology/names.js';
@@ -8,11 +15,14 @@ import { formatDuration, NANOS_PER_MILLI } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
 import { covers, overlaps } from '../../util/subject.js';
 import type { Timing } from './timing.js';
+import { TTL_SINCE, TtlSupport } from './ttl-support.js';
 
 const CHECK_LIFETIME = 5000;
 const MAX_STREAMS = 100;
 
 type Need = 'delay' | 'ttl';
+
+const FIRST_VERSION: Record<Need, string> = { delay: '2.12', ttl: TTL_SINCE };
 
 interface Timed {
   readonly subject: string;
@@ -31,22 +41,34 @@ export class Schedules {
     ttl: new Map(),
   };
   private reading: Promise<unknown> | undefined;
+  private readonly ttl: TtlSupport;
 
   constructor(
     private readonly broker: Broker,
     private readonly clock: Clock,
     /** Returns the wall-clock time, by which the server decides what is due. */
     readonly now: () => number,
-  ) {}
+  ) {
+    this.ttl = new TtlSupport(broker, clock);
+  }
 
-  /** @throws BrokerError if the server is too old. The check sends no request. */
+  /**
+   * Checks a message whose stream cannot be looked up now. It sends no request.
+   *
+   * @throws BrokerError if the server is likely to be too old.
+   */
   checkServer({ timing }: Timed): void {
-    const [option, since] = timing?.dueAt === undefined ? ['ttl', '2.11'] : ['delay', '2.12'];
-    const version = this.broker.serverVersion;
-    if (!timing || isAtLeast(version, since)) return;
-    refuse(
-      `\`${option}\` needs nats-server ${since} or later, but this one is ${version}. Upgrade the server or remove the option`,
-    );
+    if (timing) refuseOld(timing.dueAt === undefined ? 'ttl' : 'delay', this.broker.likelyVersion);
+  }
+
+  /** Returns true if the message has only a `ttl`, and `checkTtl` has yet to pass its stream. */
+  needsTtlCheck({ subject, timing }: Timed): boolean {
+    return timing !== undefined && timing.dueAt === undefined && !this.ttl.isKnownToWork(subject);
+  }
+
+  /** @throws BrokerError if the server that holds the subject's stream would ignore `ttl`. */
+  async checkTtl(subject: string, timeout: number): Promise<void> {
+    refuseOld('ttl', await this.ttl.versionFor(subject, timeout));
   }
 
   /**
@@ -54,7 +76,6 @@ export class Schedules {
    * with the broker's errors.
    */
   async subjectFor(message: Timed): Promise<string> {
-    this.checkServer(message);
     const { subject, id, timing } = message;
     if (timing?.dueAt === undefined) return subject;
     const config = await this.streamOf(subject, 'delay');
@@ -71,8 +92,12 @@ export class Schedules {
 
   /** Checks a message for the outbox, where the server's own refusal would come only after the commit. */
   async check(message: Timed): Promise<void> {
-    await this.subjectFor(message);
-    if (message.timing?.dueAt === undefined) await this.streamOf(message.subject, 'ttl');
+    try {
+      await (message.timing?.dueAt === undefined ? this.streamOf(message.subject, 'ttl') : this.subjectFor(message));
+    } catch (error) {
+      if (!failedWith(error, 'refused')) this.checkServer(message);
+      throw error;
+    }
   }
 
   private async streamOf(subject: string, need: Need): Promise<StreamConfig> {
@@ -93,7 +118,8 @@ export class Schedules {
   }
 
   private async readAndCheck(subject: string, need: Need): Promise<StreamConfig> {
-    const config = await this.read(subject);
+    const { config, serverVersion } = await this.read(subject);
+    refuseOld(need, serverVersion);
     if (need === 'ttl' && !config.allow_msg_ttl) refuse(lacksTtl(config.name));
     const problem = need === 'delay' && (scheduleProblem(config) ?? (await this.consumerProblem(config)));
     if (problem) refuse(problem);
@@ -103,11 +129,11 @@ export class Schedules {
     return config;
   }
 
-  private async read(subject: string): Promise<StreamConfig> {
+  private async read(subject: string): Promise<StreamState> {
     const [name] = await this.broker.streamsFor(subject);
     const stream = name === undefined ? undefined : await this.broker.stream(name);
     if (!stream) throw new BrokerError('no-responders', `no stream holds ${subject}`);
-    return stream.config;
+    return stream;
   }
 
   private async consumerProblem({ name, retention }: StreamConfig): Promise<string | undefined> {
@@ -126,6 +152,14 @@ export class Schedules {
 /** Returns the server's message for a refusal, or a clearer one if the server's does not name the fix. */
 export function refusalOf(error: unknown): string {
   return failedWith(error, TTL_DISABLED) ? lacksTtl('that holds this subject') : messageOf(error);
+}
+
+function refuseOld(option: Need, version: string | undefined): void {
+  const since = FIRST_VERSION[option];
+  if (version === undefined || isAtLeast(version, since)) return;
+  refuse(
+    `\`${option}\` needs nats-server ${since} or later, but its stream is on ${version}. Upgrade that server or remove the option`,
+  );
 }
 
 function scheduleProblem(config: StreamConfig): string | undefined {
