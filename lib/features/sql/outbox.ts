@@ -97,8 +97,9 @@ export class Outbox {
   private async checkTiming(message: Outgoing): Promise<void> {
     const { clock, schedules } = this.publishing;
     try {
-      schedules.checkServer(message);
-      if (this.publishing.connection.isConnected) await finishesWithin(clock, CHECK_TIMEOUT, schedules.check(message));
+      const { isConnected } = this.publishing.connection;
+      const isChecked = isConnected && (await finishesWithin(clock, CHECK_TIMEOUT, schedules.check(message)));
+      if (!isChecked) schedules.checkServer(message);
     } catch (error) {
       // Other errors are ignored, because the outbox must work without NATS. The relay reports them if they happen
       // again.
