@@ -23,6 +23,14 @@ export function isAtLeast(version: string, wanted: string): boolean {
   return rank(version) >= rank(wanted);
 }
 
+/** Returns the features that a stream was declared with, and that the server did not keep, each with its first version. */
+export function droppedFeatures(declared: NewStream, stored: NewStream): { name: string; since: string }[] {
+  return STREAM_FEATURES.filter(([, , used]) => used(declared) && !used(stored)).map(([name, since]) => ({
+    name,
+    since,
+  }));
+}
+
 /** Returns a problem for each thing that the declared streams need and this server version lacks. */
 export function versionProblems(version: string, streams: readonly NewStream[]): string[] {
   if (!isAtLeast(version, OLDEST_SERVER)) {
