@@ -1,14 +1,12 @@
 import type { StreamState } from '../../broker/broker.js';
 import type { Context } from '../context.js';
-import { refuseIfAny } from '../errors.js';
 import { findDifferences } from '../needs/differences.js';
 import type { Needs } from '../needs/needs.js';
 import type { OwnStreams } from '../needs/own-streams.js';
 import type { ControlStore } from '../storage/control-store.js';
 import { applyConsumer } from '../topology/consumers.js';
-import { applyDeclaredStream } from '../topology/declared-streams.js';
+import { applyDeclaredStream, refuseOldServer } from '../topology/declared-streams.js';
 import { type IndirectReader, ReplayGuard } from '../topology/replay-guard.js';
-import { versionProblems } from '../topology/server-version.js';
 import { takesPartInCopying } from '../topology/sources.js';
 import { notThereYet, setUp, setUpEach } from '../topology/step.js';
 import { createStreamIfMissing, findStream } from '../topology/streams.js';
@@ -42,7 +40,7 @@ export class Provisioner {
    */
   async provisionStreams(routes: readonly Route[], runsHere = true): Promise<void> {
     const { broker, clock, settings } = this.context;
-    refuseIfAny(versionProblems(broker.serverVersion, settings.streams));
+    await refuseOldServer(this.context);
     const needs = await setUp(clock, this.label, () => this.checkStreams(routes, runsHere));
     this.ownStreams.configure(needs.streams);
     for (const { config, leeway } of needs.streams.filter(({ isDeclared }) => isDeclared)) {
