@@ -3,7 +3,7 @@ import { JetStreamAdminError } from '../core/errors.js';
 import type { Assembly } from '../create-engine.js';
 import { pauseSource, type SourceSelector } from '../features/sourcing/pause.js';
 import * as check from '../util/check.js';
-import { needServer, pauseConsumer } from './consumers.js';
+import { needServer, PAUSE_SINCE, pauseConsumer } from './consumers.js';
 import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
 import { applyToSelection } from './change.js';
 import { Discarder } from './discarder.js';
@@ -151,10 +151,9 @@ export class JetStreamAdmin {
     await this.assembly.engine.ready();
     const { assembly } = this;
     const paused = method === 'pause';
-    needServer(assembly.context, '2.11', method);
-    await (typeof target === 'object'
-      ? pauseSource(assembly.sourcing.context, target, paused)
-      : pauseConsumer(assembly, target, paused));
+    if (typeof target !== 'object') return pauseConsumer(assembly, target, paused);
+    await needServer(assembly.context, target.stream, PAUSE_SINCE, method);
+    await pauseSource(assembly.sourcing.context, target, paused);
   }
 }
 

@@ -1,23 +1,36 @@
+import type { ConsumerState } from '../broker/broker.js';
 import type { Context } from '../core/context.js';
 import { JetStreamAdminError } from '../core/errors.js';
 import { isAtLeast } from '../core/topology/server-version.js';
 import type { Assembly } from '../create-engine.js';
 
-export function needServer({ broker }: Context, version: string, operation: string): void {
-  if (isAtLeast(broker.serverVersion, version)) return;
-  const message = `${operation} needs nats-server ${version} or later, but this one is ${broker.serverVersion}.`;
+/** The first version of nats-server that can pause a consumer. */
+export const PAUSE_SINCE = '2.11';
+
+/** Refuses the operation if the server that holds the stream is older than `since`. */
+export async function needServer({ broker }: Context, stream: string, since: string, operation: string): Promise<void> {
+  const version = await broker.versionOf(stream);
+  if (version === undefined || isAtLeast(version, since)) return;
+  const message = `${operation} needs nats-server ${since} or later, but the stream ${stream} is on ${version}.`;
   throw new JetStreamAdminError('unsupported', message);
 }
 
-/** Pauses or resumes all of a handler's consumers, including the one on the redrive stream. */
-export async function pauseConsumer(
+/** Returns all of a handler's consumers, including the one on the redrive stream. It refuses if one cannot be paused. */
+export async function findPausable(
   { context, deadLetters, directory }: Assembly,
   consumer: string,
-  paused: boolean,
-): Promise<void> {
+  operation: 'pause' | 'resume',
+): Promise<readonly ConsumerState[]> {
   const { states } = await directory.findOperable(consumer);
   const redriving = await deadLetters.redrives.consumerOf(consumer);
-  for (const { stream, name } of redriving ? [...states, redriving] : states) {
-    await context.broker.pauseConsumer(stream, name, paused);
+  const all = redriving ? [...states, redriving] : states;
+  for (const name of new Set(all.map(({ stream }) => stream))) await needServer(context, name, PAUSE_SINCE, operation);
+  return all;
+}
+
+/** Pauses or resumes all of a handler's consumers. */
+export async function pauseConsumer(assembly: Assembly, consumer: string, paused: boolean): Promise<void> {
+  for (const { stream, name } of await findPausable(assembly, consumer, paused ? 'pause' : 'resume')) {
+    await assembly.context.broker.pauseConsumer(stream, name, paused);
   }
 }

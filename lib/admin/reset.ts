@@ -41,8 +41,8 @@ export async function reset(assembly: Assembly, consumer: string, options: Reset
   const located = await directory.findOperable(consumer);
   const guard = located.kind.resetGuard;
   guard?.refuseHandler(located);
-  needServer(context, '2.14', 'reset');
   const state = located.states[0]!;
+  await needServer(context, state.stream, '2.14', 'reset');
   const result = await plan(context.broker, state, options, guard);
   if (options.dryRun) return result;
   if (!guard) return move(assembly, state, options, result);
@@ -119,7 +119,7 @@ async function refuseSkip(broker: Broker, stream: StreamState, state: ConsumerSt
     refuse(`skip future messages, because ${state.stream} ends at ${stream.lastSequence}`);
   }
   for (const filter of filtersOf(state.config)) {
-    const next = await broker.read(state.stream, { next_by_subj: filter, seq: state.settledUpTo + 1 });
+    const next = await broker.readHead(state.stream, { next_by_subj: filter, seq: state.settledUpTo + 1 });
     if (!next || next.sequence >= sequence) continue;
     const unhandled = `unhandled messages, from sequence ${next.sequence} on`;
     refuse(stream.config.retention === 'limits' ? `skip ${unhandled}` : `strand ${unhandled}, in ${state.stream}`);

@@ -1,4 +1,5 @@
 import type { Broker, ConsumerState } from '../../broker/broker.js';
+import { isUnsafeRead } from '../../broker/read-size.js';
 import { readSubject } from '../topology/permissions.js';
 import { filtersOf } from '../topology/consumers.js';
 import { storedAtOf } from '../topology/stream-time.js';
@@ -25,15 +26,20 @@ export class WaitingMessages {
 
   /**
    * Returns when the consumer's first message after that sequence was stored, or `undefined` if this user may not read
-   * it.
+   * it, or if it cannot be read safely across a leaf-node link.
    */
   async firstAfter({ stream, config }: ConsumerState, sequence: number): Promise<number | undefined> {
     if (!this.mayRead.has(stream)) this.mayRead.set(stream, await this.broker.mayPublish(readSubject(stream)));
     if (!this.mayRead.get(stream)) return undefined;
     let first = Infinity;
-    for (const filter of filtersOf(config)) {
-      const message = await this.broker.read(stream, { next_by_subj: filter, seq: sequence + 1 });
-      if (message) first = Math.min(first, storedAtOf(message));
+    try {
+      for (const filter of filtersOf(config)) {
+        const message = await this.broker.readHead(stream, { next_by_subj: filter, seq: sequence + 1 });
+        if (message) first = Math.min(first, storedAtOf(message));
+      }
+    } catch (error) {
+      if (isUnsafeRead(error)) return undefined;
+      throw error;
     }
     return first < Infinity ? first : undefined;
   }

@@ -198,10 +198,11 @@ export class Supervisor {
    */
   private async followCreated(): Promise<void> {
     const { broker } = this.context;
-    if (isAtLeast(broker.serverVersion, KEEPS_CREATED) || this.state.isReplicated) return;
+    if (this.state.isReplicated) return;
     const { stream: name, now } = this.state;
     const stream = await broker.stream(name);
-    if (stream && Date.parse(stream.created) < now) this.streamCreated = stream.created;
+    if (!stream || isAtLeast(stream.serverVersion, KEEPS_CREATED)) return;
+    if (Date.parse(stream.created) < now) this.streamCreated = stream.created;
   }
 
   private refresh(): boolean {

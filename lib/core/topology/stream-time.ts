@@ -39,7 +39,7 @@ export async function sequenceAt(broker: Broker, stream: StreamState, time: numb
   let found = lastSequence + 1;
   while (low < high) {
     const middle = Math.floor((low + high) / 2);
-    const message = await broker.read(config.name, { next_by_subj: '>', seq: middle });
+    const message = await broker.readHead(config.name, { next_by_subj: '>', seq: middle });
     if (message && storedAtOf(message) < time) low = message.sequence + 1;
     else {
       high = middle;

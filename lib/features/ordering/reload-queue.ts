@@ -11,8 +11,8 @@ const NO_CONTENT = { headers: headersFrom([]), data: new Uint8Array(0), size: 0 
 
 export interface ReloadPorts<T> {
   readonly bytes: ByteAccount;
-  /** Reads the message from its stream. Returns `undefined` if it is gone. */
-  read(message: Message): Promise<StoredMessage | undefined>;
+  /** Reads the message, which has `size` bytes, from its stream. Returns `undefined` if it is gone. */
+  read(message: Message, size: number): Promise<StoredMessage | undefined>;
   replace(held: HeldMessage, message: Message): void;
   admit(item: T): void;
   /** Called when the last message has been admitted. */
@@ -88,7 +88,7 @@ export class ReloadQueue<T extends { readonly held: HeldMessage }> {
   private async load(total: number): Promise<void> {
     const { bytes } = this.ports;
     bytes.requested += total;
-    const contents = await Promise.all(this.reading.map(({ held }) => this.read(held.message))).finally(() => {
+    const contents = await Promise.all(this.reading.map((item) => this.read(item))).finally(() => {
       bytes.requested -= total;
       bytes.freed();
     });
@@ -103,8 +103,9 @@ export class ReloadQueue<T extends { readonly held: HeldMessage }> {
     else this.ports.emptied();
   }
 
-  private async read(message: Message): Promise<StoredMessage> {
-    const stored = await this.ports.read(message);
+  private async read(item: T): Promise<StoredMessage> {
+    const { message } = item.held;
+    const stored = await this.ports.read(message, this.sizeOf(item));
     if (stored?.storedAt === message.storedAt) return stored;
     throw new Error(`message ${message.sequence} left the stream ${message.stream} before it could run`);
   }

@@ -24,8 +24,8 @@ export interface SourceInspection extends OriginSide {
   readonly state: Pick<SourceState, 'lag' | 'silence' | 'error'>;
   /** True if the copy has stopped listening for its former consumer. See `LISTENS_FOR`. */
   readonly hasStoppedListening: boolean;
-  /** The version of the copy's server. */
-  readonly version: string;
+  /** The version of the copy's server. It may be unknown while the copy does not exist. */
+  readonly version: string | undefined;
 }
 
 interface OriginSide {
@@ -71,7 +71,8 @@ export async function inspectSource(
     : { failure: new BrokerError('unavailable', 'it did not answer in time') };
   const ends = { link, copy, record, ...side };
   const change = await originChange(broker, ends);
-  return { ...ends, ...stateOf(link, copy), originChange: change, version: broker.serverVersion };
+  const version = copy?.serverVersion ?? (await broker.versionOf());
+  return { ...ends, ...stateOf(link, copy), originChange: change, version };
 }
 
 /** Returns true if the server itself created that consumer for this link's stream. */

@@ -1,4 +1,5 @@
 import { type Broker, type ConsumerState, failedWith, type StreamState } from '../../broker/broker.js';
+import { isUnsafeRead } from '../../broker/read-size.js';
 import { isAtLeast } from '../../core/topology/server-version.js';
 import { isSameStream, KEEPS_CREATED, reusesSequences, sequenceAt } from '../../core/topology/stream-time.js';
 import { placeInOrigin } from './consumer.js';
@@ -30,8 +31,7 @@ export async function originChange(broker: Broker, ends: Ends): Promise<OriginCh
   const created = Date.parse(origin.created);
   // An older consumer proves that the stream is the same, because a consumer is deleted with its stream.
   if (consumer && Date.parse(consumer.created) < created) return undefined;
-  const version = link.source.external ? origin.config.metadata?.['_nats.ver'] : broker.serverVersion;
-  if (isAtLeast(version ?? '', KEEPS_CREATED)) return 'recreated';
+  if (isAtLeast(origin.serverVersion, KEEPS_CREATED)) return 'recreated';
   try {
     const boundary = copy.messages > 0 ? await sequenceAt(broker, copy, created) : copy.lastSequence + 1;
     if (boundary <= 1) return undefined;
@@ -40,7 +40,7 @@ export async function originChange(broker: Broker, ends: Ends): Promise<OriginCh
     return reusesSequences(origin, reached) ? 'recreated' : undefined;
   } catch (error) {
     // Only a source with a named consumer needs the permission to read its copy.
-    if (failedWith(error, 'denied')) return 'unknown';
+    if (failedWith(error, 'denied') || isUnsafeRead(error)) return 'unknown';
     throw error;
   }
 }

@@ -164,11 +164,9 @@ function consumerMistakes({ wanted, filters, originLabel }: Link, { name, config
 
 /** Describes the end of the link whose server is older than `wanted`. Returns `undefined` if neither is. */
 function olderThan({ link, origin, version }: SourceInspection, wanted: string): string | undefined {
-  if (!isAtLeast(version, wanted)) return `this server is ${version}`;
-  if (!link.source.external) return undefined;
-  // Servers put their version in a stream's metadata since 2.11.
-  const theirs = origin?.config.metadata?.['_nats.ver'];
-  return theirs && isAtLeast(theirs, wanted) ? undefined : `the origin's is ${theirs ?? '2.10 or older'}`;
+  if (version && !isAtLeast(version, wanted)) return `this server is ${version}`;
+  if (!origin) return link.source.external && "the origin's version is unknown";
+  return isAtLeast(origin.serverVersion, wanted) ? undefined : `the origin's is ${origin.serverVersion}`;
 }
 
 function resumeAdvice({ stream, source }: Link): string {

@@ -41,8 +41,7 @@ export async function auditCopy(context: OrderingContext, found: CopyInspection)
   if (!found.isStored || JSON.stringify(record) !== JSON.stringify(found.record)) {
     revision = await records.replace(record, revision);
   }
-  const isCompared =
-    origin.config.retention === 'limits' && (recreation !== undefined || maySkip(broker.serverVersion, copy, copiedAt));
+  const isCompared = origin.config.retention === 'limits' && (recreation !== undefined || maySkip(copy, copiedAt));
   while (revision !== undefined && record.copySequence < copy.lastSequence && !shutdown.draining.aborted) {
     const last = isCompared ? Math.max(record.copySequence + RANGE_SIZE, copy.firstSequence) : Infinity;
     const end = await checkpointAt(broker, copy, Math.min(last, copy.lastSequence));

@@ -1,5 +1,6 @@
-import type { Broker, ConsumerState, StoredMessage, StreamState } from '../../../broker/broker.js';
-import { headerBytes } from '../../../broker/headers.js';
+import type { Broker, ConsumerState, MessageHead, StreamState } from '../../../broker/broker.js';
+import { headersFrom } from '../../../broker/headers.js';
+import { isUnsafeRead } from '../../../broker/read-size.js';
 import { layoutOf } from '../layout.js';
 import { boundOf } from './bound.js';
 import { inspectOrderedSource } from './source.js';
@@ -7,6 +8,7 @@ import { FOLLOWS_NEW_ORIGIN } from '../../sourcing/problems.js';
 import { placeOf } from '../../../core/topology/consumers.js';
 import { isAtLeast } from '../../../core/topology/server-version.js';
 import { isSameStream, reusesSequences, sequenceAt } from '../../../core/topology/stream-time.js';
+import { NANOS_PER_MILLI } from '../../../util/duration.js';
 import { covers } from '../../../util/subject.js';
 import {
   type Checkpoint,
@@ -32,7 +34,7 @@ export interface CopyInspection extends RecordReading {
   /** Set if there is proof that the origin was recreated after the record was written. */
   readonly recreation: Recreation | undefined;
   /** The oldest message that is still to be copied. */
-  readonly waiting: StoredMessage | undefined;
+  readonly waiting: MessageHead | undefined;
   /** True if the partition stream's bound leaves no room for `waiting`. */
   readonly isHeldBack: boolean;
   /** When a bounded partition stream's consumers last settled a message. Until then, it may have had no room. */
@@ -69,8 +71,7 @@ export async function inspectCopy(context: OrderingContext, copy: StreamState): 
   const passed = source.consumer ? await passedBy(broker, origin, source.consumer) : 0;
   const searched = record.originCreated === origin.created ? record.searchedUpTo : undefined;
   const position = Math.max(copied, passed, searched ?? 0);
-  const waiting =
-    origin.lastSequence > position ? await broker.read(name, { next_by_subj: filter, seq: position + 1 }) : undefined;
+  const waiting = await firstAfter(broker, origin, filter, position, source.consumer);
   const uncopied = waiting ? countFrom(waiting, copy, origin, source.consumer) : 0;
   const reached = waiting ? waiting.sequence - 1 : origin.lastSequence;
   const searchedUpTo = reached - position >= LONG_SEARCH ? reached : searched;
@@ -78,13 +79,35 @@ export async function inspectCopy(context: OrderingContext, copy: StreamState): 
   return { ...reading, ...room, copy, origin, records, recreation, waiting, position, uncopied, searchedUpTo, source };
 }
 
+/** Returns the origin's first matching message after `position`. */
+async function firstAfter(
+  broker: Broker,
+  { config, lastSequence, lastStoredAt, now }: StreamState,
+  filter: string,
+  position: number,
+  consumer: ConsumerState | undefined,
+): Promise<MessageHead | undefined> {
+  if (lastSequence <= position) return undefined;
+  try {
+    return await broker.readHead(config.name, { next_by_subj: filter, seq: position + 1 });
+  } catch (error) {
+    if (!consumer || !isUnsafeRead(error)) throw error;
+    if (consumer.lag + consumer.unsettled === 0) return undefined;
+    // The sourcing consumer shows that a message waits. It is described by the most that is certain: it is not before
+    // this sequence, not newer than the origin's last message, and not above `max_payload`.
+    const storedAt = String(BigInt(lastStoredAt ?? now) * BigInt(NANOS_PER_MILLI));
+    const unknown = { subject: filter, headers: headersFrom([]), size: broker.maxPayload };
+    return { stream: config.name, sequence: position + 1, storedAt, ...unknown };
+  }
+}
+
 async function inspectRoom(
   broker: Broker,
   copy: StreamState,
-  waiting: StoredMessage | undefined,
+  waiting: MessageHead | undefined,
 ): Promise<Pick<CopyInspection, 'isHeldBack' | 'lastSettledAt'>> {
   if (!waiting || boundOf(copy) === Infinity) return { isHeldBack: false, lastSettledAt: 0 };
-  const size = waiting.data.length + headerBytes(waiting.headers) + COPY_OVERHEAD;
+  const size = waiting.size + COPY_OVERHEAD;
   const consumers = await broker.consumers(copy.config.name, () => false);
   return {
     // With only the message that is always kept, no room can be made, so the copy is stalled rather than held back.
@@ -132,7 +155,7 @@ async function passedBy(broker: Broker, origin: StreamState, consumer: ConsumerS
  * partition stream's own figure can be out of date.
  */
 function countFrom(
-  { sequence }: StoredMessage,
+  { sequence }: MessageHead,
   copy: StreamState,
   origin: StreamState,
   consumer: ConsumerState | undefined,
@@ -164,8 +187,9 @@ async function findRecreation(
   if (!lastOld) return { restart: { ...record, originSequence: 0 }, loss: undefined };
 
   const firstNew = await checkpointAt(broker, copy, boundary);
-  const first = await broker.read(origin.config.name, { next_by_subj: layoutOf(copy.config).filter, seq: 1 });
-  const willSkip = isAtLeast(broker.serverVersion, FOLLOWS_NEW_ORIGIN) ? 0 : Math.min(reached, origin.lastSequence);
+  const first = await broker.readHead(origin.config.name, { next_by_subj: layoutOf(copy.config).filter, seq: 1 });
+  const follows = [copy, origin].every(({ serverVersion }) => isAtLeast(serverVersion, FOLLOWS_NEW_ORIGIN));
+  const willSkip = follows ? 0 : Math.min(reached, origin.lastSequence);
   const to = firstNew ? firstNew.originSequence - 1 : willSkip;
   const loss = first && first.sequence <= to ? { from: first.sequence, to, cause: 'recreated' as const } : undefined;
   return { restart: firstNew, loss };

@@ -1,4 +1,4 @@
-import type { StoredMessage, StreamState } from '../../../broker/broker.js';
+import type { MessageHead, StreamState } from '../../../broker/broker.js';
 import { headerBytes } from '../../../broker/headers.js';
 import { layoutOf } from '../layout.js';
 import { storedAtOf } from '../../../core/topology/stream-time.js';
@@ -115,7 +115,7 @@ function stallProblem(found: CopyInspection, stallAfter: number): string | undef
  * Returns true if the headers leave no room for `Nats-Stream-Source`, which the server adds. That header holds the
  * origin's name and sequence, the transform and, in newer versions, the subject.
  */
-function isTooLarge({ copy }: CopyInspection, { stream, sequence, subject, headers }: StoredMessage): boolean {
+function isTooLarge({ copy }: CopyInspection, { stream, sequence, subject, headers }: MessageHead): boolean {
   const { src, dest } = copy.config.sources![0]!.subject_transforms![0]!;
   const added = `Nats-Stream-Source: ${stream} ${sequence} ${src} ${dest} ${subject}\r\n`;
   return headerBytes(headers) + Buffer.byteLength(added) > MAX_HEADER_BYTES;

@@ -33,12 +33,12 @@ export async function purgeSettled(
     const filter = partitionFilter(partition);
     const consumer = consumers.find((each) => each.config.filter_subject === filter);
     const settledUpTo = consumer ? await confirmSettled(broker, copy, consumer) : 0;
-    return (await broker.read(config.name, { next_by_subj: filter, seq: settledUpTo + 1 }))?.sequence ?? Infinity;
+    return (await broker.readHead(config.name, { next_by_subj: filter, seq: settledUpTo + 1 }))?.sequence ?? Infinity;
   });
   // The newest message is kept, because after a restart the server uses it to find its position in the origin.
   const keepFromEach = (await Promise.all(firstUnsettled)).map((sequence) => Math.min(sequence, lastSequence));
   const keepFrom = Math.min(...keepFromEach);
-  if (isAtLeast(broker.serverVersion, '2.12')) {
+  if (isAtLeast(copy.serverVersion, '2.12')) {
     if (keepFrom > 1) await broker.purge(config.name, keepFrom);
     return purgePastSlowPartitions(broker, copy, keepFromEach);
   }

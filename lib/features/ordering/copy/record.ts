@@ -107,7 +107,7 @@ export async function checkpointAt(
   { config }: StreamState,
   sequence: number,
 ): Promise<Checkpoint | undefined> {
-  const message = sequence > 0 ? await broker.read(config.name, { seq: sequence }) : undefined;
+  const message = sequence > 0 ? await broker.readHead(config.name, { seq: sequence }) : undefined;
   if (!message) return undefined;
   return { copySequence: sequence, originSequence: originSequence(message.headers), copiedAt: storedAtOf(message) };
 }
@@ -126,7 +126,7 @@ async function firstCheckpoint(broker: Broker, copy: StreamState, origin: Stream
     const from = startTime ? await sequenceAt(broker, origin, Date.parse(startTime)) : start;
     return { copySequence: first - 1, originSequence: Math.max(from - 1, 0), copiedAt: Date.parse(copy.created) };
   }
-  const oldest = await broker.read(copy.config.name, { next_by_subj: '>', seq: copy.firstSequence });
+  const oldest = await broker.readHead(copy.config.name, { next_by_subj: '>', seq: copy.firstSequence });
   const checkpoint = oldest && (await checkpointAt(broker, copy, oldest.sequence));
   return checkpoint ?? emptiedCheckpoint(broker, copy, origin);
 }

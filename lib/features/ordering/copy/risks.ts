@@ -24,9 +24,9 @@ const CLOSING_TIME = 60_000;
  * Returns true if the server may have skipped a message since that time. From 2.14, the server retries a message until
  * it is stored, unless the partition stream treats it as a duplicate.
  */
-export function maySkip(version: string, { config }: StreamState, since: number): boolean {
+export function maySkip({ config, serverVersion }: StreamState, since: number): boolean {
   const closedAt = Date.parse(config.metadata?.[WINDOW_CLOSED_METADATA] ?? '');
-  return !isAtLeast(version, '2.14') || config.duplicate_window > 0 || since < closedAt + CLOSING_TIME;
+  return !isAtLeast(serverVersion, '2.14') || config.duplicate_window > 0 || since < closedAt + CLOSING_TIME;
 }
 
 export function risksOf(version: string, origin: StreamState): string[] {
@@ -40,11 +40,11 @@ export function risksOf(version: string, origin: StreamState): string[] {
  * Refuses to create a partition stream on a full server before 2.14. Such a server finds its position in the origin from
  * the last message that it copied, so while it has copied none, it skips each one that it cannot store.
  */
-export function refuseCopyWithoutRoom({ broker, pressure }: OrderingContext, label: string, origin: StreamState): void {
+export function refuseCopyWithoutRoom({ pressure }: OrderingContext, label: string, origin: StreamState): void {
   const { refusal } = pressure;
-  if (!refusal || origin.config.storage !== 'file' || isAtLeast(broker.serverVersion, '2.14')) return;
+  if (!refusal || origin.config.storage !== 'file' || isAtLeast(origin.serverVersion, '2.14')) return;
   throw new JetStreamConfigurationError(
-    `${label}: its partition stream cannot be created now, as nats-server ${broker.serverVersion} would drop the first ` +
+    `${label}: its partition stream cannot be created now, as nats-server ${origin.serverVersion} would drop the first ` +
       `messages. ${outOfStorage(refusal)}.`,
   );
 }
@@ -59,12 +59,12 @@ export async function reduceRisks(
   copy: StreamState,
   origin: StreamState,
 ): Promise<void> {
-  const { broker, notifier } = context;
-  const risks = [...risksOf(broker.serverVersion, origin), ...(await closeDuplicateWindow(context, copy))];
+  const { notifier } = context;
+  const risks = [...risksOf(copy.serverVersion, origin), ...(await closeDuplicateWindow(context, copy))];
   if (risks.length === 0) return;
   notifier.log(
     'warn',
-    `${label}: \`ordered\` has the server copy the stream ${origin.config.name}, and nats-server ${broker.serverVersion} ` +
+    `${label}: \`ordered\` has the server copy the stream ${origin.config.name}, and nats-server ${copy.serverVersion} ` +
       `${risks.join('; ')}. That shows in health or as a dead letter. \`ordered.copy: false\` has none of these risks; ` +
       'see docs/ordering.md.',
   );
@@ -74,8 +74,11 @@ export async function reduceRisks(
  * Closes the duplicate window of a partition stream that was created before 2.14, because newer servers skip a repeated
  * id within it. Returns the risk if the window cannot be closed.
  */
-async function closeDuplicateWindow({ broker }: OrderingContext, { config, now }: StreamState): Promise<string[]> {
-  if (!config.duplicate_window || !isAtLeast(broker.serverVersion, '2.14')) return [];
+async function closeDuplicateWindow(
+  { broker }: OrderingContext,
+  { config, now, serverVersion }: StreamState,
+): Promise<string[]> {
+  if (!config.duplicate_window || !isAtLeast(serverVersion, '2.14')) return [];
   try {
     const metadata = { ...config.metadata, [WINDOW_CLOSED_METADATA]: new Date(now).toISOString() };
     await broker.updateStream({ name: config.name, duplicate_window: 0, metadata });
