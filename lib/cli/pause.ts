@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { needServer } from '../admin/consumers.js';
+import { findPausable } from '../admin/consumers.js';
 import { pauseSource, type SourceSelector } from '../features/sourcing/pause.js';
 import { show } from '../util/text.js';
 import { CliError, Exit, type ExitCode, usage } from './exit.js';
@@ -60,8 +60,7 @@ async function setPaused(
 
 /** Repeats the checks of `JetStreamAdmin.pause`, because that method has no dry run. */
 async function describeConsumer({ assembly }: Session, verb: Verb, consumer: string): Promise<string> {
-  needServer(assembly.context, '2.11', verb);
-  await assembly.directory.findOperable(consumer);
+  await findPausable(assembly, consumer, verb);
   return consumer;
 }
 
