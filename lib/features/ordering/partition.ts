@@ -88,8 +88,8 @@ export class Partition {
     this.bytes = parts.bytes.open({ refused: () => this.unloadWaiting() });
     this.reloads = new ReloadQueue({
       bytes: this.bytes,
-      read: ({ stream, sequence }) =>
-        this.ownership.retryUntilSuccess(() => context.broker.read(stream, { seq: sequence })),
+      read: ({ stream, sequence }, size) =>
+        this.ownership.retryUntilSuccess(() => context.broker.read(stream, { seq: sequence }, size)),
       replace: (held, message) => this.consumer!.replace(held, message),
       admit: (arrival) => this.admit(arrival),
       emptied: () => this.proceed(),

@@ -66,7 +66,7 @@ export class CopyReading implements Reading {
     };
     await retryPaced(clock, checkCopy, giveUp);
     if (giveUp.aborted) return Infinity;
-    return (await broker.read(name, { last_by_subj: partitionFilter(partition) }))?.sequence ?? 0;
+    return (await broker.readHead(name, { last_by_subj: partitionFilter(partition) }))?.sequence ?? 0;
   }
 
   /** A copy needs no offset, because a new partition stream starts above all backlogs. */
@@ -95,7 +95,7 @@ export class DirectReading implements Reading {
 
   async lastSequence(): Promise<number> {
     const { origin, filter } = this.layout;
-    return (await this.context.broker.read(origin, { last_by_subj: filter }))?.sequence ?? 0;
+    return (await this.context.broker.readHead(origin, { last_by_subj: filter }))?.sequence ?? 0;
   }
 
   /**
@@ -125,7 +125,7 @@ export class DirectReading implements Reading {
     const { backlogs } = order;
     const filter = `${this.layout.consumer}.*.*`;
     const query = { last_by_subj: backlogs.subject(filter) };
-    const last = await backlogs.stream.use(() => broker.read(backlogs.stream.name, query));
+    const last = await backlogs.stream.use(() => broker.readHead(backlogs.stream.name, query));
     const entry = last && (await backlogs.next(filter, last.sequence - 1));
     if (last && !entry) throw new BrokerError('unavailable', 'a backlog entry was removed while it was read');
     return entry?.head && entry;

@@ -84,7 +84,7 @@ export async function placeInOrigin(
   // Two sources with the same origin name cannot be told apart: the header has their domain and consumer only as the
   // server's own hashes.
   if (sourcesOf(copy.config).filter(({ name }) => name === link.source.name).length > 1) return undefined;
-  const message = await broker.read(link.stream, { seq });
+  const message = await broker.readHead(link.stream, { seq });
   const [from, sequence] = message?.headers.values('Nats-Stream-Source').at(-1)?.split(' ') ?? [];
   return from?.split(':')[0] === link.source.name ? Number(sequence) : undefined;
 }
