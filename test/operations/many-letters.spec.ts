@@ -7,7 +7,6 @@ import { gate, range, sorted, until } from '../support/wait';
 import { brokerOf, consumer, failJobs, measure } from './many-letters';
 
 const COUNT = 600;
-const MB = 1_000_000;
 
 type Operation = (admin: JetStreamAdmin) => Promise<number>;
 
@@ -252,8 +251,8 @@ describe('`onProgress`', () => {
 it.each([
   ['redrive', redrive],
   ['discard', discard],
-])('a %s holds only a few dead letters of 1 MB at a time', async (_, operation) => {
-  const { startOperator, stream } = await failJobs(await startNats(), { count: 64, bytes: MB });
+])('a %s holds only a few of the largest whole dead letters at a time', async (_, operation) => {
+  const { startOperator, stream } = await failJobs(await startNats(), { count: 64, bytes: 780_000 });
   const operator = await startOperator();
   const broker = brokerOf(operator);
   const [read, remove] = [broker.read.bind(broker), broker.remove.bind(broker)];
