@@ -93,10 +93,18 @@ function permissionsOf(
 ): Omit<Permissions, 'responds'> {
   const roles: Role[] = settings.provision === 'verify' ? [role] : [role, `provisioning ${role}`];
   const own = grants.filter((grant) => roles.includes(grant.role));
-  const published = own.flatMap(({ publish = [] }) =>
-    publish.flatMap((subject) => grantsFor(subject, settings.jetstream)),
+  const subjects = own.flatMap(({ publish = [] }) => publish);
+  const readsAcrossLink = settings.provision === 'apply' && settings.jetstream?.domain !== undefined;
+  const published = [...subjects, ...(readsAcrossLink ? subjects.flatMap(consumerForReads) : [])].flatMap((subject) =>
+    grantsFor(subject, settings.jetstream),
   );
   return { publish: widest(published), subscribe: widest(own.flatMap(({ subscribe = [] }) => subscribe)) };
+}
+
+/** Behind a leaf node, a large message is read through a temporary consumer. A bucket has no large records. */
+function consumerForReads(subject: string): string[] {
+  const stream = /^\$JS\.API\.STREAM\.MSG\.GET\.(?!KV_njs1-)(.+)$/.exec(subject)?.[1];
+  return stream ? [`$JS.API.CONSUMER.CREATE.${stream}.*`] : [];
 }
 
 /** Returns the subjects that no other one covers, in order. */

@@ -33,7 +33,7 @@ export async function checkCapacity(broker: Broker, needs: Needs): Promise<Capac
   const present = new Map(names.map((name, index) => [name, states[index]]));
   const missing = needs.streams.filter(({ config }) => !present.get(config.name));
 
-  const storage = fitStorage(account, missing, isAtLeast(broker.serverVersion, '2.15'));
+  const storage = fitStorage(account, missing, isAtLeast(broker.likelyVersion ?? '2.10', '2.15'));
   const shortages = [
     { problems: [...storage.problems, ...(await duplicateWindowProblems(broker, missing))], warnings: [] },
     ...account.map((limits) =>

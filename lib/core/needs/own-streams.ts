@@ -55,14 +55,11 @@ export class OwnStreams {
   private async applyOne(need: OwnNeed): Promise<void> {
     const { broker, notifier } = this.context;
     const { own, config, leeway } = need;
-    let present = await broker.stream(own.name);
-    if (!present) {
-      await own.create();
-      present = await broker.stream(own.name);
-      if (!present) throw notThereYet(own.name);
-      if (present.config.storage === 'memory' && !config.storage) {
-        notifier.log('warn', `Stream ${own.name} is in memory, as there is no file storage for it.`);
-      }
+    const isNew = await own.create();
+    const present = await broker.stream(own.name);
+    if (!present) throw notThereYet(own.name);
+    if (isNew && present.config.storage === 'memory' && !config.storage) {
+      notifier.log('warn', `Stream ${own.name} is in memory, as there is no file storage for it.`);
     }
     const wanted = need.wantedOn(present);
     await updateOwnStream(broker, present.config, wanted);

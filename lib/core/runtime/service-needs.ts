@@ -67,7 +67,8 @@ export class ServiceNeeds {
         declared?.name ?? (await findStream(broker, route.label, route.pattern.filter, route.options.stream));
       const present = await broker.stream(name);
       const config = { ...present?.config, ...declared, name };
-      const stream = { serverVersion: broker.serverVersion, bytes: 0, ...present, config };
+      const serverVersion = present?.serverVersion ?? (await broker.versionOf()) ?? broker.serverVersion;
+      const stream = { bytes: 0, ...present, serverVersion, config };
       return {
         ...this.place(route, stream),
         bound: route.options.bind ? await broker.consumer(name, route.consumer) : undefined,

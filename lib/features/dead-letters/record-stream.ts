@@ -16,9 +16,10 @@ export class RecordStream extends OwnStream {
     super(owner, { ...config, metadata: MARK });
   }
 
-  override async ensure(needs?: Parameters<OwnStream['ensure']>[0]): Promise<void> {
-    await super.ensure(needs);
-    if (this.owner.mayProvision) await this.markIfSmall();
+  override async create(): Promise<boolean> {
+    const isNew = await super.create();
+    if (!isNew && this.owner.mayProvision) await this.markIfSmall();
+    return isNew;
   }
 
   /** Marks a stream that an earlier release created, if it is too small to hold one of that release's large records. */

@@ -33,6 +33,14 @@ function canHoldBack(serverVersion: string, replicas: number): boolean {
   return replicas <= 1 && isAtLeast(serverVersion, '2.10.5') && !isAtLeast(serverVersion, '2.11');
 }
 
+/** Only a client of the stream's own server learns the patch version of a 2.10, so others trust the bound that it set. */
+function holdsBack(copy: StreamState, replicas: number): boolean {
+  return canHoldBack(
+    copy.serverVersion === '2.10' && boundOf(copy) < Infinity ? '2.10.5' : copy.serverVersion,
+    replicas,
+  );
+}
+
 /** Returns the bound that the options ask for, if they do, raised to what the largest messages need. */
 function askedBound({ broker, settings }: OrderingContext, { ordering }: OrderedRoute): number | undefined {
   const maxBytes = ordering.maxBytes ?? settings.internalStreams.maxBytes;
@@ -107,7 +115,7 @@ export function raisedBound(
   replicas: number,
 ): number | undefined {
   const present = boundOf(copy);
-  const wanted = canHoldBack(copy.serverVersion, replicas) ? (askedBound(context, route) ?? present) : Infinity;
+  const wanted = holdsBack(copy, replicas) ? (askedBound(context, route) ?? present) : Infinity;
   if (wanted <= present) return undefined;
   return wanted === Infinity ? -1 : wanted;
 }
@@ -123,13 +131,7 @@ export async function updateCopy(
   const wanted = need.wantedOn(copy);
   try {
     const { max_bytes: bytes = boundOf(copy) } = await updateOwnStream(broker, copy.config, wanted);
-    warnOfBound(
-      context,
-      route,
-      copy,
-      bytes > 0 ? bytes : Infinity,
-      canHoldBack(copy.serverVersion, wanted.num_replicas!),
-    );
+    warnOfBound(context, route, copy, bytes > 0 ? bytes : Infinity, holdsBack(copy, wanted.num_replicas!));
   } catch (error) {
     const { cause } = error as Error;
     if (!isSizeRefusal(cause) || boundOf(copy) === Infinity) throw error;

@@ -88,7 +88,8 @@ export class CopyRecords {
       v: 1,
       copyId: metadata[COPY_ID_METADATA],
       copyCreated: copy.created,
-      originCreated: isCleared ? origin.created : metadata[ORIGIN_CREATED_METADATA]!,
+      // A partition stream that was created from a manifest does not have its origin's time.
+      originCreated: (!isCleared && metadata[ORIGIN_CREATED_METADATA]) || origin.created,
       ...((isCleared && (await checkpointAt(broker, copy, copy.lastSequence))) ||
         (await firstCheckpoint(broker, copy, origin))),
     };
