@@ -81,14 +81,14 @@ describe('a large dead letter behind a leaf node', () => {
     expect(await isLinked()).toBe(true);
   });
 
-  it('that an earlier release stored is listed, redriven and removed', async () => {
-    const { hub, leaf, isLinked } = await startLeafOfHub();
+  it.each([{}, { domain: 'hub' }])('that an earlier release stored is redriven and removed (%j)', async (jetstream) => {
+    const { hub, leaf, isLinked } = await startLeafOfHub(jetstream);
     await createEarlierStream(hub);
     const payloads = [text(10), text(850_000), text(MAX_PAYLOAD - 100), text(10)];
     for (const [index, payload] of payloads.entries()) await storeEarlierLetter(hub, index + 1, payload);
     const { state, controllers } = flaky();
     state.isBroken = false;
-    const app = await startApp(leaf, { controllers });
+    const app = await startApp(leaf, { controllers, jetstream });
 
     const letters = await app.admin.listDeadLetters();
     await app.admin.redrive({ ids: letters.map(({ id }) => id) });

@@ -26,6 +26,8 @@ interface Options {
   /** The subjects that the leaf's user `limited` may not publish to. */
   denied?: string[];
   hubConfig?: string;
+  /** The hub's domain. With one, the leaf runs a JetStream of its own. */
+  domain?: string;
 }
 
 async function start(options: ConstructorParameters<typeof NatsServer>[1]) {
@@ -39,28 +41,29 @@ async function start(options: ConstructorParameters<typeof NatsServer>[1]) {
 
 export const limited = { connection: { user: 'limited', pass: 'limited' } };
 
-/** Starts a hub, and a leaf node without JetStream whose clients use the hub's. */
-export async function startLeafOfHub({ denied = ['nothing'], hubConfig = '', ...binaries }: Options = {}) {
+/** Starts a hub, and a leaf node whose clients can use the hub's JetStream. */
+export async function startLeafOfHub({ denied = ['nothing'], hubConfig = '', domain, ...binaries }: Options = {}) {
   const [port, monitorPort] = [await freePort(), await freePort()];
   const users = [
     { user: 'anyone', password: 'anyone' },
     { user: 'limited', password: 'limited', permissions: { publish: { deny: denied } } },
   ];
   const access = `authorization { users: ${JSON.stringify(users)} }\nno_auth_user: anyone`;
+  const api = (name?: string) => (domain ? `jetstream { domain: ${name} }` : SHARED_API);
   const hub = await start({
     binary: binaries.hub,
-    config: `server_name: hub\nleafnodes { listen: "127.0.0.1:${port}" }\n${SHARED_API}\n${hubConfig}`,
+    config: `server_name: hub\nleafnodes { listen: "127.0.0.1:${port}" }\n${api(domain)}\n${hubConfig}`,
   });
   const leaf = await start({
     binary: binaries.leaf,
-    jetstream: false,
+    jetstream: domain !== undefined,
     config: [
-      `server_name: edge\nhttp: "127.0.0.1:${monitorPort}"\n${SHARED_API}\n${access}`,
+      `server_name: edge\nhttp: "127.0.0.1:${monitorPort}"\n${api('edge')}\n${access}`,
       // The leaf does not reconnect during a test, so a link that was closed stays closed.
       `leafnodes { reconnect: 600, remotes: [{ url: "nats://127.0.0.1:${port}" }] }`,
     ].join('\n'),
   });
-  await until(() => leaf.jsm.getAccountInfo().catch(() => false));
+  await until(() => leaf.nc.request(domain ? `$JS.${domain}.API.INFO` : '$JS.API.INFO').catch(() => false));
   const isLinked = async () => {
     const response = await fetch(`http://127.0.0.1:${monitorPort}/leafz`, { signal: AbortSignal.timeout(5000) });
     return ((await response.json()) as { leafnodes: number }).leafnodes === 1;

@@ -106,6 +106,15 @@ describeWith('sourcingOfRecreatedStreams')('an old leaf node in front of a new h
     expect([...app.errors, ...logged(app, 'dropped')]).toEqual([]);
   });
 
+  it("starts an ordered handler on a new work queue in the hub's domain, and publishes with `ttl`", async () => {
+    const { leaf } = await startLeafOfHub({ leaf: oldestServer(), domain: 'hub' });
+    const streams = [{ name: 'JOBS', subjects: ['jobs.>'], retention: 'workqueue' as const, allow_msg_ttl: true }];
+
+    const { publisher } = await startApp(leaf, { jetstream: { domain: 'hub' }, streams, controllers: ordered() });
+
+    await expect(publisher.publish('jobs.a', 1, { ttl: '1h' })).resolves.toMatchObject({ sequence: 1 });
+  });
+
   it('publishes with `ttl` for a user who may look nothing up', async () => {
     const { hub, leaf } = await start(LOOKUPS);
     await hub.jsm.streams.add(timed.streams[0]!);
