@@ -2,6 +2,7 @@ import {
   ApiCode,
   type Broker,
   failedWith,
+  isStorageFull,
   type MessageQuery,
   type NewStream,
   type StoredMessage,
@@ -90,13 +91,23 @@ export class MessageStore<H extends Head> {
     const size = stored?.parts?.size === formerSize ? formerSize : largest;
     // The parts are written first, so that every visible record is complete.
     const split = { ...head, parts: { count: Math.ceil(original.length / size), size, checksum: checksum(original) } };
-    for (const [index, subject] of this.partSubjects(split).entries()) {
-      const part = original.subarray(index * size, (index + 1) * size);
-      // An intact earlier record keeps its parts, which its checksum covers. A handler may have changed the headers
-      // since.
-      await this.writeOnce(subject, part, ({ data }) => part.equals(data) || this.hasIntactLetter(address));
+    try {
+      for (const [index, subject] of this.partSubjects(split).entries()) {
+        const part = original.subarray(index * size, (index + 1) * size);
+        // An intact earlier record keeps its parts, which its checksum covers. A handler may have changed the headers
+        // since.
+        await this.writeOnce(subject, part, ({ data }) => part.equals(data) || this.hasIntactLetter(address));
+      }
+      return await write(split, joinLine(split), ids.split);
+    } catch (error) {
+      if (!isStorageFull(error) || stored || whole.length > formerSize) throw error;
+      // A full server accepts one write beyond its limit, so a whole record fits in the reserve where its parts do not.
+      await this.removeParts(split);
+      const letter = await write(head, whole, ids.whole);
+      // Another worker may have stored the record with the removed parts. The next try then writes them again.
+      if (!letter) throw error;
+      return letter;
     }
-    return write(split, joinLine(split), ids.split);
   }
 
   parse(message: StoredMessage): Letter<H> | CorruptLetter {
