@@ -1,6 +1,9 @@
 import { parseDuration, toNanos } from '../util/duration.js';
 import { ApiCode, failedWith } from './error-codes.js';
 
+/** A consumer has several pulls open, so that the server fills one while others are on their way. */
+export const MAX_OPEN_PULLS = 4;
+
 /** What an account allows for one kind of storage, in bytes. `Infinity` means no limit. */
 export interface StorageLimits {
   readonly total: number;
@@ -30,6 +33,8 @@ export interface Limits {
   duplicateWindow(stream: string): Promise<number>;
   /** Returns the highest `max_ack_pending` on that stream. It needs the permission to create consumers there. */
   ackWindow(stream: string): Promise<number>;
+  /** Lets each consumer have only that many pulls open, because each is a subscription. */
+  limitOpenPulls(count: number): void;
 }
 
 /** Returns the server's longest duplicate window in nanoseconds, if that is why it refused a stream. */

@@ -71,7 +71,7 @@ async function apply(assembly: Assembly, routes: readonly Route[]): Promise<Resu
   );
   const done = applied.map(({ kind, name, stream, state, details }) => {
     const what = `${kind} ${name}${stream ? ` on stream ${stream}` : ''}`;
-    return state === 'missing' ? `Created ${what}.` : `Changed ${what}: ${details.join('; ')}.`;
+    return state === 'missing' ? `Created ${what}.` : `Updated ${what}: ${details.join('; ')}.`;
   });
   const remaining = linesOf(left);
   return {

@@ -1,13 +1,15 @@
+import type { ModulesContainer } from '@nestjs/core';
 import { type MessageHandler, NatsContext } from '@nestjs/microservices';
 import { markReceived } from '../broker/headers.js';
 import { methodFields, type PatternSettings } from '../features/requests/options.js';
 import type { Exchange } from '../features/requests/exchange.js';
 import type { RequestRoute } from '../features/requests/routing.js';
 import type { ToSubject } from '../features/requests/wire.js';
+import type { ModuleSettings } from '../options/module-options.js';
 import { type Duration, toMillis } from '../util/duration.js';
 import { filterProblem } from '../util/subject.js';
 import { show } from '../util/text.js';
-import type { PlainMethod } from './plain-patterns.js';
+import { type PlainMethod, plainMethods } from './plain-patterns.js';
 
 /** The parts of the server that `@MessagePattern` methods use. */
 export interface RequestHost {
@@ -30,6 +32,12 @@ const HANDLER_ONLY = [
   'transactional',
 ];
 const OR_ELSEWHERE = 'If the method is for another transport, name that in @MessagePattern, or set `requests: false`.';
+
+/** Returns the subjects of the `@MessagePattern` methods, if the settings let this transport serve them. */
+export function requestSubjects(modules: ModulesContainer, settings: ModuleSettings, toSubject: ToSubject): string[] {
+  if (!settings.consume || !settings.requests.isServed) return [];
+  return plainMethods(modules, 'MESSAGE').flatMap(({ patterns }) => patterns.map(toSubject));
+}
 
 /** Returns the valid routes, and a problem for each mistake in the others. */
 export function checkMessagePatterns(

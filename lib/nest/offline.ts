@@ -10,8 +10,8 @@ import type { Route } from '../core/runtime/route.js';
 import { type JetStreamModuleOptions, type ModuleSettings, toSettings } from '../options/module-options.js';
 import { checkHandlers, controllerMethods, providerProblems } from './discovery.js';
 import { eventPatternMethods } from './event-patterns.js';
+import { requestSubjects } from './message-patterns.js';
 import { connectionOfOptions } from './named-connection.js';
-import { plainMethods } from './plain-patterns.js';
 import { toDescribedRoute } from './routes.js';
 import { OPTIONS } from './tokens.js';
 
@@ -48,14 +48,11 @@ export async function readApplication(root: object): Promise<DescribedConnection
   return connections.map(({ name, settings }) => {
     const { handlers, problems } = checkHandlers(methods, settings, name, names);
     refuseIfAny([...providerProblems(modules), ...problems]);
-    const servesRequests = name === undefined && settings.consume && settings.requests.isServed;
     return {
       name,
       settings,
       routes: (settings.consume ? handlers : []).map((handler) => toDescribedRoute(handler, settings)),
-      requestSubjects: (servesRequests ? plainMethods(modules, 'MESSAGE') : []).flatMap(({ patterns }) =>
-        patterns.map(toSubject),
-      ),
+      requestSubjects: name === undefined ? requestSubjects(modules, settings, toSubject) : [],
     };
   });
 }

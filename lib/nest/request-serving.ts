@@ -1,11 +1,12 @@
 import type { ModulesContainer } from '@nestjs/core';
 import type { BaseRpcContext, MessageHandler } from '@nestjs/microservices';
 import { refuseIfAny } from '../core/errors.js';
+import type { Feature } from '../core/runtime/feature.js';
 import type { Assembly } from '../create-engine.js';
 import { Responder } from '../features/requests/responder.js';
 import type { ToSubject } from '../features/requests/wire.js';
 import { toError } from '../util/error-text.js';
-import { checkMessagePatterns } from './message-patterns.js';
+import { checkMessagePatterns, requestSubjects } from './message-patterns.js';
 import { plainMethods } from './plain-patterns.js';
 
 /** Runs the work between Nest's instrumentation hooks, and passes their errors to `report`. */
@@ -23,6 +24,14 @@ export class RequestServing {
     private readonly toSubject: ToSubject,
     private readonly instrument: Instrument,
   ) {}
+
+  /** Returns the feature that tells start-up which subscriptions the methods are still to open. */
+  feature(modules: ModulesContainer, hasNestNats: () => boolean): Feature {
+    const { engine, settings } = this.assembly;
+    const isPending = (): boolean => !hasNestNats() && !engine.backgroundStart?.isDone('requests');
+    const subjects = (): string[] => (isPending() ? requestSubjects(modules, settings, this.toSubject) : []);
+    return { needs: () => [{ grants: [{ role: 'worker', subscribe: subjects() }] }] };
+  }
 
   /** Checks the methods, unless Nest's own NATS transport is there to serve them. */
   prepare(modules: ModulesContainer, hasNestNats: boolean): Promise<void> {

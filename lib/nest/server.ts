@@ -69,6 +69,7 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
     this.requests = new RequestServing(assembly, this.toSubject, (context, work, report) =>
       this.isInstrumented ? this.betweenHooks(context, work, report) : work(),
     );
+    assembly.features.push(this.requests.feature(modules, () => this.hasNestNats));
     this.defaultStartHook = this.onProcessingStartHook;
     engine.onStatus = (status) => this._status$.next(status);
     const handlers = new Handlers(modules, application);

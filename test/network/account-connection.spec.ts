@@ -104,9 +104,9 @@ describe('max_subscriptions', () => {
 
   it('is named when it is reached later', async () => {
     const nats = await startNats('max_subscriptions: 6');
-    const controllers = range(6).map((index) => handler(`jobs.${index}`, {}, idle));
+    const { errors, server } = await startApp(nats, { controllers: [handler('jobs.>', {}, idle)] });
 
-    const { errors } = await startApp(nats, { controllers });
+    for (const index of range(6)) server.unwrap().subscribe(`other.${index}`);
 
     await until(() => errors.some(({ message }) => message.includes('has reached `max_subscriptions`')));
   });

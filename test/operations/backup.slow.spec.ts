@@ -3,7 +3,7 @@ import { createInbox } from '@nats-io/transport-node';
 import { type JetStreamHandlerOptions, JetStreamHealthIndicator, NonRetryableError } from 'nest-jetstream';
 import { type App, deadLetters, handler, startApp } from '../support/app';
 import { type Nats, startNats } from '../support/nats-server';
-import { itWithout } from '../support/server-features';
+import { itWith, itWithout } from '../support/server-features';
 import { until } from '../support/wait';
 
 interface Snapshot {
@@ -153,3 +153,20 @@ describe('a service that is restored to a new server continues where it stopped'
     await expectToContinue(nats, await startShop(nats));
   });
 });
+
+itWith('sourcingOfRecreatedStreams')(
+  'a restored partition stream that the server fills again is reported at start',
+  async () => {
+    const { snapshots } = await backUp();
+    const nats = await restoreToNewServer(snapshots);
+    const { config, state } = snapshots.find((each) => each.config.name.startsWith('njs1-partitions-'))!;
+    await until(async () => (await nats.jsm.streams.info(config.name)).state.last_seq > state.last_seq);
+
+    const { errors } = await startShop(nats);
+
+    expect(errors[0]).toMatchObject({
+      consumer: 'copied',
+      message: expect.stringMatching(/JOBS was restored.*`startAt`/),
+    });
+  },
+);

@@ -6,6 +6,7 @@ import { makeCreds } from '../support/credentials';
 import { startNats } from '../support/nats-server';
 import { itWith } from '../support/server-features';
 import { until } from '../support/wait';
+import { billingRefusal } from './billing';
 import { account, everyKind, MIB, ownStreamsOf, streamsOf, topologyOf } from './support';
 
 const JOBS = { name: 'JOBS', subjects: ['jobs.>'] };
@@ -26,6 +27,7 @@ describe('with no option set, every kind of handler and a redrive work', () => {
       'on a server with limits',
       'jetstream { limits { max_ack_pending: 50, duplicate_window: 10s, max_request_batch: 3 } }',
     ],
+    ['on a server with just enough subscriptions', 'max_subscriptions: 11'],
     ['on a small server', `jetstream { max_file_store: ${40 * MIB} }\n${account('max_bytes_required: true')}`],
   ])('%s, and a restart changes nothing', async (_, config) => {
     const nats = await startNats(config);
@@ -216,6 +218,12 @@ describe('what cannot fit is refused by name, before anything is made', () => {
 
     expect(await ownStreamsOf(nats)).toEqual([]);
   });
+});
+
+it('the subscriptions of `@MessagePattern` methods are counted', async () => {
+  const nats = await startNats('max_subscriptions: 8');
+
+  expect(await billingRefusal(nats)).toContain('need 7 more subscriptions');
 });
 
 it('an account with no room for the redrive stream starts with a warning', async () => {

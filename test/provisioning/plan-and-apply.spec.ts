@@ -106,11 +106,11 @@ describe('`plan`', () => {
     const { code, stdout } = await commands.run('plan');
 
     expect(code).toBe(7);
-    expect(stdout).toContain('Stream ORDERS (declared in `streams`) is different: `max_msgs` from -1 to 10.');
+    expect(stdout).toContain('Stream ORDERS (declared in `streams`) is different: change `max_msgs` from -1 to 10.');
     expect(stdout).toMatch(/Stream njs1-dead-billing .* `max_age` from 0 to/);
     expect(stdout).toMatch(/Consumer ordered-p1 .* `ack_wait` from 30s to 5s\./);
     expect((await commands.run('apply')).stdout).toMatch(
-      /^Changed consumer ordered on stream njs1-redrive-billing: `ack_wait`/m,
+      /^Updated consumer ordered on stream njs1-redrive-billing: change `ack_wait`/m,
     );
     expect(await commands.run('plan')).toMatchObject({ code: 0 });
     expect(await nats.jsm.consumers.info('ORDERS', 'old')).toMatchObject({ num_pending: 1 });

@@ -145,6 +145,7 @@ describe('a start in the background that the server refuses', () => {
     const nats = await startNats();
     const proxy = await startProxy(nats.server);
     const { seen, controllers } = collector('late.run');
+    await nats.jsm.streams.add({ name: 'JOBS', subjects: ['jobs.>'] });
     const app = await start(proxy, { controllers: [...controllers, doubler()] });
     const tries = () => proxy.sent.filter(({ subject, body }) => subject.endsWith('.NAMES') && body.includes('late'));
 

@@ -18,6 +18,7 @@ import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
 import { prefixOf, translate } from '../address.js';
 import { BrokerError, type ConnectionListener } from '../broker.js';
 import { headersFrom } from '../headers.js';
+import { MAX_OPEN_PULLS } from '../limits.js';
 import { clientOptions, describeServers } from './client-options.js';
 import { toBrokerError } from './failures.js';
 import type { AckBatch } from './ack-batch.js';
@@ -34,6 +35,7 @@ const STABLE_AFTER = 5000;
 /** A NATS connection that creates a new client whenever the current client closes. */
 export class Connection {
   serverVersion = '';
+  maxOpenPulls = MAX_OPEN_PULLS;
   /** The JetStream domain of the connected server. */
   domain: string | undefined;
   readonly subscriptionLimit: SubscriptionLimit;

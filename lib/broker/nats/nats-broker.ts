@@ -74,7 +74,11 @@ export class NatsBroker implements Broker {
     this.limits = new NatsLimits(this.api);
     this.mayProvision = options.provision !== 'verify';
     this.servers = new StreamServers(this.api);
-    this.reader = new MessageReader(this.api, this.servers, this.mayProvision && !options.jetstream?.apiPrefix);
+    this.reader = new MessageReader(this.api, this.servers, {
+      usesConsumers: this.mayProvision && !options.jetstream?.apiPrefix,
+      // A set-up with neither option may come from the first release, whose reads of small messages must keep working.
+      isStrict: options.jetstream !== undefined || !this.mayProvision,
+    });
   }
 
   get core(): CoreMessaging {

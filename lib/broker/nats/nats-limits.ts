@@ -56,6 +56,10 @@ export class NatsLimits implements Limits {
     return limit < known ? this.ackWindow(stream, limit) : known;
   }
 
+  limitOpenPulls(count: number): void {
+    this.api.connection.maxOpenPulls = count;
+  }
+
   /** Returns the answer or the refusal, or `undefined` if this user may not ask. */
   private async ask<T>(subject: string, body: string): Promise<T | Error | undefined> {
     // The permission is tested first, because a denied request would be reported as an error.

@@ -3,12 +3,11 @@ import { finishesWithin, pauseAfter, sleep, systemClock, Ticker } from '../../ut
 import { clamp, NANOS_PER_MILLI, toNanos } from '../../util/duration.js';
 import type { ConsumerConfig, ConsumerState, FeedListener } from '../broker.js';
 import type { JetStreamApi } from './api.js';
+import { MAX_OPEN_PULLS } from '../limits.js';
 import type { Connection } from './connection.js';
 import { type Delivered, isStatus, NatsMessage } from './message.js';
 import { PullSizer } from './pull-sizer.js';
 
-/** Several pulls are open, so that the server fills one while others are on their way. */
-const MAX_OPEN_PULLS = 4;
 /** A pull with borrowed bytes expires this soon, so that a consumer with no messages returns them. */
 const BORROWED_EXPIRY = 250;
 const MISSED_HEARTBEATS = 3;
@@ -131,7 +130,7 @@ export class PullLoop {
 
   private demand(): number {
     const isStopped = !this.connection.live || this.pauses > 0 || this.stopped.signal.aborted;
-    if (isStopped || this.#open.size >= MAX_OPEN_PULLS) return 0;
+    if (isStopped || this.#open.size >= this.connection.maxOpenPulls) return 0;
     let requested = 0;
     for (const pull of this.#open) requested += pull.messagesLeft;
     return Math.min(this.listener.demand(requested), this.config.max_batch || Infinity);

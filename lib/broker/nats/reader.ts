@@ -21,6 +21,13 @@ const OWN_STREAMS = 'njs1-';
 /** Room for the header that the server adds to a message when it copies it. */
 const SOURCE_HEADER_BYTES = 512;
 
+interface ReaderOptions {
+  /** False if nothing may be created, or if deliveries cannot reach this account's inbox. */
+  readonly usesConsumers: boolean;
+  /** If false, a read is refused only if the stream is known to hold a large message, and not if it may. */
+  readonly isStrict: boolean;
+}
+
 /**
  * Reads single messages from a stream's leader. The usual request, `MSG.GET`, returns the message in Base64. Where that
  * reply could be too large for a leaf-node link, a temporary consumer delivers the message instead. A direct get would
@@ -32,8 +39,7 @@ export class MessageReader {
   constructor(
     private readonly api: JetStreamApi,
     private readonly servers: StreamServers,
-    /** False if nothing may be created, or if deliveries cannot reach this account's inbox. */
-    private readonly usesConsumers: boolean,
+    private readonly options: ReaderOptions,
   ) {}
 
   /** See `Broker.read`. */
@@ -86,7 +92,7 @@ export class MessageReader {
     const { servers } = this;
     const state = await servers.find(stream);
     if (!state) {
-      if (servers.latest?.link !== 'certain') return false;
+      if (servers.latest?.link !== 'certain' || !this.options.isStrict) return false;
       throw unsafeRead(stream, `Grant the permission to publish to $JS.API.STREAM.INFO.${stream}`);
     }
     const { config, link } = state;
@@ -95,10 +101,12 @@ export class MessageReader {
     const isMarked = config.metadata?.[SMALL_RECORDS_METADATA] !== undefined;
     if (isMarked && link === 'possible') return false;
     // On other streams, an unacked delivery would keep the server from removing the message.
-    const takesConsumers = this.usesConsumers && config.retention === 'limits';
+    const takesConsumers = this.options.usesConsumers && config.retention === 'limits';
     if (takesConsumers && (await servers.mayPublish(createSubject(stream)))) return true;
     // A gateway carries replies of any size, so a read is refused only if the link is certain.
-    if (isMarked || link === 'possible' || (await servers.find(stream, 0))!.bytes <= this.readable) return false;
+    if (isMarked || link === 'possible') return false;
+    const { bytes, messages } = (await servers.find(stream, 0))!;
+    if (bytes <= this.readable * (this.options.isStrict ? 1 : messages)) return false;
     const fixes = [
       takesConsumers && `grant the permission to publish to ${createSubject(stream, '*')}`,
       (!stream.startsWith(OWN_STREAMS) || stream.startsWith(PARTITION_STREAMS)) &&

@@ -133,7 +133,7 @@ async function ackWindowProblems(
 ): Promise<string[]> {
   const ofAccount = account.length > 0 ? Math.max(...account.map(({ maxAckPending }) => maxAckPending)) : Infinity;
   const unlimited = [...present.values()].find(
-    (state) => state && !(state.config.consumer_limits?.max_ack_pending! > 0),
+    (state) => state && (state.config.consumer_limits?.max_ack_pending ?? 0) <= 0,
   );
   const byHandler = new Map(consumers.map((need) => [need.handler, need]));
   const problems: string[] = [];

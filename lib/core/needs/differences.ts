@@ -56,7 +56,7 @@ async function compareStream(broker: Broker, need: StreamNeed): Promise<Finding>
     { ...wanted, ...(keepsSize && { max_bytes: present.config.max_bytes }) },
     broker.domain,
   );
-  return differentIfAny([...changes, ...flawsOf(need, present)]);
+  return differentIfAny([...changes.map((change) => `change ${change}`), ...flawsOf(need, present)]);
 }
 
 async function mayRequireSize(broker: Broker): Promise<boolean> {
@@ -71,10 +71,12 @@ function flawsOf({ essentials, config: { name } }: StreamNeed, { config }: Strea
   const lacking = subjects.filter((subject) => !config.subjects?.some((own) => covers(own, subject)));
   const dropsOld = config.discard === 'old' && (config.max_bytes > 0 || config.max_msgs > 0);
   const flaws = [
-    ...lacking.map((subject) => `the subject ${show(subject)} is lacking`),
-    ...streamChanges(config, { name, ...fields, ...(dropsOld && { discard: 'new' }) }, undefined).changes,
+    ...lacking.map((subject) => `add the subject ${show(subject)}`),
+    ...streamChanges(config, { name, ...fields, ...(dropsOld && { discard: 'new' }) }, undefined).changes.map(
+      (change) => `change ${change}`,
+    ),
   ];
-  return flaws.map((flaw) => `${flaw}, which \`apply\` leaves to you`);
+  return flaws.map((flaw) => `${flaw} yourself, as \`apply\` does not`);
 }
 
 async function compareConsumer(broker: Broker, need: ConsumerNeed): Promise<Finding> {

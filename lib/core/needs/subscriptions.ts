@@ -1,22 +1,34 @@
 import type { Broker } from '../../broker/broker.js';
+import { MAX_OPEN_PULLS } from '../../broker/limits.js';
+import { clamp } from '../../util/duration.js';
 import type { Needs } from './needs.js';
 
-/** A busy consumer has this many pulls open, and each is a subscription. It can work with one. */
-const PULLS_WHEN_BUSY = 4;
+/** For the replies to the application's requests, and for a temporary consumer. */
+const OCCASIONAL_SUBSCRIPTIONS = 2;
 
-/** Checks that the connection's `max_subscriptions` leaves room for a process that runs all handlers alone. */
-export async function checkSubscriptions(
+/**
+ * Fits a process that runs all handlers alone into the connection's `max_subscriptions`. Each open pull is a
+ * subscription, and a consumer can work with one.
+ */
+export async function fitSubscriptions(
   broker: Broker,
   { consumers, grants }: Needs,
 ): Promise<{ problems: string[]; warnings: string[] }> {
   const pulled = consumers.filter(({ plan }) => plan !== undefined);
-  const signals = grants.filter(({ role }) => role === 'worker').flatMap(({ subscribe = [] }) => subscribe).length;
-  const least = signals + pulled.filter(({ isOnDemand }) => !isOnDemand).length;
-  const most = signals + pulled.length * PULLS_WHEN_BUSY;
-  const spare = most > 0 ? await broker.core.spareSubscriptions(most) : 0;
+  if (pulled.length === 0) return { problems: [], warnings: [] };
+  const others = grants.filter(({ role }) => role === 'worker').flatMap(({ subscribe = [] }) => subscribe).length;
+  const spare = await broker.core.spareSubscriptions(
+    others + OCCASIONAL_SUBSCRIPTIONS + pulled.length * MAX_OPEN_PULLS,
+  );
+  broker.limits.limitOpenPulls(
+    clamp(Math.floor((spare - others - OCCASIONAL_SUBSCRIPTIONS) / pulled.length), 1, MAX_OPEN_PULLS),
+  );
+
+  const atStart = others + pulled.filter(({ isOnDemand }) => !isOnDemand).length;
+  const inAll = others + pulled.length;
   const fewer = pulled.find(({ howToReduce }) => howToReduce)?.howToReduce ?? 'move handlers to another connection';
   const text =
-    `The handlers need ${least} more subscriptions, and up to ${most} when they are busy, but \`max_subscriptions\` ` +
+    `The handlers need ${atStart} more subscriptions, and ${inAll} with their redrives, but \`max_subscriptions\` ` +
     `leaves ${spare}. Raise that limit, or ${fewer}.`;
-  return { problems: spare < least ? [text] : [], warnings: spare >= least && spare < most ? [text] : [] };
+  return { problems: spare < atStart ? [text] : [], warnings: spare >= atStart && spare < inAll ? [text] : [] };
 }

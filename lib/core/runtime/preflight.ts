@@ -4,7 +4,7 @@ import { JetStreamConfigurationError, refuseIfAny } from '../errors.js';
 import { type Capacity, checkCapacity } from '../needs/capacity.js';
 import { describeDifference, type Difference, findDifferences } from '../needs/differences.js';
 import type { Needs } from '../needs/needs.js';
-import { checkSubscriptions } from '../needs/subscriptions.js';
+import { fitSubscriptions } from '../needs/subscriptions.js';
 import type { Route } from './route.js';
 import type { ServiceNeeds } from './service-needs.js';
 
@@ -65,7 +65,7 @@ export class Preflight {
   async fit(needs: Needs, runsHere: boolean): Promise<Needs> {
     const { broker, notifier } = this.context;
     const capacity = broker.mayProvision ? await this.checkCapacity(needs) : undefined;
-    const checks = [capacity, runsHere ? await checkSubscriptions(broker, needs) : undefined];
+    const checks = [capacity, runsHere ? await fitSubscriptions(broker, needs) : undefined];
     refuseIfAny(checks.flatMap((check) => check?.problems ?? []));
     for (const line of checks.flatMap((check) => check?.warnings ?? [])) {
       if (!this.logged.has(line)) notifier.log('warn', line);

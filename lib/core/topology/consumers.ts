@@ -186,7 +186,9 @@ export function consumerChanges(plan: ConsumerPlan, existing: ConsumerState, ack
     ['filter_subject', filtersOf(config).join(', '), nextFilters(config, plan.filter).filters.join(', ')],
     [`metadata.${SERVICE_METADATA}`, owner ?? 'none', plan.service],
   ] as const;
-  return fields.filter(([, from, to]) => from !== to).map(([field, from, to]) => `\`${field}\` from ${from} to ${to}`);
+  return fields
+    .filter(([, from, to]) => from !== to)
+    .map(([field, from, to]) => `change \`${field}\` from ${from} to ${to}`);
 }
 
 async function update(broker: Broker, plan: ConsumerPlan, existing: ConsumerState): Promise<ConsumerState> {

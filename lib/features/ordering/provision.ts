@@ -14,6 +14,7 @@ import type { Route } from '../../core/runtime/route.js';
 import type { Provisioned } from '../../core/runtime/supervisor.js';
 import { createBoundedCopy, updateCopy } from './copy/bound.js';
 import { reduceRisks, refuseCopyWithoutRoom } from './copy/risks.js';
+import { reportRestoredOrigin } from './copy/restored-origin.js';
 import { changedConsumer, changedCopy, guardSwitch, refuseOtherScheme, restoreLayout } from './layout-changes.js';
 import { layoutFor, partitionPlans } from './needs.js';
 import { provisionDirect, refuseOtherReading } from './provision-direct.js';
@@ -111,6 +112,7 @@ async function provisionCopy(
   await refuseOtherScheme(context, route);
   await updateCopy(context, route, need, stream);
   await reduceRisks(context, route.label, stream, origin);
+  if (present) await reportRestoredOrigin(context, route, stream, origin);
 
   const partitions = partitionPlans(context, route).map(async (plan): Promise<Provisioned> => {
     const state = await applyConsumer(broker, plan);

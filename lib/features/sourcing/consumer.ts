@@ -56,10 +56,10 @@ export function sourcingConsumerChanges({ filters, wanted, service }: Link, { co
   const present = config.max_ack_pending!;
   const limit = wanted?.max_ack_pending ?? Math.min(present, DEFAULT_MAX_ACK_PENDING);
   return [
-    ...(present === limit ? [] : [`\`max_ack_pending\` from ${present} to ${limit}`]),
+    ...(present === limit ? [] : [`change \`max_ack_pending\` from ${present} to ${limit}`]),
     ...(sameFilters(filters, filtersOf(config))
       ? []
-      : [`\`filter_subject\` from ${filtersOf(config).join(', ')} to ${filters.join(', ')}`]),
+      : [`change \`filter_subject\` from ${filtersOf(config).join(', ')} to ${filters.join(', ')}`]),
   ];
 }
 

@@ -36,6 +36,7 @@ const NO_LIMITS: Limits = {
   account: () => Promise.resolve([]),
   duplicateWindow: () => Promise.resolve(Infinity),
   ackWindow: () => Promise.resolve(Infinity),
+  limitOpenPulls: () => {},
 };
 
 /** The parts of JetStream that the transport uses, in memory. docs/testing.md lists what is left out. */
