@@ -10,7 +10,7 @@ import {
 import { firstValueFrom } from 'rxjs';
 import { startHarness } from '../harness/start';
 import { createHttpApp } from '../nest/hybrid-app';
-import { type App, type AppOptions, handler, publishAll, startApp } from '../support/app';
+import { type App, type AppOptions, deadLetters, handler, publishAll, startApp } from '../support/app';
 import { freePort, NatsServer, startNats } from '../support/nats-server';
 import { startProxy } from '../support/proxy';
 import { until } from '../support/wait';
@@ -141,6 +141,29 @@ describe('an application that starts in the background while NATS is down', () =
 });
 
 describe('a start in the background that the server refuses', () => {
+  it('runs the handlers whose streams exist, and the others and their redrives once theirs do', async () => {
+    const nats = await startNats();
+    const seen: string[] = [];
+    let isBroken = true;
+    const run = (job: string) => (isBroken && job === 'bad' ? Promise.reject(new Error('broken')) : seen.push(job));
+    const controllers = ['jobs', 'late'].map((name) =>
+      handler(`${name}.run`, { durable: name, idempotency: true, retry: { attempts: 1 } }, run),
+    );
+    const app = await start(nats, { controllers });
+
+    await app.publisher.publish('jobs.run', 'first');
+    await until(() => seen.length === 1);
+    await isDownWith(app, /no stream holds the subject late\.run/);
+    await nats.jsm.streams.add({ name: 'LATE', subjects: ['late.>'] });
+    for (const name of ['jobs', 'late']) await app.publisher.publish(`${name}.run`, 'bad');
+    await deadLetters(app, 2);
+    isBroken = false;
+    for (const consumer of ['jobs', 'late']) await app.admin.redrive({ consumer });
+
+    await until(() => seen.length === 3);
+    expect(seen).toEqual(['first', 'bad', 'bad']);
+  });
+
   it('publishes and serves requests while a stream is missing, and retries at a pace', async () => {
     const nats = await startNats();
     const proxy = await startProxy(nats.server);
@@ -151,7 +174,7 @@ describe('a start in the background that the server refuses', () => {
 
     await until(() => tries().length >= 4);
     expect(tries()[3]!.at - tries()[0]!.at).toBeGreaterThan(700);
-    await isDownWith(app, /^The handlers have not started yet\. .*no stream holds the subject late\.run/);
+    await isDownWith(app, /^Not all handlers have started yet\. .*no stream holds the subject late\.run/);
     await app.publisher.publish('jobs.run', 1);
     expect(await double(app, 2)).toBe(4);
 

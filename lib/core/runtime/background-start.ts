@@ -19,7 +19,7 @@ interface StepKind {
 const STEPS: Record<StepName, StepKind> = {
   connection: { pending: 'NATS is not connected yet.', source: 'connection' },
   streams: { needs: 'connection', pending: 'The declared streams are not set up yet.', source: 'connection' },
-  handlers: { needs: 'streams', pending: 'The handlers have not started yet.', source: 'consumer' },
+  handlers: { needs: 'streams', pending: 'Not all handlers have started yet.', source: 'consumer' },
   requests: { needs: 'connection', pending: 'Not all requests are served yet.', source: 'request' },
 };
 

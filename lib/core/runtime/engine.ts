@@ -1,6 +1,7 @@
 import { finishesWithin } from '../../util/clock.js';
 import type { Context } from '../context.js';
 import type { HeldMessage } from '../delivery/held-message.js';
+import { refuseIfAny } from '../errors.js';
 import type { ProgressTracker } from '../progress/tracker.js';
 import { BackgroundStart } from './background-start.js';
 import type { ReadyHandler } from './consumer-kind.js';
@@ -26,14 +27,14 @@ export class Engine {
   readonly backgroundStart: BackgroundStart | undefined;
   private isUp = false;
   private mayStart = false;
-  private isStarted = false;
   private opening: Promise<void> | undefined;
   private connecting: Promise<void> | undefined;
   private preparing: Promise<void> | undefined;
   private draining: Promise<void> | undefined;
   private closing: Promise<void> | undefined;
   private routes: readonly Route[] = [];
-  private prepared: readonly ReadyHandler[] | undefined;
+  private readonly prepared: ReadyHandler[] = [];
+  private startedCount = 0;
   private readonly workers: Runner[] = [];
   private readonly background: BackgroundService[] = [];
   private readonly beforeClose: (() => Promise<void>)[] = [];
@@ -53,7 +54,7 @@ export class Engine {
 
   /** This process's handlers, once `prepare` has set them up. */
   get handlers(): readonly ReadyHandler[] {
-    return this.prepared ?? [];
+    return this.prepared;
   }
 
   get isConnected(): boolean {
@@ -82,8 +83,8 @@ export class Engine {
       this.routes = routes();
       if (!backgroundStart) await this.ready();
       for (const feature of this.features) await feature.prepare?.(this.routes);
-      if (backgroundStart) void backgroundStart.run('handlers', () => this.provision()).then(() => this.startIfReady());
-      else this.prepared = await this.provisioner.provisionRoutes(this.routes);
+      if (backgroundStart) void backgroundStart.run('handlers', () => this.provisionAvailable());
+      else this.prepared.push(...(await this.provisioner.provisionRoutes(this.routes)));
     }));
   }
 
@@ -140,14 +141,22 @@ export class Engine {
     return (this.opening ??= this.connect());
   }
 
-  private async provision(): Promise<void> {
-    if (!this.draining) this.prepared = await this.provisioner.provisionRoutes(this.routes);
+  /** Sets up and starts the waiting handlers whose streams exist, and then throws for the others. */
+  private async provisionAvailable(): Promise<void> {
+    const { prepared, provisioner } = this;
+    const waiting = this.routes.filter((route) => !prepared.some((handler) => handler.route === route));
+    const { routes, problems } = await provisioner.findPlaceable(waiting);
+    if (this.draining) return;
+    prepared.push(...(await provisioner.provisionRoutes(routes, prepared)));
+    this.startIfReady();
+    refuseIfAny(problems);
   }
 
   private startIfReady(): void {
-    if (!this.mayStart || !this.prepared || this.draining || this.isStarted) return;
-    this.isStarted = true;
-    const running = this.prepared.map((handler) => {
+    const unstarted = this.prepared.slice(this.startedCount);
+    if (!this.mayStart || this.draining || unstarted.length === 0) return;
+    this.startedCount += unstarted.length;
+    const running = unstarted.map((handler) => {
       const started = handler.start();
       this.workers.push(...started.runners);
       return { ...handler, ...started };

@@ -30,7 +30,7 @@ export interface Feature {
   consumersReady?(handlers: readonly ReadyHandler[]): Promise<void> | void;
   /** Returns what the feature adds to one handler's pipeline, if anything. */
   pipeline?(route: Route, limits: ConsumerLimits): PipelinePart | undefined;
-  /** Runs once the handlers have started. */
+  /** Runs when handlers have started. After a start in the background, it runs again for those that start later. */
   start?(handlers: readonly (ReadyHandler & Started)[]): BackgroundService[];
   /** Is told each outcome, and must not throw. With no outcome, the message was put aside to wait for others. */
   settled?(route: Route, delivery: Delivery, outcome: Outcome | undefined): void;

@@ -54,13 +54,27 @@ export class Provisioner {
     for (const feature of this.features) await feature.connected?.();
   }
 
-  /** Sets up what the handlers of this process need, and records them for operators' tools. */
-  async provisionRoutes(routes: readonly Route[]): Promise<ReadyHandler[]> {
+  /** Returns the routes whose streams exist, and a problem for each of the others. */
+  async findPlaceable(routes: readonly Route[]): Promise<{ routes: Route[]; problems: string[] }> {
+    const { clock } = this.context;
+    const wrapped = routes.map((route) => ({ route }));
+    const placed = await setUpEach(clock, wrapped, ({ route }) => this.preflight.needs.placeOnServer(route));
+    return {
+      routes: routes.filter((_, index) => typeof placed[index] !== 'string'),
+      problems: placed.filter((each) => typeof each === 'string'),
+    };
+  }
+
+  /**
+   * Sets up what handlers of this process need, and records them for operators' tools. `earlier` are those that a start in
+   * the background has already set up.
+   */
+  async provisionRoutes(routes: readonly Route[], earlier: readonly ReadyHandler[] = []): Promise<ReadyHandler[]> {
     const { broker, clock } = this.context;
     if (routes.length === 0) return [];
     if (!broker.mayProvision) await setUp(clock, this.label, () => this.preflight.verify(routes));
-    const { planned, needs } = await this.provisionOwnStreams(routes, true);
-    const { handlers, readers } = await this.provisionConsumers(planned, needs);
+    const { planned, needs } = await this.provisionOwnStreams(routes, earlier, true);
+    const { handlers, readers } = await this.provisionConsumers(planned, earlier, needs);
     await setUp(clock, this.label, () => Promise.all(handlers.map(({ record }) => this.control.addConsumer(record))));
     await setUpEach(clock, planned, ({ route, stream, hadConsumer }) => {
       const isNew = !hadConsumer && !readers.some(({ consumer }) => consumer === route.consumer);
@@ -74,9 +88,10 @@ export class Provisioner {
     const { broker, clock } = this.context;
     await this.provisionStreams(routes, false);
     if (routes.length === 0) return;
-    const { planned, needs } = await this.provisionOwnStreams(routes, false);
+    const { planned, needs } = await this.provisionOwnStreams(routes, [], false);
     await this.provisionConsumers(
       planned.filter(({ kind }) => !kind.isPerInstance),
+      [],
       needs,
     );
     for (const { plan } of (await this.preflight.needs.describe(planned)).consumers.filter((each) => each.isOnDemand)) {
@@ -100,31 +115,42 @@ export class Provisioner {
 
   private async provisionOwnStreams(
     routes: readonly Route[],
+    earlier: readonly ReadyHandler[],
     runsHere: boolean,
   ): Promise<{ planned: Planned[]; needs: Needs }> {
     const { preflight, ownStreams } = this;
     const { clock, settings } = this.context;
     const wrapped = routes.map((route) => ({ route }));
     const planned = await setUpEach(clock, wrapped, ({ route }) => this.plan(route));
+    const all = [
+      ...earlier.map((each) => ({ ...each, bound: each.route.options.bind ? each.state : undefined })),
+      ...planned,
+    ];
     const needs = await setUp(clock, this.label, async () => {
-      const described = await preflight.needs.describe(planned);
-      const fitted = await preflight.fit(runsHere ? described : withNothingOnDemand(described), runsHere);
+      const described = await preflight.needs.describe(all);
+      // The subscriptions of earlier handlers are open, and would be counted twice.
+      const countsSubscriptions = runsHere && earlier.length === 0;
+      const fitted = await preflight.fit(runsHere ? described : withNothingOnDemand(described), countsSubscriptions);
       ownStreams.configure(fitted.streams);
       await ownStreams.apply(`The service ${settings.service}`);
       return fitted;
     });
-    for (const feature of this.features) await feature.resourcesReady?.(planned);
+    for (const feature of this.features) await feature.resourcesReady?.(all);
     return { planned, needs };
   }
 
   private async provisionConsumers(
     planned: readonly Planned[],
+    earlier: readonly ReadyHandler[],
     needs: Needs,
   ): Promise<{ handlers: ReadyHandler[]; readers: IndirectReader[] }> {
     const { broker, clock, settings } = this.context;
     const histories = await setUp(clock, this.label, () => this.readHistories());
     const readers = [...histories.values()].flatMap((history) => history.readers);
-    const declared = planned.map(({ route, stream }) => ({ consumer: route.consumer, stream: stream.config.name }));
+    const declared = [...earlier, ...planned].map(({ route, stream }) => ({
+      consumer: route.consumer,
+      stream: stream.config.name,
+    }));
     const guard = new ReplayGuard(broker, settings.service, declared, readers);
     const handlers = await setUpEach(clock, planned, (each) => this.provisionHandler(each, histories, guard, needs));
     for (const feature of this.features) await feature.consumersReady?.(handlers);

@@ -29,8 +29,8 @@ export class DeadLetterFeature implements Feature {
   };
   private readonly context: DeadLetterContext;
   private hasHandlers = false;
-  /** The consumers of the server's `max_deliver` advisories. */
-  private advisories: Provisioned[] = [];
+  /** The consumers of the server's `max_deliver` advisories, by their handler's consumer. */
+  private readonly advisories = new Map<string, Provisioned>();
 
   constructor(
     context: Context,
@@ -51,9 +51,9 @@ export class DeadLetterFeature implements Feature {
 
   async consumersReady(handlers: readonly ReadyHandler[]): Promise<void> {
     for (const { route } of handlers) this.queue.labels.set(route.consumer, route.label);
-    this.advisories = await setUpEach(this.context.clock, handlers.filter(hasMaxDeliver), ({ route, state, stream }) =>
-      provisionAdvisories(this.context, route.label, state, stream.config),
-    );
+    await setUpEach(this.context.clock, handlers.filter(hasMaxDeliver), async ({ route, state, stream }) => {
+      this.advisories.set(route.consumer, await provisionAdvisories(this.context, route.label, state, stream.config));
+    });
     this.hasHandlers = true;
   }
 
@@ -63,7 +63,7 @@ export class DeadLetterFeature implements Feature {
 
   start(handlers: readonly (ReadyHandler & Started)[]): BackgroundService[] {
     const { context, host } = this;
-    for (const advisories of this.advisories) {
+    for (const advisories of handlers.flatMap(({ route }) => this.advisories.get(route.consumer) ?? [])) {
       host.addRunner(context.workers.start(context.workers.supervise(advisories), advisoryWork(context)));
     }
     const redrivable = handlers.flatMap(({ route, redriveWork }) =>

@@ -1,6 +1,5 @@
 import type { Context } from '../../core/context.js';
 import type { ProgressTracker } from '../../core/progress/tracker.js';
-import type { ReadyHandler } from '../../core/runtime/consumer-kind.js';
 import { EpochStep } from '../../core/runtime/epoch.js';
 import type { BackgroundService, Feature, Findings, HealthCheck, PipelinePart } from '../../core/runtime/feature.js';
 import { type ConsumerLimits, countsDeliveries } from '../../core/runtime/work.js';
@@ -57,6 +56,7 @@ export class SqlFeature implements Feature, BackgroundService, Database {
   private readonly reaper: Loop;
   private readonly notifications: Notifications;
   private isPrepared = false;
+  private sharesTrouble = false;
 
   constructor(
     private readonly context: Context,
@@ -115,9 +115,11 @@ export class SqlFeature implements Feature, BackgroundService, Database {
     };
   }
 
-  start(handlers: readonly ReadyHandler[]): BackgroundService[] {
-    // A service with no handler has no control bucket to write to, and the CLI does not know it.
-    return handlers.length > 0 ? [shareRelayTrouble(this.context, this.dependencies.progress, this)] : [];
+  /** A service with no handler does not get here. It has no control bucket to write to, and the CLI does not know it. */
+  start(): BackgroundService[] {
+    if (this.sharesTrouble) return [];
+    this.sharesTrouble = true;
+    return [shareRelayTrouble(this.context, this.dependencies.progress, this)];
   }
 
   status(): Promise<DatabaseStatus> {
