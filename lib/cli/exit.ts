@@ -29,6 +29,7 @@ const ADMIN_EXITS: Record<JetStreamAdminErrorCode, ExitCode> = {
 };
 
 const ELSEWHERE = 'If JetStream is in another domain or account, check --js-domain or --js-api-prefix.';
+const OTHER_INBOX = 'If its permissions have another inbox, give that with --inbox-prefix.';
 
 /** An error that ends the command with `exitCode`. */
 export class CliError extends Error {
@@ -40,6 +41,13 @@ export class CliError extends Error {
   }
 }
 
+/** A failure of the application's own code, whose message can have several lines. */
+export class LoadError extends CliError {
+  constructor(message: string) {
+    super(Exit.failed, message);
+  }
+}
+
 export function usage(message: string): never {
   throw new CliError(Exit.usage, message);
 }
@@ -47,7 +55,7 @@ export function usage(message: string): never {
 /** Converts any error to one with an exit code. In its message, the library's option names become flags. */
 export function toCliError(error: unknown): CliError {
   if (error instanceof CliError) return error;
-  const message = messageOf(error);
+  const message = messageOf(error).replace(/permission to subscribe to _INBOX\.\S+$/, `$&. ${OTHER_INBOX}`);
   if (error instanceof JetStreamAdminError) {
     return new CliError(ADMIN_EXITS[error.code], message.replace('`force`', '--force'));
   }

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { Command, CommanderError, Option } from 'commander';
 import { JetStreamConfigurationError } from '../core/errors.js';
 import { addConnectionFlags } from './connection.js';
-import { Exit, type ExitCode, toCliError } from './exit.js';
+import { Exit, type ExitCode, LoadError, toCliError } from './exit.js';
 import { addLetterChanges } from './letter-changes.js';
 import { addLetterReading } from './letter-reading.js';
 import { addManifest } from './manifest/command.js';
@@ -42,8 +42,9 @@ export async function run(args: readonly string[]): Promise<ExitCode> {
     if (error instanceof CommanderError) return error.exitCode === 0 ? Exit.ok : Exit.usage;
     const { exitCode, message } = toCliError(error);
     const text = exitCode === Exit.interrupted ? message : `error: ${withoutUserInfo(message)}`;
-    // Only a list of mistakes is split into lines. Other messages can hold text that a publisher chose.
-    for (const line of error instanceof JetStreamConfigurationError ? text.split('\n') : [text]) note(line);
+    // Only the application's mistakes are split into lines. Other messages can hold text that a publisher chose.
+    const hasLines = error instanceof JetStreamConfigurationError || error instanceof LoadError;
+    for (const line of hasLines ? text.split('\n') : [text]) note(line);
     return exitCode;
   }
 }

@@ -6,8 +6,8 @@ import type { Route } from '../core/runtime/route.js';
 import { setUp } from '../core/topology/step.js';
 import type { Assembly } from '../create-engine.js';
 import { withoutUndefined } from '../util/check.js';
-import { addModuleFlags, loadConnection, type ModuleFlags } from './application.js';
-import { addressOf, connectionOf } from './connection.js';
+import { addModuleFlags, type ModuleFlags, withApplication } from './application.js';
+import { connectionOf } from './connection.js';
 import { Exit, type ExitCode } from './exit.js';
 import { counted, print, printJson } from './output.js';
 import { withConnection } from './session.js';
@@ -31,24 +31,26 @@ export function addPlanAndApply(program: Command, exitWith: (code: ExitCode) => 
 }
 
 async function perform(program: Command, flags: ModuleFlags, work: Work): Promise<ExitCode> {
-  const { settings, routes } = await loadConnection(flags);
-  const connection = chooseConnection(connectionOf(program), settings.connectionOptions());
-  const jetstream = addressOf(program) ?? settings.jetstream;
-  const { value, lines, code } = await withConnection(
-    { ...settings, connectionOptions: () => connection, jetstream, provision: 'apply' },
-    (assembly) => work(assembly, routes),
-  );
-  if (program.opts().json) printJson({ service: settings.service, ...value });
+  const { service, value, lines, code } = await withApplication(program, flags, async ({ settings, routes }) => {
+    const connection = chooseConnection(connectionOf(program), settings.connectionOptions());
+    const result = await withConnection(
+      { ...settings, connectionOptions: () => connection, provision: 'apply' },
+      (assembly) => work(assembly, routes),
+    );
+    return { ...result, service: settings.service };
+  });
+  if (program.opts().json) printJson({ service, ...value });
   else print(lines);
   return code;
 }
 
 /** The module's credentials go only to the module's servers, and only if the flags have none. */
 function chooseConnection(ofFlags: NodeConnectionOptions, ofModule: NodeConnectionOptions): NodeConnectionOptions {
-  if (ofFlags.servers) return ofFlags;
+  // An application often takes its servers from NATS_URL too.
+  if (ofFlags.servers && String(ofFlags.servers) !== String(ofModule.servers).trim()) return ofFlags;
   const hasLogin = Boolean(ofFlags.user ?? ofFlags.token ?? ofFlags.authenticator);
   const { servers, port, tls } = ofModule;
-  return { ...(hasLogin ? { servers, port, tls } : ofModule), ...withoutUndefined(ofFlags), waitOnFirstConnect: false };
+  return { ...(hasLogin ? { servers, port, tls } : ofModule), ...withoutUndefined(ofFlags) };
 }
 
 async function plan(assembly: Assembly, routes: readonly Route[]): Promise<Result> {

@@ -1,6 +1,6 @@
 // Nest's preview mode builds no provider, so it cannot give the options of `forRootAsync`. This file uses Nest's scanner
 // and injector, as its testing module does, to build the options and what they inject, and nothing else.
-import { ApplicationConfig, MetadataScanner, type ModulesContainer, NestContainer } from '@nestjs/core';
+import { ApplicationConfig, MetadataScanner, type ModulesContainer, NestContainer, NestFactory } from '@nestjs/core';
 import { Injector } from '@nestjs/core/injector/injector.js';
 import { NoopGraphInspector } from '@nestjs/core/inspector/noop-graph-inspector.js';
 import { DependenciesScanner } from '@nestjs/core/scanner.js';
@@ -26,7 +26,21 @@ export interface DescribedConnection {
   readonly requestSubjects: readonly string[];
 }
 
+/** @nestjs/config fills `ConfigService` from these providers. Nothing injects them, so they are built by name. */
+const CONFIG_LOADERS: readonly unknown[] = ['VALIDATED_ENV_LOADER', 'CONFIGURATION_LOADER'];
+
 const toSubject = (pattern: unknown): string => transformPatternToRoute(pattern as string);
+
+/**
+ * Keeps every application in this process from starting, because a `main.js` would begin to handle messages. Resolves
+ * with the root module of the first one that tries.
+ */
+export function interceptStart(): Promise<unknown> {
+  return new Promise((resolve) => {
+    const hold = (root: unknown): Promise<never> => new Promise(() => resolve(root));
+    Object.assign(NestFactory, { create: hold, createMicroservice: hold, createApplicationContext: hold });
+  });
+}
 
 /**
  * Reads an application's connections from its root module, with no server and no database.
@@ -63,6 +77,9 @@ async function readSettings(modules: ModulesContainer): Promise<Pick<DescribedCo
     [...module.providers.values()].map((provider) => ({ module, provider })),
   );
   for (const { module, provider } of providers) injector.loadPrototype(provider, module.providers);
+  for (const { module, provider } of providers) {
+    if (CONFIG_LOADERS.includes(provider.token)) await injector.loadProvider(provider, module);
+  }
   const connections = [];
   for (const { module, provider } of providers) {
     const name = connectionOfOptions(provider.token);

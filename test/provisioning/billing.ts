@@ -4,6 +4,7 @@ import { JetStreamAdmin, JetStreamPublisher, JetStreamServer, jetStreamTransport
 import type { App } from '../support/app';
 import { onCleanup } from '../support/cleanup';
 import { cliFor } from '../support/cli';
+import { scratchFile } from '../support/credentials';
 import { type BillingConfig, billingModule } from '../workers/billing-module';
 
 export const MODULE = join(__dirname, '../../build/workers/billing-module.js');
@@ -16,6 +17,15 @@ export function commandsFor(nats: { url: string }, config: BillingConfig = {}, e
   const line = (text: string) => [...text.split(' '), '--module', MODULE];
   return { run: (text: string) => cli.run(line(text)), json: (text: string) => cli.json(line(text)) };
 }
+
+/** Writes a CommonJS file, whose code has the service's `AppModule`, `NestFactory` and `JetStreamModule` in scope. */
+export const applicationFile = (code: string) =>
+  scratchFile(`
+    const load = require('node:module').createRequire(${JSON.stringify(MODULE)});
+    const { AppModule } = load(${JSON.stringify(MODULE)});
+    const { NestFactory } = load('@nestjs/core');
+    const { JetStreamModule } = load('nest-jetstream');
+    ${code}`);
 
 /** Starts the same module in this process. */
 export async function startBilling(nats: { url: string }, config: BillingConfig = {}) {

@@ -5,7 +5,7 @@ import { startNats } from '../support/nats-server';
 import { serverHas } from '../support/server-features';
 import { until } from '../support/wait';
 import type { BillingConfig } from '../workers/billing-module';
-import { commandsFor, MODULE, NO_SERVER, startBilling } from './billing';
+import { applicationFile, commandsFor, MODULE, NO_SERVER, startBilling } from './billing';
 import { MIB, topologyOf } from './support';
 
 const offline = (config?: BillingConfig) => commandsFor(NO_SERVER, config);
@@ -196,6 +196,42 @@ it('a named connection has a manifest of its own', async () => {
   expect(await commands.run('manifest --connection us')).toMatchObject({ code: 2 });
 });
 
+it.each(['CONFIGURATION_LOADER', 'VALIDATED_ENV_LOADER'])(
+  'the options see what @nestjs/config sets in its %s, which nothing injects',
+  async (token) => {
+    expect((await offline({ loaded: { token, service: 'loaded' } }).json('manifest')).service).toBe('loaded');
+  },
+);
+
+it('a file that starts the application gives its module, and starts nothing', async () => {
+  const main = applicationFile('NestFactory.createMicroservice(AppModule).finally(() => console.log("Started"));');
+  const BILLING = JSON.stringify({ options: { connection: { servers: NO_SERVER.url } } });
+
+  const { code, stdout, stderr } = await cliFor(NO_SERVER, { BILLING }).run(['manifest', '--module', main]);
+
+  expect(code).toBe(0);
+  expect(JSON.parse(stdout).service).toBe('billing');
+  expect(stderr).not.toMatch(/Started|Nest\]/);
+});
+
+it('the permissions take the inbox of the flag, reach no other stream, and come with what was assumed', async () => {
+  const { stdout, stderr } = await offline({ options: { streams: [], defaults: { stream: 'ORDERS' } } }).run(
+    'manifest --format permissions --inbox-prefix _INBOX_billing --publish mail.send',
+  );
+
+  expect({
+    inboxes: stdout.match(/_INBOX[^"]*/g),
+    publishes: stdout.includes('"mail.send"'),
+    onAnyStream: stdout.match(/STREAM\.[A-Z.]+\*/g),
+    stderr,
+  }).toEqual({
+    inboxes: ['_INBOX_billing.>'],
+    publishes: true,
+    onAnyStream: null,
+    stderr: expect.stringContaining('Stream ORDERS is not declared'),
+  });
+});
+
 it('no credential of the module is printed', async () => {
   const commands = offline({ options: { connection: { servers: 'nats://u:hunter2@127.0.0.1:1', pass: 'hunter2' } } });
 
@@ -209,10 +245,22 @@ it.each([
   ['a file with no module', () => ['--module', require.resolve('js-yaml')], 2, 'exports no Nest module'],
   [
     'a file that fails',
-    () => ['--module', scratchFile('throw new Error("no DATABASE_URL")')],
+    () => ['--module', scratchFile('throw new Error("no DATABASE_URL\\nno PORT")')],
     1,
-    'could not be loaded: no DATABASE_URL',
+    'could not be loaded: no DATABASE_URL\nno PORT',
   ],
+  [
+    'an options factory that never returns',
+    () => [
+      '--load-timeout=100ms',
+      '--module',
+      applicationFile(`exports.AppModule = JetStreamModule.forRootAsync({ useFactory: () => new Promise(() => {}) });`),
+    ],
+    1,
+    'was not read within 100ms',
+  ],
+  ['an inbox with a wildcard', () => ['--module', MODULE, '--inbox-prefix', '_INBOX.>'], 2, 'contains a wildcard'],
+  ['another service', () => ['--module', MODULE, '--service', 'mail'], 2, "the module's service is 'billing'"],
   ['a TypeScript file', () => ['--module', __filename], 1, 'Name the compiled file'],
   ['another export', () => ['--module', MODULE, '--export', 'Root'], 2, 'exports the modules AppModule'],
   [

@@ -5,7 +5,7 @@ import { startNats } from '../support/nats-server';
 import { serverHas } from '../support/server-features';
 import { until } from '../support/wait';
 import type { BillingConfig } from '../workers/billing-module';
-import { billingRefusal, commandsFor, NO_SERVER, startBilling } from './billing';
+import { applicationFile, billingRefusal, commandsFor, NO_SERVER, startBilling } from './billing';
 import { account, MIB, streamsOf, topologyOf } from './support';
 
 const ORDERS = { name: 'ORDERS', subjects: ['orders.>'] };
@@ -74,6 +74,19 @@ describe.each([
   });
 });
 
+it('an operator whose permissions have another inbox is told of the flag', async () => {
+  const operator = '{ user: operator, password: operator, permissions: { subscribe: "_INBOX_billing.>" } }';
+  const nats = await startNats(`authorization { users: [{ user: admin, password: admin }, ${operator}] }`, {
+    user: 'admin',
+    pass: 'admin',
+  });
+
+  expect(await cliFor(nats).run('status --user operator --password operator')).toMatchObject({
+    code: 5,
+    stderr: expect.stringContaining('--inbox-prefix'),
+  });
+});
+
 const names = (topology: Awaited<ReturnType<typeof topologyOf>>) =>
   topology.map(({ config, consumers }) => [config, consumers.map((each) => each.config.name)]);
 
@@ -136,6 +149,27 @@ describe('`plan`', () => {
 
     expect(await commandsFor({ url: '' }, config, ADMIN).run('plan')).toMatchObject({ code: 7 });
     expect(await commandsFor({ url: '' }, config).run('plan')).toMatchObject({ code: 3 });
+  });
+
+  it("gives the module's user to the server in NATS_URL only if that is the module's server", async () => {
+    const login = { user: 'admin', pass: 'admin' };
+    const nats = await startNats('authorization { users: [{ user: admin, password: admin }] }', login);
+    const plan = (servers: string) => commandsFor(nats, { options: { connection: { servers, ...login } } }).run('plan');
+
+    expect(await plan(nats.url)).toMatchObject({ code: 7 });
+    expect(await plan(NO_SERVER.url)).toMatchObject({ code: 3 });
+  });
+
+  it('keeps what the application logs in the background out of its JSON', async () => {
+    const nats = await startNats();
+    const file = applicationFile(`
+      exports.AppModule = AppModule;
+      require('node:diagnostics_channel').subscribe('net.client.socket', () => console.log('Connecting'));`);
+
+    const { stdout, stderr } = await cliFor(nats).run(['plan', '--json', '--module', file]);
+
+    expect(JSON.parse(stdout).service).toBe('billing');
+    expect(stderr).toContain('Connecting');
   });
 });
 

@@ -18,9 +18,11 @@ export interface BillingConfig {
   handlers?: Record<string, JetStreamHandlerOptions>;
   /** The options of a connection named `eu`. */
   eu?: JetStreamModuleOptions;
+  /** Settings that reach `Config` as those of @nestjs/config do, through a provider with that token. */
+  loaded?: { token: string; service: string };
 }
 
-export function billingModule({ options, ordered, handlers = {}, eu }: BillingConfig, hasDatabase = false) {
+export function billingModule({ options, ordered, handlers = {}, eu, loaded }: BillingConfig, hasDatabase = false) {
   const state = { isBroken: false, done: [] as string[] };
   const run = (job: string) => {
     if (state.isBroken) throw new NonRetryableError('broken');
@@ -29,7 +31,7 @@ export function billingModule({ options, ordered, handlers = {}, eu }: BillingCo
 
   @Injectable()
   class Config {
-    readonly service = 'billing';
+    service = 'billing';
   }
 
   const database = {
@@ -37,7 +39,13 @@ export function billingModule({ options, ordered, handlers = {}, eu }: BillingCo
     useFactory: () => hasDatabase || Promise.reject(new Error('There is no database')),
   };
 
-  @Module({ providers: [Config, database], exports: [Config, 'database'] })
+  const loaders = (loaded ? [loaded] : []).map(({ token, service }) => ({
+    provide: token,
+    inject: [Config],
+    useFactory: (config: Config) => void (config.service = service),
+  }));
+
+  @Module({ providers: [Config, database, ...loaders], exports: [Config, 'database'] })
   class CoreModule {}
 
   @Controller()

@@ -1,7 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { filterProblem } from '../../util/subject.js';
-import { addModuleFlags, loadConnection, type ModuleFlags } from '../application.js';
-import { addressOf } from '../connection.js';
+import { filterProblem, publishSubjectProblem } from '../../util/subject.js';
+import { addModuleFlags, type ModuleFlags, withApplication } from '../application.js';
 import { usage } from '../exit.js';
 import { note, print } from '../output.js';
 import { assemble } from '../session.js';
@@ -38,15 +37,19 @@ async function printManifest(program: Command, flags: Flags): Promise<void> {
   const { format, role = 'worker', publish = [], natsVersion } = flags;
   if (flags.role && format !== 'permissions') usage('--role needs --format permissions.');
   if (program.opts().json && format !== 'json') usage(`Give either --json or --format ${format}.`);
-  const loaded = await loadConnection(flags);
-  const settings = { ...loaded.settings, jetstream: addressOf(program) ?? loaded.settings.jetstream };
-  const { needs } = await assemble(settings, note);
-  const described = await needs.describe(needs.placeOffline(loaded.routes, natsVersion));
-  const manifest = toManifest({ ...loaded, settings }, described, publish);
-  if (format === 'permissions') return print(permissionsBlock(manifest.permissions[role]));
+  const manifest = await withApplication(program, flags, async (connection) => {
+    const { settings, routes } = connection;
+    const { inboxPrefix = settings.connectionOptions().inboxPrefix } = program.opts<{ inboxPrefix?: string }>();
+    const problem = inboxPrefix && publishSubjectProblem(inboxPrefix);
+    if (problem) usage(`The inbox prefix is not a subject: ${problem}.`);
+    const { needs } = await assemble(settings, note);
+    const described = await needs.describe(needs.placeOffline(routes, natsVersion));
+    return toManifest(connection, described, { published: publish, inboxPrefix });
+  });
   for (const name of manifest.expected.streams) {
     note(`Stream ${name} is not declared, so it is taken to have limits retention, file storage and one replica.`);
   }
+  if (format === 'permissions') return print(permissionsBlock(manifest.permissions[role]));
   print(format === 'nack' ? nackResources(manifest) : JSON.stringify(manifest, null, 2).split('\n'));
 }
 

@@ -1,6 +1,6 @@
 import { grantsFor, type JetStreamAddress } from '../../broker/address.js';
 import type { NewConsumer, NewStream } from '../../broker/broker.js';
-import { type Grant, onStream, type Role } from '../../core/needs/grants.js';
+import type { Grant, Role } from '../../core/needs/grants.js';
 import type { Needs } from '../../core/needs/needs.js';
 import { withServerSources } from '../../core/topology/sources.js';
 import type { DescribedConnection } from '../../nest/offline.js';
@@ -42,8 +42,14 @@ export interface Permissions {
   readonly responds: boolean;
 }
 
-/** `published` are the subjects that the application publishes to, beyond those of its declared streams. */
-export function toManifest(connection: DescribedConnection, needs: Needs, published: readonly string[]): Manifest {
+/** What the permissions need to know, and the streams and handlers do not say. */
+interface Usage {
+  /** The subjects that the application publishes to, beyond those of its declared streams. */
+  readonly published: readonly string[];
+  readonly inboxPrefix: string | undefined;
+}
+
+export function toManifest(connection: DescribedConnection, needs: Needs, usage: Usage): Manifest {
   const { service, jetstream } = connection.settings;
   const all = needs.streams.map(({ config, purpose, startsAtEnd, isDeclared }) => ({
     name: config.name,
@@ -55,7 +61,7 @@ export function toManifest(connection: DescribedConnection, needs: Needs, publis
   const lasting = needs.consumers.filter(({ plan }) => !plan?.instanceOf);
   const bound = lasting.filter(({ plan }) => plan?.options.bind);
   const read = connection.routes.flatMap(({ options }) => options.stream ?? []);
-  const grants = [...needs.grants, ...applicationGrants(connection, published)];
+  const grants = [...needs.grants, ...applicationGrants(connection, usage)];
   return {
     v: 1,
     service,
@@ -76,13 +82,11 @@ export function toManifest(connection: DescribedConnection, needs: Needs, publis
   };
 }
 
-function applicationGrants({ settings, requestSubjects }: DescribedConnection, published: readonly string[]): Grant[] {
-  const inbox = `${settings.connectionOptions().inboxPrefix ?? '_INBOX'}.>`;
+function applicationGrants({ requestSubjects }: DescribedConnection, { published, inboxPrefix }: Usage): Grant[] {
+  const inbox = `${inboxPrefix || '_INBOX'}.>`;
   return [
     { role: 'worker', publish: published, subscribe: [inbox, ...requestSubjects] },
     { role: 'operator', subscribe: [inbox] },
-    // A message's `delay` or `ttl` is checked against its stream, whose name only a server knows.
-    ...(published.length > 0 ? onStream({ name: '*' }, { worker: ['inspect'] }) : []),
   ];
 }
 
