@@ -101,7 +101,7 @@ export class JetStreamApi {
   }
 
   private probe(subject: string): Promise<boolean> {
-    return this.call((nats) => this.connection.mayPublish(nats, subject));
+    return this.call((nats) => this.connection.probes.mayPublish(nats, subject));
   }
 
   /** Names the domain or the prefix if nothing answers there, because a wrong one looks like JetStream being off. */

@@ -10,21 +10,21 @@ import {
   PermissionViolationError,
   UserAuthenticationExpiredError,
 } from '@nats-io/transport-node';
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import { inspect } from 'node:util';
 import { finishesWithin, pauseAfter, sleep, systemClock } from '../../util/clock.js';
 import { messageOf } from '../../util/error-text.js';
 import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
 import { prefixOf, translate } from '../address.js';
 import { BrokerError, type ConnectionListener } from '../broker.js';
-import { headersFrom } from '../headers.js';
 import { MAX_OPEN_PULLS } from '../limits.js';
 import { clientOptions, describeServers } from './client-options.js';
 import { toBrokerError } from './failures.js';
 import type { AckBatch } from './ack-batch.js';
+import { PermissionProbes } from './permission-probes.js';
 import { Requests } from './requests.js';
 import { awaitAccountInfo, type Info } from './server-info.js';
 import { SubscriptionLimit } from './subscription-limit.js';
+import { closeUnansweredSockets } from './unanswered-sockets.js';
 
 /** How long start-up keeps trying to connect to a server that is not there yet. */
 const FIRST_CONNECT_TIMEOUT = 5000;
@@ -38,6 +38,7 @@ export class Connection {
   maxOpenPulls = MAX_OPEN_PULLS;
   /** The JetStream domain of the connected server. */
   domain: string | undefined;
+  readonly probes = new PermissionProbes();
   readonly subscriptionLimit: SubscriptionLimit;
   /** Called for each publish that the server denied. */
   onDenied: ((error: BrokerError, subject: string) => void) | undefined;
@@ -52,8 +53,6 @@ export class Connection {
   private lastInfo: Info | undefined;
   /** False from a disconnect until the next server has sent the INFO for the account. */
   private hasAccountInfo = false;
-  /** The subjects that `mayPublish` is testing, each with its pending answer and whether it was denied so far. */
-  private readonly probes = new Map<string, { readonly answer: Promise<boolean>; isDenied: boolean }>();
   /** How many clients in a row closed soon after they connected. */
   private earlyCloses = 0;
   private readonly watchers = new Set<(up: boolean) => void>();
@@ -148,20 +147,6 @@ export class Connection {
     throw this.notConnectedError;
   }
 
-  /**
-   * Tests the permission by publishing a message that has no effect: it expects a stream name that cannot exist, it
-   * names no consumer's sequence, and it is not a valid API request. Never test an API subject that accepts an empty
-   * request, such as a purge, because the server would carry it out.
-   */
-  mayPublish(nats: NatsConnection, subject: string): Promise<boolean> {
-    // Callers share one probe, because the server's refusal does not say which publish it refers to.
-    if (!this.probes.has(subject)) {
-      const answer = this.probe(nats, subject).finally(() => this.probes.delete(subject));
-      this.probes.set(subject, { answer, isDenied: false });
-    }
-    return this.probes.get(subject)!.answer;
-  }
-
   async close(): Promise<void> {
     const live = this.live;
     this.closing.abort();
@@ -178,15 +163,8 @@ export class Connection {
     return this.lastInfo;
   }
 
-  private async probe(nats: NatsConnection, subject: string): Promise<boolean> {
-    nats.publish(subject, '+WPI', { headers: headersFrom([['Nats-Expected-Stream', ['.']]]) });
-    await nats.flush();
-    // A refusal arrives before the flush's answer, but reaches `followStatus` a few promise ticks later.
-    await nextTurn();
-    return !this.probes.get(subject)!.isDenied;
-  }
-
   private async connectWithRetries(givesUp: (error: unknown) => boolean): Promise<void> {
+    closeUnansweredSockets();
     let lastProblem = '';
     const { signal } = this.closing;
     const tryToConnect = async (): Promise<boolean | typeof TRY_AGAIN> => {
@@ -254,9 +232,7 @@ export class Connection {
       const requests = (nats as NatsConnectionImpl).protocol.muxSubscriptions.all();
       for (const request of requests) if (request.requestSubject === subject) request.resolver(error, {} as Msg);
     }
-    const probe = this.probes.get(subject);
-    if (probe) probe.isDenied = true;
-    return probe !== undefined;
+    return this.probes.denied(subject);
   }
 
   private async replaceWhenClosed(nats: NatsConnection): Promise<void> {
