@@ -1,122 +1,24 @@
-import type { ConsumerConfig, ConsumerInfo, StreamConfig, StreamSource } from '@nats-io/jetstream';
+import type { ConsumerConfig, StreamConfig, StreamSource } from '@nats-io/jetstream';
 import type { JetStreamAddress } from './address.js';
 import { BrokerError, type BrokerFailure } from './broker-error.js';
 import type { CoreMessaging } from './core.js';
-import { headerBytes, type MessageHeaders } from './headers.js';
+import type { Feed, FeedListener } from './feed.js';
+import type { MessageHeaders } from './headers.js';
 import type { Limits } from './limits.js';
+import type { MessageHead, StoredMessage } from './messages.js';
+import type { ConsumerState, StreamState } from './states.js';
 
 export { BrokerError, type BrokerFailure };
 export { ApiCode, failedWith, isStorageFull, unless } from './error-codes.js';
+export type { Feed, FeedListener, PullBytes } from './feed.js';
+export { type Content, type Message, type MessageHead, type StoredMessage, toHead } from './messages.js';
+export type { ConsumerState, SourceState, StreamState } from './states.js';
 export type { ConsumerConfig, StreamConfig, StreamSource };
 export type NewStream = Partial<StreamConfig> & { name: string };
 export type NewConsumer = Partial<ConsumerConfig> & { durable_name: string };
 
-/** The state of a source or a mirror, as reported by the stream that copies. */
-export interface SourceState extends Pick<StreamSource, 'name' | 'external' | 'filter_subject' | 'subject_transforms'> {
-  /** The messages left to copy, counted when the last message was copied. */
-  lag: number;
-  /** Milliseconds since the origin's last message or heartbeat; `Infinity` if there was none. */
-  silence: number;
-  error: string | undefined;
-}
-
-export interface StreamState {
-  config: StreamConfig;
-  /** When the stream was created. A server restart can change it, so compare it with `isSameStream`. */
-  created: string;
-  /**
-   * The version of the server that holds the stream, or of its leader. A 2.10 server does not report it, so unless that
-   * is the connected server, it is `2.10`, which compares as the oldest patch.
-   */
-  serverVersion: string;
-  /**
-   * Whether a leaf-node link lies between the connected server and the stream. `possible` means another cluster in the
-   * same domain, which a gateway may connect instead.
-   */
-  link: 'none' | 'possible' | 'certain';
-  messages: number;
-  bytes: number;
-  consumers: number;
-  firstSequence: number;
-  lastSequence: number;
-  /** When the oldest message was stored, in milliseconds, if the stream has any. */
-  firstStoredAt: number | undefined;
-  /** When the stream last stored a message, even if that message has been removed. */
-  lastStoredAt: number | undefined;
-  /** How many messages of its sources the stream has not copied yet. */
-  sourceLag: number;
-  sourceError: string | undefined;
-  /** The stream's sources, in no particular order, or its mirror. */
-  origins: SourceState[];
-  /** The server's clock, in milliseconds. */
-  now: number;
-}
-
-export interface ConsumerState extends Pick<ConsumerInfo, 'name' | 'config' | 'created'> {
-  stream: string;
-  /** Messages not yet delivered. */
-  lag: number;
-  /** Messages delivered and not yet settled. */
-  unsettled: number;
-  /** The highest stream sequence that the consumer has delivered. */
-  deliveredUpTo: number;
-  /** Every message up to this stream sequence is settled. */
-  settledUpTo: number;
-  /** The number of deliveries since the consumer was created or reset. */
-  deliveries: number;
-  /** The server's clock when it answered, in milliseconds. */
-  now: number;
-  /** The time of the last delivery, in milliseconds. 0 if there was none since a leader change or a reset. */
-  lastDeliveryAt: number;
-  /** Like `lastDeliveryAt`, for the last ack or terminate. */
-  lastSettledAt: number;
-  paused: boolean;
-  /** True if a worker is asking the consumer for messages. */
-  isPulled: boolean;
-  /** True if the consumer has replicas, so that its leader can change. */
-  isReplicated?: boolean;
-}
-
 /** Returns true if the caller cannot do without this offline consumer. The server may not know its configuration. */
 export type IsNeeded = (offline: { name: string; config: ConsumerConfig | undefined }) => boolean;
-
-export interface StoredMessage {
-  readonly stream: string;
-  readonly sequence: number;
-  /** When the server stored the message, in nanoseconds since 1970. It is text because a number would lose digits. */
-  readonly storedAt: string;
-  readonly subject: string;
-  readonly headers: MessageHeaders;
-  readonly data: Uint8Array;
-}
-
-/** A stored message without its payload. */
-export interface MessageHead extends Omit<StoredMessage, 'data'> {
-  /** The bytes of its payload and headers. */
-  readonly size: number;
-}
-
-/** Returns the message without its payload. */
-export function toHead({ stream, sequence, storedAt, subject, headers, data }: StoredMessage): MessageHead {
-  return { stream, sequence, storedAt, subject, headers, size: data.length + headerBytes(headers) };
-}
-
-/** A message as one consumer delivered it. */
-export interface Message extends StoredMessage {
-  readonly deliveryCount: number;
-  /** Counts all of the consumer's deliveries, to any worker. */
-  readonly deliverySequence: number;
-  /** `storedAt` as a number. It is cheaper, and exact enough to tell apart two messages with the same sequence. */
-  readonly time: number;
-  /** Set only for a staged message, which belongs to the epoch in which it was received. */
-  readonly epoch?: number;
-  /** Bytes on the wire. */
-  readonly size: number;
-  /** Returns the same delivery with other content. It can be settled and extended, and keeps none of the old content. */
-  withContent?(content: Content): Message;
-}
-
-export type Content = Pick<Message, 'headers' | 'data' | 'size'>;
 
 export type MessageQuery = { seq: number } | { last_by_subj: string } | { next_by_subj: string; seq: number };
 
@@ -130,67 +32,6 @@ export interface PublishAck {
   stream: string;
   sequence: number;
   duplicate: boolean;
-}
-
-/** One consumer's part of the connection's byte budget. */
-export interface PullBytes {
-  /** The bytes that the consumer may always hold or request. Only these may stay requested for a long time. */
-  readonly own: number;
-  /** The bytes that were requested and have not arrived. The feed keeps this up to date. */
-  requested: number;
-  /**
-   * Calls back, at once or later, with between `least` and `most` bytes. The callback must add what it uses to
-   * `requested`. The returned function withdraws the request.
-   */
-  borrow(least: number, most: number, granted: (bytes: number) => void): () => void;
-  /** Tells the budget that fewer bytes are in use. */
-  freed(): void;
-}
-
-/** Receives a feed's messages, and tells the feed how many to pull. */
-export interface FeedListener {
-  readonly bytes: PullBytes;
-  /** Returns the messages that were received and are not settled. */
-  unsettled(): Message[];
-  /** Returns how many more messages to pull, given how many were requested and have not arrived. */
-  demand(requested: number): number;
-  receive(message: Message): void;
-  /** Called when messages stop because of a fault, rather than because there are none. The feed keeps trying. */
-  interrupted(error: Error): void;
-  resumed(): void;
-  /** Makes sure that the consumer exists, as it may have been deleted. Never rejects. */
-  repair(): Promise<void>;
-  settlementFailed(error: Error): void;
-}
-
-/** Pulls one consumer's messages, and sends their settlements. */
-export interface Feed {
-  /** Tells the feed that `demand` may have risen. */
-  wake(): void;
-  /** Cancels the open pulls, so that `demand` is called again. */
-  cancelPulls(): void;
-  /** Applies the consumer's current limits and replicas. */
-  reconfigure(consumer: ConsumerState): void;
-  /** Restarts the message's ack wait. */
-  extend(message: Message): void;
-  /** Sends the ack or the terminate, and resends it until the server confirms it. `done` is told whether it did. */
-  finish(message: Message, how: 'ack' | 'terminate', done?: (confirmed: boolean) => void): void;
-  /** Asks for a redelivery after a delay. The nak is sent once: if it is lost, the ack wait causes the redelivery. */
-  retry(message: Message, delay: number): void;
-  /**
-   * Stops settling and extending the messages that were delivered so far and stored before that time, in nanoseconds.
-   * They may come from a deleted stream, so settling one could settle a new message with the same sequence.
-   */
-  disown(storedBefore: number): void;
-  /** Resolves once no more messages will arrive. */
-  stopPulling(): Promise<void>;
-  /** How many settlements wait for the server's confirmation. */
-  readonly unconfirmed: number;
-  /** Returns true if the message's ack or terminate is waiting for confirmation. */
-  isUnconfirmed(message: Message): boolean;
-  /** Resolves once no settlement is waiting for confirmation. */
-  confirmed(): Promise<void>;
-  close(): void;
 }
 
 export interface ConnectionListener {
@@ -268,6 +109,11 @@ export interface Broker {
    * whose storage cannot fill up has no such method.
    */
   onStorageFull?(recover: StorageRecovery): void;
+  /**
+   * Like `publish`, for a write that must not take the room that `recover` makes. It is refused for lack of storage
+   * if the server is full, or was a moment ago. A broker whose storage cannot fill up has no such method.
+   */
+  publishIfRoom?(subject: string, data: Uint8Array, headers?: MessageHeaders): Promise<PublishAck>;
   /**
    * Reads from the stream's leader, which unlike a replica is never stale. With `largest`, the most bytes that the
    * message can have, the read waits until its reply fits in `MAX_READ_BYTES`. It fails with `unsafeRead` rather

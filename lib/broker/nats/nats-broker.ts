@@ -10,7 +10,6 @@ import {
   failedWith,
   type Feed,
   type FeedListener,
-  isStorageFull,
   type IsNeeded,
   type MessageHead,
   type MessageQuery,
@@ -28,13 +27,14 @@ import type { CoreMessaging } from '../core.js';
 import type { MessageHeaders } from '../headers.js';
 import type { Limits } from '../limits.js';
 import { scan } from '../scan.js';
-import { JetStreamApi, notJetStream } from './api.js';
+import { JetStreamApi } from './api.js';
 import { Connection } from './connection.js';
 import { listConsumers } from './list-consumers.js';
 import { listSequences } from './list-sequences.js';
 import { NatsCore } from './nats-core.js';
 import { NatsFeed } from './nats-feed.js';
 import { NatsLimits } from './nats-limits.js';
+import { Publisher } from './publisher.js';
 import { MessageReader } from './reader.js';
 import { createConsumer, updateConsumer } from './save-consumer.js';
 import { toConsumerState } from './states.js';
@@ -52,11 +52,11 @@ export interface BrokerOptions {
 /** The `Broker` for a real NATS server. */
 export class NatsBroker implements Broker {
   private lazyCore: NatsCore | undefined;
-  private recover: StorageRecovery | undefined;
   /** The streams that had replicas when they, or a consumer of theirs, were last read. */
   private readonly replicated = new Set<string>();
   private readonly api: JetStreamApi;
   private readonly servers: StreamServers;
+  private readonly publisher: Publisher;
   private readonly reader: MessageReader;
   readonly address: JetStreamAddress | undefined;
   readonly limits: Limits;
@@ -74,6 +74,7 @@ export class NatsBroker implements Broker {
     this.limits = new NatsLimits(this.api);
     this.mayProvision = options.provision !== 'verify';
     this.servers = new StreamServers(this.api);
+    this.publisher = new Publisher(this.api);
     this.reader = new MessageReader(this.api, this.servers, {
       usesConsumers: this.mayProvision && !options.jetstream?.apiPrefix,
       // A set-up with neither option may come from the first release, whose reads of small messages must keep working.
@@ -202,33 +203,15 @@ export class NatsBroker implements Broker {
   }
 
   publish(subject: string, data: Uint8Array, headers?: MessageHeaders, timeout?: number): Promise<PublishAck> {
-    const send = (): Promise<PublishAck> => this.send(subject, data, headers, timeout);
-    return send().catch((error: unknown) => {
-      if (!this.recover || !isStorageFull(error)) throw error;
-      return this.recover(subject, error, send);
-    });
+    return this.publisher.publish(subject, data, headers, timeout);
+  }
+
+  publishIfRoom(subject: string, data: Uint8Array, headers?: MessageHeaders): Promise<PublishAck> {
+    return this.publisher.publishIfRoom(subject, data, headers);
   }
 
   onStorageFull(recover: StorageRecovery): void {
-    this.recover = recover;
-  }
-
-  private async send(
-    subject: string,
-    data: Uint8Array,
-    headers?: MessageHeaders,
-    timeout?: number,
-  ): Promise<PublishAck> {
-    const ack = await this.api.request<{ stream?: string; seq?: number; duplicate?: boolean }>(subject, data, {
-      headers,
-      timeout,
-    });
-    if (typeof ack.stream !== 'string' || typeof ack.seq !== 'number') throw notJetStream(subject);
-    // A 2.10 cluster answers this way if it has seen the id on a message that it has not stored, and may never store.
-    if (ack.duplicate && ack.seq === 0) {
-      throw new BrokerError('unavailable', 'a message with this id is being stored', ApiCode.duplicateIdInFlight);
-    }
-    return { stream: ack.stream, sequence: ack.seq, duplicate: ack.duplicate === true };
+    this.publisher.recover = recover;
   }
 
   read(stream: string, query: MessageQuery, largest?: number): Promise<StoredMessage | undefined> {

@@ -1,6 +1,7 @@
 import {
   ApiCode,
   type Broker,
+  BrokerError,
   failedWith,
   isStorageFull,
   type MessageQuery,
@@ -41,6 +42,12 @@ export interface LetterKind {
   advice(id: string): string;
 }
 
+interface WriteOptions {
+  readonly id?: string | undefined;
+  /** If true, the write does not use the storage reserve. */
+  readonly onlyIfRoom?: boolean;
+}
+
 /** Room for the headers that make a write conditional. */
 const HEADER_BYTES = 192;
 /** Records stay within the default `max_payload`, because a reader's leaf node may not share a higher one. */
@@ -76,7 +83,7 @@ export class MessageStore<H extends Head> {
     const hasLetter = async (): Promise<boolean> =>
       (await this.after(address, 0, this.broker.maxPayload)) !== undefined;
     const write = async (written: H, body: Uint8Array, id?: string): ReturnType<MessageStore<H>['add']> => {
-      const entry = await this.writeOnce(this.subject(address), body, hasLetter, id);
+      const entry = await this.writeOnce(this.subject(address), body, hasLetter, { id });
       return entry === undefined ? undefined : { head: written, entry };
     };
     const original = encodeOriginal(message);
@@ -89,25 +96,21 @@ export class MessageStore<H extends Head> {
     if (stored && !stored.parts) return undefined;
     const formerSize = this.broker.maxPayload - HEADER_BYTES;
     const size = stored?.parts?.size === formerSize ? formerSize : largest;
-    // The parts are written first, so that every visible record is complete.
     const split = { ...head, parts: { count: Math.ceil(original.length / size), size, checksum: checksum(original) } };
+    // A full server accepts one write beyond its limit, so the storage reserve covers a whole record but not its parts.
+    // The parts leave that room alone: they cannot be removed to regain it, as another worker's record may need them.
+    const mayStayWhole = !stored && whole.length <= formerSize;
+    let letter;
     try {
-      for (const [index, subject] of this.partSubjects(split).entries()) {
-        const part = original.subarray(index * size, (index + 1) * size);
-        // An intact earlier record keeps its parts, which its checksum covers. A handler may have changed the headers
-        // since.
-        await this.writeOnce(subject, part, ({ data }) => part.equals(data) || this.hasIntactLetter(address));
-      }
-      return await write(split, joinLine(split), ids.split);
+      // The parts are written first, so that every visible record is complete.
+      await this.writeParts(address, split, original, mayStayWhole);
+      letter = await write(split, joinLine(split), ids.split);
     } catch (error) {
-      if (!isStorageFull(error) || stored || whole.length > formerSize) throw error;
-      // A full server accepts one write beyond its limit, so a whole record fits in the reserve where its parts do not.
-      await this.removeParts(split);
-      const letter = await write(head, whole, ids.whole);
-      // Another worker may have stored the record with the removed parts. The next try then writes them again.
-      if (!letter) throw error;
-      return letter;
+      if (!isStorageFull(error) || !mayStayWhole) throw error;
+      letter = await write(head, whole, ids.whole);
     }
+    await this.removeUnusedParts(address, split, letter?.head);
+    return letter;
   }
 
   parse(message: StoredMessage): Letter<H> | CorruptLetter {
@@ -209,6 +212,33 @@ export class MessageStore<H extends Head> {
     }
   }
 
+  private async writeParts(address: string, head: Head, original: Buffer, onlyIfRoom: boolean): Promise<void> {
+    const { size } = head.parts!;
+    for (const [index, subject] of this.partSubjects(head).entries()) {
+      const part = original.subarray(index * size, (index + 1) * size);
+      // An intact earlier record keeps its parts, which its checksum covers. A handler may have changed the headers
+      // since.
+      const isIntact = ({ data }: StoredMessage): true | Promise<boolean> =>
+        part.equals(data) || this.hasIntactLetter(address);
+      await this.writeOnce(subject, part, isIntact, { onlyIfRoom });
+    }
+  }
+
+  /** Removes the parts if a whole record has taken the address, after which no record can refer to them. */
+  private async removeUnusedParts(address: string, split: Head, written: Head | undefined): Promise<void> {
+    try {
+      const stored = written ?? (await this.storedHead(address));
+      if (stored && !stored.parts && (await this.mayRead())) await this.removeParts(split);
+    } catch (error) {
+      // The record is stored, and a retry would neither report it nor come back here. A leftover part only takes room.
+      if (!(error instanceof BrokerError)) throw error;
+    }
+  }
+
+  private mayRead(): Promise<boolean> {
+    return this.broker.mayPublish(readSubject(this.stream.name));
+  }
+
   private async hasIntactLetter(address: string): Promise<boolean> {
     const letter = await this.after(address, 0);
     return letter !== undefined && !((await this.open(letter)) instanceof CorruptRecord);
@@ -216,7 +246,7 @@ export class MessageStore<H extends Head> {
 
   /** Returns the head of the record at that address, if there is one and it can be read. */
   private async storedHead(address: string): Promise<H | undefined> {
-    if (!(await this.broker.mayPublish(readSubject(this.stream.name)))) return undefined;
+    if (!(await this.mayRead())) return undefined;
     return (await this.after(address, 0, this.broker.maxPayload).catch(ignoreUnreadable))?.head;
   }
 
@@ -238,16 +268,16 @@ export class MessageStore<H extends Head> {
     subject: string,
     body: Uint8Array,
     isIntact: (last: StoredMessage) => boolean | Promise<boolean>,
-    id?: string,
+    options: WriteOptions,
   ): Promise<number | undefined> {
-    const written = await this.writeAfter(0, subject, body, id);
+    const written = await this.writeAfter(0, subject, body, options);
     if (written !== 'taken') return written;
     const stored = await this.read({ last_by_subj: subject }, this.broker.maxPayload).catch(ignoreUnreadable);
     // A message that cannot be read is assumed to be intact.
     if (!stored || (await isIntact(stored))) return undefined;
     // The stored message is corrupt, so this one is written after it rather than lost. The write has no id, because
     // some servers remember the id of a refused write.
-    const rewritten = await this.writeAfter(stored.sequence, subject, body);
+    const rewritten = await this.writeAfter(stored.sequence, subject, body, { ...options, id: undefined });
     return rewritten === 'taken' ? undefined : rewritten;
   }
 
@@ -255,12 +285,17 @@ export class MessageStore<H extends Head> {
     last: number,
     subject: string,
     body: Uint8Array,
-    id?: string,
+    { id, onlyIfRoom }: WriteOptions,
   ): Promise<number | 'taken' | undefined> {
     const headers = expectSubjectSequence(last);
     if (id) headers.set(MESSAGE_ID, id);
+    const { broker } = this;
     try {
-      const { sequence, duplicate } = await this.stream.use(() => this.broker.publish(subject, body, headers));
+      const { sequence, duplicate } = await this.stream.use(() =>
+        onlyIfRoom && broker.publishIfRoom
+          ? broker.publishIfRoom(subject, body, headers)
+          : broker.publish(subject, body, headers),
+      );
       return duplicate ? undefined : sequence;
     } catch (error) {
       if (failedWith(error, ApiCode.wrongLastSequence)) return 'taken';
