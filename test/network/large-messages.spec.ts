@@ -4,7 +4,7 @@ import { keyOf } from '../../lib/features/dead-letters/letter-format';
 import { type App, type AppOptions, deadLetters, handler, startApp } from '../support/app';
 import { itWith } from '../support/server-features';
 import { gate, range, until } from '../support/wait';
-import { limited, startLeafOfHub } from './leaf-support';
+import { limited, oldestServer, startLeafOfHub } from './leaf-support';
 
 type Hub = Awaited<ReturnType<typeof startLeafOfHub>>['hub'];
 
@@ -180,6 +180,16 @@ describe("a large message in the user's stream behind a leaf node", () => {
     expect(await isLinked()).toBe(true);
   });
 
+  it('has an unknown age in a stream that has reached `max_consumers`', async () => {
+    const { leaf, isLinked } = await startLeafOfHub({ hub: oldestServer() });
+    const app = await startStuck(leaf, jobs({ max_consumers: 1 }));
+    await app.publisher.publish('jobs.run', text(850_000));
+    await until(async () => (await app.admin.status()).consumers[0]!.unsettled === 1);
+
+    expect(await oldestAt(app)).toBeNull();
+    expect(await isLinked()).toBe(true);
+  });
+
   it('has an unknown age in a work queue, and the health check still answers', async () => {
     const { leaf, isLinked } = await startLeafOfHub();
     const app = await startStuck(leaf, jobs({ retention: 'workqueue' }));
@@ -223,4 +233,12 @@ describe("a large message in the user's stream behind a leaf node", () => {
     await until(async () => (await admin.status()).consumers[0]!.lag === 1);
     expect(await isLinked()).toBe(true);
   });
+});
+
+it('a small message behind a leaf node shows its age in a stream that has reached `max_consumers`', async () => {
+  const { leaf } = await startLeafOfHub({ hub: oldestServer() });
+  const app = await startStuck(leaf, jobs({ max_consumers: 1 }));
+  await app.publisher.publish('jobs.run', text(10));
+
+  expect(await until(() => oldestAt(app))).toBeInstanceOf(Date);
 });

@@ -1,5 +1,6 @@
 import {
   ApiCode,
+  failedWith,
   type MessageHead,
   type MessageQuery,
   type StoredMessage,
@@ -7,7 +8,7 @@ import {
   toHead,
   unless,
 } from '../broker.js';
-import { readableBytes, SMALL_RECORDS_METADATA, unsafeRead } from '../read-size.js';
+import { isUnsafeRead, readableBytes, SMALL_RECORDS_METADATA, unsafeRead } from '../read-size.js';
 import type { JetStreamApi } from './api.js';
 import { createSubject, deliverHead, deliverWhole } from './deliver-one.js';
 import { type ApiMessage, fromApiMessage } from './message.js';
@@ -44,18 +45,17 @@ export class MessageReader {
 
   /** See `Broker.read`. */
   read(stream: string, query: MessageQuery, largest?: number): Promise<StoredMessage | undefined> {
-    const read = async (): Promise<StoredMessage | undefined> =>
-      this.isKnownSafe(stream, largest) || !(await this.needsConsumer(stream))
-        ? this.get(stream, query)
-        : this.readBySize(stream, query);
+    const get = (): Promise<StoredMessage | undefined> => this.get(stream, query);
+    const read = (): Promise<StoredMessage | undefined> =>
+      this.isKnownSafe(stream, largest) ? get() : this.readSafely(stream, get, () => this.readBySize(stream, query));
     return largest === undefined ? read() : this.budget.run(stream, largest, read);
   }
 
   /** See `Broker.readHead`. */
-  async readHead(stream: string, query: MessageQuery): Promise<MessageHead | undefined> {
-    if (!this.isKnownSafe(stream) && (await this.needsConsumer(stream))) return deliverHead(this.api, stream, query);
-    const message = await this.get(stream, query);
-    return message && toHead(message);
+  readHead(stream: string, query: MessageQuery): Promise<MessageHead | undefined> {
+    const get = (): Promise<MessageHead | undefined> =>
+      this.get(stream, query).then((message) => message && toHead(message));
+    return this.isKnownSafe(stream) ? get() : this.readSafely(stream, get, () => deliverHead(this.api, stream, query));
   }
 
   private get readable(): number {
@@ -69,6 +69,18 @@ export class MessageReader {
       { expected: ApiCode.messageNotFound },
     );
     return message && fromApiMessage(stream, message);
+  }
+
+  private async readSafely<T>(stream: string, get: () => Promise<T>, deliver: () => Promise<T>): Promise<T> {
+    if (!(await this.needsConsumer(stream, this.options.usesConsumers))) return get();
+    try {
+      return await deliver();
+    } catch (error) {
+      // A limit, such as `max_consumers`, can refuse the consumer. `MSG.GET` may still be safe enough.
+      if (!failedWith(error, 'refused') || isUnsafeRead(error)) throw error;
+      await this.needsConsumer(stream, false);
+      return get();
+    }
   }
 
   private async readBySize(stream: string, query: MessageQuery): Promise<StoredMessage | undefined> {
@@ -88,7 +100,7 @@ export class MessageReader {
   }
 
   /** Returns false if `MSG.GET` is safe. It throws if there is no safe way to read. */
-  private async needsConsumer(stream: string): Promise<boolean> {
+  private async needsConsumer(stream: string, usesConsumers: boolean): Promise<boolean> {
     const { servers } = this;
     const state = await servers.find(stream);
     if (!state) {
@@ -101,7 +113,7 @@ export class MessageReader {
     const isMarked = config.metadata?.[SMALL_RECORDS_METADATA] !== undefined;
     if (isMarked && link === 'possible') return false;
     // On other streams, an unacked delivery would keep the server from removing the message.
-    const takesConsumers = this.options.usesConsumers && config.retention === 'limits';
+    const takesConsumers = usesConsumers && config.retention === 'limits';
     if (takesConsumers && (await servers.mayPublish(createSubject(stream)))) return true;
     // A gateway carries replies of any size, so a read is refused only if the link is certain.
     if (isMarked || link === 'possible') return false;
