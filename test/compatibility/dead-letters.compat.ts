@@ -1,7 +1,7 @@
 import { sorted } from '../support/wait';
 import { current, releases } from './support/builds';
 import { jobs, MAX_PAYLOAD, Service } from './support/service';
-import { numbersOf } from './support/worker-process';
+import { numbersOf, type WorkerProcess } from './support/worker-process';
 
 const handlers = { 'jobs.{id}.run': { retry: { attempts: 2, backoff: [10] } } };
 // It fits in a message, but not together with a dead letter's own fields.
@@ -90,5 +90,60 @@ describe.each(releases)('dead letters of release $name', (release) => {
       { sequence: 2, reason: 'exhausted', attempts: 1, error: { message: 'job 2 failed at attempt 1' } },
     ]);
     expect(await service.topology()).toEqual(topology);
+  });
+});
+
+describe.each(releases)('large messages that the current code stored in parts, for release $name', (release) => {
+  // Releases store the first of these whole, and the second in larger parts.
+  const texts = ['x'.repeat(MAX_PAYLOAD * 0.875), LARGE_TEXT];
+  const largeJobs = (subject: string) => texts.map((text, n) => ({ subject, job: { n, text } }));
+  const textsOf = ({ successes }: WorkerProcess) => successes.toSorted((a, b) => a.n - b.n).map(({ text }) => text);
+  const partsIn = (service: Service, kind: string) =>
+    service.subjectsIn(`njs1-${kind}-shop`, `_NJS1.${kind}.shop.part.>`);
+
+  it.each([
+    ['the release', release],
+    ['the current code', current],
+  ])('are listed and handled after a redrive by %s', async (_, operator) => {
+    const service = await Service.create({ handlers });
+    const worker = await service.start(current, { failing: [0, 1] });
+    await worker.publishAll(largeJobs('jobs.a.run'));
+    await worker.until(() => worker.failures.length >= 4);
+    await worker.drained();
+    await worker.stop();
+    expect(await partsIn(service, 'dead')).toHaveLength(4);
+
+    const { letters } = await service.cli(release, 'dlq list');
+    expect(letters).toHaveLength(2);
+    expect((await service.cli(current, 'dlq list')).letters).toMatchObject(letters);
+    expect(await service.cli(operator, 'dlq redrive --all')).toMatchObject({ redriven: 2 });
+    expect(await partsIn(service, 'redrive')).toHaveLength(operator === current ? 4 : 2);
+    const old = await service.start(release);
+    await old.until(() => old.successes.length >= 2);
+    await old.until(async () => (await service.subjectsIn('njs1-redrive-shop')).length === 0);
+    await old.stop();
+
+    expect(textsOf(old)).toEqual(texts);
+    expect(await service.subjectsIn('njs1-dead-shop')).toEqual([]);
+    expect(old.errors).toEqual([]);
+  });
+
+  it("run in order from a parked key's backlog", async () => {
+    const ordered = { key: 'key', partitions: 2 };
+    const service = await Service.create({ handlers: { 'jobs.{key}.run': { ordered, retry: { attempts: 1 } } } });
+    const worker = await service.start(current, { failing: [0] });
+    await worker.publishAll(largeJobs('jobs.a.run'));
+    await worker.until(async () => (await partsIn(service, 'backlog')).length === 4);
+    await worker.drained();
+    await worker.stop();
+
+    const old = await service.start(release);
+    expect(await service.cli(release, 'dlq redrive --all')).toMatchObject({ redriven: 2 });
+    await old.until(() => old.successes.length >= 2);
+    await old.until(async () => (await service.subjectsIn('njs1-backlog-shop')).length === 0);
+    await old.stop();
+
+    expect(old.starts.map(({ text }) => text)).toEqual(texts);
+    expect(old.errors).toEqual([]);
   });
 });
