@@ -1,4 +1,5 @@
 import {
+  ApiCode,
   type Broker,
   type ConsumerConfig,
   type ConsumerState,
@@ -13,6 +14,7 @@ import type { RouteOptions, StartAt } from '../config/route-options.js';
 import { formatDuration, NANOS_PER_MILLI, toMillis, toNanos } from '../../util/duration.js';
 import { overlaps, widen } from '../../util/subject.js';
 import { BROADCAST_METADATA, FORMAT, FORMAT_METADATA, FORMER_FILTERS_METADATA, SERVICE_METADATA } from './names.js';
+import { notThereYet } from './step.js';
 
 /** The consumer that a handler asks for. */
 export interface ConsumerPlan {
@@ -77,6 +79,7 @@ export async function applyConsumer(
     existing ??= await createConsumer(broker, plan, options.startAt ?? 'first');
     return await update(broker, plan, existing);
   } catch (error) {
+    if (failedWith(error, ApiCode.streamNotFound)) throw notThereYet(stream);
     if (!failedWith(error, 'refused')) throw error;
     throw new JetStreamConfigurationError(
       `${label}: the server refuses the consumer ${name} on stream ${stream}: ${error.message}. A consumer is never ` +
