@@ -106,3 +106,20 @@ it.each([
 
   expect((await ownStreamsOf(nats)).map(({ name }) => name)).toEqual(names);
 });
+
+it.each([
+  ['KV_njs1-order-shop', { max_age: 3600e9 }],
+  ['njs1-backlog-shop', { max_msgs_per_subject: 1 }],
+  ['njs1-redrive-shop', { max_age: 3600e9 }],
+  ['njs1-redrive-shop', { no_ack: true }],
+])("`provision: 'verify'` refuses the stream %s with %j, which would lose or refuse entries", async (name, change) => {
+  const nats = await startNats();
+  const { controllers } = everyKind();
+  const options = { controllers: controllers.slice(2), internalStreams: { storage: 'file' as const } };
+  await (await startApp(nats, options)).app.close();
+  await nats.jsm.streams.update(name, change);
+
+  expect(await refusal(nats, { ...options, provision: 'verify' })).toMatch(
+    new RegExp(`Stream ${name} .* change \`${Object.keys(change)[0]}\``),
+  );
+});

@@ -29,6 +29,7 @@ describe('with no option set, every kind of handler and a redrive work', () => {
     ],
     ['on a server with just enough subscriptions', 'max_subscriptions: 11'],
     ['on a small server', `jetstream { max_file_store: ${40 * MIB} }\n${account('max_bytes_required: true')}`],
+    ['on a server of 1 GB', `jetstream { max_file_store: 1GB }\n${account('max_bytes_required: true')}`],
   ])('%s, and a restart changes nothing', async (_, config) => {
     const nats = await startNats(config);
     const { controllers, exercise } = everyKind();
@@ -92,12 +93,14 @@ it('an account that requires max_bytes gives each stream its documented size, at
 
   expect((await streamsOf(nats)).map(({ name, max_bytes, discard }) => [name, max_bytes / MIB, discard])).toEqual([
     ['JOBS', 768, 'new'],
-    ['KV_njs1-attempts-shop', 64, 'new'],
-    ['KV_njs1-control-shop', 64, 'new'],
-    ['njs1-dead-shop', 64, 'new'],
-    ['njs1-redrive-shop', 64, 'new'],
+    ['KV_njs1-attempts-shop', 60, 'new'],
+    ['KV_njs1-control-shop', 60, 'new'],
+    ['njs1-dead-shop', 60, 'new'],
+    ['njs1-redrive-shop', 60, 'new'],
   ]);
-  expect(logs).toContainEqual(expect.stringMatching(/^Stream JOBS is limited to \d+ bytes.* refuses new messages/));
+  expect(logs).toContainEqual(
+    expect.stringMatching(/^Stream JOBS is limited to at most \d+ bytes.* refuses new messages/),
+  );
 });
 
 it('the default sizes leave room for the sizes that options ask for', async () => {
@@ -178,6 +181,33 @@ describe('what cannot fit is refused by name, before anything is made', () => {
       /TestController.handle: `maxAckPending` needs 20 .* allows 10/,
     ],
     [
+      "a broadcast's ack window",
+      account('max_ack_pending: 5'),
+      { controllers: [handler('jobs.all', { broadcast: true, maxAckPending: 10 }, idle), ...everyKind().controllers] },
+      /`maxAckPending` needs 10 .* allows 5/,
+    ],
+    [
+      "an ack window above the declared stream's limit",
+      '',
+      {
+        controllers: [handler('jobs.>', { maxAckPending: 10 }, idle)],
+        streams: [{ ...JOBS, consumer_limits: { max_ack_pending: 5 } }],
+      },
+      /`maxAckPending` needs 10 .* allows 5/,
+    ],
+    [
+      "a stream's limit of consumers",
+      account('max_consumers: 5'),
+      { streams: [JOBS, { name: 'MAIL', max_consumers: 10 }] },
+      /Stream MAIL: `max_consumers` is 10, but the account allows 5/,
+    ],
+    [
+      'a stream that asks for no size limit',
+      account('max_bytes_required: true'),
+      { streams: [{ ...JOBS, max_bytes: -1 }] },
+      /Stream JOBS: `max_bytes` is -1, but the account requires a size/,
+    ],
+    [
       'a duplicate window',
       'jetstream { limits { duplicate_window: 90s } }',
       { streams: [JOBS, { name: 'MAIL', duplicate_window: '5m' }] },
@@ -226,18 +256,77 @@ it('the subscriptions of `@MessagePattern` methods are counted', async () => {
   expect(await billingRefusal(nats)).toContain('need 7 more subscriptions');
 });
 
-it('an account with no room for the redrive stream starts with a warning', async () => {
-  const nats = await startNats(account('max_streams: 4'));
+it.each([
+  ['an account has no stream', account('max_streams: 4'), 'the 4 streams'],
+  ['an account with only memory has no stream', account('max_streams: 4, max_file: 0, max_mem: 64MB'), 'the 4 streams'],
+  ['an account has no storage', account('max_bytes_required: true, max_file: 1224KB'), 'more storage'],
+  [
+    'a server has no storage',
+    `jetstream { max_file_store: 1224KB }\n${account('max_bytes_required: true')}`,
+    'storage',
+  ],
+])('if %s left for redrives, the service starts with a warning', async (_, config, limit) => {
+  const nats = await startNats(config);
   const { controllers, state } = everyKind();
   state.isBroken = true;
 
-  const app = await startApp(nats, { controllers: controllers.slice(0, 1) });
+  const app = await startApp(nats, { controllers: controllers.slice(0, 1), streams: [{ ...JOBS, max_bytes: MIB }] });
 
   await app.publisher.publish('jobs.plain.a', 1);
   await deadLetters(app, 1);
-  expect(app.logs.filter((line) => line.includes('redrive will fail'))).toEqual([
-    expect.stringContaining('the 4 streams'),
-  ]);
+  expect(app.logs.filter((line) => line.includes('redrive will fail'))).toEqual([expect.stringContaining(limit)]);
+});
+
+it("the redrive stream does not take the account's last stream from an ordered handler", async () => {
+  const nats = await startNats(account('max_bytes_required: true, max_streams: 8'));
+  const { controllers, state } = everyKind();
+
+  const { publisher } = await startApp(nats, { controllers });
+
+  await publisher.publish('jobs.ordered.a', 'job');
+  await until(() => state.done.length === 1);
+});
+
+it('a default size that cannot hold the largest message comes with a warning', async () => {
+  const nats = await startNats(account(`max_bytes_required: true, max_file: ${2 * MIB}`));
+
+  const { logs } = await startApp(nats, { controllers: [handler('jobs.>', {}, idle)] });
+
+  expect(logs).toContainEqual(expect.stringMatching(/^Stream njs1-dead-shop has only \d+ bytes/));
+});
+
+describe('a deploy that adds a stream', () => {
+  it('can use the storage that another stream gives up', async () => {
+    const nats = await startNats(account(`max_file: ${10 * MIB}`));
+    await startApp(nats, { streams: [{ ...JOBS, max_bytes: 9 * MIB }] });
+
+    await startApp(nats, { streams: [JOBS, { name: 'MAIL' }].map((stream) => ({ ...stream, max_bytes: 4 * MIB })) });
+
+    expect((await streamsOf(nats)).map(({ max_bytes: bytes }) => bytes)).toEqual([4 * MIB, 4 * MIB]);
+  });
+
+  it("can raise a stream's limit for ack windows together with a handler's window", async () => {
+    const nats = await startNats();
+    await startApp(nats, { streams: [{ ...JOBS, consumer_limits: { max_ack_pending: 5 } }] });
+
+    await startApp(nats, {
+      streams: [{ ...JOBS, consumer_limits: { max_ack_pending: 50 } }, { name: 'MAIL' }],
+      controllers: [handler('jobs.>', { durable: 'jobs', maxAckPending: 10 }, idle)],
+    });
+
+    expect((await nats.jsm.consumers.info('JOBS', 'jobs')).config.max_ack_pending).toBe(10);
+  });
+});
+
+it('a service that is set up already starts with a warning if its subscriptions cannot all fit', async () => {
+  const nats = await startNats('max_subscriptions: 8');
+  const ordered = { key: 'key', partitions: 4 };
+  const controllers = ['a', 'b'].map((durable) => handler(`jobs.${durable}.{key}`, { durable, ordered }, idle));
+  for (const controller of controllers) await (await startApp(nats, { controllers: [controller] })).app.close();
+
+  const { logs } = await startApp(nats, { controllers });
+
+  expect(logs).toContainEqual(expect.stringContaining('`max_subscriptions` leaves'));
 });
 
 it('instances that start together fit into an account with no stream to spare', async () => {

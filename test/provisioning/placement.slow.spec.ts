@@ -9,16 +9,31 @@ const TAGS = 'server_tags: [ssd, eu]';
 const layoutOf = async (...args: Parameters<typeof ownStreamsOf>) =>
   (await ownStreamsOf(...args)).map(({ num_replicas: replicas, placement }) => [replicas, placement?.tags]);
 
-it("the library's streams follow the replicas and the placement of the user's stream, on a hosted account", async () => {
+function startHostedCluster() {
   const system = 'accounts { SYS { users: [{ user: sys, password: sys }] }\n';
   const hosted = account(`max_bytes_required: true, max_file: ${200 * MIB}`).replace('accounts {', system);
-  const nats = await startCluster(`${TAGS}\n${hosted}\nsystem_account: SYS`);
+  return startCluster(`${TAGS}\n${hosted}\nsystem_account: SYS`);
+}
+
+it("the library's streams follow the replicas and the placement of the user's stream, on a hosted account", async () => {
+  const nats = await startHostedCluster();
   const { controllers, exercise } = everyKind();
 
   await exercise(await startApp(nats, { controllers, streams: [JOBS] }));
 
   expect(await layoutOf(nats)).toEqual(range(8).map(() => [3, ['ssd']]));
   await startApp(nats, { controllers, streams: [JOBS] });
+});
+
+it('replicated streams get a share of the storage that a large unreplicated stream leaves', async () => {
+  const nats = await startHostedCluster();
+  await startApp(nats, { streams: [{ name: 'LOGS', max_bytes: 80 * MIB }] });
+  // An older server counts LOGS three times for a stream with three replicas, and so has no room for any.
+  if (!(await nats.jsm.streams.add({ name: 'TRIAL', num_replicas: 3, max_bytes: 1024 }).catch(() => false))) return;
+
+  await startApp(nats, { controllers: everyKind().controllers.slice(0, 1), streams: [JOBS] });
+
+  for (const { max_bytes: bytes } of await ownStreamsOf(nats)) expect(bytes).toBeGreaterThan(MIB);
 });
 
 it('`internalStreams` overrides both', async () => {

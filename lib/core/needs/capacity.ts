@@ -1,17 +1,20 @@
-import type { Broker, StreamState } from '../../broker/broker.js';
+import type { Broker, NewStream, StreamState } from '../../broker/broker.js';
 import type { AccountLimits } from '../../broker/limits.js';
 import { formatDuration, NANOS_PER_MILLI } from '../../util/duration.js';
 import { mapBounded } from '../../util/map-bounded.js';
 import { isAtLeast } from '../topology/server-version.js';
-import { limitsFor } from '../topology/stream-creation.js';
+import { hasSize, limitsFor } from '../topology/stream-creation.js';
 import type { ConsumerNeed, Needs, StreamNeed } from './needs.js';
-import { fitStorage } from './storage-fit.js';
+import { afterShrinking, fitStorage, type StorageFit } from './storage-fit.js';
 
 const READS_AT_ONCE = 16;
 
 /** How the needs fit into the limits of the account and the server. */
 export interface Capacity {
-  /** The needs, in which the missing streams have the storage and the size that the account leaves for them. */
+  /**
+   * The needs, in which the missing streams have the storage and the size that the account leaves for them. A stream
+   * that there is only a warning for is left out.
+   */
   readonly fitted: Needs;
   /** What cannot be created. */
   readonly problems: string[];
@@ -26,46 +29,34 @@ type Shortage = Pick<Capacity, 'problems' | 'warnings'>;
  * so that one which another instance creates meanwhile is not counted twice.
  */
 export async function checkCapacity(broker: Broker, needs: Needs): Promise<Capacity> {
-  const account = await broker.limits.account();
+  const reported = await broker.limits.account();
   const local = needs.consumers.filter(({ api, plan }) => !api && !plan?.options.bind);
   const names = [...new Set([...needs.streams.map(({ config }) => config.name), ...local.map(({ stream }) => stream)])];
   const states = await mapBounded(names, (name) => broker.stream(name), READS_AT_ONCE);
   const present = new Map(names.map((name, index) => [name, states[index]]));
   const missing = needs.streams.filter(({ config }) => !present.get(config.name));
+  const configs = new Map(names.map((name) => [name, nextConfig(needs, name, present.get(name))]));
+  const resized = states.flatMap((state) =>
+    state ? [{ from: state.config, to: configs.get(state.config.name)! }] : [],
+  );
+  const account = afterShrinking(reported, resized);
 
-  const storage = fitStorage(account, missing, isAtLeast(broker.likelyVersion ?? '2.10', '2.15'));
-  const shortages = [
-    { problems: [...storage.problems, ...(await duplicateWindowProblems(broker, missing))], warnings: [] },
-    ...account.map((limits) =>
-      streamShortage(
-        limits,
-        missing.filter((need) => limitsFor(account, need.config) === limits),
-      ),
-    ),
-  ];
-  for (const [name, state] of present) {
-    const config = state?.config ?? needs.streams.find((need) => need.config.name === name)?.config ?? { name };
-    const limits = limitsFor(account, config);
-    const most = Math.min(
-      limits?.consumersPerStream ?? Infinity,
-      config.max_consumers! > 0 ? config.max_consumers! : Infinity,
-    );
-    shortages.push(
-      await consumerShortage(
-        broker,
-        local.filter(({ stream }) => stream === name),
-        state,
-        most,
-      ),
-    );
+  const room = fitStreams(account, missing, isAtLeast(broker.likelyVersion ?? '2.10', '2.15'));
+  const shortages: Shortage[] = [room];
+  for (const [name, config] of configs) {
+    const most = Math.min(limitsFor(account, config)?.consumersPerStream ?? Infinity, orNoLimit(config.max_consumers));
+    const consumers = local.filter(({ stream }) => stream === name);
+    shortages.push(await consumerShortage(broker, consumers, present.get(name), most));
   }
   const fitOf = (need: StreamNeed): StreamNeed =>
-    storage.streams.find(({ config }) => config.name === need.config.name) ?? need;
+    room.streams.find(({ config }) => config.name === need.config.name) ?? need;
   return {
-    fitted: { ...needs, streams: needs.streams.map(fitOf) },
+    fitted: { ...needs, streams: needs.streams.filter((need) => !room.leftOut.includes(need)).map(fitOf) },
     problems: [
       ...shortages.flatMap(({ problems }) => problems),
-      ...(await ackWindowProblems(broker, local, account, present)),
+      ...missing.flatMap((need) => declarationProblems(account, need)),
+      ...(await duplicateWindowProblems(broker, missing)),
+      ...(await ackWindowProblems(broker, local, account, present, configs)),
     ],
     warnings: [
       ...shortages.flatMap(({ warnings }) => warnings),
@@ -74,11 +65,38 @@ export async function checkCapacity(broker: Broker, needs: Needs): Promise<Capac
   };
 }
 
-function streamShortage({ streams, maxStreams }: AccountLimits, missing: readonly StreamNeed[]): Shortage {
-  return shortage(missing, maxStreams - streams, `the ${maxStreams} streams that the account allows`, (some) => {
-    const names = some.map(({ config }) => config.name).join(', ');
-    return `The service needs ${some.length} more stream(s) (${names}), but the account has ${streams} of the ${maxStreams} that it allows. Raise its limit, or remove other streams.`;
-  });
+/** Returns the configuration that the stream will have once the needs are applied. */
+function nextConfig({ streams }: Needs, name: string, state: StreamState | undefined): NewStream {
+  const need = streams.find(({ config }) => config.name === name);
+  return state ? { ...state.config, ...need?.wantedOn(state) } : (need?.config ?? { name });
+}
+
+/**
+ * Fits the missing streams into the account. One that is created on first use, and has no size from an option, is left
+ * out if only the others fit. It would otherwise be created at start, and take the place of one that a handler needs.
+ */
+function fitStreams(
+  account: readonly AccountLimits[],
+  missing: readonly StreamNeed[],
+  countsNewReplicas: boolean,
+): Shortage & { streams: StreamNeed[]; leftOut: StreamNeed[] } {
+  const fit = (some: readonly StreamNeed[]): StorageFit & { exceeded: AccountLimits | undefined } => {
+    const { streams, problems } = fitStorage(account, some, countsNewReplicas);
+    const namesIn = (limits: AccountLimits): string[] =>
+      some.filter(({ config }) => limitsFor(account, config) === limits).map(({ config }) => config.name);
+    const exceeded = account.filter((each) => namesIn(each).length > Math.max(each.maxStreams - each.streams, 0));
+    const counts = exceeded.map(
+      (limits) =>
+        `The service needs ${namesIn(limits).length} more stream(s) (${namesIn(limits).join(', ')}), but the account has ${limits.streams} of the ${limits.maxStreams} that it allows. Raise its limit, or remove other streams.`,
+    );
+    return { streams, problems: [...problems, ...counts], exceeded: exceeded[0] };
+  };
+  const all = fit(missing);
+  const leftOut = missing.filter(({ isOnDemand, config }) => isOnDemand && !hasSize(config));
+  const others = fit(missing.filter((need) => !leftOut.includes(need)));
+  if (all.problems.length === 0 || others.problems.length > 0) return { ...all, warnings: [], leftOut: [] };
+  const lack = all.exceeded ? `than the ${all.exceeded.maxStreams} streams that` : 'storage than';
+  return { ...others, warnings: [redriveWarning(`${lack} the account allows`)], leftOut };
 }
 
 async function consumerShortage(
@@ -92,24 +110,31 @@ async function consumerShortage(
     state !== undefined && (await broker.consumer(stream, config.durable_name)) !== undefined;
   const found = count + needs.length > most ? await mapBounded(needs, exists, READS_AT_ONCE) : [];
   const missing = needs.filter((_, index) => found[index] === false);
-  return shortage(missing, most - count, `the ${most} consumers that the redrive stream may have`, (some) => {
-    const owners = [...new Set(some.map(({ purpose }) => purpose))].join(', ');
-    const fix = some[0]!.howToReduce ?? 'remove other consumers';
-    return `Stream ${some[0]!.stream} needs ${some.length} more consumer(s) (${owners}), but has ${count} of the ${most} that \`max_consumers\` allows. Raise that limit, or ${fix}.`;
-  });
+  if (missing.length <= Math.max(most - count, 0)) return { problems: [], warnings: [] };
+  if (missing.every(({ isOnDemand }) => isOnDemand)) {
+    return { problems: [], warnings: [redriveWarning(`than the ${most} consumers that the redrive stream may have`)] };
+  }
+  const owners = [...new Set(missing.map(({ purpose }) => purpose))].join(', ');
+  const { stream, howToReduce = 'remove other consumers' } = missing[0]!;
+  const problem = `Stream ${stream} needs ${missing.length} more consumer(s) (${owners}), but has ${count} of the ${most} that \`max_consumers\` allows. Raise that limit, or ${howToReduce}.`;
+  return { problems: [problem], warnings: [] };
 }
 
-/** What is created on first use causes only a warning, because the service can start without it. */
-function shortage<Need extends StreamNeed | ConsumerNeed>(
-  missing: readonly Need[],
-  room: number,
-  limit: string,
-  describe: (some: readonly Need[]) => string,
-): Shortage {
-  if (missing.length <= Math.max(room, 0)) return { problems: [], warnings: [] };
-  const isFatal = missing.filter(({ isOnDemand }) => !isOnDemand).length > Math.max(room, 0);
-  if (isFatal) return { problems: [describe(missing)], warnings: [] };
-  return { problems: [], warnings: [`A redrive will fail, because it needs more than ${limit}. Raise that limit.`] };
+function redriveWarning(lack: string): string {
+  return `A redrive will fail, because it needs more ${lack}. Raise that limit.`;
+}
+
+function declarationProblems(account: readonly AccountLimits[], { config, isDeclared }: StreamNeed): string[] {
+  const limits = limitsFor(account, config);
+  if (!isDeclared || !limits) return [];
+  const { name, max_consumers: consumers = -1, max_bytes: bytes = 1 } = config;
+  return [
+    consumers > limits.consumersPerStream &&
+      `Stream ${name}: \`max_consumers\` is ${consumers}, but the account allows ${limits.consumersPerStream}. Lower or remove it.`,
+    bytes <= 0 &&
+      limits.requiresMaxBytes &&
+      `Stream ${name}: \`max_bytes\` is ${bytes}, but the account requires a size. Set one, or remove the option.`,
+  ].filter((problem) => problem !== false);
 }
 
 async function duplicateWindowProblems(broker: Broker, missing: readonly StreamNeed[]): Promise<string[]> {
@@ -124,32 +149,42 @@ async function duplicateWindowProblems(broker: Broker, missing: readonly StreamN
     );
 }
 
-/** The server's own limit can be read only through a stream that exists. */
 async function ackWindowProblems(
   broker: Broker,
   consumers: readonly ConsumerNeed[],
   account: readonly AccountLimits[],
   present: ReadonlyMap<string, StreamState | undefined>,
+  configs: ReadonlyMap<string, NewStream>,
 ): Promise<string[]> {
   const ofAccount = account.length > 0 ? Math.max(...account.map(({ maxAckPending }) => maxAckPending)) : Infinity;
-  const unlimited = [...present.values()].find(
-    (state) => state && (state.config.consumer_limits?.max_ack_pending ?? 0) <= 0,
-  );
-  const byHandler = new Map(consumers.map((need) => [need.handler, need]));
+  const limitOf = (config: NewStream): number => orNoLimit(config.consumer_limits?.max_ack_pending);
+  const limitOn = async (stream: string): Promise<number> => {
+    const own = limitOf(configs.get(stream)!);
+    // The server's limit can be read only through a stream that exists, and whose own limit does not hide it.
+    const asked = [present.get(stream), ...present.values()].find((state) => state && limitOf(state.config) >= own);
+    return Math.min(own, ofAccount, asked ? await broker.limits.ackWindow(asked.config.name) : Infinity);
+  };
+  const chosen = consumers.filter(({ plan }) => plan?.options.maxAckPending !== undefined);
+  // The partitions of an ordered handler have equal windows.
+  const perHandler = new Map(chosen.map((need) => [need.handler ?? need, need]));
+  const limits = new Map<string, number>();
   const problems: string[] = [];
-  for (const { stream, config, plan } of byHandler.values()) {
-    if (plan?.options.maxAckPending === undefined) continue;
+  for (const { stream, config, plan } of perHandler.values()) {
     // A consumer keeps a window that it had before a limit was lowered.
     const existing = present.get(stream) && (await broker.consumer(stream, config.durable_name));
     if (existing?.config.max_ack_pending === config.max_ack_pending) continue;
-    const asked = (present.get(stream) ?? unlimited)?.config.name;
-    const most = Math.min(ofAccount, asked ? await broker.limits.ackWindow(asked) : Infinity);
+    const most = limits.get(stream) ?? (await limitOn(stream));
+    limits.set(stream, most);
     if (config.max_ack_pending! <= most) continue;
     problems.push(
-      `${plan.label}: \`maxAckPending\` needs ${config.max_ack_pending} on one consumer, but NATS allows ${most}. Lower or remove it.`,
+      `${plan!.label}: \`maxAckPending\` needs ${config.max_ack_pending} on one consumer, but NATS allows ${most}. Lower or remove it.`,
     );
   }
   return problems;
+}
+
+function orNoLimit(limit = 0): number {
+  return limit > 0 ? limit : Infinity;
 }
 
 function noticeOf(need: StreamNeed, { config }: StreamNeed): string | undefined {
@@ -157,7 +192,7 @@ function noticeOf(need: StreamNeed, { config }: StreamNeed): string | undefined 
     config.storage !== need.config.storage && 'is in memory, because the account has no file storage',
     need.isDeclared &&
       config.max_bytes !== need.config.max_bytes &&
-      `is limited to ${config.max_bytes} bytes, because the account requires \`max_bytes\`, and then ` +
+      `is limited to at most ${config.max_bytes} bytes, because the account requires \`max_bytes\`, and then ` +
         (config.discard === 'new' ? 'refuses new messages' : 'drops old messages'),
   ].filter(Boolean);
   return changes.length > 0 ? `Stream ${config.name} ${changes.join(', and ')}.` : undefined;

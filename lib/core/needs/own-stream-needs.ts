@@ -10,7 +10,7 @@ import type { Needs, StreamNeed } from './needs.js';
 const GROWTH_DURING_UPDATE = 1.1;
 
 /** A stream or bucket that the service keeps for itself, apart from what the options and the user's streams decide. */
-export interface OwnStreamUse extends Pick<StreamNeed, 'purpose' | 'probes' | 'isOnDemand'> {
+export interface OwnStreamUse extends Pick<StreamNeed, 'purpose' | 'probes' | 'isOnDemand' | 'essentials'> {
   readonly stream: OwnStream;
   /** What each role does with it, besides what a worker needs to set it up. */
   readonly access: Access<StreamAction>;
@@ -22,12 +22,14 @@ export interface OwnStreamUse extends Pick<StreamNeed, 'purpose' | 'probes' | 'i
 
 /** Returns what is needed for an internal stream that serves the handlers of the user's streams `served`. */
 export function ownStreamNeeds(options: InternalStreamOptions, use: OwnStreamUse, served: readonly NewStream[]): Needs {
-  const { stream, access, maxAge, limits: { sizeOption, ...limits } = {}, ...described } = use;
+  const { stream, access, maxAge, essentials, limits: { sizeOption, ...limits } = {}, ...described } = use;
   const hasOwnSize = hasSize(limits);
   const chosen = { ...limits, ...chosenFields(options), ...(hasOwnSize && limits) };
+  const internal = internalStreamNeed(options, { ...stream.base, ...(maxAge && { max_age: maxAge }) }, served, chosen);
   const need: StreamNeed = {
     ...described,
-    ...internalStreamNeed(options, { ...stream.base, ...(maxAge && { max_age: maxAge }) }, served, chosen),
+    ...internal,
+    essentials: { ...internal.essentials, ...essentials },
     ...(hasOwnSize && { sizeOption: sizeOption! }),
     own: stream,
   };
@@ -51,13 +53,19 @@ export function internalStreamNeed(
   chosen: Partial<NewStream> = chosenFields(options),
 ): Omit<StreamNeed, 'purpose'> {
   const followed = followedFields(served);
-  const { name, subjects, retention = 'limits', max_msgs_per_subject: history } = base;
+  const { name, subjects, retention = 'limits', max_msgs_per_subject: history = -1 } = base;
   const config = { ...base, ...followed, ...chosen };
   return {
     config: hasSize(config) ? withSize(config, config.max_bytes!) : config,
     sizeOption: '`internalStreams.maxBytes`',
     leeway: { window: true, memory: served.every(({ storage }) => storage === 'memory') },
-    essentials: withoutUndefined({ subjects, retention, max_msgs_per_subject: history, deny_delete: false }),
+    essentials: withoutUndefined({
+      subjects,
+      retention,
+      max_msgs_per_subject: history,
+      deny_delete: false,
+      no_ack: false,
+    }),
     wantedOn: (present) => {
       const { num_replicas: replicas } = present.config;
       // An operator may have asked for more replicas, so only an option lowers them.

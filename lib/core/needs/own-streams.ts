@@ -1,4 +1,4 @@
-import type { StreamState } from '../../broker/broker.js';
+import { failedWith, type StreamState } from '../../broker/broker.js';
 import type { Context } from '../context.js';
 import type { Findings } from '../runtime/findings.js';
 import type { OwnStream } from '../storage/own-stream.js';
@@ -61,6 +61,12 @@ export class OwnStreams {
     if (isNew && present.config.storage === 'memory' && !config.storage) {
       notifier.log('warn', `Stream ${own.name} is in memory, as there is no file storage for it.`);
     }
+    const { max_bytes: bytes } = present.config;
+    const isDefaultSize = hasSize(present.config) && (leeway.minBytes !== undefined || !hasSize(config));
+    if (isNew && isDefaultSize && bytes < broker.maxPayload) {
+      const fix = `Give the account or the server more storage, and set ${need.sizeOption}`;
+      notifier.log('warn', `Stream ${own.name} has only ${bytes} bytes, which one message can exceed. ${fix}.`);
+    }
     const wanted = need.wantedOn(present);
     await updateOwnStream(broker, present.config, wanted);
     if (hasSize(present.config) || hasSize(wanted)) this.limited.add(own);
@@ -76,10 +82,21 @@ export class OwnStreams {
     const { broker, notifier } = this.context;
     const { name, num_replicas: replicas = 1 } = need.config;
     if (hasSize(need.config) || need.config.storage) {
-      if (await broker.mayPublish(`$JS.API.STREAM.CREATE.${name}`)) return this.applyOne(need);
+      if (await broker.mayPublish(`$JS.API.STREAM.CREATE.${name}`)) return this.applyAhead(need);
       if (!(await broker.stream(name))) notifier.log('warn', `Stream ${name} is left for its first use to create.`);
     }
     await raiseReplicasOrWarn(this.context, name, replicas);
+  }
+
+  /** The handlers can run without the stream, so a limit that only the server knows does not stop them. */
+  private async applyAhead(need: OwnNeed): Promise<void> {
+    try {
+      await this.applyOne(need);
+    } catch (error) {
+      if (!failedWith(error, 'refused')) throw error;
+      const why = `the server refuses the stream ${need.own.name}: ${error.message}`;
+      this.context.notifier.log('warn', `A redrive will fail, because ${why}.`);
+    }
   }
 
   private fullness({ own, purpose, sizeOption }: OwnNeed, { bytes, config }: StreamState): string[] {

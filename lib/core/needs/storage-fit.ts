@@ -1,4 +1,5 @@
-import type { AccountLimits } from '../../broker/limits.js';
+import type { NewStream } from '../../broker/broker.js';
+import type { AccountLimits, StorageLimits } from '../../broker/limits.js';
 import { SMALLEST_INTERNAL_STREAM as SMALLEST } from '../config/internal-streams.js';
 import { DEFAULT_MAX_BYTES, hasSize, limitsFor, storageIn, withSize } from '../topology/stream-creation.js';
 import type { StreamNeed } from './needs.js';
@@ -10,6 +11,24 @@ export interface StorageFit {
   /** The streams, with the storage and the size that the account leaves for them. */
   readonly streams: StreamNeed[];
   readonly problems: string[];
+}
+
+/** Returns the account's limits as they will be once the streams whose size is lowered have released the difference. */
+export function afterShrinking(
+  account: readonly AccountLimits[],
+  changes: readonly { from: NewStream; to: NewStream }[],
+): AccountLimits[] {
+  return account.map((limits) => {
+    const after = (storage: 'file' | 'memory'): StorageLimits => {
+      const released = changes
+        .filter(({ from }) => hasSize(from) && from.storage === storage && limitsFor(account, from) === limits)
+        .filter(({ to }) => hasSize(to) || !limits.requiresMaxBytes)
+        .reduce((sum, { from, to }) => sum + Math.max(0, from.max_bytes! - (hasSize(to) ? to.max_bytes! : 0)), 0);
+      const { reserved, free } = limits[storage];
+      return { ...limits[storage], reserved: Math.max(0, reserved - released), free: free + released };
+    };
+    return { ...limits, file: after('file'), memory: after('memory') };
+  });
 }
 
 /**
@@ -72,8 +91,10 @@ function fitInto(
     );
   }
 
-  // The server counts each replica of the existing reservations, but reports them once.
-  const available = Math.min(free, total - reserved * Math.max(1, ...needs.map(copies)));
+  // The server counts each replica of the existing reservations, but reports them once. They are taken to have as many
+  // replicas as the new streams, unless they could not have fitted then.
+  const replicated = reserved * Math.max(1, ...needs.map(copies));
+  const available = replicated < total ? Math.min(free, total - replicated) : free;
   const spare = Math.max(0, available - sum(sized, (need) => least(need) * copies(need)));
   const share = SMALLEST + (spare * SHARE_OF_FREE_STORAGE) / sum(open, copies);
   const streams = needs.map((need): StreamNeed => {

@@ -50,6 +50,7 @@ export class ControlStore {
     return {
       stream: this.stream,
       purpose: 'handlers, rate limits and progress',
+      essentials: { max_age: 0 },
       access: { worker: ['write', 'read'], operator: ['inspect', 'write', 'read'] },
       probes: [this.consumers.subject('0.0'), readSubject(this.stream.name)],
     };

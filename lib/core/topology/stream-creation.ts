@@ -3,8 +3,11 @@ import { type AccountLimits, refusedDuplicateWindow } from '../../broker/limits.
 import { clamp } from '../../util/duration.js';
 import { SMALLEST_INTERNAL_STREAM } from '../config/internal-streams.js';
 
-/** The size of a stream that has none, on an account that requires one. */
-export const DEFAULT_MAX_BYTES = 64 * 1024 * 1024;
+/**
+ * The size of a stream that has none, on an account that requires one. It is no power of two, because several of those
+ * would reserve a server of a usual size to its last byte, and leave nothing for the next stream.
+ */
+export const DEFAULT_MAX_BYTES = 60 * 1024 * 1024;
 /** A stream that is created by itself leaves most of the account's free storage to those that come later. */
 const SHARE_OF_FREE_STORAGE = 1 / 8;
 const NOT_RESERVABLE = [ApiCode.storageNotReservable, ApiCode.memoryNotReservable, ApiCode.noSuitablePeers];

@@ -41,6 +41,7 @@ export class RedriveStore {
       stream,
       purpose: 'redriven dead letters',
       isOnDemand: true,
+      essentials: { max_age: 0 },
       access: {
         worker: ['read', 'delete', 'listConsumers'],
         operator: ['inspect', 'write', 'read', 'listConsumers'],

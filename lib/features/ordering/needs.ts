@@ -82,7 +82,8 @@ function orderStoreNeeds({ order, settings }: OrderingContext, origin: NewStream
   return uses.map(({ stream, purpose, example, operator }) => {
     const access = { worker: ['write', 'read', 'delete'], operator: ['inspect', 'read', operator] } as const;
     const probes = [example, readSubject(stream.name), deleteSubject(stream.name)];
-    return ownStreamNeeds(settings.internalStreams, { stream, purpose, access, probes }, [origin]);
+    const essentials = { max_age: 0 };
+    return ownStreamNeeds(settings.internalStreams, { stream, purpose, access, probes, essentials }, [origin]);
   });
 }
 
@@ -142,6 +143,7 @@ function partitionStreamNeed(
     essentials: {
       ...need.essentials,
       deny_purge: false,
+      max_age: 0,
       metadata: { [LAYOUT_METADATA]: base.metadata![LAYOUT_METADATA]! },
     },
     wantedOn: (present: StreamState) => {
