@@ -16,8 +16,8 @@ export interface ServiceStatus extends Partial<DatabaseStatus> {
   /** One entry for each source or mirror of the service's declared streams. */
   sources: SourceStatus[];
   /**
-   * The number of messages in the dead-letter stream. A dead letter larger than `max_payload` counts as several, and
-   * those of parked keys are not counted.
+   * The number of messages in the dead-letter stream. A dead letter above three quarters of `max_payload` counts as
+   * several, and those of parked keys are not counted.
    */
   deadLetters: number;
   /** Problems of the service as a whole, each with its fix. */

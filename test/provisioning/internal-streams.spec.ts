@@ -1,8 +1,9 @@
+import { NonRetryableError } from 'nest-jetstream';
 import { idle, refusal } from '../startup/refusal';
 import { healthOf } from '../storage/support';
 import { deadLetters, handler, startApp } from '../support/app';
 import { startNats } from '../support/nats-server';
-import { range, until } from '../support/wait';
+import { gate, range, until } from '../support/wait';
 import { everyKind, MIB, ownStreamsOf } from './support';
 
 const SMALL = 64 * 1024;
@@ -122,4 +123,47 @@ it.each([
   expect(await refusal(nats, { ...options, provision: 'verify' })).toMatch(
     new RegExp(`Stream ${name} .* change \`${Object.keys(change)[0]}\``),
   );
+});
+
+it.each([
+  ['a plain handler', {}],
+  ['an ordered one', { ordered: { key: 'key', onExhausted: 'skip' } }],
+] as const)('%s works on when the attempts bucket is full, says so, and empties it', async (_, options) => {
+  const nats = await startNats();
+  const runs = new Map<number, number>();
+  const fail = (n: number) => {
+    runs.set(n, (runs.get(n) ?? 0) + 1);
+    throw new Error('failed'.repeat(200));
+  };
+  const app = await startApp(nats, {
+    internalStreams: { maxBytes: SMALL },
+    deadLetters: { maxBytes: 8 * MIB },
+    controllers: [handler('jobs.{key}', { ...options, retry: { attempts: 3, backoff: ['300ms'] } }, fail)],
+  });
+
+  await app.publisher.publishMany(range(150).map((n) => ({ subject: `jobs.${n}`, data: n })));
+
+  await until(async () => (await nats.jsm.streams.info(DEAD)).state.messages === 150);
+  expect(new Set(runs.values())).toEqual(new Set([3]));
+  expect(app.errors[0]!.message).toContain('the stream KV_njs1-attempts-shop is full');
+  await until(async () => (await nats.jsm.streams.info('KV_njs1-attempts-shop')).state.messages === 0);
+});
+
+it('a limited dead-letter queue fills with whole dead letters, and not with first parts', async () => {
+  const nats = await startNats();
+  const { open, opened } = gate();
+  let started = 0;
+  const failTogether = async () => {
+    if (++started === 8) open();
+    await opened;
+    throw new NonRetryableError('failed');
+  };
+  const app = await startApp(nats, {
+    deadLetters: { maxBytes: 4 * MIB },
+    controllers: [handler('jobs.>', {}, failTogether)],
+  });
+
+  for (const n of range(8)) await app.publisher.publish(`jobs.${n}`, 'x'.repeat(900_000));
+
+  expect(await deadLetters(app, 4)).toHaveLength(4);
 });

@@ -103,6 +103,14 @@ it('an account that requires max_bytes gives each stream its documented size, at
   );
 });
 
+it('a declared copy and its origin get the size of declared streams', async () => {
+  const nats = await startNats(account('max_bytes_required: true'));
+
+  await startApp(nats, { streams: [JOBS, { name: 'COPY', sources: [{ name: 'JOBS' }] }] });
+
+  expect((await streamsOf(nats)).slice(0, 2).map(({ max_bytes: bytes }) => bytes / MIB)).toEqual([768, 768]);
+});
+
 it('the default sizes leave room for the sizes that options ask for', async () => {
   const nats = await startNats(account(`max_bytes_required: true, max_file: ${20 * MIB}`));
   const controllers = [handler('jobs.{key}', { ordered: { key: 'key', maxBytes: 9 * MIB } }, idle)];

@@ -134,6 +134,13 @@ describe('an application that starts in the background while NATS is down', () =
     await expect(start(await stoppedServer(), { controllers })).rejects.toThrow(reason);
   });
 
+  it('still fails to start with a handler that cannot read its declared stream', async () => {
+    const { controllers } = collector('jobs.run', { broadcast: true, durable: undefined });
+    const options: AppOptions = { controllers, streams: [{ ...streams[0]!, retention: 'workqueue' }] };
+
+    await expect(start(await stoppedServer(), options)).rejects.toThrow('`broadcast` cannot read stream JOBS');
+  });
+
   it('still fails to start with no transport', async () => {
     const { app } = await createHttpApp(await stoppedServer(), { connect, controllers: collector().controllers });
     await expect(app.init()).rejects.toThrow('no transport is attached');

@@ -1,5 +1,4 @@
 import type { Broker } from '../../broker/broker.js';
-import type { ReportCorrupt } from '../../broker/corrupt-record.js';
 import { KeyValue, type RecordKind } from '../../broker/key-value.js';
 import type { DeadLetterReason, Delivery } from '../delivery/delivery.js';
 import { attemptsBucket } from '../topology/names.js';
@@ -7,9 +6,10 @@ import { DAY } from '../../util/duration.js';
 import { type StoredError, storeError } from '../../util/error-text.js';
 import * as shape from '../../util/shape.js';
 import { digest } from '../../util/text.js';
-import { OwnStream } from '../storage/own-stream.js';
+import { isStreamFull, OwnStream } from '../storage/own-stream.js';
 import type { OwnStreamUse } from '../needs/own-stream-needs.js';
 import { deleteSubject, readSubject } from '../topology/permissions.js';
+import { Overflow } from './overflow.js';
 
 /**
  * The lifetime is longer than the longest retry delay. It is only for orphaned records, as the record of a settled
@@ -74,11 +74,12 @@ export function describeWithin(maxPayload: number, error: Error): StoredError {
 export class AttemptStore {
   readonly stream: OwnStream;
   private readonly bucket: KeyValue<AttemptRecord>;
+  private readonly overflow = new Overflow<AttemptRecord>();
 
   constructor(
     private readonly broker: Broker,
     service: string,
-    report: ReportCorrupt,
+    private readonly report: (error: Error) => void,
   ) {
     this.bucket = new KeyValue(broker, attemptsBucket(service), ATTEMPT_RECORD, report);
     this.stream = new OwnStream(broker, this.bucket.streamConfig(RECORD_LIFETIME));
@@ -99,19 +100,40 @@ export class AttemptStore {
   }
 
   async read(position: Position): Promise<{ record: AttemptRecord; revision: number } | undefined> {
-    const entry = await this.stream.use(() => this.bucket.get(keyOf(position)));
+    const key = keyOf(position);
+    const entry = await this.stream.use(() => this.bucket.get(key));
+    const kept = this.overflow.get(key);
+    // Another worker may have stored a later record since this one was refused.
+    if (kept && outcomesIn(kept.record) >= outcomesIn(entry?.value ?? emptyRecord())) return kept;
+    this.overflow.forget(key);
     if (entry?.corrupt) return { record: emptyRecord(), revision: entry.revision };
     return entry?.value && { record: entry.value, revision: entry.revision };
   }
 
   /** Returns the record's revision. */
-  write(position: Position, record: AttemptRecord): Promise<number> {
-    return this.stream.use(() => this.bucket.put(keyOf(position), record));
+  async write(position: Position, record: AttemptRecord): Promise<number> {
+    const key = keyOf(position);
+    try {
+      const revision = await this.stream.use(() => this.bucket.put(key, record));
+      this.overflow.forget(key);
+      return revision;
+    } catch (error) {
+      if (!isStreamFull(error)) throw error;
+      this.report(new Error(`Attempts are counted in this process only, because ${error.message}.`, { cause: error }));
+      return this.overflow.put(key, record);
+    }
   }
 
-  remove(revision: number): Promise<void> {
-    return this.bucket.remove(revision);
+  async remove(revision: number): Promise<void> {
+    if (revision > 0) return this.bucket.remove(revision);
+    const key = this.overflow.remove(revision);
+    const earlier = key && (await this.bucket.get(key));
+    if (earlier) await this.bucket.remove(earlier.revision);
   }
+}
+
+function outcomesIn({ failures, handBacks, verdict }: AttemptRecord): number {
+  return verdict ? Infinity : failures + handBacks;
 }
 
 function keyOf({ stream, consumer, sequence, storedAt, generation }: Position): string {

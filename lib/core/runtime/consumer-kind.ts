@@ -22,7 +22,7 @@ export interface ConsumerKind {
   /** Describes what the handler needs on the server. */
   needs?(handler: PlacedRoute): Partial<Needs>;
   /** Throws if the handler cannot safely read that stream. */
-  check?(route: Route, stream: StreamState): void;
+  check?(route: Route, stream: StreamOutline): void;
   /** Reads what the service's earlier versions left on the server. It is called once, before any `provision`. */
   readHistory?(): Promise<KindHistory>;
   /**

@@ -81,7 +81,8 @@ export class Engine {
     return (this.preparing ??= this.closeOnFailure(async () => {
       const { backgroundStart } = this;
       this.routes = routes();
-      if (!backgroundStart) await this.ready();
+      if (backgroundStart) this.provisioner.checkDeclared(this.routes);
+      else await this.ready();
       for (const feature of this.features) await feature.prepare?.(this.routes);
       if (backgroundStart) void backgroundStart.run('handlers', () => this.provisionAvailable());
       else this.prepared.push(...(await this.provisioner.provisionRoutes(this.routes)));

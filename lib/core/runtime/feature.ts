@@ -1,6 +1,5 @@
-import type { StreamState } from '../../broker/broker.js';
 import type { Delivery, Outcome } from '../delivery/delivery.js';
-import type { Needs } from '../needs/needs.js';
+import type { Needs, StreamOutline } from '../needs/needs.js';
 import type { ConsumerKind, PlacedRoute, ReadyHandler } from './consumer-kind.js';
 import type { Findings } from './findings.js';
 import type { Route } from './route.js';
@@ -14,11 +13,11 @@ export interface Feature {
   readonly kind?: ConsumerKind;
   readonly healthCheck?: HealthCheck;
   /** Runs after the first connection, before anything is published. */
-  connected?(): Promise<void>;
+  connected?(needs: Needs): Promise<void>;
   /** Runs before any consumer is set up, even in a service with no handlers. */
   prepare?(routes: readonly Route[]): Promise<void>;
   /** Throws if the handler cannot safely read that stream. */
-  checkRoute?(route: Route, stream: StreamState): void;
+  checkRoute?(route: Route, stream: StreamOutline): void;
   /**
    * Describes what the feature needs on the server, given what the handlers and the earlier features need. It may read
    * the server only for a handler that has `bound`.

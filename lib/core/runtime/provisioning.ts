@@ -1,7 +1,7 @@
 import type { StreamState } from '../../broker/broker.js';
 import type { Context } from '../context.js';
 import { findDifferences } from '../needs/differences.js';
-import type { Needs } from '../needs/needs.js';
+import type { Needs, StreamOutline } from '../needs/needs.js';
 import type { OwnStreams } from '../needs/own-streams.js';
 import type { ControlStore } from '../storage/control-store.js';
 import { applyConsumer } from '../topology/consumers.js';
@@ -9,13 +9,16 @@ import { applyDeclaredStream, refuseOldServer } from '../topology/declared-strea
 import { type IndirectReader, ReplayGuard } from '../topology/replay-guard.js';
 import { takesPartInCopying } from '../topology/sources.js';
 import { notThereYet, setUp, setUpEach } from '../topology/step.js';
-import { createStreamIfMissing, findStream } from '../topology/streams.js';
+import { findStream } from '../topology/streams.js';
 import type { ConsumerKind, KindHistory, PlacedRoute, ReadyHandler } from './consumer-kind.js';
 import type { ConsumerDirectory } from './directory.js';
 import type { Feature } from './feature.js';
 import { type Preflight, withNothingOnDemand } from './preflight.js';
 import type { Route } from './route.js';
 import { logHandlerStart } from './start-up-notices.js';
+
+/** A version for which no check refuses anything that a newer server could do. */
+const NEWEST_SERVER = '99';
 
 /** A route whose stream exists. */
 interface Planned extends PlacedRoute {
@@ -39,19 +42,23 @@ export class Provisioner {
    * needs are checked with it, so that a refusal comes first and names everything.
    */
   async provisionStreams(routes: readonly Route[], runsHere = true): Promise<void> {
-    const { broker, clock, settings } = this.context;
+    const { clock, settings } = this.context;
     await refuseOldServer(this.context);
     const needs = await setUp(clock, this.label, () => this.checkStreams(routes, runsHere));
     this.ownStreams.configure(needs.streams);
-    for (const { config, leeway } of needs.streams.filter(({ isDeclared }) => isDeclared)) {
-      const declared = settings.streams.find(({ name }) => name === config.name)!;
-      // A feature sets up copies and their origins together, because an interest stream drops messages until it is read.
-      if (takesPartInCopying(declared, settings.streams)) continue;
-      const isFitted = config !== declared;
-      if (isFitted) await setUp(clock, `Stream ${config.name}`, () => createStreamIfMissing(broker, config, leeway));
-      await applyDeclaredStream(this.context, declared);
+    // A feature sets up copies and their origins together, because an interest stream drops messages until it is read.
+    for (const stream of settings.streams.filter((each) => !takesPartInCopying(each, settings.streams))) {
+      await applyDeclaredStream(this.context, stream, needs);
     }
-    for (const feature of this.features) await feature.connected?.();
+    for (const feature of this.features) await feature.connected?.(needs);
+  }
+
+  /** Throws if a handler cannot read its declared stream on any server. It needs no connection. */
+  checkDeclared(routes: readonly Route[]): void {
+    for (const route of routes) {
+      const config = this.preflight.needs.declaredFor(route);
+      if (config) this.checkRoute(route, { config, bytes: 0, serverVersion: NEWEST_SERVER });
+    }
   }
 
   /** Returns the routes whose streams exist, and a problem for each of the others. */
@@ -157,14 +164,20 @@ export class Provisioner {
     return { handlers, readers };
   }
 
+  /** Returns the route's kind, unless that or a feature refuses the stream. */
+  private checkRoute(route: Route, stream: StreamOutline): ConsumerKind {
+    for (const feature of this.features) feature.checkRoute?.(route, stream);
+    const kind = this.directory.kindOf(route);
+    kind.check?.(route, stream);
+    return kind;
+  }
+
   private async plan(route: Route): Promise<Planned> {
     const { broker } = this.context;
     const name = await findStream(broker, route.label, route.pattern.filter, route.options.stream);
     const stream = await broker.stream(name);
     if (!stream) throw notThereYet(name);
-    for (const feature of this.features) feature.checkRoute?.(route, stream);
-    const kind = this.directory.kindOf(route);
-    kind.check?.(route, stream);
+    const kind = this.checkRoute(route, stream);
     const consumer = kind.isPerInstance ? undefined : await broker.consumer(name, route.consumer);
     const hadConsumer = kind.isPerInstance || consumer !== undefined;
     return { route, kind, stream, hadConsumer, bound: route.options.bind ? consumer : undefined };

@@ -83,7 +83,8 @@ export class ServiceNeeds {
     return { route, kind: this.directory.kindOf(route), stream };
   }
 
-  private declaredFor({ options, pattern }: Route): NewStream | undefined {
+  /** Returns the declared stream that the route reads, if there is exactly one. */
+  declaredFor({ options, pattern }: Route): NewStream | undefined {
     const found = this.context.settings.streams.filter(({ name, subjects = [] }) =>
       options.stream ? name === options.stream : subjects.some((subject) => overlaps(subject, pattern.filter)),
     );

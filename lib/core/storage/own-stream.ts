@@ -45,7 +45,7 @@ export class OwnStream {
     try {
       return await work();
     } catch (error) {
-      if (failedWith(error, ApiCode.storeFailed) && error.message.includes('maximum bytes')) {
+      if (isStreamFull(error)) {
         this.refusals++;
         throw new BrokerError('refused', `the stream ${this.name} is full (${error.message})`, error.code);
       }
@@ -54,4 +54,9 @@ export class OwnStream {
       throw new BrokerError('unavailable', `the stream ${this.name} was missing or had no leader`);
     }
   }
+}
+
+/** Returns true if a write was refused because of the stream's `max_bytes`. */
+export function isStreamFull(error: unknown): error is BrokerError {
+  return failedWith(error, ApiCode.storeFailed) && error.message.includes('maximum bytes');
 }

@@ -1,9 +1,10 @@
 import type { NewStream } from '../../broker/broker.js';
 import type { Context } from '../context.js';
 import { refuseIfAny } from '../errors.js';
+import type { Needs } from '../needs/needs.js';
 import { droppedFeatures, versionProblems } from './server-version.js';
 import { notThereYet, setUp } from './step.js';
-import { applyStream } from './streams.js';
+import { applyStream, createStreamIfMissing } from './streams.js';
 
 /**
  * Refuses, before anything is created, the declared streams that need a newer server than both the connected one and
@@ -19,9 +20,15 @@ export async function refuseOldServer({ broker, clock, settings }: Context): Pro
   refuseIfAny(problems);
 }
 
-/** Creates or updates one stream of the module's `streams`, and warns where the server's stream differs from it. */
-export async function applyDeclaredStream(context: Context, stream: NewStream): Promise<void> {
+/**
+ * Creates or updates one stream of the module's `streams`, and warns where the server's stream differs from it. A new one
+ * gets the size and the storage that `needs` has for it.
+ */
+export async function applyDeclaredStream(context: Context, stream: NewStream, needs: Needs): Promise<void> {
   const { broker, clock, notifier } = context;
+  const { config: fitted, leeway } = needs.streams.find(({ config }) => config.name === stream.name)!;
+  if (fitted !== stream)
+    await setUp(clock, `Stream ${stream.name}`, () => createStreamIfMissing(broker, fitted, leeway));
   const kept = await setUp(clock, `Stream ${stream.name}`, () => applyStream(broker, stream));
   await warnOfDropped(context, stream);
   if (kept.length === 0) return;
@@ -30,7 +37,7 @@ export async function applyDeclaredStream(context: Context, stream: NewStream): 
 }
 
 /** Reads a declared stream back, and warns of each option that the server has silently dropped. */
-export async function warnOfDropped({ broker, clock, notifier }: Context, declared: NewStream): Promise<void> {
+async function warnOfDropped({ broker, clock, notifier }: Context, declared: NewStream): Promise<void> {
   const label = `Stream ${declared.name}`;
   const { config, serverVersion } = await setUp(clock, label, async () => {
     const stream = await broker.stream(declared.name);

@@ -4,7 +4,7 @@ import type { Context } from '../../core/context.js';
 import { JetStreamConfigurationError } from '../../core/errors.js';
 import { pullConsumerNeed } from '../../core/needs/consumer-needs.js';
 import { onConsumer } from '../../core/needs/grants.js';
-import type { Needs } from '../../core/needs/needs.js';
+import type { Needs, StreamOutline } from '../../core/needs/needs.js';
 import type { AttemptRecords } from '../../core/retries/attempt-history.js';
 import { type AttemptRecord, describeWithin } from '../../core/retries/attempt-store.js';
 import type { ConsumerKind, PlacedRoute, ProvisionedHandler } from '../../core/runtime/consumer-kind.js';
@@ -52,7 +52,7 @@ class BroadcastKind implements ConsumerKind {
     };
   }
 
-  check({ label }: Route, { config }: StreamState): void {
+  check({ label }: Route, { config }: StreamOutline): void {
     if (config.retention !== 'workqueue') return;
     throw new JetStreamConfigurationError(
       `${label}: \`broadcast\` cannot read stream ${config.name}, a work queue, which gives each message to one consumer only. ` +

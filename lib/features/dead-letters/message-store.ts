@@ -56,6 +56,7 @@ const DEFAULT_MAX_PAYLOAD = 1024 * 1024;
 /** A stream that stores whole messages of any size, each with a JSON head. docs/formats.md describes the layout. */
 export class MessageStore<H extends Head> {
   readonly stream: OwnStream;
+  private lastSplitWrite: Promise<unknown> = Promise.resolve();
 
   constructor(
     private readonly broker: Broker,
@@ -103,8 +104,10 @@ export class MessageStore<H extends Head> {
     let letter;
     try {
       // The parts are written first, so that every visible record is complete.
-      await this.writeParts(address, split, original, mayStayWhole);
-      letter = await write(split, joinLine(split), ids.split);
+      letter = await this.inTurn(async () => {
+        await this.writeParts(address, split, original, mayStayWhole);
+        return write(split, joinLine(split), ids.split);
+      });
     } catch (error) {
       if (!isStorageFull(error) || !mayStayWhole) throw error;
       letter = await write(head, whole, ids.whole);
@@ -210,6 +213,13 @@ export class MessageStore<H extends Head> {
         await this.broker.remove(this.stream.name, part.sequence);
       }
     }
+  }
+
+  /** Split records take turns. Otherwise their first parts could fill a stream with a limit, and leave none complete. */
+  private inTurn<T>(write: () => Promise<T>): Promise<T> {
+    const written = this.lastSplitWrite.then(write);
+    this.lastSplitWrite = Promise.allSettled([written]);
+    return written;
   }
 
   private async writeParts(address: string, head: Head, original: Buffer, onlyIfRoom: boolean): Promise<void> {

@@ -1,5 +1,5 @@
 import type { ConsumerState, StreamState } from '../../broker/broker.js';
-import type { Needs } from '../../core/needs/needs.js';
+import type { Needs, StreamOutline } from '../../core/needs/needs.js';
 import { NOTE_DELAY } from '../../core/progress/tracker.js';
 import type {
   ConsumerKind,
@@ -62,7 +62,7 @@ export class OrderedKind implements ConsumerKind {
     return orderedNeeds(this.context, handler, toOrdered(handler.route));
   }
 
-  check(route: OrderableRoute, stream: StreamState): void {
+  check(route: OrderableRoute, stream: StreamOutline): void {
     checkOrigin(toOrdered(route), stream);
   }
 

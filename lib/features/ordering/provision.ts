@@ -4,7 +4,7 @@ import { JetStreamConfigurationError } from '../../core/errors.js';
 import { directLayoutOf, findLayout, type Layout, layoutChange, layoutOf, partitionConsumer } from './layout.js';
 import { provisionOrderedSource } from './copy/source.js';
 import { tableKey } from './keys/order-store.js';
-import type { Needs, StreamNeed } from '../../core/needs/needs.js';
+import type { Needs, StreamNeed, StreamOutline } from '../../core/needs/needs.js';
 import { applyConsumer } from '../../core/topology/consumers.js';
 import { COPY_ID_METADATA, nudgeSubject, ORIGIN_CREATED_METADATA, orderStream } from '../../core/topology/names.js';
 import { isAtLeast } from '../../core/topology/server-version.js';
@@ -51,7 +51,7 @@ export async function provisionOrdered(
 }
 
 /** Throws if the handler cannot read that stream in order. */
-export function checkOrigin(route: OrderedRoute, origin: StreamState): void {
+export function checkOrigin(route: OrderedRoute, origin: StreamOutline): void {
   if (route.ordering.copy) refuseUnsafeOrigin(route, origin);
   else refuseLateStart(route, origin);
 }
@@ -134,7 +134,7 @@ async function startAboveBacklogs(
   return highest > 0 && !ordering.versioned ? { first_seq: highest + 1 } : {};
 }
 
-function refuseLateStart({ label, options }: Route, { config }: StreamState): void {
+function refuseLateStart({ label, options }: Route, { config }: StreamOutline): void {
   if (config.retention === 'workqueue' && (options.startAt ?? 'first') !== 'first') {
     throw new JetStreamConfigurationError(
       `${label}: stream ${config.name} is a work queue, which is always read from its start. Remove \`startAt\`, or set it to 'first'.`,
@@ -142,7 +142,7 @@ function refuseLateStart({ label, options }: Route, { config }: StreamState): vo
   }
 }
 
-function refuseUnsafeOrigin(route: Route, origin: StreamState): void {
+function refuseUnsafeOrigin(route: Route, origin: StreamOutline): void {
   const { label } = route;
   const { config, serverVersion: version } = origin;
   if (config.retention !== 'limits' && !isAtLeast(version, '2.14')) {

@@ -1,6 +1,6 @@
-import type { StreamState } from '../../broker/broker.js';
 import type { Context } from '../../core/context.js';
 import { JetStreamConfigurationError } from '../../core/errors.js';
+import type { StreamOutline } from '../../core/needs/needs.js';
 import type { Feature } from '../../core/runtime/feature.js';
 import type { Route } from '../../core/runtime/route.js';
 import { carrierFilter } from '../../core/topology/names.js';
@@ -15,7 +15,7 @@ export class SchedulingFeature implements Feature {
     this.schedules = new Schedules(broker, clock, () => timings.timeOfDay());
   }
 
-  checkRoute({ label, pattern }: Route, { config }: StreamState): void {
+  checkRoute({ label, pattern }: Route, { config }: StreamOutline): void {
     const carriers = carrierFilter(config.name);
     if (config.retention !== 'workqueue' || !config.allow_msg_schedules || !overlaps(pattern.filter, carriers)) return;
     throw new JetStreamConfigurationError(

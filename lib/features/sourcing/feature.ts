@@ -1,6 +1,5 @@
-import type { StreamState } from '../../broker/broker.js';
 import type { Context } from '../../core/context.js';
-import type { Needs } from '../../core/needs/needs.js';
+import type { Needs, StreamOutline } from '../../core/needs/needs.js';
 import { ownStreamNeeds } from '../../core/needs/own-stream-needs.js';
 import type { Feature, Findings, HealthCheck } from '../../core/runtime/feature.js';
 import type { Route } from '../../core/runtime/route.js';
@@ -25,11 +24,11 @@ export class SourcingFeature implements Feature {
     this.context = { ...context, sources: new SourceStore(control) };
   }
 
-  connected(): Promise<void> {
-    return provisionCopies(this.context);
+  connected(needs: Needs): Promise<void> {
+    return provisionCopies(this.context, needs);
   }
 
-  checkRoute(route: Route, stream: StreamState): void {
+  checkRoute(route: Route, stream: StreamOutline): void {
     refuseCopiedWorkQueue(this.context, route, stream);
   }
 

@@ -1,5 +1,6 @@
 import { failedWith, isStorageFull, type NewStream, type StreamState } from '../../broker/broker.js';
 import { JetStreamConfigurationError, refuseIfAny } from '../../core/errors.js';
+import type { Needs, StreamOutline } from '../../core/needs/needs.js';
 import type { Route } from '../../core/runtime/route.js';
 import { raiseReplicasOrWarn } from '../../core/storage/replicas.js';
 import { applyDeclaredStream } from '../../core/topology/declared-streams.js';
@@ -19,11 +20,11 @@ import type { SourcingContext } from './context.js';
 const DURABLE_CHECKS = 6;
 
 /** Creates or updates the declared streams that copy others, with their consumers, each after its declared origins. */
-export async function provisionCopies(context: SourcingContext): Promise<void> {
+export async function provisionCopies(context: SourcingContext, needs: Needs): Promise<void> {
   const { broker, clock, settings, sources } = context;
   const inspections: SourceInspection[] = [];
   for (const stream of originsFirst(settings.streams.filter((each) => takesPartInCopying(each, settings.streams)))) {
-    const apply = (): Promise<void> => applyDeclaredStream(context, stream);
+    const apply = (): Promise<void> => applyDeclaredStream(context, stream, needs);
     if (sourcesOf(stream).length === 0) {
       await apply();
       continue;
@@ -81,7 +82,7 @@ export async function provisionLinks(
 export function refuseCopiedWorkQueue(
   { settings }: SourcingContext,
   { label, pattern }: Route,
-  { config }: StreamState,
+  { config }: StreamOutline,
 ): void {
   if (config.retention !== 'workqueue') return;
   const rival = settings.streams.find((stream) =>
