@@ -1,6 +1,7 @@
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { HOW_TO_GET_POSTGRES, withPostgres } from './postgres/temporary.mjs';
 import { findServer } from './server/find.mjs';
+import { OLDEST } from './server/versions.mjs';
 import { ensureDependencies } from './support/dependencies.mjs';
 import { fromRoot } from './support/paths.mjs';
 import { main, runNode } from './support/process.mjs';
@@ -12,6 +13,8 @@ await main(async (args) => {
   // The migration tests start from one of the benchmarks' peers.
   await ensureDependencies('bench/peers');
   const NATS_SERVER_BIN = await findServer();
+  // The tests of mixed versions need it too, and should not each download it.
+  await findServer({ line: OLDEST });
   await compileWorkers();
   return withPostgres({ fsync: 'off', max_connections: 200 }, async (postgres) => {
     const leftOut = whatIsLeftOut(postgres);

@@ -9,6 +9,7 @@ import type { JetStreamApi } from './api.js';
 import { isStatus, NatsMessage } from './message.js';
 
 const DELIVERY_TIMEOUT = 5000;
+const RECHECK_INTERVAL = 250;
 /** The server deletes the consumer this long after the subscription has ended. */
 const CONSUMER_LIFETIME = 1000;
 /** The header in which the server sends the size of the payload that it left out. */
@@ -81,11 +82,15 @@ async function deliverOne(
     });
     try {
       const body = JSON.stringify({ stream_name: stream, config });
-      const info = await api.request<ConsumerInfo>(createSubject(stream, name), body);
-      if (info.num_pending + info.num_ack_pending === 0) return undefined;
-      if (!(await finishesWithin(systemClock, DELIVERY_TIMEOUT, delivery))) {
-        throw new BrokerError('unavailable', `a message of ${stream} did not arrive in time`);
-      }
+      const deadline = systemClock.now() + DELIVERY_TIMEOUT;
+      // The message can be removed before it is sent. The same request then shows that the consumer has nothing left.
+      do {
+        if (systemClock.now() > deadline) {
+          throw new BrokerError('unavailable', `a message of ${stream} did not arrive in time`);
+        }
+        const info = await api.request<ConsumerInfo>(createSubject(stream, name), body);
+        if (info.num_pending + info.num_ack_pending === 0) return undefined;
+      } while (!(await finishesWithin(systemClock, RECHECK_INTERVAL, delivery)));
       const message = await delivery;
       if (message instanceof Error) throw message;
       message.detach();

@@ -124,6 +124,8 @@ async function open(
   const original = await redrives.box.open(letter);
   if (original instanceof CorruptRecord) return deadLetters.keepCorrupt(consumer, message);
   // An interrupted redrive may have left the dead letter behind, which could then be redriven a second time.
-  await deadLetters.removeIfStill({ ...head, generation: head.generation - 1 }, head.failedAt, message.data.length);
+  // It can be one large record even if the redrive is in parts.
+  const size = head.parts ? head.parts.count * head.parts.size : message.data.length;
+  await deadLetters.removeIfStill({ ...head, generation: head.generation - 1 }, head.failedAt, size);
   return { head, original };
 }
