@@ -219,8 +219,9 @@ it.each([
   await until(() => Object.values(seen).flat().length >= 40);
 
   expect(Object.values(seen)).toEqual(range(8).map(() => range(5)));
-  // In a cluster, a new consumer can be without a leader for a moment.
-  const isElection = ({ message }: { message: string }) => replicas > 1 && message.includes('has no leader');
+  // In a cluster, a new consumer can be without a leader for a moment. A pull and a reading each report that.
+  const isElection = ({ message }: { message: string }) =>
+    replicas > 1 && /has no leader|is not the leader/.test(message);
   expect(apps.flatMap(({ errors }) => errors).filter((error) => !isElection(error))).toEqual([]);
   const [name] = await partitionStreams(nats);
   expect(await nats.jsm.streams.info(name!)).toMatchObject({
