@@ -1,4 +1,5 @@
-import { startApp } from '../support/app';
+import { idle, refusal } from '../startup/refusal';
+import { handler, startApp } from '../support/app';
 import { startCluster } from '../support/nats-server';
 import { range } from '../support/wait';
 import { account, everyKind, MIB, ownStreamsOf } from './support';
@@ -44,4 +45,11 @@ it('`internalStreams` overrides both', async () => {
   await exercise(await startApp(nats, { controllers, streams: [JOBS], internalStreams }));
 
   expect(await layoutOf(nats)).toEqual(range(8).map(() => [1, ['eu']]));
+});
+
+it('a cluster with too few `max_ha_assets` for the partitions names that limit', async () => {
+  const nats = await startCluster(`${TAGS}\njetstream { limits { max_ha_assets: 10 } }`);
+  const controllers = [handler('jobs.{key}', { ordered: { key: 'key' } }, idle)];
+
+  expect(await refusal(nats, { controllers, streams: [JOBS] })).toMatch(/no room for the consumer .*`max_ha_assets`/);
 });

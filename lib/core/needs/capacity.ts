@@ -1,13 +1,12 @@
 import type { Broker, NewStream, StreamState } from '../../broker/broker.js';
 import type { AccountLimits } from '../../broker/limits.js';
-import { formatDuration, NANOS_PER_MILLI } from '../../util/duration.js';
 import { mapBounded } from '../../util/map-bounded.js';
 import { isAtLeast } from '../topology/server-version.js';
+import { STEPS_AT_ONCE } from '../topology/step.js';
 import { hasSize, limitsFor } from '../topology/stream-creation.js';
+import { ackWindowProblems, declarationProblems, duplicateWindowProblems, orNoLimit } from './chosen-values.js';
 import type { ConsumerNeed, Needs, StreamNeed } from './needs.js';
 import { afterShrinking, fitStorage, type StorageFit } from './storage-fit.js';
-
-const READS_AT_ONCE = 16;
 
 /** How the needs fit into the limits of the account and the server. */
 export interface Capacity {
@@ -32,7 +31,7 @@ export async function checkCapacity(broker: Broker, needs: Needs): Promise<Capac
   const reported = await broker.limits.account();
   const local = needs.consumers.filter(({ api, plan }) => !api && !plan?.options.bind);
   const names = [...new Set([...needs.streams.map(({ config }) => config.name), ...local.map(({ stream }) => stream)])];
-  const states = await mapBounded(names, (name) => broker.stream(name), READS_AT_ONCE);
+  const states = await mapBounded(names, (name) => broker.stream(name), STEPS_AT_ONCE);
   const present = new Map(names.map((name, index) => [name, states[index]]));
   const missing = needs.streams.filter(({ config }) => !present.get(config.name));
   const configs = new Map(names.map((name) => [name, nextConfig(needs, name, present.get(name))]));
@@ -108,7 +107,7 @@ async function consumerShortage(
   const count = state?.consumers ?? 0;
   const exists = async ({ stream, config }: ConsumerNeed): Promise<boolean> =>
     state !== undefined && (await broker.consumer(stream, config.durable_name)) !== undefined;
-  const found = count + needs.length > most ? await mapBounded(needs, exists, READS_AT_ONCE) : [];
+  const found = count + needs.length > most ? await mapBounded(needs, exists, STEPS_AT_ONCE) : [];
   const missing = needs.filter((_, index) => found[index] === false);
   if (missing.length <= Math.max(most - count, 0)) return { problems: [], warnings: [] };
   if (missing.every(({ isOnDemand }) => isOnDemand)) {
@@ -122,69 +121,6 @@ async function consumerShortage(
 
 function redriveWarning(lack: string): string {
   return `A redrive will fail, because it needs more ${lack}. Raise that limit.`;
-}
-
-function declarationProblems(account: readonly AccountLimits[], { config, isDeclared }: StreamNeed): string[] {
-  const limits = limitsFor(account, config);
-  if (!isDeclared || !limits) return [];
-  const { name, max_consumers: consumers = -1, max_bytes: bytes = 1 } = config;
-  return [
-    consumers > limits.consumersPerStream &&
-      `Stream ${name}: \`max_consumers\` is ${consumers}, but the account allows ${limits.consumersPerStream}. Lower or remove it.`,
-    bytes <= 0 &&
-      limits.requiresMaxBytes &&
-      `Stream ${name}: \`max_bytes\` is ${bytes}, but the account requires a size. Set one, or remove the option.`,
-  ].filter((problem) => problem !== false);
-}
-
-async function duplicateWindowProblems(broker: Broker, missing: readonly StreamNeed[]): Promise<string[]> {
-  const chosen = missing.filter(({ config, leeway }) => config.duplicate_window && !leeway.window);
-  const longest = chosen[0] ? await broker.limits.duplicateWindow(chosen[0].config.name) : Infinity;
-  const inWords = (nanos: number): string => formatDuration(nanos / NANOS_PER_MILLI);
-  return chosen
-    .filter(({ config }) => config.duplicate_window! > longest)
-    .map(
-      ({ config }) =>
-        `Stream ${config.name}: \`duplicate_window\` is ${inWords(config.duplicate_window!)}, but the server allows ${inWords(longest)}. Lower or remove it.`,
-    );
-}
-
-async function ackWindowProblems(
-  broker: Broker,
-  consumers: readonly ConsumerNeed[],
-  account: readonly AccountLimits[],
-  present: ReadonlyMap<string, StreamState | undefined>,
-  configs: ReadonlyMap<string, NewStream>,
-): Promise<string[]> {
-  const ofAccount = account.length > 0 ? Math.max(...account.map(({ maxAckPending }) => maxAckPending)) : Infinity;
-  const limitOf = (config: NewStream): number => orNoLimit(config.consumer_limits?.max_ack_pending);
-  const limitOn = async (stream: string): Promise<number> => {
-    const own = limitOf(configs.get(stream)!);
-    // The server's limit can be read only through a stream that exists, and whose own limit does not hide it.
-    const asked = [present.get(stream), ...present.values()].find((state) => state && limitOf(state.config) >= own);
-    return Math.min(own, ofAccount, asked ? await broker.limits.ackWindow(asked.config.name) : Infinity);
-  };
-  const chosen = consumers.filter(({ plan }) => plan?.options.maxAckPending !== undefined);
-  // The partitions of an ordered handler have equal windows.
-  const perHandler = new Map(chosen.map((need) => [need.handler ?? need, need]));
-  const limits = new Map<string, number>();
-  const problems: string[] = [];
-  for (const { stream, config, plan } of perHandler.values()) {
-    // A consumer keeps a window that it had before a limit was lowered.
-    const existing = present.get(stream) && (await broker.consumer(stream, config.durable_name));
-    if (existing?.config.max_ack_pending === config.max_ack_pending) continue;
-    const most = limits.get(stream) ?? (await limitOn(stream));
-    limits.set(stream, most);
-    if (config.max_ack_pending! <= most) continue;
-    problems.push(
-      `${plan!.label}: \`maxAckPending\` needs ${config.max_ack_pending} on one consumer, but NATS allows ${most}. Lower or remove it.`,
-    );
-  }
-  return problems;
-}
-
-function orNoLimit(limit = 0): number {
-  return limit > 0 ? limit : Infinity;
 }
 
 function noticeOf(need: StreamNeed, { config }: StreamNeed): string | undefined {

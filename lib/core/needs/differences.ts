@@ -2,11 +2,10 @@ import { type Broker, failedWith, type StreamState } from '../../broker/broker.j
 import { mapBounded } from '../../util/map-bounded.js';
 import { covers } from '../../util/subject.js';
 import { show } from '../../util/text.js';
+import { STEPS_AT_ONCE } from '../topology/step.js';
 import { hasSize } from '../topology/stream-creation.js';
 import { streamChanges } from '../topology/streams.js';
 import type { ConsumerNeed, Needs, StreamNeed } from './needs.js';
-
-const READS_AT_ONCE = 16;
 
 /** One stream or consumer that is not as the service needs it. */
 export interface Difference {
@@ -34,8 +33,8 @@ export async function findDifferences(broker: Broker, { streams, consumers }: Ne
   };
   const lasting = consumers.filter(({ plan }) => !plan?.instanceOf);
   return [
-    ...(await mapBounded(streams, ofStream, READS_AT_ONCE)),
-    ...(await mapBounded(lasting, ofConsumer, READS_AT_ONCE)),
+    ...(await mapBounded(streams, ofStream, STEPS_AT_ONCE)),
+    ...(await mapBounded(lasting, ofConsumer, STEPS_AT_ONCE)),
   ].flat();
 }
 

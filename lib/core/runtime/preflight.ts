@@ -5,10 +5,10 @@ import { type Capacity, checkCapacity } from '../needs/capacity.js';
 import { describeDifference, type Difference, findDifferences } from '../needs/differences.js';
 import type { Needs } from '../needs/needs.js';
 import { fitSubscriptions } from '../needs/subscriptions.js';
+import { STEPS_AT_ONCE } from '../topology/step.js';
 import type { Route } from './route.js';
 import type { ServiceNeeds } from './service-needs.js';
 
-const READS_AT_ONCE = 16;
 /** A cluster counts a stream or a consumer a moment before it can show it. */
 const RECOUNT_PAUSE = 500;
 
@@ -30,7 +30,7 @@ export class Preflight {
 
   /** Describes the needs of the routes that have a stream, and returns a problem for each of the others. */
   async describe(routes: readonly Route[]): Promise<{ needs: Needs; problems: string[] }> {
-    const placed = await mapBounded(routes, (route) => this.needs.placeOnServer(route), READS_AT_ONCE);
+    const placed = await mapBounded(routes, (route) => this.needs.placeOnServer(route), STEPS_AT_ONCE);
     return {
       needs: await this.needs.describe(placed.filter((each) => typeof each !== 'string')),
       problems: placed.filter((each) => typeof each === 'string'),

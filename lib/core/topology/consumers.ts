@@ -81,6 +81,13 @@ export async function applyConsumer(
   } catch (error) {
     if (failedWith(error, ApiCode.streamNotFound)) throw notThereYet(stream);
     if (!failedWith(error, 'refused')) throw error;
+    if (error.code === ApiCode.serverFull) {
+      const fix =
+        "Check the servers' storage, and their `max_ha_assets`, which each replicated consumer counts against.";
+      throw new JetStreamConfigurationError(
+        `${label}: there is no room for the consumer ${name}: ${error.message}. ${fix}`,
+      );
+    }
     throw new JetStreamConfigurationError(
       `${label}: the server refuses the consumer ${name} on stream ${stream}: ${error.message}. A consumer is never ` +
         "deleted to apply a change. Correct the handler's subject or options, or give it another `durable`.",

@@ -8,7 +8,7 @@ import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
 
 /** How long start-up retries an unavailable server, for example while a cluster elects a leader. */
 const UNAVAILABLE_TIMEOUT = 15_000;
-const STEPS_AT_ONCE = 16;
+export const STEPS_AT_ONCE = 16;
 const ELSEWHERE =
   'If JetStream is in another domain or account, check the `jetstream` option, and the leaf link or the imports; ' +
   'see docs/domains.md.';
