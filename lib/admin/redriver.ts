@@ -16,6 +16,8 @@ import type { DeadLetterFilter } from './selection.js';
 const REMEMBERED_MESSAGES = 250_000;
 /** Shorter than a request's timeout, so that a redrive during an outage fails after one try. */
 const RETRY_TIME = 4000;
+/** Longer than one timeout, because a cluster may not answer for a stream that another operator is just creating. */
+const PROVISION_RETRY_TIME = 9000;
 
 /**
  * Carries out one call of `redrive`. Each step is safe to repeat, and safe if another operator runs it at the same
@@ -123,7 +125,7 @@ export class Redriver implements Action {
     if (this.readyConsumers.has(consumer)) return;
     const main = (await this.change.assembly.directory.findOperable(consumer)).states[0]!;
     this.readyConsumers.add(consumer);
-    if (!this.change.dryRun) await this.retryBriefly(() => this.provision(consumer, main));
+    if (!this.change.dryRun) await this.retryBriefly(() => this.provision(consumer, main), PROVISION_RETRY_TIME);
   }
 
   /** Creates the redrive stream like the dead-letter stream, and a consumer on it like the handler's main one. */
@@ -149,9 +151,9 @@ export class Redriver implements Action {
    * Outlasts the refusals that a second operator causes on a cluster: a new stream or consumer has no leader yet, or
    * the same copy is still being stored.
    */
-  private retryBriefly<T>(work: () => Promise<T>): Promise<T> {
+  private retryBriefly<T>(work: () => Promise<T>, retryTime = RETRY_TIME): Promise<T> {
     const { clock } = this.change.assembly.context;
-    const deadline = clock.now() + RETRY_TIME;
+    const deadline = clock.now() + retryTime;
     return retryPaced(clock, () =>
       work().catch((error: unknown) => {
         if (failedWith(error, 'unavailable') && clock.now() < deadline) return TRY_AGAIN;
