@@ -1,6 +1,7 @@
 import { idle, refusal } from '../startup/refusal';
 import { handler, startApp } from '../support/app';
 import { startCluster } from '../support/nats-server';
+import { itWith } from '../support/server-features';
 import { range } from '../support/wait';
 import { account, everyKind, MIB, ownStreamsOf } from './support';
 
@@ -47,7 +48,7 @@ it('`internalStreams` overrides both', async () => {
   expect(await layoutOf(nats)).toEqual(range(8).map(() => [1, ['eu']]));
 });
 
-it('a cluster with too few `max_ha_assets` for the partitions names that limit', async () => {
+itWith('exactHaAssetLimit')('a cluster with too few `max_ha_assets` for the partitions names that limit', async () => {
   const nats = await startCluster(`${TAGS}\njetstream { limits { max_ha_assets: 10 } }`);
   const controllers = [handler('jobs.{key}', { ordered: { key: 'key' } }, idle)];
 

@@ -14,7 +14,7 @@ const ADMIN = { NATS_USER: 'admin', NATS_PASSWORD: 'admin' };
 
 describe.each([
   ['verify', 'limits', ''],
-  ['verify', 'limits', `jetstream { max_bytes_required: true, max_ack_pending: 50, max_file: ${64 * MIB} }`],
+  ['verify', 'limits', `jetstream { max_bytes_required: true, max_ack_pending: 50, max_file: ${256 * MIB} }`],
   ...(serverHas('durableSourcing') ? ([['verify', 'workqueue', '']] as const) : []),
   ['apply', 'limits', ''],
 ] as const)("with `provision: '%s'` on a %s stream %s", (provision, retention, limits) => {

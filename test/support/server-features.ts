@@ -24,6 +24,8 @@ const FIRST_VERSION = {
   sourcingOfRecreatedStreams: '2.15',
   /** A stream keeps its `created` time when the server restarts. */
   stableCreationTime: '2.15',
+  /** `max_ha_assets` holds for consumers that are created at the same time. */
+  exactHaAssetLimit: '2.15',
 };
 
 export type ServerFeature = keyof typeof FIRST_VERSION;
