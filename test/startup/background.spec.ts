@@ -171,6 +171,18 @@ describe('a start in the background that the server refuses', () => {
     expect(seen).toEqual(['first', 'bad', 'bad']);
   });
 
+  it('has gauges for a handler that starts after metrics were first collected', async () => {
+    const meter = startMetrics();
+    const nats = await startNats();
+    const controllers = ['jobs', 'late'].map((name) => handler(`${name}.run`, { durable: name }, () => {}));
+    await start(nats, { controllers });
+    await meter.reaches('nest_jetstream.consumer.lag', { [CONSUMER]: 'jobs' }, 0);
+
+    await nats.jsm.streams.add({ name: 'LATE', subjects: ['late.>'] });
+
+    await meter.reaches('nest_jetstream.consumer.lag', { [CONSUMER]: 'late' }, 0);
+  });
+
   it('publishes and serves requests while a stream is missing, and retries at a pace', async () => {
     const nats = await startNats();
     const proxy = await startProxy(nats.server);

@@ -33,7 +33,7 @@ export class Gauges {
     'inFlight' | 'lag' | 'unsettled' | 'age' | 'inbox' | 'inboxAge' | 'outbox' | 'outboxAge',
     ObservableGauge
   >;
-  private watched: readonly Watched[] = [];
+  private readonly watched: Watched[] = [];
   private readonly backlogs: Reading<DatabaseStatus> | undefined;
 
   constructor(
@@ -71,10 +71,10 @@ export class Gauges {
     );
   }
 
-  private watchHandlers(): Watched[] {
+  private watchNewHandlers(): Watched[] {
     const { directory, engine } = this.sources;
     const waiting = new WaitingMessages(this.context.broker);
-    return engine.handlers.map((handler) => {
+    return engine.handlers.slice(this.watched.length).map((handler) => {
       const { record, route } = handler;
       const { consumer } = route;
       const onError = this.reporter('The lag', { source: 'consumer', consumer });
@@ -92,8 +92,8 @@ export class Gauges {
   }
 
   private async collect(result: BatchObservableResult): Promise<void> {
-    // The handlers are looked up here, because a start in the background sets them up after the bootstrap.
-    if (this.watched.length === 0) this.watched = this.watchHandlers();
+    // The handlers are looked up here, because a start in the background adds them after the bootstrap, group by group.
+    this.watched.push(...this.watchNewHandlers());
     await Promise.all([...this.watched.map((each) => this.observeHandler(result, each)), this.observeBacklogs(result)]);
   }
 
