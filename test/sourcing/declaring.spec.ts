@@ -56,6 +56,15 @@ describeWith('durableSourcing')('a source with a consumer', () => {
     expect(await nats.jsm.consumers.info('JOBS', 'copier')).toMatchObject({ created, config: { max_ack_pending: 5 } });
   });
 
+  it('returns to the default limit when the declared one is removed', async () => {
+    const nats = await startNats();
+    await (await startApp(nats, copying('workqueue', { consumer: { ...consumer, max_ack_pending: 5 } }))).app.close();
+
+    await startApp(nats, copying('workqueue', { consumer }));
+
+    expect((await nats.jsm.consumers.info('JOBS', 'copier')).config.max_ack_pending).toBe(1000);
+  });
+
   it('names the consumer that it leaves behind when it is given another', async () => {
     const nats = await startNats();
     await startApp(nats, copying('interest', { consumer }));

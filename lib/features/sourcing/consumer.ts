@@ -36,13 +36,15 @@ export async function createConsumer(link: Link, origin: StreamState, config: Ne
 /** Applies a changed filter or limit. A consumer that this service did not create is left unchanged. */
 export async function updateConsumer(link: Link, origin: StreamState, present: ConsumerState): Promise<ConsumerState> {
   const { api, source, filters, wanted } = link;
-  if (!wanted || sourcingConsumerChanges(link, present).length === 0) return present;
-  const write = (ackWindow: number): Promise<ConsumerState> =>
-    api.updateConsumer(source.name, {
+  if (!wanted) return present;
+  const write = async (ackWindow: number): Promise<ConsumerState> => {
+    if (sourcingConsumerChanges(link, present, ackWindow).length === 0) return present;
+    return api.updateConsumer(source.name, {
       durable_name: present.name,
       max_ack_pending: ackWindow,
       ...filterConfig(filters),
     });
+  };
   try {
     return await withinAckLimit(wanted.max_ack_pending, maxAckPending(wanted, origin), write);
   } catch (error) {
@@ -50,11 +52,17 @@ export async function updateConsumer(link: Link, origin: StreamState, present: C
   }
 }
 
-/** Describes the changes that the consumer needs. A default ack window that a limit may have lowered stays as it is. */
-export function sourcingConsumerChanges({ filters, wanted, service }: Link, { config }: ConsumerState): string[] {
+/**
+ * Describes the changes that the consumer needs. Unless `limit` is given, a default ack window that the server may have
+ * lowered counts as right.
+ */
+export function sourcingConsumerChanges(
+  { filters, wanted, service }: Link,
+  { config }: ConsumerState,
+  limit = wanted?.max_ack_pending ?? Math.min(config.max_ack_pending!, DEFAULT_MAX_ACK_PENDING),
+): string[] {
   if (config.metadata?.[SERVICE_METADATA] !== service) return [];
   const present = config.max_ack_pending!;
-  const limit = wanted?.max_ack_pending ?? Math.min(present, DEFAULT_MAX_ACK_PENDING);
   return [
     ...(present === limit ? [] : [`change \`max_ack_pending\` from ${present} to ${limit}`]),
     ...(sameFilters(filters, filtersOf(config))
