@@ -23,6 +23,15 @@ describe('a declared stream', () => {
     });
   });
 
+  it("returns to the server's duplicate window when 0 is declared", async () => {
+    const nats = await startNats();
+    await nats.jsm.streams.add({ name: 'JOBS', subjects: ['jobs.>'], duplicate_window: 5e9 });
+
+    await startApp(nats, jobs({ duplicate_window: 0 }));
+
+    expect((await nats.jsm.streams.info('JOBS')).config.duplicate_window).toBe(120e9);
+  });
+
   it('is changed in place, and keeps its messages and what an operator set', async () => {
     const nats = await startNats();
     await nats.jsm.streams.add({

@@ -50,12 +50,14 @@ async function compareStream(broker: Broker, need: StreamNeed): Promise<Finding>
   const wanted = need.wantedOn(present);
   const keepsSize =
     !need.isDeclared && wanted.max_bytes === -1 && hasSize(present.config) && (await mayRequireSize(broker));
-  const { changes } = streamChanges(
+  const { changed, changes } = streamChanges(
     present.config,
     { ...wanted, ...(keepsSize && { max_bytes: present.config.max_bytes }) },
     broker.domain,
   );
-  return differentIfAny([...changes.map((change) => `change ${change}`), ...flawsOf(need, present)]);
+  // A window of 0 asks for the server's default, which it then reports as a number.
+  const certain = changes.filter((_, index) => changed[index] !== 'duplicate_window' || wanted.duplicate_window !== 0);
+  return differentIfAny([...certain.map((change) => `change ${change}`), ...flawsOf(need, present)]);
 }
 
 async function mayRequireSize(broker: Broker): Promise<boolean> {

@@ -50,10 +50,8 @@ export function streamChanges(
   // The server shortens the default window to fit `max_age` when it creates a stream, but not when it updates one.
   if (declared.max_age && existing.duplicate_window > declared.max_age) wanted.duplicate_window ??= declared.max_age;
 
-  // A window of 0 asks for the server's default, which it then reports as a number.
-  const isLeftOpen = (key: keyof NewStream): boolean => key === 'duplicate_window' && wanted[key] === 0;
   const changed = (Object.keys(wanted) as (keyof NewStream)[]).filter(
-    (key) => !isLeftOpen(key) && !matches(key, existing[key], wanted[key]),
+    (key) => !matches(key, existing[key], wanted[key]),
   );
   const changes = changed.map((key) => `\`${key}\` from ${show(existing[key])} to ${show(wanted[key])}`);
   return { wanted, changed, changes };
