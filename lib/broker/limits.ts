@@ -37,6 +37,11 @@ export interface Limits {
   limitOpenPulls(count: number): void;
 }
 
+/** Returns the limit, or `Infinity` for the 0 or -1 that the server reports for none. */
+export function orNoLimit(limit = 0): number {
+  return limit > 0 ? limit : Infinity;
+}
+
 /** Returns the server's longest duplicate window in nanoseconds, if that is why it refused a stream. */
 export function refusedDuplicateWindow(error: unknown): number | undefined {
   if (!failedWith(error, 'refused')) return undefined;

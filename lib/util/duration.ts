@@ -45,6 +45,10 @@ export function formatDuration(millis: number): string {
   return `${rounded / size}${unit}`;
 }
 
+export function formatNanos(nanos: number): string {
+  return formatDuration(nanos / NANOS_PER_MILLI);
+}
+
 export function clamp(value: number, min: number, max: number): number {
   return Math.min(Math.max(value, min), max);
 }

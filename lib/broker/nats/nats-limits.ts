@@ -2,6 +2,7 @@ import { failedWith } from '../broker.js';
 import {
   type AccountLimits,
   type Limits,
+  orNoLimit,
   refusedAckWindow,
   refusedDuplicateWindow,
   type StorageLimits,
@@ -78,9 +79,9 @@ function toLimits({ limits, ...usage }: Tier, tier: number | undefined): Account
     tier,
     requiresMaxBytes: limits.max_bytes_required,
     streams: usage.streams,
-    maxStreams: positive(limits.max_streams),
-    consumersPerStream: positive(limits.max_consumers),
-    maxAckPending: positive(limits.max_ack_pending),
+    maxStreams: orNoLimit(limits.max_streams),
+    consumersPerStream: orNoLimit(limits.max_consumers),
+    maxAckPending: orNoLimit(limits.max_ack_pending),
     file: toStorage(limits.max_storage, limits.storage_max_stream_bytes, usage.storage, usage.reserved_storage),
     memory: toStorage(limits.max_memory, limits.memory_max_stream_bytes, usage.memory, usage.reserved_memory),
   };
@@ -90,9 +91,5 @@ function toStorage(limit: number, perStream: number, used: number, reported = 0)
   const total = limit < 0 ? Infinity : limit;
   // 2.10 adds -1 for each stream with no limit, to a number that cannot be negative.
   const reserved = Number.isSafeInteger(reported) ? reported : 0;
-  return { total, reserved, free: Math.max(0, total - Math.max(used, reserved)), perStream: positive(perStream) };
-}
-
-function positive(limit: number): number {
-  return limit > 0 ? limit : Infinity;
+  return { total, reserved, free: Math.max(0, total - Math.max(used, reserved)), perStream: orNoLimit(perStream) };
 }

@@ -6,7 +6,7 @@ import type { JetStreamApi } from './api.js';
 import { toStreamState } from './states.js';
 
 /** How long a stream's state is used before it is read again. */
-export const STATE_LIFETIME = 5000;
+const STATE_LIFETIME = 5000;
 /** How long the answer about a permission is kept. The server logs every test of one. */
 const PERMISSION_LIFETIME = 60_000;
 const MAX_ENTRIES = 1000;

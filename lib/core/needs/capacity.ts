@@ -1,10 +1,10 @@
 import type { Broker, NewStream, StreamState } from '../../broker/broker.js';
-import type { AccountLimits } from '../../broker/limits.js';
+import { type AccountLimits, orNoLimit } from '../../broker/limits.js';
 import { mapBounded } from '../../util/map-bounded.js';
 import { isAtLeast } from '../topology/server-version.js';
 import { STEPS_AT_ONCE } from '../topology/step.js';
 import { hasSize, limitsFor } from '../topology/stream-creation.js';
-import { ackWindowProblems, declarationProblems, duplicateWindowProblems, orNoLimit } from './chosen-values.js';
+import { ackWindowProblems, declarationProblems, duplicateWindowProblems } from './chosen-values.js';
 import type { ConsumerNeed, Needs, StreamNeed } from './needs.js';
 import { afterShrinking, fitStorage, type StorageFit } from './storage-fit.js';
 

@@ -1,7 +1,7 @@
 // The checks of single values that the user has chosen, against the limits of the account and the server.
 import type { Broker, NewStream, StreamState } from '../../broker/broker.js';
-import type { AccountLimits } from '../../broker/limits.js';
-import { formatDuration, NANOS_PER_MILLI } from '../../util/duration.js';
+import { type AccountLimits, orNoLimit } from '../../broker/limits.js';
+import { formatNanos } from '../../util/duration.js';
 import { limitsFor } from '../topology/stream-creation.js';
 import type { ConsumerNeed, StreamNeed } from './needs.js';
 
@@ -21,12 +21,11 @@ export function declarationProblems(account: readonly AccountLimits[], { config,
 export async function duplicateWindowProblems(broker: Broker, missing: readonly StreamNeed[]): Promise<string[]> {
   const chosen = missing.filter(({ config, leeway }) => config.duplicate_window && !leeway.window);
   const longest = chosen[0] ? await broker.limits.duplicateWindow(chosen[0].config.name) : Infinity;
-  const inWords = (nanos: number): string => formatDuration(nanos / NANOS_PER_MILLI);
   return chosen
     .filter(({ config }) => config.duplicate_window! > longest)
     .map(
       ({ config }) =>
-        `Stream ${config.name}: \`duplicate_window\` is ${inWords(config.duplicate_window!)}, but the server allows ${inWords(longest)}. Lower or remove it.`,
+        `Stream ${config.name}: \`duplicate_window\` is ${formatNanos(config.duplicate_window!)}, but the server allows ${formatNanos(longest)}. Lower or remove it.`,
     );
 }
 
@@ -62,8 +61,4 @@ export async function ackWindowProblems(
     );
   }
   return problems;
-}
-
-export function orNoLimit(limit = 0): number {
-  return limit > 0 ? limit : Infinity;
 }

@@ -8,10 +8,10 @@ import {
   type NewConsumer,
   type NewStream,
 } from '../../broker/broker.js';
-import { refusedAckWindow } from '../../broker/limits.js';
+import { orNoLimit, refusedAckWindow } from '../../broker/limits.js';
 import { JetStreamConfigurationError } from '../errors.js';
 import type { RouteOptions, StartAt } from '../config/route-options.js';
-import { formatDuration, NANOS_PER_MILLI, toMillis, toNanos } from '../../util/duration.js';
+import { formatNanos, toMillis, toNanos } from '../../util/duration.js';
 import { overlaps, widen } from '../../util/subject.js';
 import { BROADCAST_METADATA, FORMAT, FORMAT_METADATA, FORMER_FILTERS_METADATA, SERVICE_METADATA } from './names.js';
 import { notThereYet } from './step.js';
@@ -121,9 +121,9 @@ export function ackWaitOf({ ackWait = '30s' }: Pick<RouteOptions, 'ackWait'>): n
 }
 
 export function ackWindowOf(plan: ConsumerPlan, stream: NewStream | undefined): number {
-  const limit = stream?.consumer_limits?.max_ack_pending ?? 0;
+  const limit = orNoLimit(stream?.consumer_limits?.max_ack_pending);
   const usual = plan.defaultAckWindow ?? DEFAULT_MAX_ACK_PENDING;
-  return plan.options.maxAckPending ?? (limit > 0 ? Math.min(usual, limit) : usual);
+  return plan.options.maxAckPending ?? Math.min(usual, limit);
 }
 
 /** Calls `write` with the ack window. Unless the user has chosen it, a refused one is lowered to the server's limit. */
@@ -187,12 +187,11 @@ export function consumerChanges(plan: ConsumerPlan, existing: ConsumerState, ack
     );
   }
   const wanted = changeableConfig(plan, undefined, ackWindow);
-  const inWords = (nanos: number): string => formatDuration(nanos / NANOS_PER_MILLI);
   const fields = [
-    ['ack_wait', inWords(config.ack_wait!), inWords(wanted.ack_wait!)],
+    ['ack_wait', formatNanos(config.ack_wait!), formatNanos(wanted.ack_wait!)],
     ['max_ack_pending', config.max_ack_pending, ackWindow],
     ['max_deliver', config.max_deliver, wanted.max_deliver],
-    ['backoff', config.backoff?.map(inWords).join(', ') || 'none', 'none'],
+    ['backoff', config.backoff?.map(formatNanos).join(', ') || 'none', 'none'],
     ['filter_subject', filtersOf(config).join(', '), nextFilters(config, plan.filter).filters.join(', ')],
     [`metadata.${SERVICE_METADATA}`, owner ?? 'none', plan.service],
   ] as const;

@@ -5,6 +5,7 @@ import {
   type NewConsumer,
   type StreamState,
 } from '../../broker/broker.js';
+import { orNoLimit } from '../../broker/limits.js';
 import { JetStreamConfigurationError } from '../../core/errors.js';
 import { filtersOf, withinAckLimit } from '../../core/topology/consumers.js';
 import { SERVICE_METADATA } from '../../core/topology/names.js';
@@ -112,8 +113,8 @@ export function startingAfter(config: NewConsumer, origin: StreamState, sequence
 }
 
 function maxAckPending(config: NewConsumer, origin: StreamState): number {
-  const cap = origin.config.consumer_limits?.max_ack_pending ?? 0;
-  return config.max_ack_pending ?? Math.min(DEFAULT_MAX_ACK_PENDING, cap > 0 ? cap : Infinity);
+  const cap = orNoLimit(origin.config.consumer_limits?.max_ack_pending);
+  return config.max_ack_pending ?? Math.min(DEFAULT_MAX_ACK_PENDING, cap);
 }
 
 function refusal({ source, originLabel }: Link, error: unknown): unknown {
