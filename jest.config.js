@@ -14,6 +14,7 @@ module.exports = {
   transform: { '\\.ts$': '<rootDir>/test/jest/transformer.js' },
   moduleNameMapper: {
     '^nest-jetstream$': '<rootDir>/lib/index.ts',
+    '^nest-jetstream/contracts$': '<rootDir>/lib/contracts/index.ts',
     '^nest-jetstream/sql$': '<rootDir>/lib/sql/index.ts',
     '^nest-jetstream/testing$': '<rootDir>/lib/testing/index.ts',
     '^(\\.{1,2}/.*)\\.js$': '$1',
