@@ -6,17 +6,18 @@ const TIERS = [
   ['features', '^lib/features/'],
   ['assembly', '^lib/(options/|create-engine\\.ts$)'],
   ['ways-in', '^lib/(admin|cli|nest)/'],
-  ['entry-points', '^lib/(index\\.ts$|jetstream\\.module\\.ts$|sql/|testing/)'],
+  ['entry-points', '^lib/(index\\.ts$|jetstream\\.module\\.ts$|contracts/|sql/|testing/)'],
 ];
 const pathsOf = (tiers) => tiers.map(([, path]) => path);
 
 /** The features that each feature builds on. The others import no feature. */
 const BUILDS_ON = {
+  contracts: ['publishing'],
   ordering: ['dead-letters', 'idempotency', 'sourcing'],
-  publishing: ['scheduling'],
-  requests: ['publishing'],
-  sql: ['batches', 'idempotency', 'ordering', 'publishing', 'scheduling'],
-  telemetry: ['publishing', 'sql'],
+  publishing: ['contracts', 'scheduling'],
+  requests: ['contracts', 'publishing'],
+  sql: ['batches', 'contracts', 'idempotency', 'ordering', 'publishing', 'scheduling'],
+  telemetry: ['publishing', 'requests', 'sql'],
 };
 
 /** A user's key function takes this class, so a feature's public options name it. */
@@ -55,7 +56,11 @@ module.exports = {
     ),
     forbid(
       'nest-stays-at-the-edge',
-      { path: '^lib/', pathNot: '^lib/(nest/|sql/|testing/|jetstream\\.module\\.ts$|features/requests/)' },
+      {
+        path: '^lib/',
+        pathNot:
+          '^lib/(nest/|sql/|testing/|jetstream\\.module\\.ts$|features/requests/|features/contracts/validation\\.ts$)',
+      },
       { path: 'node_modules/@nestjs/' },
     ),
     forbid(

@@ -18,10 +18,13 @@ import { ControlStore } from './core/storage/control-store.js';
 import { StoragePressure } from './core/storage/pressure.js';
 import { BatchFeature } from './features/batches/feature.js';
 import { broadcastFeature } from './features/broadcast/feature.js';
+import { contractsFeature } from './features/contracts/feature.js';
 import { DeadLetterFeature } from './features/dead-letters/feature.js';
 import { IdempotencyFeature } from './features/idempotency/feature.js';
 import { OrderingFeature } from './features/ordering/feature.js';
 import type { PublishingContext } from './features/publishing/context.js';
+import { PublishInterceptors } from './features/publishing/interceptors.js';
+import { HeaderPropagation } from './features/publishing/propagation.js';
 import { RateLimitFeature } from './features/rate-limit/feature.js';
 import { ReserveFeature } from './features/reserve/feature.js';
 import { SchedulingFeature } from './features/scheduling/feature.js';
@@ -83,6 +86,8 @@ export async function createEngine(settings: ModuleSettings, environment: Enviro
     connection: engine,
     schedules,
     publishTimeout,
+    propagation: new HeaderPropagation(settings.propagateHeaders),
+    interceptors: new PublishInterceptors(settings.publishInterceptors, context.notifier),
     tracer: undefined,
   };
   const pressure = new StoragePressure(context.clock);
@@ -109,6 +114,8 @@ export async function createEngine(settings: ModuleSettings, environment: Enviro
     scheduling,
     ordering,
     broadcastFeature(context, workers),
+    contractsFeature,
+    publishing.propagation,
     new BatchFeature(context),
     new RateLimitFeature(context, control),
     // This feature comes after those that refuse `max_deliver`, so that a refused start leaves no advisory stream.

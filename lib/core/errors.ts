@@ -14,6 +14,11 @@ export class NonRetryableError extends Error {
 }
 brand(NonRetryableError, 'NonRetryableError');
 
+/** @internal A schema has rejected the payload, so a retry cannot help. */
+export class InvalidPayload extends NonRetryableError {
+  override name = 'InvalidPayload';
+}
+
 /**
  * Throw it to choose the delay before the next attempt. It uses an attempt, like any other error.
  *

@@ -1,7 +1,8 @@
 import { BaseRpcContext } from '@nestjs/microservices';
 import type { Batch } from '../features/batches/call.js';
 import { show } from '../util/text.js';
-import { JetStreamContext } from './context.js';
+import type { JetStreamContext } from './context.js';
+import { contextOf } from './contract-context.js';
 
 /**
  * The context of a handler with `batch`: the metadata of each message, and methods to settle messages one by one. Get
@@ -13,16 +14,16 @@ import { JetStreamContext } from './context.js';
  *   for (const { index, error } of await this.search.bulkIndex(clicks)) batch.fail(index, error);
  * }
  */
-export class JetStreamBatchContext extends BaseRpcContext<[]> {
-  /** The context of each payload, at the same index. */
-  readonly messages: readonly JetStreamContext[];
+export class JetStreamBatchContext<Context = JetStreamContext> extends BaseRpcContext<[]> {
+  /** The context of each payload, at the same index. With a contract, give `ContextOf` as the type argument. */
+  readonly messages: readonly Context[];
   readonly #batch: Pick<Batch, 'signal' | 'verdicts'>;
 
   /** @internal */
   constructor(batch: Batch) {
     super([]);
     this.#batch = batch;
-    this.messages = batch.messages.map((held) => new JetStreamContext(held));
+    this.messages = batch.messages.map((held) => contextOf(held) as Context);
   }
 
   /** Aborts at the handler's `timeout`, at `shutdownTimeout`, and when a message's lease is lost. */
@@ -32,7 +33,7 @@ export class JetStreamBatchContext extends BaseRpcContext<[]> {
 
   /** @internal The transaction that `@Tx()` injects. */
   get transaction(): unknown {
-    return this.messages[0]?.transaction;
+    return (this.messages[0] as JetStreamContext | undefined)?.transaction;
   }
 
   /**

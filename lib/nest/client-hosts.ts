@@ -30,7 +30,7 @@ export class ClientHost {
     readonly server: JetStreamServer,
     private readonly modules: ModulesContainer,
   ) {
-    this.requester = new Requester(assembly.context, assembly.engine);
+    this.requester = new Requester(assembly.publishing);
     const open = shared.hosts.filter((host) => host.deref() && host.deref()?.assembly.engine.status !== 'closed');
     shared.hosts = [...open, new WeakRef(this)];
   }

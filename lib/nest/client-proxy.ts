@@ -1,8 +1,9 @@
 import type { NatsConnection } from '@nats-io/transport-node';
 import { Logger } from '@nestjs/common';
-import { ClientProxy, type ReadPacket, type WritePacket } from '@nestjs/microservices';
+import { ClientProxy, type NatsRecord, type ReadPacket, type WritePacket } from '@nestjs/microservices';
 import { defer, mergeMap, Observable } from 'rxjs';
 import { refuseIfAny } from '../core/errors.js';
+import { Contract, ContractSubject, IS_CONTRACT, type MessageSubject } from '../features/contracts/contract.js';
 import { PublishError, type PublishResult } from '../features/publishing/publish-error.js';
 import { unpack, type Unpacked } from '../features/requests/record.js';
 import { RequestError } from '../features/requests/request-error.js';
@@ -87,9 +88,13 @@ export class JetStreamClientProxy extends ClientProxy<JetStreamEvents> {
    * Sends a request over core NATS each time the Observable is subscribed to, and emits the replies. It fails with the
    * handler's error reply, or with a `RequestError`.
    *
+   * @param pattern A subject, an object pattern, or a contract's `subject()`, whose schema then checks the payload.
    * @param data The payload, or a `NatsRecord` with the payload and its headers.
    */
-  override send<Result = unknown, Input = unknown>(pattern: unknown, data: Input): Observable<Result> {
+  override send<Result = unknown, Input = unknown>(
+    pattern: MessageSubject<Input> | NonNullable<unknown> | null | undefined,
+    data: NoInfer<Input | NatsRecord<Input>>,
+  ): Observable<Result> {
     const request = new Observable<Result>((observer) =>
       this.publish({ pattern, data }, this.createObserver(observer)),
     );
@@ -100,9 +105,13 @@ export class JetStreamClientProxy extends ClientProxy<JetStreamEvents> {
    * Publishes to JetStream immediately, even without a subscriber, and emits the `PublishResult` when the server has
    * stored the message. It fails with a `PublishError`, which goes to `onError` if there is no subscriber.
    *
+   * @param pattern A subject, an object pattern, or a contract's `subject()`, whose schema then checks the payload.
    * @param data The payload, or a `NatsRecord` with the payload and its headers.
    */
-  override emit<Result = PublishResult, Input = unknown>(pattern: unknown, data: Input): Observable<Result> {
+  override emit<Result = PublishResult, Input = unknown>(
+    pattern: MessageSubject<Input> | NonNullable<unknown> | null | undefined,
+    data: NoInfer<Input | NatsRecord<Input>>,
+  ): Observable<Result> {
     const stored = this.dispatchEvent<Result>({ pattern, data });
     let subscribers = 0;
     stored.catch((error: unknown) => subscribers === 0 && this.#report(error));
@@ -119,18 +128,21 @@ export class JetStreamClientProxy extends ClientProxy<JetStreamEvents> {
     callback: (packet: WritePacket<unknown>) => void,
   ): () => void {
     const { requester, assembly } = this.#link.current!;
-    const subject = this.normalizePattern(pattern as string);
+    if (pattern instanceof Contract) throw new RequestError('invalid', pattern.template, IS_CONTRACT);
+    const contract = pattern instanceof ContractSubject ? pattern.contract : undefined;
+    const subject = contract ? String(pattern) : this.normalizePattern(pattern as string);
     const timeout = this.#timeout ?? assembly.settings.requests.timeout;
     const { payload, headers } = this.#unpack(
       data,
       (cause) => new RequestError('invalid', subject, cause.message, cause),
     );
-    return requester.send({ pattern, subject, payload, headers, timeout }, callback);
+    return requester.send({ pattern, subject, contract, payload, headers, timeout }, callback);
   }
 
   /** Publishes one event. `emit` calls it. */
   protected async dispatchEvent<Result = PublishResult>({ pattern, data }: ReadPacket<unknown>): Promise<Result> {
-    const subject = this.normalizePattern(pattern as string);
+    const isTyped = pattern instanceof ContractSubject || pattern instanceof Contract;
+    const subject = isTyped ? (pattern as MessageSubject) : this.normalizePattern(pattern as string);
     const { payload, headers } = this.#unpack(
       data,
       (cause) => new PublishError('invalid', `Cannot publish to ${show(subject)}: ${cause.message}`, { cause }),

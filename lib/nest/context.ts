@@ -5,7 +5,8 @@ import type { Delivery } from '../core/delivery/delivery.js';
 import { printedFields } from '../core/delivery/printed-fields.js';
 import { OPEN_TRANSACTION } from '../features/sql/open-transaction.js';
 
-type ContextSource = Omit<Delivery, 'data' | 'payload' | 'abort' | 'extend'>;
+/** @internal */
+export type ContextSource = Omit<Delivery, 'data' | 'payload' | 'abort' | 'extend'>;
 
 /**
  * The metadata of the message that a handler is processing, such as its subject, headers and attempt. Get it with
@@ -17,7 +18,7 @@ type ContextSource = Omit<Delivery, 'data' | 'payload' | 'abort' | 'extend'>;
  *   await this.gateway.charge(ctx.params.orderId, order.total, { signal: ctx.signal });
  * }
  */
-export class JetStreamContext extends BaseRpcContext<[subject: string]> {
+export class JetStreamContext<Params = Readonly<Record<string, string>>> extends BaseRpcContext<[subject: string]> {
   // These fields are properties rather than getters, because a logger such as pino copies only an object's own
   // properties.
   /** The subject that the message was published on. */
@@ -46,8 +47,8 @@ export class JetStreamContext extends BaseRpcContext<[subject: string]> {
   }
 
   /** The tokens of the subject that the handler named with `{name}`. */
-  get params(): Readonly<Record<string, string>> {
-    return this.#delivery.params;
+  get params(): Params {
+    return this.#delivery.params as Params;
   }
 
   /** The message's headers; empty when it has none. */

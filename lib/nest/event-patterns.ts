@@ -4,10 +4,11 @@
 import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import { PATTERN_EXTRAS_METADATA, TRANSPORT_METADATA } from '@nestjs/microservices/constants.js';
+import { Contract } from '../features/contracts/contract.js';
 import type { ToSubject } from '../features/requests/wire.js';
 import { recordHandler } from './binding.js';
 import type { HandlerMethod } from './discovery.js';
-import { type Declared, DECLARED, TRANSPORT, wrapMethod } from './handler.decorator.js';
+import { type Declared, DECLARED, toDeclaration, TRANSPORT, wrapMethod } from './handler.decorator.js';
 import { originals, type PlainMethod, plainMethods } from './plain-patterns.js';
 
 interface Adoption {
@@ -49,11 +50,11 @@ function declaredBy({ patterns, extras }: PlainMethod, toSubject: ToSubject): De
   // `queue` is an option of Nest's NATS transport. It is dropped, because the consumer already shares out the messages.
   const options = Object.fromEntries(Object.entries(extras).filter(([key]) => key !== 'queue'));
   return {
-    declarations: patterns.map((pattern) => ({
-      subject: toSubject(pattern),
-      options,
-      from: typeof pattern === 'string' ? 'string pattern' : 'object pattern',
-    })),
+    declarations: patterns.map((pattern) =>
+      typeof pattern === 'string' || pattern instanceof Contract
+        ? { ...toDeclaration(pattern, options), from: 'string pattern' }
+        : { subject: toSubject(pattern), options, from: 'object pattern' },
+    ),
     overwritesPattern: false,
   };
 }

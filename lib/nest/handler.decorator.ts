@@ -1,6 +1,9 @@
 import { EventPattern } from '@nestjs/microservices';
 import { PATTERN_METADATA } from '@nestjs/microservices/constants.js';
-import type { JetStreamHandlerOptions } from '../options/handler-options.js';
+import { Contract, type MessageContract, type ParamsOf } from '../features/contracts/contract.js';
+import type { DeclaredOptions, JetStreamHandlerOptions } from '../options/handler-options.js';
+import { isObject } from '../util/check.js';
+import type { ContractHandlerDecorator, ContractHandlerOptions } from './handler-types.js';
 import { type Method, watchedMethod } from './invocation.js';
 
 /** @internal */
@@ -20,7 +23,7 @@ export const TAKES_TRANSACTION = 'nest-jetstream:takes-transaction';
 /** @internal One use of the decorator. It is checked at start-up, where an error can name the class and the method. */
 export interface Declaration {
   readonly subject: string;
-  readonly options: JetStreamHandlerOptions;
+  readonly options: DeclaredOptions;
   /** Set if the declaration comes from an `@EventPattern`. */
   readonly from?: 'string pattern' | 'object pattern';
 }
@@ -35,6 +38,40 @@ export interface Declared {
 const descriptors = new WeakMap<Declaration, PropertyDescriptor>();
 
 /**
+ * Makes a controller's method handle the messages of a contract. A payload that its schema rejects becomes an `invalid`
+ * dead letter. The handler has the same consumer as one for the contract's subject.
+ *
+ * @example
+ * @JetStreamHandler(OrderPlaced, { idempotency: true })
+ * async charge(@Payload() order: PayloadOf<typeof OrderPlaced>, @Ctx() ctx: ContextOf<typeof OrderPlaced>) {}
+ */
+export function JetStreamHandler<
+  Message extends MessageContract,
+  Batch extends JetStreamHandlerOptions['batch'] = false,
+>(
+  contract: Message,
+  options?: NoInfer<ContractHandlerOptions<Message>> & { batch?: Batch },
+): ContractHandlerDecorator<Message, Batch>;
+/**
+ * Makes a controller's method handle several contracts through one consumer, for example in order. A message is checked
+ * against the first of `messages` that matches its subject. One that matches none becomes an `invalid` dead letter.
+ *
+ * @example
+ * @JetStreamHandler('orders.{orderId}.*', { messages: [OrderPlaced, OrderPaid], ordered: { key: 'orderId' } })
+ * record(@Ctx() ctx: ContextOf<typeof OrderPlaced | typeof OrderPaid>) {}
+ */
+export function JetStreamHandler<
+  Subject extends string,
+  Message extends MessageContract,
+  Batch extends JetStreamHandlerOptions['batch'] = false,
+>(
+  subject: Subject,
+  options: NoInfer<ContractHandlerOptions<Message, string extends Subject ? string : keyof ParamsOf<Subject>>> & {
+    messages: readonly [Message, ...Message[]] | readonly Message[];
+    batch?: Batch;
+  },
+): ContractHandlerDecorator<Message, Batch>;
+/**
  * Makes a controller's method handle the messages of a subject, through its own durable consumer.
  * Return to ack the message, and throw to retry it. Stack the decorator to handle several subjects with one method.
  *
@@ -44,7 +81,8 @@ const descriptors = new WeakMap<Declaration, PropertyDescriptor>();
  * @JetStreamHandler('orders.{orderId}.placed', { retry: { attempts: 5, backoff: ['1s', '10s', '1m'] } })
  * async charge(@Payload() order: Order, @Ctx() ctx: JetStreamContext) {}
  */
-export function JetStreamHandler(subject: string, options: JetStreamHandlerOptions = {}): MethodDecorator {
+export function JetStreamHandler(subject: string, options?: JetStreamHandlerOptions): MethodDecorator;
+export function JetStreamHandler(subject: string | MessageContract, options: object = {}): MethodDecorator {
   return (target, key, descriptor: PropertyDescriptor) => {
     const method = descriptor.value as () => unknown;
     let declared = Reflect.getOwnMetadata(DECLARED, method) as Declared | undefined;
@@ -57,7 +95,7 @@ export function JetStreamHandler(subject: string, options: JetStreamHandlerOptio
       // Nest's own decorators do not need that.
       Reflect.defineProperty(target, key, { value: watched, configurable: true, writable: true });
     }
-    const declaration = { subject, options };
+    const declaration = toDeclaration(subject, options);
     // Each application in a process may repeat a manual call. Such a call has a new descriptor, unlike a stacked
     // decorator.
     const repeated = declared.declarations.find(
@@ -75,6 +113,12 @@ export function JetStreamHandler(subject: string, options: JetStreamHandlerOptio
     EventPattern(subjects, TRANSPORT, { [DECLARED]: declared })(target, key, descriptor);
     return descriptor;
   };
+}
+
+/** @internal A contract stands for its subject, with itself as the only one of `messages`. */
+export function toDeclaration(subject: string | MessageContract, options: DeclaredOptions): Declaration {
+  if (!(subject instanceof Contract)) return { subject: subject as string, options };
+  return { subject: subject.template, options: isObject(options) ? { messages: [subject], ...options } : options };
 }
 
 function sharesConsumer(a: Declaration, b: Declaration): boolean {

@@ -1,6 +1,10 @@
 import type { ModulesContainer } from '@nestjs/core';
 import { type MessageHandler, NatsContext } from '@nestjs/microservices';
 import { markReceived } from '../broker/headers.js';
+import { InvalidPayload } from '../core/errors.js';
+import { Contract } from '../features/contracts/contract.js';
+import { loadValidatorOf, validate } from '../features/contracts/validation.js';
+import type { PublishingContext } from '../features/publishing/context.js';
 import { methodFields, type PatternSettings } from '../features/requests/options.js';
 import type { Exchange } from '../features/requests/exchange.js';
 import type { RequestRoute } from '../features/requests/routing.js';
@@ -14,6 +18,7 @@ import { type PlainMethod, plainMethods } from './plain-patterns.js';
 /** The parts of the server that `@MessagePattern` methods use. */
 export interface RequestHost {
   readonly toSubject: ToSubject;
+  readonly publishing: Pick<PublishingContext, 'propagation' | 'tracer'>;
   pipelineOf(subject: string): MessageHandler;
   /** Runs the work between Nest's instrumentation hooks. */
   instrument(context: NatsContext, work: () => Promise<void>): Promise<void>;
@@ -55,28 +60,45 @@ export function checkMessagePatterns(
     for (const option of HANDLER_ONLY.filter((each) => each in extras)) {
       own.push(`\`${option}\` has no effect on a request. Remove it, or use @JetStreamHandler.`);
     }
-    for (const subject of own.length > 0 ? [] : new Set(patterns.map(host.toSubject))) {
+    const bySubject = new Map(patterns.map((pattern) => [host.toSubject(pattern), pattern]));
+    for (const [subject, pattern] of own.length > 0 ? [] : bySubject) {
       const problem = filterProblem(subject);
       const conflicting = routes.get(subject);
       if (problem)
         own.push(`the pattern ${show(subject)} is not a valid NATS subject, because ${problem}. ${OR_ELSEWHERE}`);
       else if (conflicting)
         own.push(`${conflicting.label} has the pattern ${subject} too, and only one can reply. Remove one.`);
-      else
-        routes.set(subject, { label, subject, queue, timeout: toMillis(timeout), handle: handlerFor(subject, host) });
+      else {
+        const handle = handlerFor(subject, pattern instanceof Contract ? pattern : undefined, host);
+        routes.set(subject, { label, subject, queue, timeout: toMillis(timeout), handle });
+      }
     }
     problems.push(...own.map((problem) => `${label}: ${problem}`));
   }
   return { routes: [...routes.values()], problems };
 }
 
-function handlerFor(pattern: string, host: RequestHost): (exchange: Exchange) => Promise<void> {
-  return (exchange) => {
+function handlerFor(pattern: string, contract: Contract | undefined, host: RequestHost): RequestRoute['handle'] {
+  if (contract) loadValidatorOf(contract.schema);
+  const answer = (exchange: Exchange): Promise<void> => {
     const { subject, headers } = exchange.message;
     const context = new NatsContext([subject, headers && markReceived(headers)]);
     return host.instrument(context, async () => {
-      const replying = exchange.answer(await host.pipelineOf(pattern)(exchange.request.payload, context));
+      let { payload } = exchange.request;
+      try {
+        if (contract) payload = await validate(contract, payload);
+      } catch (error) {
+        if (error instanceof InvalidPayload) return exchange.refuse(400, error.message);
+        throw error;
+      }
+      const replying = exchange.answer(await host.pipelineOf(pattern)(payload, context));
       if (replying) await replying;
     });
+  };
+  return (exchange) => {
+    const { propagation, tracer } = host.publishing;
+    const run = (): Promise<void> => propagation.during(exchange.message.headers, () => answer(exchange));
+    if (!tracer) return run();
+    return tracer.serve(contract?.template ?? pattern, exchange.message, () => run().then(() => exchange.errorCode));
   };
 }

@@ -7,6 +7,7 @@ import { DependenciesScanner } from '@nestjs/core/scanner.js';
 import { transformPatternToRoute } from '@nestjs/microservices/utils/transform-pattern.utils.js';
 import { JetStreamConfigurationError, refuseIfAny } from '../core/errors.js';
 import type { Route } from '../core/runtime/route.js';
+import { acceptingContracts } from '../features/contracts/contract.js';
 import { type JetStreamModuleOptions, type ModuleSettings, toSettings } from '../options/module-options.js';
 import { checkHandlers, controllerMethods, providerProblems } from './discovery.js';
 import { eventPatternMethods } from './event-patterns.js';
@@ -29,7 +30,7 @@ export interface DescribedConnection {
 /** @nestjs/config fills `ConfigService` from these providers. Nothing injects them, so they are built by name. */
 const CONFIG_LOADERS: readonly unknown[] = ['VALIDATED_ENV_LOADER', 'CONFIGURATION_LOADER'];
 
-const toSubject = (pattern: unknown): string => transformPatternToRoute(pattern as string);
+const toSubject = acceptingContracts(transformPatternToRoute);
 
 /**
  * Keeps every application in this process from starting, because a `main.js` would begin to handle messages. Resolves

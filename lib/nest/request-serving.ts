@@ -64,6 +64,7 @@ export class RequestServing {
     const report = (error: unknown): void => context.notifier.report(toError(error), { source: 'hook' });
     const { routes, problems } = checkMessagePatterns(plainMethods(modules, 'MESSAGE'), settings.requests, {
       toSubject: this.toSubject,
+      publishing: this.assembly.publishing,
       pipelineOf: (subject) => this.handlers.get(subject)!,
       instrument: (rpc, work) => this.instrument(rpc, work, report),
     });

@@ -3,19 +3,21 @@ import { type MergedOptions, mergeOptions } from '../options/handler-options.js'
 import type { ModuleSettings } from '../options/module-options.js';
 import { type OrderedOptions, type Ordering, toOrdering } from '../features/ordering/options.js';
 import type { Delivery } from '../core/delivery/delivery.js';
-import { JetStreamConfigurationError } from '../core/errors.js';
 import type { Route } from '../core/runtime/route.js';
 import type { Assembly } from '../create-engine.js';
 import type { Batching } from '../features/batches/call.js';
 import { DEFAULT_BATCHES_AT_ONCE } from '../features/batches/options.js';
+import { ContractCheck } from '../features/contracts/contract-check.js';
 import type { Idempotency } from '../features/idempotency/options.js';
 import { runInCleanContext } from '../util/async-context.js';
-import { JetStreamContext } from './context.js';
+import { contextOf, payloadOf } from './contract-context.js';
 import type { Handler } from './discovery.js';
+import { providerResolver } from './providers.js';
 
 /** The options of a route, in the form in which the features read them. */
 type ResolvedOptions = Omit<MergedOptions, 'batch' | 'idempotency' | 'interceptors' | 'ordered'> & {
   batch: Batching | undefined;
+  contractCheck: ContractCheck | undefined;
   idempotency: Idempotency | undefined;
   ordered: Ordering | undefined;
 };
@@ -31,7 +33,7 @@ export function toRoute(
   handler: Handler,
   { settings, database }: Assembly,
   moduleRef: ModuleRef,
-  { handle, handleBatch }: HandlerCalls,
+  calls: HandlerCalls,
 ): Route<ResolvedOptions> {
   const { label, consumer, pattern } = handler;
   const {
@@ -46,30 +48,15 @@ export function toRoute(
     options.concurrency = Math.min(wanted, database!.maxTransactions);
   }
 
-  const resolve = <T extends object>(
-    given: T | (abstract new (...args: never[]) => T),
-    option: string,
-    method: keyof T & string,
-  ): T => {
-    if (typeof given !== 'function') return given;
-    const problem = `${label}: \`${option}\` names the class ${given.name}, which`;
-    let instance: T;
-    try {
-      instance = moduleRef.get(given, { strict: false });
-    } catch (cause) {
-      throw new JetStreamConfigurationError(
-        `${problem} is not a singleton provider. Add it to a module's \`providers\`, or pass an instance.`,
-        { cause },
-      );
-    }
-    if (typeof instance[method] !== 'function')
-      throw new JetStreamConfigurationError(`${problem} has no method ${method}().`);
-    return instance;
-  };
+  const contractCheck = options.messages && new ContractCheck(options.messages);
+  const { handle, handleBatch } = contractCheck ? withContracts(calls, contractCheck) : calls;
+  const resolve = providerResolver(moduleRef, label);
 
   // An ordering key is computed when the message arrives, before the message has its own async context.
   const orderingKey = ordered ? withContext(ordered.key) : undefined;
   const key = orderingKey && ((delivery: Delivery): string => runInCleanContext(() => orderingKey(delivery)));
+  const beforeKey =
+    key && contractCheck && ((delivery: Delivery) => runInCleanContext(() => contractCheck.check(delivery)));
   return {
     label,
     consumer,
@@ -78,8 +65,9 @@ export function toRoute(
     interceptors: interceptors.map((interceptor) => resolve(interceptor, 'interceptors', 'intercept')),
     options: {
       ...options,
+      contractCheck,
       batch: batch ? { ...batch, handle: handleBatch } : undefined,
-      ordered: ordered ? { ...toOrdering(ordered, pattern), key } : undefined,
+      ordered: ordered ? { ...toOrdering(ordered, pattern), key, beforeKey } : undefined,
       idempotency: idempotency && {
         key: withContext(idempotency.key),
         ttl: idempotency.ttl,
@@ -107,5 +95,12 @@ export function toDescribedRoute(
 }
 
 function withContext(key: OrderedOptions['key'] | undefined): ((delivery: Delivery) => string) | undefined {
-  return typeof key === 'function' ? (delivery) => key(delivery.payload, new JetStreamContext(delivery)) : undefined;
+  return typeof key === 'function' ? (delivery) => key(payloadOf(delivery), contextOf(delivery)) : undefined;
+}
+
+function withContracts({ handle, handleBatch }: HandlerCalls, contracts: ContractCheck): HandlerCalls {
+  return {
+    handle: (held) => contracts.handle([held], () => handle(held)),
+    handleBatch: (batch) => contracts.handle(batch.messages, () => handleBatch(batch)),
+  };
 }

@@ -16,16 +16,18 @@ import type { JetStreamStatus } from '../core/runtime/engine.js';
 import type { Assembly } from '../create-engine.js';
 import type { JetStreamEvents } from '../core/logging/notifier.js';
 import type { Route } from '../core/runtime/route.js';
+import { acceptingContracts } from '../features/contracts/contract.js';
 import { toError } from '../util/error-text.js';
 import { show } from '../util/text.js';
 import { JetStreamBatchContext } from './batch-context.js';
 import { callHandler, type CallObserver, type HandlerContext } from './call-handler.js';
 import { type Connection, Connections } from './connections.js';
-import { JetStreamContext } from './context.js';
+import { contextOf, payloadOf } from './contract-context.js';
 import { checkHandlers, type Handler, providerProblems } from './discovery.js';
 import { adoptEventPatterns } from './event-patterns.js';
 import { type Declared, DECLARED, TRANSPORT } from './handler.decorator.js';
 import { Handlers } from './handlers.js';
+import { providerResolver } from './providers.js';
 import { RequestServing } from './request-serving.js';
 import { type HandlerCalls, toRoute } from './routes.js';
 import { SERVER } from './tokens.js';
@@ -50,7 +52,7 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
   private readonly nest: () => { modules: ModulesContainer; moduleRef: ModuleRef; handlers: Handlers };
   private readonly warned = new Set<string>();
   private readonly requests: RequestServing;
-  private readonly toSubject = (pattern: unknown): string => this.normalizePattern(pattern as string);
+  private readonly toSubject = acceptingContracts((pattern) => this.normalizePattern(pattern));
   private readonly foreignPatterns: unknown[] = [];
   private readonly defaultStartHook: unknown;
   private listening = false;
@@ -142,7 +144,11 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
 
   /** @internal Checks the handlers, and creates what they need on the server. */
   prepare(): Promise<void> {
-    return this.connections.prepare((connection) => (connection.routes ??= this.findRoutes(connection)));
+    const resolve = providerResolver(this.nest().moduleRef, 'JetStreamModule');
+    return this.connections.prepare((connection) => {
+      connection.assembly.publishing.interceptors.resolve((each) => resolve(each, 'publishInterceptors', 'intercept'));
+      return (connection.routes ??= this.findRoutes(connection));
+    });
   }
 
   /** @internal */
@@ -236,11 +242,8 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
       return this.betweenHooks(context, () => callHandler(handler, payload, context, messages, observer), report);
     };
     return {
-      handle: (held) => call(held.payload, new JetStreamContext(held), [held]),
-      handleBatch: (each) => {
-        const payloads = each.messages.map(({ payload }) => payload);
-        return call(payloads, new JetStreamBatchContext(each), each.messages);
-      },
+      handle: (held) => call(payloadOf(held), contextOf(held), [held]),
+      handleBatch: (each) => call(each.messages.map(payloadOf), new JetStreamBatchContext(each), each.messages),
     };
   }
 

@@ -4,6 +4,8 @@ import type { Codec } from '../core/delivery/codec.js';
 import type { DeliveryInterceptor } from '../core/delivery/delivery.js';
 import { batchRules } from '../features/batches/options.js';
 import { broadcastRules } from '../features/broadcast/options.js';
+import type { Contract } from '../features/contracts/contract.js';
+import { messagesRules } from '../features/contracts/options.js';
 import { type IdempotencyOptions, idempotencyRules } from '../features/idempotency/options.js';
 import { type OrderedOptions, orderedRules } from '../features/ordering/options.js';
 import { rateLimitRules } from '../features/rate-limit/options.js';
@@ -95,11 +97,19 @@ const sharedFields: Record<Exclude<keyof JetStreamHandlerOptions, 'durable' | 'c
 
 /** @internal */
 export const checkDefaults = check.object(sharedFields);
-const checkFields = check.object({ durable: check.natsName, connection: check.natsName, ...sharedFields });
+const checkFields = check.object({
+  durable: check.natsName,
+  connection: check.natsName,
+  messages: messagesRules.check,
+  ...sharedFields,
+});
+
+/** @internal A handler's own options. `messages` is typed by the decorator, and `defaults` cannot have it. */
+export type DeclaredOptions = JetStreamHandlerOptions & { messages?: readonly Contract[] | undefined };
 
 /** @internal Returns a sentence for each mistake in a handler's options. `pattern` is missing if its subject is invalid. */
 export function handlerProblems(
-  options: JetStreamHandlerOptions,
+  options: DeclaredOptions,
   defaults: JetStreamHandlerOptions,
   pattern: SubjectPattern | undefined,
 ): string[] {
@@ -110,6 +120,7 @@ export function handlerProblems(
   return [
     ...used.flatMap(([name, rules]) => conflictProblems(name, rules, merged)),
     ...used.flatMap(([, rules]) => rules.problems?.(merged, pattern) ?? []),
+    ...messagesRules.problems!(merged, pattern),
     ...(merged.bind ? bindProblems(options) : []),
   ];
 }
@@ -138,12 +149,12 @@ function bindProblems(options: JetStreamHandlerOptions): string[] {
 }
 
 /** @internal */
-export type MergedOptions = Omit<JetStreamHandlerOptions, 'idempotency'> & {
+export type MergedOptions = Omit<DeclaredOptions, 'idempotency'> & {
   idempotency: IdempotencyOptions | undefined;
 };
 
 /** @internal `retry` and `idempotency` merge field by field, and the default interceptors go around the handler's own. */
-export function mergeOptions(defaults: JetStreamHandlerOptions, options: JetStreamHandlerOptions): MergedOptions {
+export function mergeOptions(defaults: JetStreamHandlerOptions, options: DeclaredOptions): MergedOptions {
   const fields = ({ idempotency }: JetStreamHandlerOptions): IdempotencyOptions =>
     typeof idempotency === 'object' ? check.withoutUndefined(idempotency) : {};
   return {

@@ -2,12 +2,16 @@ import type { NodeConnectionOptions } from '@nats-io/transport-node';
 import { checkAddress, type JetStreamAddress } from '../broker/address.js';
 import { DEFAULT_MAX_BUFFERED_BYTES } from '../core/budget/byte-budget.js';
 import { checkInternalStreams, type InternalStreamOptions } from '../core/config/internal-streams.js';
+import { implementing, type InstanceOrProvider } from '../core/config/option-rules.js';
 import type { Settings } from '../core/config/settings.js';
 import type { JetStreamStreamOptions } from '../core/config/stream-options.js';
 import type { Codec } from '../core/delivery/codec.js';
 import { refuseIfAny } from '../core/errors.js';
 import type { JetStreamErrorInfo, LoggingOptions } from '../core/logging/hooks.js';
+import { checkContracts, type Contract, type MessageContract } from '../features/contracts/contract.js';
 import { checkDeadLetterLimits, type DeadLetterLimits } from '../features/dead-letters/options.js';
+import type { PublishInterceptor } from '../features/publishing/interceptors.js';
+import { checkPropagateHeaders } from '../features/publishing/propagation.js';
 import * as check from '../util/check.js';
 import { type Duration, toMillis } from '../util/duration.js';
 import { checkDefaults, type JetStreamHandlerOptions } from './handler-options.js';
@@ -48,10 +52,16 @@ export interface JetStreamModuleOptions extends PatternOptions {
   defaults?: Omit<JetStreamHandlerOptions, 'durable' | 'connection'>;
   /** The codec of the handlers and publishes that have no `codec` of their own. Default JSON. */
   codec?: Codec;
+  /** The contracts that the service publishes, for its AsyncAPI document and its printed permissions. */
+  sends?: readonly MessageContract[];
   /** Set `false` to run no handlers in this process, as in a script or an HTTP-only deployment. */
   consume?: boolean;
   /** How long a publish is retried before it fails. Default `'30s'`. */
   publishTimeout?: Duration;
+  /** The headers of a message that are copied to everything that its handler publishes or requests. */
+  propagateHeaders?: readonly string[];
+  /** Steps around every publish, outbox write and request, outermost first. */
+  publishInterceptors?: readonly InstanceOrProvider<PublishInterceptor>[];
   /** How long running handlers have to finish in a graceful shutdown. Default `'25s'`. */
   shutdownTimeout?: Duration;
   /**
@@ -75,8 +85,11 @@ export interface ModuleSettings extends Settings, PatternSettings {
   readonly jetstream: JetStreamAddress | undefined;
   readonly provision: 'apply' | 'verify';
   readonly defaults: JetStreamHandlerOptions;
+  readonly sends: readonly Contract[];
   readonly consume: boolean;
   readonly publishTimeout: number;
+  readonly propagateHeaders: readonly string[];
+  readonly publishInterceptors: readonly InstanceOrProvider<PublishInterceptor>[];
   readonly deadLetters: DeadLetterLimits | undefined;
   readonly telemetry: boolean;
 }
@@ -133,8 +146,11 @@ const fields: Record<keyof JetStreamModuleOptions, check.Check> = {
   provision: check.oneOf('apply', 'verify'),
   defaults: checkDefaults,
   codec: check.codec,
+  sends: checkContracts,
   consume: check.boolean,
   publishTimeout: check.duration(1),
+  propagateHeaders: checkPropagateHeaders,
+  publishInterceptors: check.listOf(implementing('intercept')),
   shutdownTimeout: check.duration(),
   maxBufferedBytes: check.is(
     'a number of bytes from 65536, such as 64 * 1024 * 1024',
@@ -162,8 +178,11 @@ export function toSettings(options: JetStreamModuleOptions): ModuleSettings {
     provision: options.provision ?? 'apply',
     defaults: { ...options.defaults, codec: options.defaults?.codec ?? options.codec },
     codec: options.codec,
+    sends: (options.sends ?? []) as readonly Contract[],
     consume: options.consume ?? true,
     publishTimeout: toMillis(options.publishTimeout ?? '30s'),
+    propagateHeaders: options.propagateHeaders ?? [],
+    publishInterceptors: options.publishInterceptors ?? [],
     shutdownTimeout: toMillis(options.shutdownTimeout ?? '25s'),
     maxBufferedBytes: options.maxBufferedBytes ?? DEFAULT_MAX_BUFFERED_BYTES,
     deadLetters: options.deadLetters,

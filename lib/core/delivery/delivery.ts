@@ -60,7 +60,7 @@ export interface Delivery {
  * - `exhausted`: its last attempt failed.
  * - `non-retryable`: a `NonRetryableError` was thrown.
  * - `undecodable`: its bytes could not be decoded.
- * - `invalid`: a pipe rejected its payload.
+ * - `invalid`: its contract or a pipe rejected its payload.
  * - `refused`: a guard rejected it.
  * - `crashed`: it crashed its worker `retry.maxCrashes` times.
  * - `max-deliveries`: a bound consumer's `max_deliver` was reached before a worker decided an outcome.

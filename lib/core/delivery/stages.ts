@@ -19,11 +19,14 @@ export const STAGES = [
   // The attempt starts here.
   'crashIsolation',
   'telemetry',
+  'propagation',
   // Users' interceptors are outside `backoff`, so that they see the final outcome.
   'interceptors',
   // It turns an error into a retry or a dead letter, so a step inside it may throw.
   'backoff',
   'subjectCheck',
+  // The contract comes before the key function of `idempotency`, which gets its output.
+  'contract',
   'deduplication',
 ] as const;
 

@@ -1,6 +1,6 @@
 import { type Delivery, type DeliveryInterceptor, HAND_BACK, type Outcome } from '../delivery/delivery.js';
 import { DecodeError } from '../delivery/json.js';
-import { isNonRetryable, isRetryAfter } from '../errors.js';
+import { InvalidPayload, isNonRetryable, isRetryAfter } from '../errors.js';
 import { type Clock, systemClock } from '../../util/clock.js';
 import { DAY, type Duration, toMillis } from '../../util/duration.js';
 import { timeoutError, toError } from '../../util/error-text.js';
@@ -52,6 +52,7 @@ export class BackoffInterceptor implements DeliveryInterceptor {
   decide(delivery: Delivery, error: Error): Outcome {
     const { attempts = 5, isLastDelivery, shutdownExpired } = this.options;
     this.options.onFailure?.(delivery);
+    if (error instanceof InvalidPayload) return { kind: 'terminate', reason: 'invalid', error };
     if (isNonRetryable(error)) {
       return {
         kind: 'terminate',

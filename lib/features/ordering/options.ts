@@ -59,6 +59,8 @@ export interface VersionedOptions {
 export interface Ordering extends Omit<KeyQueuePolicy, 'maxHeld' | 'maxHeldByAll'> {
   /** Computes the key. It is `undefined` if the key is the subject's `keyTokens`. */
   readonly key: ((delivery: Delivery) => unknown) | undefined;
+  /** Checks the message for `key`, if the handler has a contract. */
+  readonly beforeKey?: ((delivery: Delivery) => Promise<void>) | undefined;
   readonly keyTokens: readonly number[];
   readonly partitions: number;
   /** `false` if the handler reads the user's stream directly, as one partition. */

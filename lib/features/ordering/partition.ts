@@ -8,6 +8,7 @@ import type { HeldMessage } from '../../core/delivery/held-message.js';
 import type { RecentlyFinished } from '../../core/delivery/recently-finished.js';
 import type { Scheduler } from '../../core/delivery/scheduler.js';
 import { AckExtensionInterceptor } from '../../core/delivery/ack-extension.js';
+import { Admissions, type Admit } from './admissions.js';
 import { Barrier } from './barrier.js';
 import type { KeyLimits } from './keys/key-queue-ports.js';
 import { KeyQueues } from './keys/key-queues.js';
@@ -17,7 +18,7 @@ import type { Effort, Holdings } from '../../core/progress/effort.js';
 import type { Provisioned, Supervisor } from '../../core/runtime/supervisor.js';
 import { JobRunner, type JobRunnerParts, type PartitionJob } from './job-runner.js';
 import { KeyStore } from './keys/key-store.js';
-import { placeOf } from './keys/placement.js';
+import { type Place, placeOf } from './keys/placement.js';
 import { queuePorts } from './partition-ports.js';
 import type { Reading } from './reading.js';
 import { ReloadQueue } from './reload-queue.js';
@@ -57,6 +58,7 @@ export class Partition {
   private readonly queues: KeyQueues<PartitionJob>;
   private readonly barrier: Barrier<Arrival>;
   private readonly reloads: ReloadQueue<Arrival>;
+  private readonly admissions: Admissions<Arrival>;
   private readonly bytes: ByteAccount;
   private readonly stopping = new AbortController();
   private hasAdmitted = false;
@@ -82,16 +84,21 @@ export class Partition {
       faulted: (job, error) => this.faulted(job, error),
       mayPull: () => this.mayPull(),
       reportGap: (error) => this.report(error),
-      admittedUpTo: () => (this.reloads.first ? this.reloads.first.sequence - 1 : this.barrier.admittedUpTo),
+      admittedUpTo: () => (this.nextToAdmit ? this.nextToAdmit.sequence - 1 : this.barrier.admittedUpTo),
     });
     this.queues = new KeyQueues(ports, (error) => this.fail(error));
     this.bytes = parts.bytes.open({ refused: () => this.unloadWaiting() });
+    this.admissions = new Admissions({
+      place: (arrival) => this.place(arrival),
+      emptied: () => this.proceed(),
+      failed: (error) => this.fail(error),
+    });
     this.reloads = new ReloadQueue({
       bytes: this.bytes,
       read: ({ stream, sequence }, size) =>
         this.ownership.retryUntilSuccess(() => context.broker.read(stream, { seq: sequence }, size)),
       replace: (held, message) => this.consumer!.replace(held, message),
-      admit: (arrival) => this.admit(arrival),
+      admit: (arrival) => this.admissions.add(arrival),
       emptied: () => this.proceed(),
       failed: (error) => this.fail(error),
     });
@@ -126,7 +133,8 @@ export class Partition {
     }
     await stopped;
     const drained = this.consumer?.drain();
-    for (const { settle } of [...this.reloads.close(), ...this.barrier.close()]) settle(HAND_BACK);
+    const unadmitted = [...this.admissions.close(), ...this.reloads.close(), ...this.barrier.close()];
+    for (const { settle } of unadmitted) settle(HAND_BACK);
     const cancelReport = this.parts.context.clock.after(this.supervisor.ackWait, () => this.reportSlowHandover());
     await Promise.all([this.queues.stop(), this.jobs.outOfOrderRunsEnded()]);
     cancelReport();
@@ -179,7 +187,12 @@ export class Partition {
 
   /** True if some of the messages that have arrived are not in their keys' queues yet. */
   private get isHeldBack(): boolean {
-    return this.barrier.isUp || this.reloads.first !== undefined;
+    return this.barrier.isUp || this.nextToAdmit !== undefined;
+  }
+
+  /** The first message that has passed the barrier, and waits for its content or its key. */
+  private get nextToAdmit(): Arrival | undefined {
+    return this.admissions.first ?? this.reloads.first;
   }
 
   /** Messages behind the barrier or in a waiting key may wait for more messages, so they must not keep their bytes. */
@@ -259,20 +272,20 @@ export class Partition {
     return Math.max(wanted, this.barrier.wanted - requested);
   }
 
-  private admit(delivery: Arrival): void {
+  private place(delivery: Arrival): Admit | Promise<Admit> {
     const { route, reading } = this.parts;
     const message = reading.original(delivery.held.message);
     this.hasAdmitted = true;
-    if (isBookkeeping(message)) return delivery.settle(ACK);
+    if (isBookkeeping(message)) return () => delivery.settle(ACK);
     const view = (): HeldMessage => this.jobs.view({ message, order: 0 });
+    const admit = (place: Place): void => {
+      if ('kind' in place) return void this.deadLetterUnordered(delivery, view(), place);
+      const order = place.version ?? this.orderOffset + delivery.sequence;
+      const { size } = delivery.held.message;
+      this.queues.add(place.key, { message, order, size, delivery, entry: undefined, run: undefined, hasRun: false });
+    };
     const place = placeOf(route, message, view);
-    if ('kind' in place) {
-      void this.deadLetterUnordered(delivery, view(), place);
-      return;
-    }
-    const order = place.version ?? this.orderOffset + delivery.sequence;
-    const { size } = delivery.held.message;
-    this.queues.add(place.key, { message, order, size, delivery, entry: undefined, run: undefined, hasRun: false });
+    return 'then' in place ? place.then((found) => () => admit(found)) : () => admit(place);
   }
 
   /** Dead-letters a message that has no key or no version. It has no place in any order, so it blocks no key. */

@@ -34,7 +34,7 @@ export function startOrdered(context: OrderingContext, route: OrderedRoute, part
  * at the same time as another message of its key.
  */
 async function runRedriven(worker: OrderedWorker, route: OrderedRoute, held: HeldMessage): Promise<Outcome> {
-  const place = placeOf(route, held, () => held);
+  const place = await placeOf(route, held, () => held);
   if ('kind' in place) return place;
   const { keyTokens, partitions } = route.ordering;
   const tokens = held.subject.split('.');

@@ -4,19 +4,21 @@ import {
   EXPECTED_SUBJECT_SEQUENCE,
   headerBytes,
   headersFrom,
-  isClientHeaders,
   MESSAGE_ID,
   type MessageHeaders,
   VERSION,
-  wasReceived,
 } from '../../broker/headers.js';
-import type { Codec } from '../../core/delivery/codec.js';
-import { encodeJson } from '../../core/delivery/json.js';
+import { type Codec, decodeWith } from '../../core/delivery/codec.js';
+import { decodeJson, encodeJson } from '../../core/delivery/json.js';
 import * as check from '../../util/check.js';
 import { DAY, type Duration } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
 import { publishSubjectProblem } from '../../util/subject.js';
 import { show } from '../../util/text.js';
+import { type Contract, type MessageSubject, readSubject } from '../contracts/contract.js';
+import { validate } from '../contracts/validation.js';
+import { readHeaders } from './headers.js';
+import type { HeaderPropagation } from './propagation.js';
 import { PublishError } from './publish-error.js';
 import { addTiming, type Timing } from '../scheduling/timing.js';
 
@@ -55,12 +57,18 @@ export interface Outgoing {
   /** The size in bytes that counts against `max_payload`: the data and the headers. */
   readonly size: number;
   readonly timing?: Timing | undefined;
+  /** Set if the subject has a contract. It rejects with a `PublishError` if the schema does not accept the payload. */
+  readonly check?: (() => Promise<void>) | undefined;
+  /** The caller's payload. It is kept only for interceptors, because no limit counts its memory. */
+  readonly payload?: unknown;
 }
 
 /** @internal The module's settings that a publish uses. */
 export interface PublishSetting {
   readonly settings: { readonly codec: Codec | undefined };
   readonly schedules: { readonly now: () => number };
+  readonly propagation: Pick<HeaderPropagation, 'addTo'>;
+  readonly interceptors: { readonly isEmpty: boolean };
 }
 
 type Encoded = Pick<Outgoing, 'id' | 'idIsOurs' | 'data' | 'headers'>;
@@ -88,19 +96,21 @@ const checkPublishOptions = check.object(publishFields);
 
 /** @internal */
 export function toOutgoing(
-  { settings, schedules }: PublishSetting,
-  subject: string,
+  { settings, schedules, propagation, interceptors }: PublishSetting,
+  given: string | MessageSubject,
   payload: unknown,
   options: PublishOptions | undefined,
   checkOptions = checkPublishOptions,
 ): Outgoing {
   try {
+    const { text: subject, contract } = readSubject(given);
     const problem = publishSubjectProblem(subject);
     if (problem) throw new TypeError(`the subject is invalid, as ${problem}.`);
     const problems = options === undefined ? [] : checkOptions(options, '');
     if (problems.length > 0) throw new TypeError(problems.join(' '));
 
     const entries = options?.headers ? readHeaders(options.headers) : new Map<string, string[]>();
+    propagation.addTo(entries);
     const givenId = options?.id ?? (entries.get(MESSAGE_ID)?.[0] || undefined);
     if (options?.version !== undefined) entries.set(VERSION, [String(options.version)]);
     const codec = options?.codec ?? settings.codec;
@@ -114,10 +124,32 @@ export function toOutgoing(
     }
     const isTimed = options?.delay !== undefined || options?.ttl !== undefined;
     const timing = isTimed ? addTiming(headers, { subject, id }, options, schedules.now()) : undefined;
-    return { subject, id, idIsOurs, data, headers, size: data.length + headerBytes(headers), timing };
+    const size = data.length + headerBytes(headers);
+    const check = contract && checkOf(contract, codec, { subject, data, headers });
+    const kept = interceptors.isEmpty ? undefined : payload;
+    return { subject, id, idIsOurs, data, headers, size, timing, check, payload: kept };
   } catch (cause) {
-    throw new PublishError('invalid', `Cannot publish to ${show(subject)}: ${messageOf(cause)}`, { cause });
+    throw invalid(given, cause);
   }
+}
+
+/** The schema gets the payload as a handler will decode it. So a `Date` that JSON turns into text fails here, not there. */
+function checkOf(
+  contract: Contract,
+  codec: Codec | undefined,
+  message: Pick<Outgoing, 'subject' | 'data' | 'headers'>,
+): () => Promise<void> {
+  return async () => {
+    try {
+      await validate(contract, codec ? decodeWith(codec, message) : decodeJson(message.data));
+    } catch (cause) {
+      throw invalid(message.subject, cause);
+    }
+  };
+}
+
+function invalid(subject: unknown, cause: unknown): PublishError {
+  return new PublishError('invalid', `Cannot publish to ${show(subject)}: ${messageOf(cause)}`, { cause });
 }
 
 function encodeAsJson(payload: unknown, entries: Map<string, string[]>, givenId: string | undefined): Encoded {
@@ -149,32 +181,4 @@ function encodeWith(
   const id = knownId ?? randomUUID();
   headers.set(MESSAGE_ID, id);
   return { id, idIsOurs: knownId === undefined, data, headers };
-}
-
-function readHeaders(given: NonNullable<PublishOptions['headers']>): Map<string, string[]> {
-  // A received message's server headers could make the new message a duplicate, fail it, or even purge the stream.
-  const dropsServerHeaders = wasReceived(given);
-  const entries = new Map<string, string[]>();
-  for (const [name, value] of Symbol.iterator in given ? given : Object.entries(given)) {
-    if (value === undefined || (dropsServerHeaders && /^\s*(nats|njs)-/i.test(name))) continue;
-    entries.set(name, checkedHeader(name, value, given));
-  }
-  return entries;
-}
-
-/**
- * @internal Returns the header's values. Throws if they or its name would corrupt the message.
- * @param source The object that holds the header. The NATS client's headers check what is set on them, so an unusual
- * name or value there came from another client, and is forwarded unchanged.
- */
-export function checkedHeader(name: string, value: unknown, source?: unknown): string[] {
-  const [badName, badValue] = isClientHeaders(source) ? [/:|\r\n/, /\r\n/] : [/^$|[^!-9;-~]/, /[\r\n]/];
-  if (badName.test(name)) {
-    throw new TypeError(`the header name ${show(name)} must be printable ASCII with no space or colon.`);
-  }
-  const values: unknown[] = [value].flat();
-  if (!values.every((entry): entry is string => typeof entry === 'string' && !badValue.test(entry))) {
-    throw new TypeError(`the value of the header ${name} must be a string with no line break.`);
-  }
-  return values;
 }

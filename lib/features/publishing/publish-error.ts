@@ -16,11 +16,11 @@ export interface PublishResult {
  * Why a publish failed. After `timeout` and `closed`, the message may still have been stored. After the others, it was
  * not.
  *
- * - `invalid`: a bad subject, header, option or payload.
+ * - `invalid`: a bad subject, header, option or payload, or a payload that its contract rejects.
  * - `too-large`: over the server's `max_payload` or the stream's `max_msg_size`.
  * - `no-stream`: no stream holds the subject.
  * - `refused`: the server rejected it, for example for a full stream or a missing permission, or it lacks what `delay`
- *   or `ttl` needs.
+ *   or `ttl` needs. Or an interceptor did not send it.
  * - `overloaded`: too many messages or bytes are waiting to be published.
  * - `timeout`: no ack within `publishTimeout`.
  * - `closed`: the application has shut down.

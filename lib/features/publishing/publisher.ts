@@ -1,6 +1,9 @@
 import * as check from '../../util/check.js';
+import { messageOf } from '../../util/error-text.js';
 import { mapBounded } from '../../util/map-bounded.js';
 import { show } from '../../util/text.js';
+import type { MessageSubject } from '../contracts/contract.js';
+import { CheckQueue } from './check-queue.js';
 import type { PublishingContext } from './context.js';
 import { checkVersion, type Outgoing, type PublishOptions, type PublishSetting, toOutgoing } from './outgoing.js';
 import { PublishError, type PublishResult } from './publish-error.js';
@@ -14,6 +17,8 @@ export interface PublishMessage extends PublishOptions {
   data?: unknown;
 }
 
+type AnyMessage = Omit<PublishMessage, 'subject'> & { subject: string | MessageSubject };
+
 /**
  * Publishes to JetStream. You can inject it anywhere, and use it as early as in a constructor and as late as in
  * shutdown hooks.
@@ -23,14 +28,26 @@ export interface PublishMessage extends PublishOptions {
  */
 export class JetStreamPublisher {
   private readonly sender: Sender;
+  private readonly checks: CheckQueue;
   private readonly setting: PublishSetting;
 
   /** @internal */
   constructor(context: PublishingContext) {
     this.sender = new Sender(context);
+    this.checks = new CheckQueue(context);
     this.setting = context;
   }
 
+  /**
+   * Publishes a message of a contract, once its schema has accepted the payload.
+   *
+   * @throws PublishError, whose message names the invalid fields.
+   */
+  publish<Input>(
+    subject: MessageSubject<Input> | string,
+    data: NoInfer<Input>,
+    options?: PublishOptions,
+  ): Promise<PublishResult>;
   /**
    * Publishes a message, and resolves once the server has stored it. Retries use the same id, so the stream
    * deduplicates them.
@@ -39,10 +56,22 @@ export class JetStreamPublisher {
    * `undefined` is sent as an empty body.
    * @throws PublishError
    */
-  publish(subject: string, data?: unknown, options?: PublishOptions): Promise<PublishResult> {
-    return this.sender.keepOpen(() => this.sender.send(toOutgoing(this.setting, subject, data, options)));
+  publish(subject: string, data?: unknown, options?: PublishOptions): Promise<PublishResult>;
+  publish(subject: string | MessageSubject, data?: unknown, options?: PublishOptions): Promise<PublishResult> {
+    return this.sender.keepOpen(() => {
+      const message = toOutgoing(this.setting, subject, data, options);
+      return this.checks.after(message, () => this.sender.send(message));
+    });
   }
 
+  /** Publishes many messages of contracts. If a schema rejects a payload, nothing is sent. */
+  publishMany<Inputs extends readonly unknown[]>(
+    messages: {
+      readonly [Index in keyof Inputs]:
+        PublishMessage | (PublishOptions & { subject: MessageSubject<Inputs[Index]>; data: NoInfer<Inputs[Index]> });
+    },
+    options?: Pick<PublishOptions, 'version' | 'codec'>,
+  ): Promise<PublishResult[]>;
   /**
    * Publishes many messages concurrently, and resolves once all are stored. It is not atomic. If a message is invalid,
    * nothing is sent. After any later failure, the error's `results` show what happened to each message.
@@ -53,9 +82,19 @@ export class JetStreamPublisher {
    */
   publishMany(
     messages: readonly PublishMessage[],
+    options?: Pick<PublishOptions, 'version' | 'codec'>,
+  ): Promise<PublishResult[]>;
+  publishMany(
+    messages: readonly AnyMessage[],
     options: Pick<PublishOptions, 'version' | 'codec'> = {},
   ): Promise<PublishResult[]> {
-    return this.sender.keepOpen(() => this.sendAll(toBatch(this.setting, messages, options)));
+    return this.sender.keepOpen(async () => {
+      const batch = toBatch(this.setting, messages, options);
+      if (batch.length === 0) return [];
+      const checks = batch.flatMap(({ check }) => check ?? []);
+      const checkAll = checks.length > 0 ? () => mapBounded(checks, (each) => each()) : undefined;
+      return this.checks.after(batch[0]!, () => this.sendAll(batch), checkAll);
+    });
   }
 
   private async sendAll(batch: readonly Outgoing[]): Promise<PublishResult[]> {
@@ -64,8 +103,10 @@ export class JetStreamPublisher {
       try {
         return (results[index] = await this.sender.send(message));
       } catch (error) {
-        results[index] = error as PublishError;
-        throw error;
+        // Any other error is an interceptor's.
+        const failed = error instanceof PublishError ? error : failure('refused', message, messageOf(error), error);
+        results[index] = failed;
+        throw failed;
       }
     };
     try {
@@ -90,7 +131,7 @@ function batchFailure(
 
 function toBatch(
   setting: PublishSetting,
-  messages: readonly PublishMessage[],
+  messages: readonly AnyMessage[],
   options: Pick<PublishOptions, 'version' | 'codec'>,
 ): Outgoing[] {
   const given: unknown = messages;
@@ -103,7 +144,7 @@ function toBatch(
     problems.push('Give `version` either for the batch or for its messages.');
   }
   if (problems.length > 0) throw new PublishError('invalid', `publishMany: ${problems.join(' ')}`);
-  const shared = options.codec ? { schedules: setting.schedules, settings: { codec: options.codec } } : setting;
+  const shared = options.codec ? { ...setting, settings: { codec: options.codec } } : setting;
   return messages.map(({ subject, data, ...own }, index) =>
     toOutgoing(shared, subject, data, first === undefined ? own : { ...own, version: first + index }),
   );

@@ -18,8 +18,8 @@ const MIN_SHUTDOWN_WAIT = 1000;
 const MAX_PAUSE_STEPS = 10;
 /** The longest time for which a lookup of a stream's server holds up publishes. */
 const TTL_CHECK_TIMEOUT = 2000;
-const MAX_PENDING = 100_000;
-const MAX_PENDING_BYTES = 256 * 1024 * 1024;
+export const MAX_PENDING = 100_000;
+export const MAX_PENDING_BYTES = 256 * 1024 * 1024;
 
 /** Sends messages with backpressure, retries each under the same id, and finishes them before the connection closes. */
 export class Sender {
@@ -54,6 +54,13 @@ export class Sender {
   }
 
   send(message: Outgoing): Promise<PublishResult> {
+    const { interceptors } = this.context;
+    return interceptors.isEmpty
+      ? this.trace(message)
+      : interceptors.around('publish', message, (final) => this.trace(final));
+  }
+
+  private trace(message: Outgoing): Promise<PublishResult> {
     const { tracer } = this.context;
     return tracer ? tracer.send(message, (traced) => this.sendWithinLimits(traced)) : this.sendWithinLimits(message);
   }

@@ -12,6 +12,8 @@ const MAX_HEADER_LENGTH = 200;
 /** The serving side of one request. It sends the replies, and makes sure that nothing follows the last one. */
 export class Exchange {
   isOver = false;
+  /** The code of the error reply, if the request failed. */
+  errorCode: number | undefined = undefined;
   onOver: (() => void) | undefined = undefined;
   /** The latest value, as JSON. It is held back briefly, so that it can share a message with the end of the replies. */
   private held: string | undefined = undefined;
@@ -95,6 +97,7 @@ export class Exchange {
   }
 
   private fail(error: unknown, code: number): void {
+    if (!this.isOver) this.errorCode = code;
     this.release();
     const { id } = this.request;
     try {
@@ -121,6 +124,7 @@ export class Exchange {
     const { id } = this.request;
     const error = { status: 'error', message: 'The reply could not be sent' };
     const json = JSON.stringify(error);
+    this.errorCode = 500;
     let consequence = 'The caller got an error';
     try {
       if (id !== undefined) this.core.reply(reply, writeReply(id, 'err', json, true));

@@ -1,6 +1,6 @@
 import { NatsRecord } from '@nestjs/microservices';
 import { headersFrom, markReceived, type MessageHeaders, wasReceived } from '../../broker/headers.js';
-import { checkedHeader } from '../publishing/outgoing.js';
+import { checkedHeader } from '../publishing/headers.js';
 import { isObject } from '../../util/check.js';
 
 export interface Unpacked {

@@ -1,24 +1,23 @@
 import { randomUUID } from 'node:crypto';
-import { failedWith } from '../../broker/broker.js';
-import type { CoreListener, CoreMessage } from '../../broker/core.js';
-import type { MessageHeaders } from '../../broker/headers.js';
+import { headerBytes, headersFrom, type MessageHeaders } from '../../broker/headers.js';
 import { decodeJson } from '../../core/delivery/json.js';
-import type { Context } from '../../core/context.js';
-import type { Engine } from '../../core/runtime/engine.js';
-import { formatDuration } from '../../util/duration.js';
-import { messageOf } from '../../util/error-text.js';
+import { messageOf, toError } from '../../util/error-text.js';
 import { publishSubjectProblem } from '../../util/subject.js';
 import { show } from '../../util/text.js';
+import type { Contract } from '../contracts/contract.js';
+import { validate } from '../contracts/validation.js';
+import type { PublishingContext } from '../publishing/context.js';
+import type { Outgoing } from '../publishing/outgoing.js';
+import { Call } from './call.js';
 import { RequestError } from './request-error.js';
-import { ackingStream, readReply, type Reply, SERVICE_ERROR, SERVICE_ERROR_CODE, writeRequest } from './wire.js';
+import { type Reply, writeRequest } from './wire.js';
 
 const MAX_PENDING = 100_000;
-
-type Connection = Pick<Engine, 'ready' | 'isConnected' | 'backgroundStart'>;
 
 export interface OutgoingRequest {
   readonly pattern: unknown;
   readonly subject: string;
+  readonly contract: Contract | undefined;
   readonly payload: unknown;
   readonly headers: MessageHeaders | undefined;
   /** How long to wait for the first reply, and for each later one. */
@@ -29,14 +28,11 @@ export interface OutgoingRequest {
 export class Requester {
   private pending = 0;
 
-  constructor(
-    private readonly context: Context,
-    private readonly connection: Connection,
-  ) {}
+  constructor(private readonly context: PublishingContext) {}
 
   /** Passes each reply or failure to `deliver`, until the last one or until the returned function is called. */
   send(request: OutgoingRequest, deliver: (reply: Reply) => void): () => void {
-    const { subject, pattern, payload } = request;
+    const { subject, pattern, payload, contract, timeout } = request;
     const problem = publishSubjectProblem(subject);
     if (problem) throw new RequestError('invalid', show(subject), `the subject is invalid, as ${problem}`);
     if (this.pending >= MAX_PENDING)
@@ -48,106 +44,51 @@ export class Requester {
     } catch (cause) {
       throw new RequestError('invalid', subject, messageOf(cause), cause);
     }
+    const { connection, interceptors, propagation, tracer } = this.context;
+    const entries = new Map(request.headers);
+    propagation.addTo(entries);
+    const headers = headersFrom(entries);
+
     this.pending++;
-    const call = new Call(this.context, this.connection, request, id, deliver, () => this.pending--);
-    call.start(data);
+    let onEnd: ((error: unknown) => void) | undefined;
+    const ended = (error: unknown): void => {
+      this.pending--;
+      onEnd?.(error);
+    };
+    const call = new Call(this.context, connection, { id, subject, timeout, deliver, ended });
+    const start = (message: Pick<Outgoing, 'data' | 'headers'>): void =>
+      call.start({ data, headers: message.headers.keys().length > 0 ? message.headers : undefined });
+    if (contract || tracer || !interceptors.isEmpty) {
+      const ask = (message: Outgoing): Promise<void> =>
+        new Promise((resolve, reject) => {
+          if (call.isOver) throw new RequestError('timeout', subject, 'its caller stopped waiting before it was sent');
+          onEnd = (error) => (error ? reject(toError(error)) : resolve());
+          start(message);
+        });
+      const size = data.length + headerBytes(headers);
+      const message = { subject, id, idIsOurs: true, data, headers, size, payload };
+      this.prepare(message, contract, ask).catch((error: unknown) => call.reject(toError(error)));
+    } else start({ data, headers });
     return () => call.end();
   }
-}
 
-/** The calling side of one request. */
-class Call implements CoreListener {
-  private isOver = false;
-  private ackedBy: string | undefined = undefined;
-  private stopTimer: (() => void) | undefined = undefined;
-  private stopListening: (() => void) | undefined = undefined;
-
-  constructor(
-    private readonly context: Context,
-    private readonly connection: Connection,
-    private readonly request: OutgoingRequest,
-    private readonly id: string,
-    private readonly deliver: (reply: Reply) => void,
-    private readonly onEnd: () => void,
-  ) {}
-
-  start(data: Uint8Array): void {
-    const { connection } = this;
-    this.restartTimer();
-    if (connection.isConnected) return this.ask(data);
-    // A request needs no stream, so it does not wait for those of a start in the background.
-    (connection.backgroundStart?.waitFor('connection', this.request.timeout) ?? connection.ready())
-      .then(() => this.context.broker.core.whenConnected(this.request.timeout))
-      .then(() => this.ask(data))
-      .catch((error: unknown) => this.failed(error));
-  }
-
-  receive({ data, headers }: CoreMessage): void {
-    if (headers?.has(SERVICE_ERROR)) {
-      return this.fail('service-error', `${headers.get(SERVICE_ERROR)} (code ${headers.get(SERVICE_ERROR_CODE)})`);
-    }
-    let body: unknown;
+  /** Takes the request through its contract, the interceptors and its span. `ask` settles when the request has ended. */
+  private async prepare(
+    message: Outgoing,
+    contract: Contract | undefined,
+    ask: (message: Outgoing) => Promise<void>,
+  ): Promise<void> {
+    const { interceptors, tracer } = this.context;
     try {
-      body = decodeJson(data);
+      if (contract) await validate(contract, (decodeJson(message.data) as { data?: unknown }).data);
     } catch (cause) {
-      return this.fail('bad-reply', `its reply cannot be read. ${messageOf(cause)}`, cause);
+      throw new RequestError('invalid', message.subject, messageOf(cause), cause);
     }
-    const stream = ackingStream(body);
-    if (stream !== undefined) {
-      this.ackedBy = stream;
-      return;
-    }
-    const reply = readReply(body, this.id);
-    if (reply.isDisposed || reply.err) this.end();
-    else this.restartTimer();
-    this.deliver(reply);
-  }
-
-  failed(error: unknown): void {
-    if (failedWith(error, 'no-responders')) {
-      return this.fail('no-responders', 'nothing is subscribed to it. Check the pattern, and that its service runs');
-    }
-    const code = failedWith(error, 'denied') ? 'denied' : failedWith(error, 'refused') ? 'invalid' : 'disconnected';
-    this.fail(code, messageOf(error), error);
-  }
-
-  end(): void {
-    if (this.isOver) return;
-    this.isOver = true;
-    this.stopTimer?.();
-    this.stopListening?.();
-    this.onEnd();
-  }
-
-  private ask(data: Uint8Array): void {
-    if (this.isOver) return;
-    const { subject, headers } = this.request;
-    try {
-      this.stopListening = this.context.broker.core.ask({ id: this.id, subject, data, headers }, this);
-    } catch (error) {
-      this.failed(error);
-    }
-  }
-
-  private restartTimer(): void {
-    this.stopTimer?.();
-    this.stopTimer = this.context.clock.after(this.request.timeout, () => {
-      const limit = formatDuration(this.request.timeout);
-      if (!this.stopListening) {
-        const problem = this.connection.backgroundStart?.problemOf('connection');
-        return this.fail(
-          'disconnected',
-          `there was no connection to NATS for ${limit}${problem ? ` (${problem})` : ''}`,
-        );
-      }
-      const stored = this.ackedBy ? `. The stream ${this.ackedBy} holds this subject: for an event, use emit()` : '';
-      this.fail('timeout', `no reply came within ${limit}${stored}`);
-    });
-  }
-
-  private fail(code: RequestError['code'], reason: string, cause?: unknown): void {
-    if (this.isOver) return;
-    this.end();
-    this.deliver({ err: new RequestError(code, this.request.subject, reason, cause) });
+    return interceptors.around(
+      'request',
+      message,
+      (final) => (tracer ? tracer.request(final, contract?.template, ask) : ask(final)),
+      (reason) => new RequestError('invalid', message.subject, reason),
+    );
   }
 }

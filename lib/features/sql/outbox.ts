@@ -1,4 +1,6 @@
 import { failedWith } from '../../broker/broker.js';
+import type { MessageSubject } from '../contracts/contract.js';
+import { CheckQueue } from '../publishing/check-queue.js';
 import { type Outgoing, publishFields, type PublishOptions, toOutgoing } from '../publishing/outgoing.js';
 import { PublishError } from '../publishing/publish-error.js';
 import { failure, tooLarge } from '../publishing/sender.js';
@@ -41,6 +43,8 @@ const checkOptions = check.object({
  */
 export class Outbox {
   private readonly writer: OutboxWriter;
+  /** Only a transaction that has published a contract has a queue. */
+  private readonly checks = new WeakMap<object, CheckQueue>();
 
   /** @internal */
   constructor(
@@ -51,20 +55,42 @@ export class Outbox {
   }
 
   /**
+   * Writes a message of a contract in the transaction, once its schema has accepted the payload.
+   *
+   * @throws PublishError, whose message names the invalid fields.
+   */
+  publish<Input>(
+    tx: object,
+    subject: MessageSubject<Input> | string,
+    data: NoInfer<Input>,
+    options?: OutboxOptions,
+  ): Promise<{ id: string }>;
+  /**
    * Writes the message in the transaction. After the commit it is published at least once, always under the same id.
    *
    * @param tx The transaction from `@Tx()`, or your own open transaction on the same database.
    * @param data The payload, which the codec encodes as in `JetStreamPublisher.publish`.
    * @throws PublishError if the message could never be published, or if `tx` is not a transaction.
    */
-  async publish(tx: object, subject: string, data?: unknown, options: OutboxOptions = {}): Promise<{ id: string }> {
+  publish(tx: object, subject: string, data?: unknown, options?: OutboxOptions): Promise<{ id: string }>;
+  async publish(
+    tx: object,
+    subject: string | MessageSubject,
+    data?: unknown,
+    options: OutboxOptions = {},
+  ): Promise<{ id: string }> {
     if (Object(tx) !== tx) {
       throw new PublishError('invalid', `outbox.publish takes the transaction first, but got ${show(tx)}.`);
     }
     const message = toOutgoing(this.publishing, subject, data, options, checkOptions);
-    const { tracer } = this.publishing;
-    const write = (final: Outgoing): Promise<void> => this.write(tx, final, options.key?.toString());
-    await (tracer ? tracer.create(message, write) : write(message));
+    const { tracer, interceptors } = this.publishing;
+    const key = options.key?.toString();
+    const write = (final: Outgoing): Promise<void> => this.write(tx, final, key);
+    const trace = (final: Outgoing): Promise<void> => (tracer ? tracer.create(final, write) : write(final));
+    const send = (): Promise<void> =>
+      interceptors.isEmpty ? trace(message) : interceptors.around('outbox', message, trace);
+    if (message.check && !this.checks.has(tx)) this.checks.set(tx, new CheckQueue(this.publishing));
+    await (this.checks.get(tx)?.after(message, send) ?? send());
     return { id: message.id };
   }
 

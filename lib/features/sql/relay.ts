@@ -3,6 +3,7 @@ import { TTL } from '../../broker/timing-headers.js';
 import { delayAfter } from '../../core/retries/backoff-policy.js';
 import { LostStreams } from '../publishing/lost-streams.js';
 import type { Outgoing } from '../publishing/outgoing.js';
+import type { PublishResult } from '../publishing/publish-error.js';
 import { delayOf } from '../scheduling/timing.js';
 import type { PublishingContext } from '../publishing/context.js';
 import { sleep } from '../../util/clock.js';
@@ -151,12 +152,14 @@ export class Relay {
   }
 
   private async publishInOrder(keyRows: readonly OutboxRow[], batch: Batch): Promise<void> {
-    const { clock } = this.publishing;
+    const { clock, tracer } = this.publishing;
     for (const row of keyRows) {
       const { message } = row;
       try {
         if (message instanceof Error) throw message;
-        await this.publish(message).catch((error: unknown) => this.publishToLostStream(message, error));
+        const send = (): Promise<PublishResult> =>
+          this.publish(message).catch((error: unknown) => this.publishToLostStream(message, error));
+        await (tracer ? tracer.relay(message, send) : send());
       } catch (error) {
         // A lost connection is not the row's fault, so the row is left unchanged.
         if (this.publishing.connection.isConnected) batch.deferrals.push(this.failed(row, error, ++batch.failures));
@@ -167,7 +170,7 @@ export class Relay {
     }
   }
 
-  private async publish(message: Outgoing): Promise<void> {
+  private async publish(message: Outgoing): Promise<PublishResult> {
     const { broker, schedules } = this.publishing;
     const { data, headers, size } = message;
     if (size > broker.maxPayload) throw new Error(`it is ${size} bytes, and max_payload is ${broker.maxPayload}`);
@@ -176,18 +179,18 @@ export class Relay {
     if (this.publishing.connection.backgroundStart && headers.has(TTL))
       schedules.checkServer({ ...message, timing: { dueAt: undefined, expires: true } });
     const subject = timing ? await schedules.subjectFor({ ...message, timing }) : message.subject;
-    await broker.publish(subject, data, headers, PUBLISH_TIMEOUT);
+    return { id: message.id, ...(await broker.publish(subject, data, headers, PUBLISH_TIMEOUT)) };
   }
 
   /**
    * Recreates a missing stream, and publishes again. A core NATS subscriber on the subject turns a missing stream into
    * a timeout. In that case the row waits for its retry.
    */
-  private async publishToLostStream(message: Outgoing, error: unknown): Promise<void> {
+  private async publishToLostStream(message: Outgoing, error: unknown): Promise<PublishResult> {
     if (!failedWith(error, 'no-responders', 'unavailable') || !this.publishing.connection.isConnected) throw error;
     const isThere = await this.lostStreams.recreateFor(message.subject);
     if (!isThere || !failedWith(error, 'no-responders')) throw error;
-    await this.publish(message);
+    return this.publish(message);
   }
 
   private failed({ row, key, attempts, subject }: OutboxRow, thrown: unknown, nth: number): Deferral {

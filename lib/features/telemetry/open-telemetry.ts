@@ -1,4 +1,5 @@
 import type { NewStream } from '../../broker/broker.js';
+import type { CoreMessage } from '../../broker/core.js';
 import type { DeadLetterReason, Outcome } from '../../core/delivery/delivery.js';
 import type { Step } from '../../core/delivery/pipeline.js';
 import type { Outgoing } from '../publishing/outgoing.js';
@@ -10,6 +11,7 @@ import { createInstruments, type Instruments } from './instruments.js';
 import { ProcessStep } from './process-step.js';
 import { Producer } from './producer.js';
 import type { Sdk } from './sdk.js';
+import { serveWithSpan } from './serve-span.js';
 
 /** The reasons that are counted. `parked` is left out: a message that waits behind a parked one has not failed. */
 const REASONS = Object.keys({
@@ -61,6 +63,18 @@ export class OpenTelemetry implements PublishTracer {
 
   create(message: Outgoing, write: (message: Outgoing) => Promise<void>): Promise<void> {
     return this.producer.trace('create', message, write);
+  }
+
+  relay(message: Outgoing, send: () => Promise<PublishResult>): Promise<PublishResult> {
+    return this.producer.trace('relay', message, send);
+  }
+
+  request(message: Outgoing, template: string | undefined, ask: (message: Outgoing) => Promise<void>): Promise<void> {
+    return this.producer.trace('request', message, ask, template);
+  }
+
+  serve(pattern: string, request: CoreMessage, answer: () => Promise<number | undefined>): Promise<void> {
+    return serveWithSpan(this.sdk, pattern, request, answer);
   }
 
   settled(consumer: string, outcome: Outcome): void {

@@ -3,6 +3,7 @@ import type { Attributes, Context } from '@opentelemetry/api';
 import type { NewStream } from '../../broker/broker.js';
 import type { Outgoing } from '../publishing/outgoing.js';
 import { PublishError, type PublishResult } from '../publishing/publish-error.js';
+import { RequestError } from '../requests/request-error.js';
 import { toError } from '../../util/error-text.js';
 import { covers } from '../../util/subject.js';
 import { ERROR_TYPE, ErrorTypes, ofMessage, ofOperation, SEQUENCE, STREAM } from './attributes.js';
@@ -10,7 +11,14 @@ import type { Instruments } from './instruments.js';
 import { extract, inject } from './propagation.js';
 import type { About, Sdk } from './sdk.js';
 
-const OPERATION_NAMES = { send: 'publish', create: 'create' };
+/** The ways in which a message leaves, each with its span. */
+const WAYS = {
+  send: { operation: 'publish', type: 'send', kind: 'PRODUCER', isMeasured: true },
+  create: { operation: 'create', type: 'create', kind: 'PRODUCER', isMeasured: true },
+  // The conventions give the kind Producer only to the span whose context is in the message.
+  relay: { operation: 'publish', type: 'send', kind: 'CLIENT', isMeasured: false },
+  request: { operation: 'request', type: 'send', kind: 'CLIENT', isMeasured: false },
+} as const;
 
 /** @internal Creates a span for each outgoing message, puts its context in the headers, and measures the publish. */
 export class Producer {
@@ -34,22 +42,26 @@ export class Producer {
    * timer, which would keep that context permanently.
    */
   async trace<Result extends PublishResult | void>(
-    type: 'send' | 'create',
+    way: keyof typeof WAYS,
     message: Outgoing,
     work: (message: Outgoing) => Promise<Result>,
+    template = way === 'request' ? undefined : this.templates.find((filter) => covers(filter, message.subject)),
   ): Promise<Result> {
     const { sdk, instruments } = this;
     const { api } = sdk;
     const about: About = { subject: message.subject };
-    const template = this.templates.find((filter) => covers(filter, message.subject));
-    const operation = OPERATION_NAMES[type];
+    const { operation, type, kind, isMeasured } = WAYS[way];
     const name = template === undefined ? operation : `${operation} ${template}`;
     const attributes = ofOperation(operation, type, template);
-    const options = { kind: api.SpanKind.PRODUCER, attributes: { ...attributes, ...ofMessage(message) } };
-    const parent = sdk.guard(about, () => this.parentOf(message)) ?? api.ROOT_CONTEXT;
+    const options = { kind: api.SpanKind[kind], attributes: { ...attributes, ...ofMessage(message) } };
+    // The relay's active context belongs to whatever woke it, and its row's headers already have the message's context.
+    const isRelay = way === 'relay';
+    const findParent = (): Context =>
+      isRelay ? extract(api, api.ROOT_CONTEXT, message.headers) : this.parentOf(message);
+    const parent = sdk.guard(about, findParent) ?? api.ROOT_CONTEXT;
     const span = sdk.guard(about, () => sdk.tracer.startSpan(name, options, parent));
     const context = (span && sdk.guard(about, () => api.trace.setSpan(parent, span))) ?? parent;
-    const traced = sdk.guard(about, () => inject(api, context, message)) ?? message;
+    const traced = isRelay ? message : (sdk.guard(about, () => inject(api, context, message)) ?? message);
 
     const startedAt = performance.now();
     let failure: Attributes | undefined;
@@ -64,11 +76,13 @@ export class Producer {
     } finally {
       const seconds = (performance.now() - startedAt) / 1000;
       sdk.end(about, span, { ...stored, ...failure });
-      sdk.guard(about, () => {
-        const measured = { ...attributes, ...failure };
-        instruments.operationDuration.record(seconds, measured, context);
-        if (type === 'send') instruments.sent.add(1, measured, context);
-      });
+      if (isMeasured) {
+        sdk.guard(about, () => {
+          const measured = { ...attributes, ...failure };
+          instruments.operationDuration.record(seconds, measured, context);
+          if (type === 'send') instruments.sent.add(1, measured, context);
+        });
+      }
     }
   }
 
@@ -80,7 +94,9 @@ export class Producer {
   }
 
   private errorTypeOf(error: unknown): string {
-    return error instanceof PublishError ? error.code : this.errorTypes.of(toError(error));
+    return error instanceof PublishError || error instanceof RequestError
+      ? error.code
+      : this.errorTypes.of(toError(error));
   }
 }
 

@@ -1,6 +1,7 @@
 import type { Context, TextMapGetter, TextMapSetter } from '@opentelemetry/api';
 import { headerBytes, headersFrom, type MessageHeaders } from '../../broker/headers.js';
-import { checkedHeader, type Outgoing } from '../publishing/outgoing.js';
+import { checkedHeader } from '../publishing/headers.js';
+import type { Outgoing } from '../publishing/outgoing.js';
 import type { Api } from './api.js';
 
 /** Reads headers in any case. NATS keeps the case of names, and clients that follow HTTP style send `Traceparent`. */

@@ -4,13 +4,12 @@ import { Extractor, ExtractorConfig } from '@microsoft/api-extractor';
 import ts from 'typescript';
 import { fromRoot } from '../../support/paths.mjs';
 
-const MAIN_REPORT = 'nest-jetstream.api.md';
+const SHARED_REPORTS = ['nest-jetstream.api.md', 'nest-jetstream-contracts.api.md'];
 
 /** Compares an entry point of the built package with its report, or writes the report. Returns the problems. */
 export function extract(configFile, { update }) {
   const config = ExtractorConfig.loadFileAndPrepare(fromRoot(configFile));
   const [{ fileName }] = config.reportConfigs;
-  const isMain = fileName === MAIN_REPORT;
   const problems = [];
   const { apiReportChanged } = Extractor.invoke(config, {
     localBuild: update,
@@ -18,8 +17,7 @@ export function extract(configFile, { update }) {
       message.handled = true;
       // Console messages describe the report's state, which the code below reports itself.
       if (message.category === 'console' || !['error', 'warning'].includes(message.logLevel)) return;
-      if (!isMain && message.messageId === 'ae-forgotten-export' && isInMainEntry(/"(\w+)"/.exec(message.text)[1]))
-        return;
+      if (message.messageId === 'ae-forgotten-export' && isShared(/"(\w+)"/.exec(message.text)[1])) return;
       problems.push(message.formatMessageWithLocation(fromRoot()));
     },
   });
@@ -30,10 +28,10 @@ export function extract(configFile, { update }) {
   return [...problems, ...linesWithAny(fresh).map((line) => `\`any\` in the public API: ${line}`)];
 }
 
-/** Users of `/sql` and `/testing` import the types that those share with the main entry point from there. */
-function isInMainEntry(name) {
-  const report = readFileSync(fromRoot('api', MAIN_REPORT), 'utf8');
-  return new RegExp(`^export (class|interface|type) ${name}\\b`, 'm').test(report);
+/** A type that several entry points use is exported once: by the main entry point, or by `/contracts`. */
+function isShared(name) {
+  const reports = SHARED_REPORTS.map((report) => readFileSync(fromRoot('api', report), 'utf8'));
+  return new RegExp(`^export (class|interface|type) ${name}\\b`, 'm').test(reports.join('\n'));
 }
 
 function linesWithAny(report) {

@@ -8,12 +8,22 @@ import type { OrderedRoute } from '../options.js';
 /** Keys are limited because they are stored in records, and a record must fit in one message. */
 const MAX_KEY_LENGTH = 1024;
 
-/** Returns the message's key and version, or a `terminate` outcome that says why it cannot be ordered. */
+/** A message's key and version, or a `terminate` outcome that says why it cannot be ordered. */
+export type Place = { key: string; version: number | undefined } | (Outcome & { kind: 'terminate' });
+
+/** Returns a promise only if the key function needs a contract's check. It never rejects. */
 export function placeOf(
   route: OrderedRoute,
   message: Pick<Delivery, 'subject' | 'headers'>,
   view: () => Delivery,
-): { key: string; version: number | undefined } | (Outcome & { kind: 'terminate' }) {
+): Place | Promise<Place> {
+  const { beforeKey } = route.ordering;
+  if (!beforeKey) return placeNow(route, message, view);
+  const checked = view();
+  return beforeKey(checked).then(() => placeNow(route, message, () => checked), rejection);
+}
+
+function placeNow(route: OrderedRoute, message: Pick<Delivery, 'subject' | 'headers'>, view: () => Delivery): Place {
   const { versioned } = route.ordering;
   try {
     return {
@@ -21,9 +31,13 @@ export function placeOf(
       version: versioned && versionOf(message.headers, versioned.first),
     };
   } catch (thrown) {
-    const error = toError(thrown);
-    return { kind: 'terminate', reason: error instanceof DecodeError ? 'undecodable' : 'invalid', error };
+    return rejection(thrown);
   }
+}
+
+function rejection(thrown: unknown): Place {
+  const error = toError(thrown);
+  return { kind: 'terminate', reason: error instanceof DecodeError ? 'undecodable' : 'invalid', error };
 }
 
 /** @throws if the message has no key. */
