@@ -38,6 +38,21 @@ describeOnPostgres('telemetry with a database', () => {
     },
   );
 
+  it("gives each of the relay's tries a span, in the trace of its row", async () => {
+    const spans = startTracing();
+    const { nats, db } = await startBoth();
+    const { outbox } = await startSqlApp(nats, db);
+    const tx = await db.begin();
+    for (const subject of ['out.1', 'nowhere']) await outbox.publish(tx, subject);
+    await tx.query('commit');
+
+    const [[sent], [failed]] = [await spans.ended('publish out.>'), await spans.ended('publish')];
+
+    expect([sent, failed].map(parentOf)).toEqual([spans.named('create out.>')[0], spans.named('create')[0]].map(idOf));
+    expect(sent).toMatchObject({ kind: SpanKind.CLIENT, attributes: { 'nest_jetstream.sequence': 1 } });
+    expect(failed!.attributes['error.type']).toBe('BrokerError');
+  });
+
   it('keeps the trace when an instance with no telemetry relays the row', async () => {
     const spans = startTracing();
     const { nats, db } = await startBoth();
