@@ -11,6 +11,7 @@ import { inbox } from './scenarios/inbox.mjs';
 import { letters, parked } from './scenarios/letters.mjs';
 import { keys, ordering } from './scenarios/ordering.mjs';
 import { commit, relay } from './scenarios/outbox.mjs';
+import { contracts } from './scenarios/contracts.mjs';
 import { latency, publishing } from './scenarios/publishing.mjs';
 import { requests } from './scenarios/requests.mjs';
 import { backlog, handlers, memory } from './scenarios/scale.mjs';
@@ -27,6 +28,7 @@ const coreScenarios = {
   large,
   idempotency,
   publishing,
+  contracts,
   latency,
   backlog,
   memory,

@@ -32,13 +32,15 @@ module.exports = {
     };
   },
 
-  async ours({ url }, handle) {
+  async ours({ url, contract }, handle) {
+    const Contract = contract && require('./contracts.cjs')[contract];
+    const subject = () => (Contract ? Contract.subject({ kind: 'orders' }) : SUBJECT);
     const options = { connection: { servers: url } };
     const app = await listen(handle ? moduleWith(options, 'bench.>', {}, handle) : moduleOf([], options));
     const publisher = app.get(JetStreamPublisher);
     return {
-      publish: (data) => publisher.publish(SUBJECT, data),
-      publishMany: (payloads) => publisher.publishMany(payloads.map((data) => ({ subject: SUBJECT, data }))),
+      publish: (data) => publisher.publish(subject(), data),
+      publishMany: (payloads) => publisher.publishMany(payloads.map((data) => ({ subject: subject(), data }))),
       close: () => app.close(),
     };
   },
