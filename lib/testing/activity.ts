@@ -1,55 +1,66 @@
 import type { HeldMessage } from '../core/delivery/held-message.js';
 import type { Route } from '../core/runtime/route.js';
-import type { Assembly } from '../create-engine.js';
 import { OPEN_TRANSACTION } from '../features/sql/open-transaction.js';
 import { formatDuration } from '../util/duration.js';
-import type { HarnessBroker } from './harness-broker.js';
-import { type Handling, toHandling } from './handling.js';
+import type { MemoryServer } from './memory/memory-server.js';
 import { nextTurn, realNow, shortPause } from './real-time.js';
+import type { Recorded, TestConnection } from './test-connection.js';
 
 /** The wait starts to sleep in real time only after this many turns of the event loop without a new outcome. */
 const QUICK_TURNS = 20;
+const DEFAULT_STALL_TIMEOUT = 2000;
+const DEFAULT_MAX_DELIVERIES = 10_000;
 
 export interface ActivityLimits {
-  readonly stallTimeout: number;
-  readonly maxDeliveries: number;
+  readonly stallTimeout?: number | undefined;
+  readonly maxDeliveries?: number | undefined;
 }
 
-/** One connection of the application. */
-export interface Watched {
-  readonly assembly: Assembly;
-  readonly broker: HarnessBroker;
-  readonly routes: readonly Route[];
+/** The applications under test. */
+interface Watched {
+  readonly servers: readonly MemoryServer[];
+  readonly connections: readonly TestConnection[];
+  readonly isShared: boolean;
+}
+
+/** A message whose handler runs. */
+interface Running {
+  readonly connection: TestConnection;
+  readonly held: HeldMessage;
 }
 
 /**
- * Detects when the application is idle. With the broker in memory and the clock stopped, the transport's own work ends
- * within one turn of the event loop. So only the application's code and its database need waiting for.
+ * Detects when all applications are idle. With the broker in memory and the clock stopped, the transport's own work
+ * ends within one turn of the event loop. So only the applications' code and their databases need waiting for.
  */
 export class Activity {
   /** Every outcome so far, oldest first. */
-  readonly history: Handling[] = [];
+  readonly history: Recorded[] = [];
   /** Messages whose handlers are assumed to be waiting for the clock, on this attempt and on later ones. */
   private readonly waitingForClock = new Set<string>();
+  private readonly limits: ActivityLimits[] = [];
   private budgetStart = 0;
 
-  constructor(
-    private readonly connections: readonly Watched[],
-    readonly limits: ActivityLimits,
-  ) {
-    for (const { assembly } of connections) {
-      assembly.features.push({
-        settled: (route, held, outcome) => this.history.push(toHandling(route.label, held, outcome)),
-      });
-    }
-    this.renewBudget();
+  constructor(private readonly watched: Watched) {}
+
+  get stallTimeout(): number {
+    return this.highest('stallTimeout') ?? DEFAULT_STALL_TIMEOUT;
+  }
+
+  private get maxDeliveries(): number {
+    return this.highest('maxDeliveries') ?? DEFAULT_MAX_DELIVERIES;
+  }
+
+  /** Adds an application's limits. Every wait covers all applications, so the highest that any has set applies. */
+  allow(limits: ActivityLimits): void {
+    this.limits.push(limits);
   }
 
   renewBudget(): void {
     this.budgetStart = this.history.length;
-    for (const { broker } of this.connections) {
-      broker.deliveriesLeft = this.limits.maxDeliveries;
-      broker.wake();
+    for (const { dispatcher } of this.watched.servers) {
+      dispatcher.deliveriesLeft = this.maxDeliveries;
+      dispatcher.wake();
     }
   }
 
@@ -58,18 +69,19 @@ export class Activity {
    * out.
    */
   expectTimeouts(): void {
-    for (const held of this.awaited()) {
-      if (this.routeOf(held).options.timeout !== undefined) this.waitingForClock.add(keyOf(held));
+    for (const running of this.awaited()) {
+      if (routeOf(running).options.timeout !== undefined) this.waitingForClock.add(keyOf(running));
     }
   }
 
   async waitUntilIdle(): Promise<void> {
-    const { database } = this.connections[0]!.assembly;
     await this.waitForHandlers();
-    // The application's own transactions may have committed outbox rows, and nothing polls for those here.
-    for (let before = -1; database && before < this.history.length; await this.waitForHandlers()) {
+    // The applications' own transactions may have committed outbox rows, and nothing polls for those here.
+    for (let before = -1; before < this.history.length; await this.waitForHandlers()) {
+      const databases = this.watched.connections.flatMap(({ assembly }) => assembly.database ?? []);
+      if (databases.length === 0) return;
       before = this.history.length;
-      database.sweep();
+      for (const database of databases) database.sweep();
     }
   }
 
@@ -79,76 +91,98 @@ export class Activity {
     let quietSince = realNow();
     for (;;) {
       await (quietTurns++ < QUICK_TURNS ? nextTurn() : shortPause());
-      if (this.connections.some(({ broker }) => broker.deliveriesLeft <= 0)) throw this.endlessCascade();
-      const isAwake = this.connections.some(({ broker }) => broker.isAwake);
-      if (!isAwake && this.awaited().length === 0 && !this.awaitsDatabase()) return;
+      const { servers } = this.watched;
+      if (servers.some(({ dispatcher }) => dispatcher.deliveriesLeft <= 0)) throw this.endlessCascade();
+      const isAwake = servers.some(({ dispatcher }) => dispatcher.isAwake);
+      if (!isAwake && this.awaited().length === 0 && !this.awaitingDatabase()) return;
       if (this.history.length > outcomes) {
         outcomes = this.history.length;
         quietTurns = 0;
         quietSince = realNow();
       }
-      if (realNow() - quietSince > this.limits.stallTimeout) {
+      if (realNow() - quietSince > this.stallTimeout) {
         this.expectTimeouts();
         if (this.awaited().length > 0) throw this.stalled();
-        if (this.awaitsDatabase()) throw this.databaseStalled();
+        const connection = this.awaitingDatabase();
+        if (connection) throw this.databaseStalled(connection);
       }
     }
   }
 
-  private awaited(): HeldMessage[] {
-    return this.connections
-      .flatMap(({ assembly }) => assembly.engine.unsettled)
-      .filter((held) => held.isRunning && !held.isWaiting && !this.isWaitingForClock(held));
+  private awaited(): Running[] {
+    return this.watched.connections
+      .flatMap((connection) => connection.assembly.engine.unsettled.map((held) => ({ connection, held })))
+      .filter((each) => each.held.isRunning && !each.held.isWaiting && !this.isWaitingForClock(each));
   }
 
-  // The database is not awaited if a handler that waits for the clock has a transaction, as it may hold the only
+  // A database is not awaited if a handler that waits for the clock has a transaction, as it may hold the only
   // connection.
-  private awaitsDatabase(): boolean {
-    const { database, engine } = this.connections[0]!.assembly;
-    return (
-      database?.isBusy === true &&
-      !engine.unsettled.some((held) => OPEN_TRANSACTION.get(held) && this.isWaitingForClock(held))
-    );
+  private awaitingDatabase(): TestConnection | undefined {
+    return this.watched.connections.find((connection) => {
+      const { database, engine } = connection.assembly;
+      return (
+        database?.isBusy === true &&
+        !engine.unsettled.some((held) => OPEN_TRANSACTION.get(held) && this.isWaitingForClock({ connection, held }))
+      );
+    });
   }
 
   // A handler whose signal has aborted is not waiting for the clock any more.
-  private isWaitingForClock(held: HeldMessage): boolean {
-    return this.waitingForClock.has(keyOf(held)) && !held.signal.aborted;
+  private isWaitingForClock(running: Running): boolean {
+    return this.waitingForClock.has(keyOf(running)) && !running.held.signal.aborted;
   }
 
   private stalled(): Error {
-    const names = this.awaited().map((held) => `${this.routeOf(held).label} on ${held.subject}`);
+    const names = this.awaited().map(
+      (each) => `${this.nameIn(each.connection, routeOf(each).label)} on ${each.held.subject}`,
+    );
+    const requests = this.watched.connections.flatMap(({ broker }) => broker.core.unanswered);
     return new Error(
-      `${[...new Set(names)].slice(0, 5).join(', ')} did not end within ${formatDuration(this.limits.stallTimeout)} of real ` +
-        "time. It may await a promise that never settles, or a timer of your test runner's fake clock, which advance() " +
+      `${firstFew(names)} did not end within ${formatDuration(this.stallTimeout)} of real time. ` +
+        (requests.length > 0 ? `No reply has come to the request ${firstFew(requests)}. ` : '') +
+        "It may await a promise that never settles, or a timer of your test runner's fake clock, which advance() " +
         "does not move. If it is only slow, raise the harness's `stallTimeout`.",
     );
   }
 
-  private databaseStalled(): Error {
+  private databaseStalled(connection: TestConnection): Error {
     return new Error(
-      `The database did not answer within ${formatDuration(this.limits.stallTimeout)} of real time. The test may have ` +
-        "a transaction open on its only connection. If it is only slow, raise the harness's `stallTimeout`.",
+      `${this.nameIn(connection, 'The database')} did not answer within ${formatDuration(this.stallTimeout)} of real time. ` +
+        "The test may have a transaction open on its only connection. If it is only slow, raise the harness's `stallTimeout`.",
     );
   }
 
   private endlessCascade(): Error {
     const counts = new Map<string, number>();
-    for (const { handler } of this.history.slice(this.budgetStart)) counts.set(handler, (counts.get(handler) ?? 0) + 1);
-    const busiest = [...counts].sort((a, b) => b[1] - a[1]).slice(0, 5);
+    for (const { connection, handling } of this.history.slice(this.budgetStart)) {
+      const handler = this.nameIn(connection, handling.handler);
+      counts.set(handler, (counts.get(handler) ?? 0) + 1);
+    }
+    const busiest = [...counts].sort((a, b) => b[1] - a[1]).map(([handler, count]) => `${handler} ${count} times`);
     return new Error(
-      `Messages were still coming after ${this.limits.maxDeliveries} deliveries: ` +
-        `${busiest.map(([handler, count]) => `${handler} ${count} times`).join(', ')}. Handlers may be publishing to ` +
-        "each other, or retrying, without end. If there really are that many, raise the harness's `maxDeliveries`.",
+      `Messages were still coming after ${this.maxDeliveries} deliveries: ${firstFew(busiest)}. Handlers may be publishing ` +
+        "to each other, or retrying, without end. If there really are that many, raise the harness's `maxDeliveries`.",
     );
   }
 
-  private routeOf(held: HeldMessage): Route {
-    const { routes } = this.connections.find(({ assembly }) => assembly.engine.unsettled.includes(held))!;
-    return routes.find(({ consumer }) => consumer === held.consumer)!;
+  private nameIn({ broker }: TestConnection, name: string): string {
+    return this.watched.isShared ? `${name} of ${broker.service}` : name;
+  }
+
+  private highest(limit: keyof ActivityLimits): number | undefined {
+    const values = this.limits.flatMap((each) => each[limit] ?? []);
+    return values.length > 0 ? Math.max(...values) : undefined;
   }
 }
 
-function keyOf({ consumer, sequence }: HeldMessage): string {
-  return `${consumer} ${sequence}`;
+function routeOf({ connection, held }: Running): Route {
+  return connection.routes.find(({ consumer }) => consumer === held.consumer)!;
+}
+
+function keyOf({ connection, held }: Running): string {
+  return `${connection.broker.service} ${held.consumer} ${held.sequence}`;
+}
+
+function firstFew(names: readonly string[]): string {
+  return [...new Set(names)].slice(0, 5).join(', ');
 }

@@ -2,6 +2,8 @@ import type { DeadLetterReason, Delivery, Outcome } from '../core/delivery/deliv
 
 /** What happened to one message in one handler. */
 export interface Handling {
+  /** The handler's service. It is set only if applications share a broker. */
+  service?: string;
   /** The handler, as `Controller.method`. */
   handler: string;
   /** The name of the handler's consumer. */

@@ -1,38 +1,64 @@
-import type { INestMicroservice, Type } from '@nestjs/common';
+import type {
+  INestApplication,
+  INestApplicationContext,
+  INestMicroservice,
+  NestApplicationOptions,
+  Type,
+} from '@nestjs/common';
+import type { AbstractHttpAdapter } from '@nestjs/core';
 import type { TestingModuleBuilder } from '@nestjs/testing';
 import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
-import type { PublishAck } from '../broker/broker.js';
 import { Codecs } from '../features/codecs/codecs.js';
 import { refuseIfAny } from '../core/errors.js';
-import { type Outgoing, type PublishOptions, toOutgoing } from '../features/publishing/outgoing.js';
-import { refusalOf } from '../features/scheduling/schedules.js';
-import { failure } from '../features/publishing/sender.js';
-import * as check from '../util/check.js';
+import { type PublishOptions, toOutgoing } from '../features/publishing/outgoing.js';
 import { type Duration, toMillis } from '../util/duration.js';
 import { messageOf } from '../util/error-text.js';
 import { covers, SubjectPattern } from '../util/subject.js';
 import { show } from '../util/text.js';
 import type { Handling } from './handling.js';
+import type { LaunchOptions } from './launch.js';
+import { optionProblems } from './option-checks.js';
+import { publish } from './publish.js';
 import { type PublishedMessage, toPublished } from './published.js';
 import { nextTurn } from './real-time.js';
+import { redeliver } from './redelivery.js';
 import { request } from './request.js';
-import { TestApp, type TestConnection } from './test-app.js';
+import { TestApp } from './test-app.js';
+import type { TestConnection } from './test-connection.js';
+import { TestSystem } from './test-system.js';
 
 /** Options of `JetStreamTestHarness.create`. */
 export interface JetStreamTestHarnessOptions {
   /** Sets up the application as `main.ts` does before it listens, for example with `app.useGlobalPipes()`. */
   configure?: (app: INestMicroservice) => unknown;
+  /**
+   * Runs the application on the broker and the clock of another harness. That harness may be closed, as in a restart.
+   * Default: a new broker and a new clock.
+   */
+  shareBrokerWith?: JetStreamTestHarness<INestApplicationContext>;
   /** How long, in real time, handlers may run without settling a message before the call fails. Default `'2s'`. */
   stallTimeout?: Duration;
   /** The maximum number of deliveries that one call of the harness may cause. Default 10,000. */
   maxDeliveries?: number;
 }
 
-const checkOptions = check.object({
-  configure: check.callable,
-  stallTimeout: check.duration(1),
-  maxDeliveries: check.wholeNumber(1),
-});
+/** Options of `JetStreamTestHarness.create` for a hybrid application, which also serves HTTP. */
+export interface JetStreamHttpTestHarnessOptions<App extends INestApplication = INestApplication> extends Omit<
+  JetStreamTestHarnessOptions,
+  'configure'
+> {
+  /** `true` for Express, or an adapter such as `new FastifyAdapter()`. */
+  http: true | AbstractHttpAdapter;
+  /**
+   * Sets up the application as `main.ts` does before it starts, for example with `app.setGlobalPrefix()`. The harness
+   * connects the transport afterwards, unless this function has done so.
+   */
+  configure?: (app: App) => unknown;
+  /** Applies the global guards, pipes, interceptors and filters to messages too. Default `false`, as in Nest. */
+  inheritAppConfig?: boolean;
+  /** The options that `main.ts` passes to `NestFactory.create`, such as `{ rawBody: true }`. */
+  appOptions?: NestApplicationOptions;
+}
 
 /**
  * Tests an application's handlers without a NATS server. The broker is in memory, and the test controls the transport's
@@ -44,7 +70,7 @@ const checkOptions = check.object({
  * await harness.advance('10s');
  * await harness.close();
  */
-export class JetStreamTestHarness {
+export class JetStreamTestHarness<App extends INestApplicationContext = INestMicroservice> {
   // These are `#private`, so that logging the harness does not print the credentials in Nest's container.
   readonly #testApp: TestApp;
   readonly #own: TestConnection;
@@ -55,32 +81,50 @@ export class JetStreamTestHarness {
     this.#own = own;
   }
 
-  /** The running application. */
-  get app(): INestMicroservice {
-    return this.#testApp.app;
+  /** The running application. With `http`, pass `app.getHttpServer()` to supertest. */
+  get app(): App {
+    return this.#testApp.app as INestApplicationContext as App;
   }
 
+  /**
+   * Compiles the module, and starts it as a hybrid application. It opens no port.
+   *
+   * @example
+   * const harness = await JetStreamTestHarness.create(builder, { http: true, inheritAppConfig: true });
+   * await request(harness.app.getHttpServer()).post('/orders').send(order).expect(201);
+   * await harness.settle();
+   */
+  static create<App extends INestApplication = INestApplication>(
+    builder: TestingModuleBuilder,
+    options: JetStreamHttpTestHarnessOptions<App>,
+  ): Promise<JetStreamTestHarness<App>>;
   /** Compiles the module and starts its handlers. It must import `JetStreamModule`, whose `connection` is not used. */
+  static create(builder: TestingModuleBuilder, options?: JetStreamTestHarnessOptions): Promise<JetStreamTestHarness>;
   static async create(
     builder: TestingModuleBuilder,
-    options: JetStreamTestHarnessOptions = {},
-  ): Promise<JetStreamTestHarness> {
-    refuseIfAny(checkOptions(options, '').map((problem) => `JetStreamTestHarness: ${problem}`));
+    options: Omit<JetStreamTestHarnessOptions, 'configure'> & LaunchOptions = {},
+  ): Promise<JetStreamTestHarness<INestApplicationContext>> {
+    refuseIfAny(optionProblems(options, (value) => value instanceof JetStreamTestHarness));
     if (typeof builder?.overrideProvider !== 'function') {
       throw new TypeError(
         'JetStreamTestHarness.create takes Test.createTestingModule(...) itself. Leave out compile().',
       );
     }
-    const limits = {
-      stallTimeout: toMillis(options.stallTimeout ?? '2s'),
-      maxDeliveries: options.maxDeliveries ?? 10_000,
-    };
-    const testApp = await TestApp.start(builder, limits, options.configure);
+    const { shareBrokerWith: other, stallTimeout, maxDeliveries } = options;
+    const system = other ? other.#testApp.system : new TestSystem();
+    const server = other ? other.#own.broker.server : system.server(undefined);
+    if (other) system.isShared = true;
+    if (options.http) system.servesHttp = true;
+    system.activity.allow({
+      stallTimeout: stallTimeout === undefined ? undefined : toMillis(stallTimeout),
+      maxDeliveries,
+    });
+    const testApp = await TestApp.start(builder, system, server, options);
     return new JetStreamTestHarness(testApp, testApp.connections[0]!);
   }
 
   /** Returns a harness for the same application that publishes to, and inspects, a named connection. */
-  connection(name: string): JetStreamTestHarness {
+  connection(name: string): JetStreamTestHarness<App> {
     const own = this.#testApp.connections.find((each) => each.name === name);
     if (!own) throw new Error(`The application has no connection named ${show(name)}.`);
     return new JetStreamTestHarness(this.#testApp, own);
@@ -89,30 +133,11 @@ export class JetStreamTestHarness {
   /**
    * Publishes as another service would. It resolves when all the resulting work has settled or is waiting for a timer.
    *
-   * @returns What happened to this message in each handler of its subject.
+   * @returns What happened to this message in each handler of its subject, in all running applications.
    */
   async publish(subject: string, data?: unknown, options?: PublishOptions): Promise<Handling[]> {
     this.#testApp.refuseIfClosed();
-    const message = toOutgoing(this.#own.assembly.publishing, subject, data, options);
-    const { stream, sequence, duplicate } = message.timing
-      ? await this.injectTimed(message)
-      : this.#own.broker.inject(message);
-    const { id } = message;
-    const happened = await this.settle();
-    return this.#own.routes.flatMap(({ label: handler, consumer, pattern }): Handling | [] => {
-      if (!pattern.matches(subject)) return [];
-      const undecided = { handler, consumer, subject, id, stream, sequence, attempt: 1 };
-      if (duplicate) return { ...undecided, status: 'duplicate' };
-      // The sequence is compared too, because a handler's codec may give the message another id.
-      const isThis = (each: Handling): boolean =>
-        each.id === id || (each.stream === stream && each.sequence === sequence);
-      return (
-        happened.findLast((each) => each.consumer === consumer && isThis(each)) ?? {
-          ...undecided,
-          status: 'waiting',
-        }
-      );
-    });
+    return publish(this.#testApp.system, this.#own, toOutgoing(this.#own.assembly.publishing, subject, data, options));
   }
 
   /**
@@ -120,47 +145,49 @@ export class JetStreamTestHarness {
    * or rejects with the request's error.
    */
   request<Reply = unknown>(pattern: string | object, data?: unknown): Promise<Reply> {
-    return request(this, this.#testApp.activity.limits.stallTimeout, pattern, data);
+    return request(this, this.#testApp.system.activity.stallTimeout, pattern, data);
   }
 
   /**
    * Moves the transport's clock forward without real waiting, and runs each retry, timeout and delayed message that
    * becomes due. `Date` and the application's own timers do not move.
    *
-   * @returns Every outcome during this call, in order.
+   * @returns Every outcome during this call, in order. With `http` or `shareBrokerWith`, the list starts where that
+   * of the previous call ended.
    */
   advance(duration: Duration): Promise<Handling[]> {
-    return this.#testApp.observe(async () => {
-      const target = this.#testApp.clock.now() + toMillis(duration);
+    return this.observe(async ({ clock, activity }) => {
+      const target = clock.now() + toMillis(duration);
       // These turns let a publish that was not awaited start its handlers.
       await nextTurn();
       await nextTurn();
-      this.#testApp.activity.expectTimeouts();
-      do await this.#testApp.activity.waitUntilIdle();
-      while (this.#testApp.clock.step(target));
+      activity.expectTimeouts();
+      do await activity.waitUntilIdle();
+      while (clock.step(target));
     });
   }
 
   /**
    * Waits until the messages that the application published itself are handled, for example after the test called a
-   * provider.
+   * provider or sent an HTTP request.
    *
-   * @returns Every outcome during this call, in order.
+   * @returns Every outcome during this call, in order. With `http` or `shareBrokerWith`, the list starts where that
+   * of the previous call ended.
    */
   settle(): Promise<Handling[]> {
-    return this.#testApp.observe(() => this.#testApp.activity.waitUntilIdle());
+    return this.observe(({ activity }) => activity.waitUntilIdle());
   }
 
   /**
-   * Returns every message that was published on matching subjects, oldest first, including the test's own. A delayed
-   * message appears once it is due.
+   * Returns every message that was published on matching subjects, oldest first, by any application or by the test. A
+   * delayed message appears once it is due.
    *
    * @param options The `codec` that decodes the payloads. Default: the module's.
    */
   published<Data = unknown>(subject = '>', options: Pick<PublishOptions, 'codec'> = {}): PublishedMessage<Data>[] {
     const filter = toFilter(subject);
     const codec = options.codec ?? this.#own.assembly.settings.codec ?? Codecs.json;
-    return this.#own.broker.log
+    return this.#own.broker.server.log
       .filter((message) => covers(filter, message.subject))
       .map((message) => toPublished(message, codec) as PublishedMessage<Data>);
   }
@@ -183,8 +210,9 @@ export class JetStreamTestHarness {
    */
   async redeliver(message: { stream: string; sequence: number; consumer?: string }): Promise<Handling[]> {
     this.#testApp.refuseIfClosed();
-    this.#own.assembly.engine.forgetFinished();
-    if (!this.#own.broker.redeliver(message?.stream, message?.sequence, message?.consumer)) {
+    const { server } = this.#own.broker;
+    this.#testApp.system.forgetFinished(server);
+    if (!message || !redeliver(server, message, message.consumer)) {
       throw new Error(
         `No handler has had the message ${show(message)}. Pass one entry of what publish() or published() returned.`,
       );
@@ -193,31 +221,31 @@ export class JetStreamTestHarness {
   }
 
   /**
-   * Loses the next ack on a matching subject, as if its worker had crashed. The message is redelivered after `ackWait`.
+   * Loses this service's next ack on a matching subject, as if its worker had crashed. The message is redelivered after
+   * `ackWait`.
    */
   loseNextAck(subject = '>'): void {
-    this.#own.broker.acksToLose.push(toFilter(subject));
+    this.#own.broker.faults.add('lost-ack', toFilter(subject));
   }
 
-  /** Makes the application's next publish on a matching subject fail with a `PublishError`, and store nothing. */
+  /** Makes this service's next publish on a matching subject fail with a `PublishError`, and store nothing. */
   failNextPublish(subject = '>'): void {
-    this.#own.broker.publishesToFail.push(toFilter(subject));
+    this.#own.broker.faults.add('failed-publish', toFilter(subject));
   }
 
-  /** Shuts the application down. If a handler is still running, `shutdownTimeout` expires without real waiting. */
+  /**
+   * Shuts the application down. If a handler is still running, `shutdownTimeout` expires without real waiting. Other
+   * applications on the broker keep running, and their clock does not move.
+   */
   close(): Promise<void> {
     return this.#testApp.close();
   }
 
-  private async injectTimed(message: Outgoing): Promise<PublishAck> {
-    try {
-      return this.#own.broker.inject({
-        ...message,
-        subject: await this.#own.assembly.publishing.schedules.subjectFor(message),
-      });
-    } catch (error) {
-      throw failure('refused', message, refusalOf(error), error);
-    }
+  private async observe(work: (system: TestSystem) => Promise<void>): Promise<Handling[]> {
+    this.#testApp.refuseIfClosed();
+    const { system } = this.#testApp;
+    const happened = await system.observe(() => work(system));
+    return happened.map((each) => system.toResult(each));
   }
 }
 

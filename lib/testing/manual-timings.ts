@@ -6,11 +6,11 @@ const FOREVER = 1e14;
 /** Timings for a clock that only the test moves. */
 export function manualTimings(clock: Clock): Timings {
   return {
-    // Polling is off: there is no other process, and advancing by an hour would otherwise run thousands of polls.
+    // Polling is off: advancing by an hour would run thousands of polls.
     pollInterval: () => Infinity,
     // A pause would last until the test next moved the clock.
     pause: () => Promise.resolve(),
-    // The only worker needs no heartbeats.
+    // Workers need no heartbeats, because none can crash.
     lease: () => ({ lease: FOREVER, beat: FOREVER / 2 }),
     timeOfDay: () => clock.now(),
     databaseTime: () => clock.now(),

@@ -2,7 +2,7 @@ import { performance } from 'node:perf_hooks';
 import * as timers from 'node:timers';
 
 // These are read from Node's modules at load time, so that a test runner's fake timers do not replace them.
-export const { setImmediate, clearImmediate, setTimeout } = timers;
+export const { setImmediate, setTimeout } = timers;
 export const realNow = performance.now.bind(performance);
 
 /** Resolves in the next turn of the event loop, after every promise that needs no timer or I/O has settled. */

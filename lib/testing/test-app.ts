@@ -1,87 +1,66 @@
-import type { INestMicroservice } from '@nestjs/common';
+import { ModuleRef, ModulesContainer } from '@nestjs/core';
 import type { TestingModule, TestingModuleBuilder } from '@nestjs/testing';
-import { JetStreamAdmin } from '../admin/admin.js';
-import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
-import { type JetStreamServer, jetStreamTransport } from '../nest/server.js';
-import { CLOCK, NEW_BROKER, SERVER, TIMINGS } from '../nest/tokens.js';
-import { Activity, type ActivityLimits, type Watched } from './activity.js';
-import type { Handling } from './handling.js';
+import type { Connection } from '../nest/connections.js';
+import type { JetStreamServer } from '../nest/server.js';
+import { BROKER, CLOCK, NEW_BROKER, type NewBroker, SERVER, SETTINGS, TIMINGS } from '../nest/tokens.js';
+import type { ModuleSettings } from '../options/module-options.js';
+import { ApplicationClock } from './application-clock.js';
+import { refuseMissingMetadata } from './decorator-metadata.js';
 import { HarnessBroker } from './harness-broker.js';
-import { ManualClock } from './manual-clock.js';
+import type { HarnessServer } from './harness-server.js';
+import { type LaunchOptions, type NestApp, prepareLaunch } from './launch.js';
 import { manualTimings } from './manual-timings.js';
 import { nextTurn, realNow, shortPause } from './real-time.js';
+import type { TestConnection } from './test-connection.js';
+import type { TestSystem } from './test-system.js';
 
-/** One connection of the application under test, with a broker of its own. */
-export interface TestConnection extends Watched {
-  readonly name: string | undefined;
-  deadLetters: DeadLetter[];
-}
-
-/** An application whose brokers are in memory, and whose connections share one manual clock. */
+/** One running application of a `TestSystem`. */
 export class TestApp {
-  readonly activity: Activity;
   private closing: Promise<void> | undefined;
 
   private constructor(
-    readonly app: INestMicroservice,
-    readonly clock: ManualClock,
+    readonly app: NestApp,
+    readonly system: TestSystem,
+    private readonly clock: ApplicationClock,
     readonly connections: readonly TestConnection[],
-    limits: ActivityLimits,
-  ) {
-    this.activity = new Activity(connections, limits);
-  }
+  ) {}
 
+  /** Starts an application whose default connection goes to `server`. If that fails, its connections are closed. */
   static async start(
     builder: TestingModuleBuilder,
-    limits: ActivityLimits,
-    configure: ((app: INestMicroservice) => unknown) | undefined,
+    system: TestSystem,
+    server: HarnessServer,
+    options: LaunchOptions,
   ): Promise<TestApp> {
-    const clock = new ManualClock(Date.now());
-    const module = await builder
-      .overrideProvider(NEW_BROKER)
-      .useValue(() => new HarnessBroker(clock))
+    const clock = new ApplicationClock(system.clock);
+    const module = await withMemoryBrokers(builder, system, server)
       .overrideProvider(CLOCK)
       .useValue(clock)
       .overrideProvider(TIMINGS)
       .useValue(manualTimings(clock))
       .compile();
-    const server = serverOf(module);
-    const app = module.createNestMicroservice(jetStreamTransport());
+    const transport = transportOf(module);
     try {
-      await configure?.(app);
-      const connections = server.connections.all.map((connection): TestConnection => {
+      refuseMissingMetadata(module.get(ModulesContainer));
+      const launch = await prepareLaunch(module, transport, options);
+      const connections = transport.connections.all.map((connection): TestConnection => {
         const { name, assembly } = connection;
         const broker = assembly.context.broker as HarnessBroker;
-        return { name, assembly, broker, routes: server.routes(connection), deadLetters: [] };
+        return { name, assembly, broker, routes: transport.routes(connection), deadLetters: [] };
       });
-      const testApp = new TestApp(app, clock, connections, limits);
-      for (const { assembly, broker, routes } of connections) {
-        const { engine } = assembly;
-        broker.onAckLost = () => engine.forgetFinished();
-        await engine.ready();
-        await broker.supply(routes);
+      for (const connection of connections) {
+        const { assembly, broker, routes } = connection;
+        system.record(connection);
+        await assembly.engine.ready();
+        broker.server.standIns.supply(broker.service, routes);
       }
-      await app.listen();
-      await testApp.observe(() => testApp.activity.waitUntilIdle());
-      return testApp;
+      await launch.start();
+      await system.join(connections);
+      return new TestApp(launch.app, system, clock, connections);
     } catch (error) {
-      await runToEnd(server.connections.close(), clock, server.connections.all, limits);
+      await runToEnd(transport.connections.close(), clock, transport.connections.all, system.activity.stallTimeout);
       throw error;
     }
-  }
-
-  /** Runs the work, and returns every outcome that happened during it. */
-  async observe(work: () => Promise<void>): Promise<Handling[]> {
-    this.refuseIfClosed();
-    const start = this.activity.history.length;
-    this.activity.renewBudget();
-    await work();
-    for (const connection of this.closing ? [] : this.connections) {
-      connection.deadLetters = await new JetStreamAdmin(connection.assembly).listDeadLetters({
-        limit: Number.MAX_SAFE_INTEGER,
-      });
-    }
-    return this.activity.history.slice(start);
   }
 
   refuseIfClosed(): void {
@@ -89,11 +68,40 @@ export class TestApp {
   }
 
   close(): Promise<void> {
-    return (this.closing ??= runToEnd(this.app.close(), this.clock, this.connections, this.activity.limits));
+    return (this.closing ??= runToEnd(
+      this.app.close(),
+      this.clock,
+      this.connections,
+      this.system.activity.stallTimeout,
+    ));
   }
 }
 
-function serverOf(module: TestingModule): JetStreamServer {
+/** Sends the default connection to `server`, and each named one to the system's server of that name. */
+function withMemoryBrokers(
+  builder: TestingModuleBuilder,
+  system: TestSystem,
+  server: HarnessServer,
+): TestingModuleBuilder {
+  // Nest cannot override a value with a factory. The default connection is always created first, so its factory fetches this.
+  let moduleRef: ModuleRef;
+  const defaultBroker = (settings: ModuleSettings, injected: ModuleRef): HarnessBroker => {
+    moduleRef = injected;
+    return new HarnessBroker(settings, () => server);
+  };
+  const namedBroker: NewBroker = (settings) =>
+    new HarnessBroker(settings, () => {
+      const { all } = moduleRef.get<JetStreamServer>(SERVER).connections;
+      return system.server(all.find(({ assembly }) => assembly.settings === settings)!.name);
+    });
+  return builder
+    .overrideProvider(BROKER)
+    .useFactory({ inject: [SETTINGS, ModuleRef], factory: defaultBroker })
+    .overrideProvider(NEW_BROKER)
+    .useValue(namedBroker);
+}
+
+function transportOf(module: TestingModule): JetStreamServer {
   try {
     return module.get<JetStreamServer>(SERVER);
   } catch (cause) {
@@ -105,18 +113,19 @@ function serverOf(module: TestingModule): JetStreamServer {
 }
 
 /**
- * Awaits work that may be waiting for the clock, and moves the clock whenever the work does not end by itself. A
- * database takes real time, so the clock waits for it for up to `stallTimeout`. Otherwise the shutdown timeout would
- * expire immediately, and destroy hooks would run in the middle of a transaction.
+ * Awaits a shutdown that may be waiting for the clock, and moves the application's clock whenever it does not end by
+ * itself. A database takes real time, so the clock waits for it for up to `stallTimeout`. Otherwise the shutdown
+ * timeout would expire immediately, and destroy hooks would run in the middle of a transaction.
  */
 async function runToEnd(
-  work: Promise<void>,
-  clock: ManualClock,
-  connections: readonly Pick<Watched, 'assembly'>[],
-  { stallTimeout }: ActivityLimits,
+  shutdown: Promise<void>,
+  applicationClock: ApplicationClock,
+  connections: readonly Pick<Connection, 'assembly'>[],
+  stallTimeout: number,
 ): Promise<void> {
+  const clock = applicationClock.detach();
   let ended = false;
-  const result = work.finally(() => (ended = true));
+  const result = shutdown.finally(() => (ended = true));
   // A failure is thrown below, and must not count as an unhandled rejection until then.
   void Promise.allSettled([result]);
   await nextTurn();

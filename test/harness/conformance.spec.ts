@@ -5,6 +5,7 @@ import { KeyValue } from '../../lib/broker/key-value';
 import { NatsBroker } from '../../lib/broker/nats/nats-broker';
 import { ManualClock } from '../../lib/testing/manual-clock';
 import { MemoryBroker } from '../../lib/testing/memory/memory-broker';
+import { MemoryServer } from '../../lib/testing/memory/memory-server';
 import { onCleanup } from '../support/cleanup';
 import { startNats } from '../support/nats-server';
 import { range, sleep, until } from '../support/wait';
@@ -24,7 +25,7 @@ async function inMemory() {
     do await sleep(1);
     while (clock.step(target));
   };
-  return { broker: new MemoryBroker(clock) as Broker, now: () => clock.now(), pass };
+  return { broker: new MemoryBroker(() => new MemoryServer(clock)) as Broker, now: () => clock.now(), pass };
 }
 
 describe.each([

@@ -1,6 +1,4 @@
-import { EventEmitter } from 'node:events';
 import {
-  ApiCode,
   type Broker,
   BrokerError,
   type ConnectionListener,
@@ -18,19 +16,12 @@ import {
   type StreamState,
   toHead,
 } from '../../broker/broker.js';
-import { headersFrom, type MessageHeaders } from '../../broker/headers.js';
+import { headersFrom } from '../../broker/headers.js';
 import type { Limits } from '../../broker/limits.js';
-import { filtersOf } from '../../core/topology/consumers.js';
-import { sourcesOf } from '../../core/topology/sources.js';
-import type { Clock } from '../../util/clock.js';
-import { covers, overlaps } from '../../util/subject.js';
-import { clearImmediate, setImmediate } from '../real-time.js';
-import { MemoryConsumer } from './memory-consumer.js';
 import { MemoryCore } from './memory-core.js';
 import { type FeedHost, MemoryFeed } from './memory-feed.js';
-import { MemorySources, UNREACHABLE } from './memory-sources.js';
-import { type MemoryMessage, MemoryStream, sizeOf } from './memory-stream.js';
-import { checkTransform, transform } from './transforms.js';
+import { MAX_PAYLOAD, type MemoryServer, SERVER_VERSION } from './memory-server.js';
+import { UNREACHABLE } from './memory-sources.js';
 
 const NO_LIMITS: Limits = {
   account: () => Promise.resolve([]),
@@ -39,45 +30,36 @@ const NO_LIMITS: Limits = {
   limitOpenPulls: () => {},
 };
 
-/** The parts of JetStream that the transport uses, in memory. docs/testing.md lists what is left out. */
-export class MemoryBroker implements Broker, FeedHost {
-  readonly serverVersion = '2.15.0';
-  readonly likelyVersion = this.serverVersion;
+/** One connection to a `MemoryServer`. docs/testing.md lists what is left out. */
+export class MemoryBroker<Server extends MemoryServer = MemoryServer> implements Broker, FeedHost {
+  readonly serverVersion = SERVER_VERSION;
+  readonly likelyVersion = SERVER_VERSION;
   readonly domain = undefined;
-  readonly maxPayload = 1024 * 1024;
-  readonly core = new MemoryCore(this.maxPayload);
+  readonly maxPayload = MAX_PAYLOAD;
+  readonly core = new MemoryCore(() => this.server);
   readonly limits = NO_LIMITS;
-  /** This broker starts empty, so it is provisioned even for a service with `provision: 'verify'`. */
+  /** The server starts empty, so it is provisioned even for a service with `provision: 'verify'`. */
   readonly mayProvision = true;
-  /** How many more deliveries are allowed. The limit ends an endless cascade of messages. */
-  deliveriesLeft = Infinity;
   losesAck: FeedHost['losesAck'] = () => false;
-  protected readonly streams = new Map<string, MemoryStream>();
-  protected readonly allConsumers: MemoryConsumer[] = [];
-  protected readonly sources: MemorySources;
-  private readonly feeds: MemoryFeed[] = [];
-  private readonly signals = new EventEmitter();
-  private scheduledDelivery: NodeJS.Immediate | undefined;
+  private readonly feeds = new Set<MemoryFeed>();
+  private readonly stopListening = new Set<() => void>();
+  private found: Server | undefined;
   private closed = false;
 
-  constructor(protected readonly clock: Clock) {
-    this.sources = new MemorySources(this.streams, this.allConsumers, clock, () => this.wake());
-  }
+  /** The server is looked up at first use, because a connection's name is not known when its broker is created. */
+  constructor(private readonly findServer: () => Server) {}
 
-  /** True if deliveries are scheduled for the next turn of the event loop. */
-  get isAwake(): boolean {
-    return this.scheduledDelivery !== undefined;
+  get server(): Server {
+    return (this.found ??= this.findServer());
   }
 
   wake(): void {
-    if (this.closed) return;
-    this.scheduledDelivery ??= setImmediate(() => {
-      this.scheduledDelivery = undefined;
-      this.sources.pump();
-      for (const feed of this.feeds) {
-        if (this.deliveriesLeft > 0) this.deliveriesLeft -= feed.deliver();
-      }
-    });
+    if (!this.closed) this.server.dispatcher.wake();
+  }
+
+  release(feed: MemoryFeed): void {
+    this.feeds.delete(feed);
+    this.server.dispatcher.remove(feed);
   }
 
   connect(listener: ConnectionListener): Promise<void> {
@@ -87,8 +69,8 @@ export class MemoryBroker implements Broker, FeedHost {
   close(): Promise<void> {
     this.closed = true;
     this.core.close();
-    clearImmediate(this.scheduledDelivery);
-    this.scheduledDelivery = undefined;
+    for (const feed of this.feeds) feed.close();
+    for (const stop of this.stopListening) stop();
     return Promise.resolve();
   }
 
@@ -105,22 +87,7 @@ export class MemoryBroker implements Broker, FeedHost {
   }
 
   stream(name: string): Promise<StreamState | undefined> {
-    return this.answer(() => {
-      const stream = this.streams.get(name);
-      if (!stream) return undefined;
-      const { config, created, lastSequence, lastStoredAt } = stream;
-      const all = stream.all();
-      const ends = { firstSequence: all[0]?.sequence ?? (lastSequence && lastSequence + 1), lastSequence };
-      const times = { firstStoredAt: all[0]?.storedAtMillis, lastStoredAt };
-      const counts = { messages: all.length, bytes: 0, sourceLag: 0, sourceError: undefined, ...ends, ...times };
-      const server = {
-        serverVersion: this.serverVersion,
-        consumers: this.allConsumers.filter((each) => each.stream === stream).length,
-        link: 'none' as const,
-        now: this.clock.now(),
-      };
-      return { config: { ...config }, created, ...server, origins: this.sources.states(stream), ...counts };
-    });
+    return this.answer((server) => server.stateOf(name));
   }
 
   versionOf(): Promise<string> {
@@ -128,81 +95,62 @@ export class MemoryBroker implements Broker, FeedHost {
   }
 
   streamsFor(filter: string): Promise<string[]> {
-    return this.answer(() => this.overlapping(filter).map(({ config }) => config.name));
+    return this.answer((server) => server.overlapping(filter).map(({ config }) => config.name));
   }
 
   createStream(config: NewStream): Promise<void> {
-    return this.answer(() => {
-      if (this.streams.has(config.name)) throw new BrokerError('refused', 'stream name already in use');
-      this.check(config);
-      this.sources.attach(this.addStream(config));
-    });
+    return this.answer((server) => server.createStream(config));
   }
 
   updateStream(changes: NewStream): Promise<void> {
-    return this.answer(() => {
-      const stream = this.existing(changes.name);
-      const config = { ...stream.config, ...changes };
-      if (config.storage !== stream.config.storage) throw new BrokerError('refused', 'can not change storage type');
-      this.check(config);
-      stream.config = config;
-    });
+    return this.answer((server) => server.updateStream(changes));
   }
 
   consumer(stream: string, name: string): Promise<ConsumerState | undefined> {
-    return this.answer(() => this.findConsumer(stream, name)?.state);
+    return this.answer((server) => server.findConsumer(stream, name)?.state);
   }
 
   consumers(stream: string): Promise<ConsumerState[]> {
-    return this.answer(() => this.consumersOf(stream).map(({ state }) => state));
+    return this.answer((server) => server.consumersOf(stream).map(({ state }) => state));
   }
 
-  createConsumer(name: string, config: NewConsumer): Promise<ConsumerState> {
-    return this.answer(() => {
-      const stream = this.existing(name);
-      if (this.findConsumer(name, config.durable_name)) throw new BrokerError('refused', 'consumer already exists');
-      const consumer = new MemoryConsumer(stream, config, this.clock, () => this.wake());
-      if (stream.config.retention === 'workqueue') this.checkWorkQueue(consumer);
-      this.allConsumers.push(consumer);
-      return consumer.state;
-    });
+  createConsumer(stream: string, config: NewConsumer): Promise<ConsumerState> {
+    return this.answer((server) => server.createConsumer(stream, config).state);
   }
 
   updateConsumer(stream: string, config: NewConsumer): Promise<ConsumerState> {
-    return this.answer(() => {
-      const consumer = this.existingConsumer(stream, config.durable_name);
+    return this.answer((server) => {
+      const consumer = server.existingConsumer(stream, config.durable_name);
       consumer.config = { ...consumer.config, ...config };
       return consumer.state;
     });
   }
 
   deleteConsumer(stream: string, name: string): Promise<void> {
-    return this.answer(
-      () => void this.allConsumers.splice(this.allConsumers.indexOf(this.existingConsumer(stream, name)), 1),
-    );
+    return this.answer((server) => server.deleteConsumer(stream, name));
   }
 
   pauseConsumer(stream: string, name: string, paused: boolean): Promise<void> {
-    return this.answer(() => this.existingConsumer(stream, name).pause(paused));
+    return this.answer((server) => server.existingConsumer(stream, name).pause(paused));
   }
 
   resetConsumer(stream: string, name: string, sequence?: number): Promise<void> {
-    return this.answer(() => this.existingConsumer(stream, name).reset(sequence));
+    return this.answer((server) => server.existingConsumer(stream, name).reset(sequence));
   }
 
   consume({ stream, name }: ConsumerState, listener: FeedListener): Feed {
-    const feed = new MemoryFeed(this.findConsumer(stream, name)!, listener, this);
-    this.feeds.push(feed);
-    this.wake();
+    const feed = new MemoryFeed(this.server.findConsumer(stream, name)!, listener, this);
+    this.feeds.add(feed);
+    if (!this.closed) this.server.dispatcher.add(feed);
     return feed;
   }
 
   publish(subject: string, data: Uint8Array, headers = headersFrom([])): Promise<PublishAck> {
-    return this.answer(() => this.store(subject, data, headers));
+    return this.answer((server) => server.store(subject, data, headers));
   }
 
   read(stream: string, query: MessageQuery): Promise<StoredMessage | undefined> {
-    return this.answer(() => this.existing(stream).read(query));
+    return this.answer((server) => server.existing(stream).read(query));
   }
 
   async readHead(stream: string, query: MessageQuery): Promise<MessageHead | undefined> {
@@ -211,121 +159,49 @@ export class MemoryBroker implements Broker, FeedHost {
   }
 
   sequences(stream: string, { filter, after, upTo }: SequenceRange): Promise<number[]> {
-    return this.answer(() => {
-      const matching = this.existing(stream).all(filter);
+    return this.answer((server) => {
+      const matching = server.existing(stream).all(filter);
       return matching.map(({ sequence }) => sequence).filter((sequence) => sequence > after && sequence <= upTo);
     });
   }
 
   countSubjects(stream: string, filter: string): Promise<number> {
-    return this.answer(
-      () =>
-        new Set(
-          this.existing(stream)
-            .all(filter)
-            .map(({ subject }) => subject),
-        ).size,
-    );
+    return this.answer((server) => {
+      const matching = server.existing(stream).all(filter);
+      return new Set(matching.map(({ subject }) => subject)).size;
+    });
   }
 
-  remove(stream: string, sequence: number): Promise<boolean> {
-    return this.answer(() => {
-      const existed = this.existing(stream).get(sequence) !== undefined;
-      this.existing(stream).remove(sequence);
+  remove(name: string, sequence: number): Promise<boolean> {
+    return this.answer((server) => {
+      const stream = server.existing(name);
+      const existed = stream.get(sequence) !== undefined;
+      stream.remove(sequence);
       return existed;
     });
   }
 
   purge(name: string, keepFrom: number): Promise<void> {
-    return this.answer(() => {
-      const stream = this.existing(name);
+    return this.answer((server) => {
+      const stream = server.existing(name);
       for (const { sequence } of stream.all()) if (sequence < keepFrom) stream.remove(sequence);
     });
   }
 
   signal(subject: string): void {
-    this.signals.emit(subject);
+    if (!this.closed) this.server.dispatcher.signal(subject);
   }
 
   listen(subject: string, callback: () => void): () => void {
-    this.signals.on(subject, callback);
-    return () => this.signals.off(subject, callback);
+    const stop = this.server.dispatcher.listen(subject, callback);
+    this.stopListening.add(stop);
+    return stop;
   }
 
-  protected store(subject: string, data: Uint8Array, headers: MessageHeaders): PublishAck {
-    if (sizeOf(data, headers) > this.maxPayload) throw new BrokerError('refused', 'max_payload size exceeded');
-    const stream = this.streamHolding(subject);
-    if (!stream) throw new BrokerError('no-responders', `nothing answers on ${subject}`);
-    const renaming = stream.config.subject_transform;
-    // Header values are trimmed, as they are when they pass through a server.
-    const trimmed = headersFrom([...headers].map(([name, values]) => [name, values.map((value) => value.trim())]));
-    const ack = stream.accept((renaming && transform(renaming, subject)) ?? subject, data, trimmed);
-    if (!ack.duplicate) this.stored(stream.get(ack.sequence)!);
-    return ack;
-  }
-
-  protected stored(message: MemoryMessage): void {
-    this.sources.spread(message);
-    this.wake();
-  }
-
-  protected streamHolding(subject: string): MemoryStream | undefined {
-    return [...this.streams.values()].find(({ config }) => config.subjects.some((own) => covers(own, subject)));
-  }
-
-  protected overlapping(filter: string): MemoryStream[] {
-    return [...this.streams.values()].filter(({ config }) => config.subjects.some((own) => overlaps(own, filter)));
-  }
-
-  protected addStream(config: NewStream): MemoryStream {
-    const stream = new MemoryStream(config, new Date(this.clock.now()).toISOString(), this.clock);
-    this.streams.set(config.name, stream);
-    return stream;
-  }
-
-  protected findConsumer(stream: string, name: string): MemoryConsumer | undefined {
-    return this.consumersOf(stream).find((consumer) => consumer.name === name);
-  }
-
-  private consumersOf(stream: string): MemoryConsumer[] {
-    return this.allConsumers.filter((consumer) => consumer.stream.config.name === stream);
-  }
-
-  private check(config: NewStream): void {
-    const overlappingStreams = (config.subjects ?? []).flatMap((subject) => this.overlapping(subject));
-    if (overlappingStreams.some((other) => other.config.name !== config.name)) {
-      throw new BrokerError('refused', 'subjects overlap with an existing stream');
-    }
-    const transforms = sourcesOf(config).flatMap((source) => source.subject_transforms ?? []);
-    transforms.concat(config.subject_transform ?? []).forEach(checkTransform);
-  }
-
-  private checkWorkQueue({ config, stream }: MemoryConsumer): void {
-    if ((config.deliver_policy ?? 'all') !== 'all') {
-      throw new BrokerError('refused', 'consumer must be deliver all on workqueue stream');
-    }
-    const taken = this.consumersOf(stream.config.name).flatMap((other) => filtersOf(other.config));
-    if (filtersOf(config).some((filter) => taken.some((other) => overlaps(other, filter)))) {
-      throw new BrokerError('refused', 'filtered consumer not unique on workqueue stream');
-    }
-  }
-
-  private existing(name: string): MemoryStream {
-    const stream = this.streams.get(name);
-    if (!stream) throw new BrokerError('refused', 'stream not found', ApiCode.streamNotFound);
-    return stream;
-  }
-
-  private existingConsumer(stream: string, name: string): MemoryConsumer {
-    const consumer = this.findConsumer(stream, name);
-    if (!consumer) throw new BrokerError('refused', 'consumer not found', ApiCode.consumerNotFound);
-    return consumer;
-  }
-
-  private answer<T>(work: () => T): Promise<T> {
+  protected answer<T>(work: (server: Server) => T): Promise<T> {
     return new Promise((resolve) => {
       if (this.closed) throw new BrokerError('closed', 'the application has closed its NATS connection');
-      resolve(work());
+      resolve(work(this.server));
     });
   }
 }

@@ -4,6 +4,8 @@ import type { MemoryConsumer } from './memory-consumer.js';
 /** What a feed needs from its broker. */
 export interface FeedHost {
   wake(): void;
+  /** Called when the feed has closed. */
+  release(feed: MemoryFeed): void;
   /** Called before each ack. Returns true to simulate the loss of that ack. */
   losesAck(consumer: MemoryConsumer, message: Message): boolean;
 }
@@ -15,7 +17,7 @@ export class MemoryFeed implements Feed {
   private closed = false;
 
   constructor(
-    private readonly consumer: MemoryConsumer,
+    readonly consumer: MemoryConsumer,
     private readonly listener: FeedListener,
     private readonly host: FeedHost,
   ) {}
@@ -77,5 +79,6 @@ export class MemoryFeed implements Feed {
   close(): void {
     this.pulling = false;
     this.closed = true;
+    this.host.release(this);
   }
 }

@@ -12,6 +12,7 @@ import { TTL, TTL_DISABLED } from '../../broker/timing-headers.js';
 import type { Clock } from '../../util/clock.js';
 import { NANOS_PER_MILLI, parseDuration } from '../../util/duration.js';
 import { covers } from '../../util/subject.js';
+import { transform } from './transforms.js';
 
 const DEFAULT_DUPLICATE_WINDOW = 120e9;
 
@@ -38,16 +39,13 @@ export class MemoryStream {
     readonly created: string,
     private readonly clock: Clock,
   ) {
-    this.config = {
-      subjects: (config.mirror ?? config.sources) ? [] : [config.name],
-      retention: 'limits',
-      storage: 'file',
-      num_replicas: 1,
-      max_age: 0,
-      duplicate_window:
-        (config.mirror ?? config.sources) ? 0 : Math.min(DEFAULT_DUPLICATE_WINDOW, config.max_age || Infinity),
-      ...config,
-    } as StreamConfig;
+    this.config = withDefaults(config);
+  }
+
+  /** Returns the subject under which the stream stores a publish. */
+  storedSubject(subject: string): string {
+    const renaming = this.config.subject_transform;
+    return (renaming && transform(renaming, subject)) ?? subject;
   }
 
   /** Stores a publish, unless it is a duplicate or breaks a condition. */
@@ -71,6 +69,14 @@ export class MemoryStream {
     const { sequence } = this.append(subject, data, headers);
     if (id) this.ids.set(id, { sequence, at: this.clock.now() });
     return { stream, sequence, duplicate: false };
+  }
+
+  /** Stores a publish that another stream has already accepted, and remembers its id. */
+  adopt({ subject, data, headers, storedAtMillis }: MemoryMessage): MemoryMessage {
+    const message = this.append(this.storedSubject(subject), data, headers);
+    const id = headers.get(MESSAGE_ID);
+    if (id) this.ids.set(id, { sequence: message.sequence, at: storedAtMillis });
+    return message;
   }
 
   append(subject: string, data: Uint8Array, headers: MessageHeaders): MemoryMessage {
@@ -121,6 +127,19 @@ export class MemoryStream {
     sequences?.splice(sequences.indexOf(sequence), 1);
     this.messages.delete(sequence);
   }
+}
+
+export function withDefaults(config: NewStream): StreamConfig {
+  return {
+    subjects: (config.mirror ?? config.sources) ? [] : [config.name],
+    retention: 'limits',
+    storage: 'file',
+    num_replicas: 1,
+    max_age: 0,
+    duplicate_window:
+      (config.mirror ?? config.sources) ? 0 : Math.min(DEFAULT_DUPLICATE_WINDOW, config.max_age || Infinity),
+    ...config,
+  } as StreamConfig;
 }
 
 export function sizeOf(data: Uint8Array, headers: MessageHeaders): number {
