@@ -3,6 +3,7 @@ import { type AbstractHttpAdapter, ModulesContainer } from '@nestjs/core';
 import type { TestingModule } from '@nestjs/testing';
 import { JetStreamConfigurationError } from '../core/errors.js';
 import { type JetStreamServer, jetStreamTransport } from '../nest/server.js';
+import { readyIfFastify, refuseFakeTicksIfFastify } from './fastify.js';
 
 export type NestApp = INestMicroservice | INestApplication;
 
@@ -33,6 +34,7 @@ export async function prepareLaunch(
     return { app, start: () => app.listen() };
   }
   const app = http === true ? module.createNestApplication(appOptions) : module.createNestApplication(http, appOptions);
+  refuseFakeTicksIfFastify(app.getHttpAdapter());
   await options.configure?.(app);
   if (!isAttached(module, strategy)) {
     app.connectMicroservice({ strategy }, { inheritAppConfig });
@@ -47,9 +49,7 @@ export async function prepareLaunch(
 async function startHybrid(app: INestApplication): Promise<void> {
   await app.startAllMicroservices();
   await app.init();
-  const adapter = app.getHttpAdapter();
-  // Fastify loads its plugins and routes only when it listens, or on this call.
-  if (adapter.getType() === 'fastify') await (adapter.getInstance() as { ready(): PromiseLike<unknown> }).ready();
+  await readyIfFastify(app.getHttpAdapter());
 }
 
 function isAttached(module: TestingModule, strategy: JetStreamServer): boolean {

@@ -15,6 +15,7 @@ export async function publish(system: TestSystem, own: TestConnection, message: 
   const { server } = own.broker;
   const { subject, id, data, headers } = message;
   const ack = message.timing ? await storeTimed(own, message) : server.store(subject, data, headers);
+  const receivers = receiversOf(subject, system.connectionsTo(server));
   const happened = await system.observe(() => system.activity.waitUntilIdle());
 
   // The position is compared too, because a handler's codec may give the message another id.
@@ -24,7 +25,7 @@ export async function publish(system: TestSystem, own: TestConnection, message: 
   const outcomes = ack.duplicate ? [] : happened.filter(({ handling }) => isThisMessage(handling));
   const { stream, sequence } = ack;
   const status = ack.duplicate ? 'duplicate' : 'waiting';
-  return receiversOf(subject, system.connectionsTo(server)).map(({ handler, consumer, instances }) => {
+  return receivers.map(({ handler, consumer, instances }) => {
     const undecided: Recorded = {
       connection: instances[0]!,
       handling: { handler, consumer, subject, id, stream, sequence, attempt: 1, status },

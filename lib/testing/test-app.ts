@@ -6,6 +6,7 @@ import { BROKER, CLOCK, NEW_BROKER, type NewBroker, SERVER, SETTINGS, TIMINGS } 
 import type { ModuleSettings } from '../options/module-options.js';
 import { ApplicationClock } from './application-clock.js';
 import { refuseMissingMetadata } from './decorator-metadata.js';
+import { refuseFakeTicksIfFastify } from './fastify.js';
 import { HarnessBroker } from './harness-broker.js';
 import type { HarnessServer } from './harness-server.js';
 import { type LaunchOptions, type NestApp, prepareLaunch } from './launch.js';
@@ -67,7 +68,8 @@ export class TestApp {
     if (this.closing) throw new Error('The harness is closed.');
   }
 
-  close(): Promise<void> {
+  async close(): Promise<void> {
+    if (!this.closing && 'getHttpAdapter' in this.app) refuseFakeTicksIfFastify(this.app.getHttpAdapter());
     return (this.closing ??= runToEnd(
       this.app.close(),
       this.clock,

@@ -11,7 +11,7 @@ import { startHarness, startHybrid } from './start';
 
 interface Store {
   readonly options: JetStreamSqlOptions;
-  transaction(work: (tx: unknown) => Promise<unknown>): Promise<unknown>;
+  transaction(work: (tx: object) => Promise<unknown>): Promise<unknown>;
 }
 
 const pglites = [new PGlite(), new PGlite()];

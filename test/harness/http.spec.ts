@@ -3,6 +3,7 @@ import {
   Body,
   Controller,
   type INestApplication,
+  type INestMicroservice,
   Post,
   type RawBodyRequest,
   Req,
@@ -46,15 +47,14 @@ const validate = (app: INestApplication) => app.useGlobalPipes(new ValidationPip
 const post = ({ app }: JetStreamTestHarness<INestApplication>, path: string, body: object) =>
   request(app.getHttpServer()).post(path).send(body);
 
+afterEach(() => void jest.useRealTimers());
+
 describe.each([
   ['express', () => true as const],
   ['fastify', () => new FastifyAdapter()],
 ])('a hybrid application on %s', (type, http) => {
-  afterEach(() => void jest.useRealTimers());
-
   it.each(['real', 'fake'])('runs the handler of what a route published, with %s timers', async (timers) => {
-    // Node's own HTTP code needs the real nextTick.
-    if (timers === 'fake') jest.useFakeTimers({ doNotFake: ['nextTick'] });
+    if (timers === 'fake') jest.useFakeTimers({ doNotFake: type === 'fastify' ? ['nextTick', 'queueMicrotask'] : [] });
     const harness = await startHybrid({ controllers }, { http: http() });
 
     await post(harness, '/orders', { cents: 5 }).expect(201);
@@ -76,6 +76,14 @@ describe.each([
     await post(harness, '/api/orders/raw', { cents: 5 }).expect(201, { raw: '{"cents":5}' });
     expect(harness.published()).toEqual([]);
   });
+});
+
+it('gives configure and `app` the microservice, without `http`', async () => {
+  let configured: INestMicroservice | undefined;
+  const harness = await JetStreamTestHarness.create(builderWith({}), { configure: (app) => (configured = app) });
+  onCleanup(() => harness.close());
+
+  expect(harness.app satisfies INestMicroservice).toBe(configured);
 });
 
 describe('a hybrid application', () => {
@@ -111,6 +119,17 @@ describe('a hybrid application', () => {
     const { statusCode } = await harness.app.inject({ method: 'POST', url: '/api/orders', body: { cents: 5 } });
 
     expect(statusCode).toBe(201);
+  });
+
+  it('names the fake timers that would keep Fastify from starting or closing', async () => {
+    const harness = await startHybrid({}, { http: new FastifyAdapter() });
+    jest.useFakeTimers();
+
+    await expect(startHybrid({}, { http: new FastifyAdapter() })).rejects.toThrow(
+      "doNotFake: ['nextTick', 'queueMicrotask']",
+    );
+    await expect(harness.close()).rejects.toThrow('Fastify cannot start or close');
+    jest.useRealTimers();
   });
 
   it('reports an outcome once, even if it came before settle() was called', async () => {

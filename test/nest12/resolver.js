@@ -1,3 +1,4 @@
+const commonJsCopy = require('./commonjs-copy.js');
 const { devDependencies } = require('./package.json');
 
 const isInstalledHere = (request) =>
@@ -5,4 +6,6 @@ const isInstalledHere = (request) =>
 
 /** Takes Nest, and what must be one copy with it, from this folder's install. */
 module.exports = (request, options) =>
-  options.defaultResolver(request, isInstalledHere(request) ? { ...options, basedir: __dirname } : options);
+  commonJsCopy(
+    options.defaultResolver(request, isInstalledHere(request) ? { ...options, basedir: __dirname } : options),
+  );
