@@ -33,6 +33,10 @@ export class TestApp {
     server: HarnessServer,
     options: LaunchOptions,
   ): Promise<TestApp> {
+    if (system.usedBuilders.has(builder)) {
+      throw new TypeError('A builder can start only one application. Call Test.createTestingModule(...) again.');
+    }
+    system.usedBuilders.add(builder);
     const clock = new ApplicationClock(system.clock);
     const module = await withMemoryBrokers(builder, system, server)
       .overrideProvider(CLOCK)

@@ -12,6 +12,8 @@ export class TestSystem {
   /** Set once a second application joins. From then on, results and errors name the service. */
   isShared = false;
   servesHttp = false;
+  /** The builders that have been compiled. A second application from one would run no handler. */
+  readonly usedBuilders = new WeakSet<object>();
   private readonly serversByName = new Map<string | undefined, HarnessServer>();
   private readonly started: TestConnection[] = [];
   /** How many outcomes had happened when the last call of a harness returned. */

@@ -268,6 +268,16 @@ describe('closing one application', () => {
     },
   );
 
+  it('does not make its builder usable again', async () => {
+    const builder = builderWith({});
+    const shop = await JetStreamTestHarness.create(builder);
+    await shop.close();
+
+    await expect(JetStreamTestHarness.create(builder, { shareBrokerWith: shop })).rejects.toThrow(
+      'Call Test.createTestingModule(...) again',
+    );
+  });
+
   it("does not move the others' clock while its shutdown times out", async () => {
     const started = gate();
     const shop = await startHarness({ controllers: [handler('a', { retry: { backoff: ['1s'] } }, fail)] });
