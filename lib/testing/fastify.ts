@@ -9,7 +9,8 @@ export async function readyIfFastify(adapter: HttpServer): Promise<void> {
 /** Throws if Fastify would wait forever to start or to close, as it does under Jest's default fake timers. */
 export function refuseFakeTicksIfFastify(adapter: HttpServer): void {
   // The fake timers of Jest and Vitest put their `clock` on each function that they replace.
-  if (adapter.getType() !== 'fastify' || !('clock' in process.nextTick || 'clock' in queueMicrotask)) return;
+  const isFaked = 'clock' in Reflect.get(process, 'nextTick') || 'clock' in queueMicrotask;
+  if (adapter.getType() !== 'fastify' || !isFaked) return;
   throw new JetStreamConfigurationError(
     'Fastify cannot start or close while process.nextTick or queueMicrotask is faked. ' +
       "Use jest.useFakeTimers({ doNotFake: ['nextTick', 'queueMicrotask'] }), or leave them out of Vitest's `toFake`.",
