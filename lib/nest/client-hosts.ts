@@ -31,8 +31,7 @@ export class ClientHost {
     private readonly modules: ModulesContainer,
   ) {
     this.requester = new Requester(assembly.publishing);
-    const open = shared.hosts.filter((host) => host.deref() && host.deref()?.assembly.engine.status !== 'closed');
-    shared.hosts = [...open, new WeakRef(this)];
+    shared.hosts = [...shared.hosts.filter((host) => isOpen(host.deref())), new WeakRef(this)];
   }
 
   provides(client: object): boolean {
@@ -51,13 +50,14 @@ export class HostLink {
   constructor(private readonly client: object) {}
 
   /**
-   * The newest application that provides the client. `ClientsModule.register` shares one client between all
+   * The newest open application that provides the client. `ClientsModule.register` shares one client between all
    * applications that are created from its module.
    */
   get current(): ClientHost | undefined {
-    if (this.host && this.searched === shared.hosts) return this.host;
+    if (isOpen(this.host) && this.searched === shared.hosts) return this.host;
     this.searched = shared.hosts;
-    this.host = shared.hosts.findLast((host) => host.deref()?.provides(this.client))?.deref() ?? this.host;
+    const providing = shared.hosts.map((host) => host.deref()).filter((host) => host?.provides(this.client));
+    this.host = providing.findLast(isOpen) ?? providing.at(-1) ?? this.host;
     return this.host;
   }
 
@@ -75,4 +75,8 @@ export class HostLink {
         'Import JetStreamModule.forRoot(), and inject the client or register it with ClientsModule.',
     );
   }
+}
+
+function isOpen(host: ClientHost | undefined): boolean {
+  return host !== undefined && host.assembly.engine.status !== 'closed';
 }

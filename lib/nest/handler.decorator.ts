@@ -67,7 +67,7 @@ export function JetStreamHandler<
 >(
   subject: Subject,
   options: NoInfer<ContractHandlerOptions<Message, string extends Subject ? string : keyof ParamsOf<Subject>>> & {
-    messages: readonly [Message, ...Message[]] | readonly Message[];
+    messages: readonly Message[];
     batch?: Batch;
   },
 ): ContractHandlerDecorator<Message, Batch>;

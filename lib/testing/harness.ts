@@ -10,11 +10,12 @@ import type { TestingModuleBuilder } from '@nestjs/testing';
 import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
 import { Codecs } from '../features/codecs/codecs.js';
 import { refuseIfAny } from '../core/errors.js';
+import type { InputOf, MessageContract, MessageSubject } from '../features/contracts/contract.js';
 import { type PublishOptions, toOutgoing } from '../features/publishing/outgoing.js';
 import { type Duration, toMillis } from '../util/duration.js';
-import { messageOf } from '../util/error-text.js';
-import { covers, SubjectPattern } from '../util/subject.js';
+import { covers } from '../util/subject.js';
 import { show } from '../util/text.js';
+import { toFilter } from './filter.js';
 import type { Handling } from './handling.js';
 import type { LaunchOptions } from './launch.js';
 import { optionProblems } from './option-checks.js';
@@ -130,21 +131,33 @@ export class JetStreamTestHarness<App extends INestApplicationContext = INestMic
     return new JetStreamTestHarness(this.#testApp, own);
   }
 
+  /** Publishes a message of a contract. To send a payload that its schema rejects, pass the subject as a string. */
+  publish<Input>(
+    subject: MessageSubject<Input> | string,
+    data: NoInfer<Input>,
+    options?: PublishOptions,
+  ): Promise<Handling[]>;
   /**
    * Publishes as another service would. It resolves when all the resulting work has settled or is waiting for a timer.
    *
    * @returns What happened to this message in each handler of its subject, in all running applications.
    */
-  async publish(subject: string, data?: unknown, options?: PublishOptions): Promise<Handling[]> {
+  publish(subject: string, data?: unknown, options?: PublishOptions): Promise<Handling[]>;
+  async publish(subject: string | MessageSubject, data?: unknown, options?: PublishOptions): Promise<Handling[]> {
     this.#testApp.refuseIfClosed();
-    return publish(this.#testApp.system, this.#own, toOutgoing(this.#own.assembly.publishing, subject, data, options));
+    const message = toOutgoing(this.#own.assembly.publishing, subject, data, options);
+    if (message.check) await message.check();
+    return publish(this.#testApp.system, this.#own, message);
   }
 
   /**
    * Sends a request as another service would. Once all the resulting work has settled, it resolves with the last reply,
    * or rejects with the request's error.
    */
-  request<Reply = unknown>(pattern: string | object, data?: unknown): Promise<Reply> {
+  request<Reply = unknown, Input = unknown>(
+    pattern: MessageSubject<Input> | string | object,
+    data?: NoInfer<Input>,
+  ): Promise<Reply> {
     return request(this, this.#testApp.system.activity.stallTimeout, pattern, data);
   }
 
@@ -178,18 +191,29 @@ export class JetStreamTestHarness<App extends INestApplicationContext = INestMic
     return this.observe(({ activity }) => activity.waitUntilIdle());
   }
 
+  /** Returns every message of a contract. Each payload is as it was published: the schema's input. */
+  published<Message extends MessageContract>(
+    contract: Message,
+    options?: Pick<PublishOptions, 'codec'>,
+  ): PublishedMessage<InputOf<Message>>[];
+  /** Returns every message on one subject of a contract. */
+  published<Input>(subject: MessageSubject<Input>, options?: Pick<PublishOptions, 'codec'>): PublishedMessage<Input>[];
   /**
    * Returns every message that was published on matching subjects, oldest first, by any application or by the test. A
    * delayed message appears once it is due.
    *
    * @param options The `codec` that decodes the payloads. Default: the module's.
    */
-  published<Data = unknown>(subject = '>', options: Pick<PublishOptions, 'codec'> = {}): PublishedMessage<Data>[] {
+  published<Data = unknown>(subject?: string, options?: Pick<PublishOptions, 'codec'>): PublishedMessage<Data>[];
+  published(
+    subject: string | MessageContract | MessageSubject = '>',
+    options: Pick<PublishOptions, 'codec'> = {},
+  ): PublishedMessage[] {
     const filter = toFilter(subject);
     const codec = options.codec ?? this.#own.assembly.settings.codec ?? Codecs.json;
     return this.#own.broker.server.log
       .filter((message) => covers(filter, message.subject))
-      .map((message) => toPublished(message, codec) as PublishedMessage<Data>);
+      .map((message) => toPublished(message, codec));
   }
 
   /** Returns the service's dead letters, oldest first, as they were after the last awaited call of the harness. */
@@ -224,12 +248,12 @@ export class JetStreamTestHarness<App extends INestApplicationContext = INestMic
    * Loses this service's next ack on a matching subject, as if its worker had crashed. The message is redelivered after
    * `ackWait`.
    */
-  loseNextAck(subject = '>'): void {
+  loseNextAck(subject: string | MessageContract | MessageSubject = '>'): void {
     this.#own.broker.faults.add('lost-ack', toFilter(subject));
   }
 
   /** Makes this service's next publish on a matching subject fail with a `PublishError`, and store nothing. */
-  failNextPublish(subject = '>'): void {
+  failNextPublish(subject: string | MessageContract | MessageSubject = '>'): void {
     this.#own.broker.faults.add('failed-publish', toFilter(subject));
   }
 
@@ -246,13 +270,5 @@ export class JetStreamTestHarness<App extends INestApplicationContext = INestMic
     const { system } = this.#testApp;
     const happened = await system.observe(() => work(system));
     return happened.map((each) => system.toResult(each));
-  }
-}
-
-function toFilter(subject: string): string {
-  try {
-    return new SubjectPattern(subject).filter;
-  } catch (cause) {
-    throw new TypeError(`The subject ${show(subject)} is invalid: ${messageOf(cause)}.`, { cause });
   }
 }

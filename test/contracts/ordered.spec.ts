@@ -42,6 +42,7 @@ it('reports a schema that holds up the keys, and hands its messages to the next 
   const health = first.app.get(JetStreamHealthIndicator);
 
   await until(async () => (await health.check('nats', { stallAfter: '1s' })).nats!.status === 'down');
+  expect((await health.check('nats', { heldTooLong: 1 })).nats.warnings.join()).toContain('jobs.a (sequence 2)');
   await first.app.close();
   expect(seen).toEqual([0]);
   open();

@@ -22,6 +22,7 @@ import {
   typeOnly,
 } from 'nest-jetstream/contracts';
 import { type Outbox, Tx } from 'nest-jetstream/sql';
+import { createJetStreamContext, type JetStreamTestHarness } from 'nest-jetstream/testing';
 import * as v from 'valibot';
 import { z } from 'zod';
 
@@ -112,6 +113,21 @@ export function publishing(publisher: JetStreamPublisher, outbox: Outbox, client
   client.emit(subject, { total: 1 });
   // @ts-expect-error A field is missing.
   client.send(subject, new NatsRecord({ total: 1 }));
+}
+
+export function testing(harness: JetStreamTestHarness) {
+  harness.publish(subject, order);
+  // @ts-expect-error A field is missing.
+  harness.publish(subject, { total: 1 });
+  // @ts-expect-error A field is missing.
+  harness.request(subject, { total: 1 });
+  const [[all], [one]] = [harness.published(Placed), harness.published(subject)];
+  same<NonNullable<typeof all | typeof one>['data'], InputOf<Placed>>(true);
+  const ctx = createJetStreamContext({ contract: Paid, params: { orderId: '42' }, payload: { by: 'card' } });
+  same<typeof ctx, ContextOf<Paid>>(true);
+  // @ts-expect-error A parameter is misspelt.
+  createJetStreamContext({ contract: Paid, params: { id: '42' }, payload: { by: 'card' } });
+  return [all, one, ctx];
 }
 
 export function withoutContracts<Pattern, Data>(

@@ -122,7 +122,7 @@ export class OrderedWorker implements Runner {
   }
 
   get unsettled(): HeldMessage[] {
-    return [...this.partitions.values()].flatMap(({ jobs }) => jobs.attempts);
+    return [...this.partitions.values()].flatMap(({ jobs, checking }) => jobs.attempts.concat(checking ?? []));
   }
 
   get unconfirmed(): number {

@@ -50,6 +50,8 @@ export class Partition {
   readonly jobs: JobRunner;
   readonly extension: AckExtensionInterceptor;
   consumer: Consumer | undefined;
+  /** The message whose schema is running for its key. It counts as running, so that a long wait is reported. */
+  checking: HeldMessage | undefined;
   /** True if the run stopped itself, so the worker starts another. */
   isRestarting = false;
   private readonly effort: Effort;
@@ -284,8 +286,15 @@ export class Partition {
       const { size } = delivery.held.message;
       this.queues.add(place.key, { message, order, size, delivery, entry: undefined, run: undefined, hasRun: false });
     };
-    const place = placeOf(route, message, view);
-    return 'then' in place ? place.then((found) => () => admit(found)) : () => admit(place);
+    let viewed: HeldMessage | undefined;
+    const place = placeOf(route, message, () => (viewed = view()));
+    if (!('then' in place)) return () => admit(place);
+    viewed!.startedAt = this.parts.context.clock.now();
+    this.checking = viewed;
+    return place.then((found) => {
+      this.checking = undefined;
+      return () => admit(found);
+    });
   }
 
   /** Dead-letters a message that has no key or no version. It has no place in any order, so it blocks no key. */

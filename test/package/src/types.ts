@@ -1,5 +1,6 @@
 // Without noImplicitAny, an import whose types are missing would pass as `any`. These lines would not.
-import type { JetStreamHandlerOptions } from 'nest-jetstream';
+import type { JetStreamHandlerOptions, JetStreamPublisher } from 'nest-jetstream';
+import { defineMessage, typeOnly } from 'nest-jetstream/contracts';
 import type { JetStreamSqlOptions, OutboxOptions } from 'nest-jetstream/sql';
 import type { Handling } from 'nest-jetstream/testing';
 
@@ -14,3 +15,8 @@ export const sqlOptions: JetStreamSqlOptions = { database: 'postgres://' };
 
 // @ts-expect-error Not a key.
 export const outboxOptions: OutboxOptions = { key: true };
+
+const Counted = defineMessage('counted.{id}', { schema: typeOnly<number>() });
+
+// @ts-expect-error Not the contract's payload.
+export const counted = (publisher: JetStreamPublisher) => publisher.publish(Counted.subject({ id: 1 }), 'one');
