@@ -5,7 +5,7 @@ const TIERS = [
   ['core', '^lib/core/'],
   ['features', '^lib/features/'],
   ['assembly', '^lib/(options/|create-engine\\.ts$)'],
-  ['ways-in', '^lib/(admin|cli|nest)/'],
+  ['ways-in', '^lib/(admin|asyncapi|cli|nest)/'],
   ['entry-points', '^lib/(index\\.ts$|jetstream\\.module\\.ts$|contracts/|sql/|testing/)'],
 ];
 const pathsOf = (tiers) => tiers.map(([, path]) => path);

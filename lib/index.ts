@@ -6,6 +6,7 @@ export type { OrderedStatus } from './features/ordering/status.js';
 export type { ResetOptions, ResetResult } from './admin/reset.js';
 export type { DeadLetterFilter, DeadLetterQuery, DeadLetterSelection } from './admin/selection.js';
 export type { ConsumerStatus, ServiceStatus, StatusOptions } from './admin/status.js';
+export type { AsyncApiDocument } from './asyncapi/document.js';
 export type { JetStreamAddress } from './broker/address.js';
 export type { InternalStreamOptions } from './core/config/internal-streams.js';
 export { BrokerError, type BrokerFailure } from './broker/broker-error.js';
@@ -29,6 +30,7 @@ export { DeadLetterInterceptor, type DeadLetterOptions } from './features/dead-l
 export { IdempotencyInterceptor, type IdempotencyInterceptorOptions } from './features/idempotency/interceptor.js';
 export { JetStreamModule } from './jetstream.module.js';
 export type { JetStreamModuleAsyncOptions, JetStreamOptionsFactory } from './nest/async-options.js';
+export { type AsyncApiOptions, jetStreamAsyncApi } from './nest/asyncapi.js';
 export { JetStreamBatchContext } from './nest/batch-context.js';
 export { type JetStreamClientOptions, JetStreamClientProxy } from './nest/client-proxy.js';
 export { JetStreamContext } from './nest/context.js';

@@ -42,7 +42,7 @@ export function addModuleFlags(command: Command): Command {
 export async function withApplication<T>(
   program: Command,
   flags: ModuleFlags,
-  work: (connection: DescribedConnection) => Promise<T>,
+  work: (connection: DescribedConnection) => T | Promise<T>,
 ): Promise<T> {
   process.stdout.write = process.stderr.write.bind(process.stderr);
   try {

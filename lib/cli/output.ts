@@ -14,9 +14,9 @@ export function print(lines: readonly string[]): void {
   process.stdout.write(lines.map((line) => `${escaped(line)}\n`).join(''));
 }
 
-/** Prints one line of JSON. Parsing it returns the original, unescaped value. */
-export function printJson(value: object): void {
-  process.stdout.write(`${JSON.stringify(value).replace(UNSAFE, toEscape)}\n`);
+/** Prints JSON, on one line unless it is indented. Parsing it returns the original, unescaped value. */
+export function printJson(value: object, indent = 0): void {
+  process.stdout.write(`${JSON.stringify(value, null, indent).replace(UNSAFE, toEscape)}\n`);
 }
 
 /** Prints a line for the operator to stderr, so that it stays out of piped output. */

@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Command, CommanderError, Option } from 'commander';
 import { JetStreamConfigurationError } from '../core/errors.js';
+import { addAsyncApi } from './asyncapi.js';
 import { addConnectionFlags } from './connection.js';
 import { Exit, type ExitCode, LoadError, toCliError } from './exit.js';
 import { addLetterChanges } from './letter-changes.js';
@@ -35,6 +36,7 @@ export async function run(args: readonly string[]): Promise<ExitCode> {
     addPauseAndResume(program, perform);
     addManifest(program);
     addPlanAndApply(program, (result) => (code = result));
+    addAsyncApi(program);
     await program.parseAsync(args, { from: 'user' });
     return code;
   } catch (error) {

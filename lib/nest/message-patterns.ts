@@ -38,10 +38,33 @@ const HANDLER_ONLY = [
 ];
 const OR_ELSEWHERE = 'If the method is for another transport, name that in @MessagePattern, or set `requests: false`.';
 
-/** Returns the subjects of the `@MessagePattern` methods, if the settings let this transport serve them. */
+/** One pattern of a `@MessagePattern` method, as it was written. */
+export interface DescribedRequest {
+  readonly label: string;
+  readonly subject: string;
+  readonly contract: Contract | undefined;
+  readonly queue: string;
+}
+
+/** Returns the patterns of the `@MessagePattern` methods, if the settings let this transport serve them. */
+export function describeRequests(
+  modules: ModulesContainer,
+  { consume, requests }: ModuleSettings,
+  toSubject: ToSubject,
+): DescribedRequest[] {
+  if (!consume || !requests.isServed) return [];
+  return plainMethods(modules, 'MESSAGE').flatMap(({ owner, name, patterns, extras }) =>
+    patterns.map((pattern) => ({
+      label: `${owner.name}.${name}`,
+      subject: toSubject(pattern),
+      contract: pattern instanceof Contract ? pattern : undefined,
+      queue: typeof extras.queue === 'string' ? extras.queue : requests.queue,
+    })),
+  );
+}
+
 export function requestSubjects(modules: ModulesContainer, settings: ModuleSettings, toSubject: ToSubject): string[] {
-  if (!settings.consume || !settings.requests.isServed) return [];
-  return plainMethods(modules, 'MESSAGE').flatMap(({ patterns }) => patterns.map(toSubject));
+  return describeRequests(modules, settings, toSubject).map(({ subject }) => subject);
 }
 
 /** Returns the valid routes, and a problem for each mistake in the others. */

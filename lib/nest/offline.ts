@@ -2,6 +2,8 @@
 // and injector, as its testing module does, to build the options and what they inject, and nothing else.
 import { ApplicationConfig, MetadataScanner, type ModulesContainer, NestContainer, NestFactory } from '@nestjs/core';
 import { Injector } from '@nestjs/core/injector/injector.js';
+import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
+import type { Module } from '@nestjs/core/injector/module.js';
 import { NoopGraphInspector } from '@nestjs/core/inspector/noop-graph-inspector.js';
 import { DependenciesScanner } from '@nestjs/core/scanner.js';
 import { transformPatternToRoute } from '@nestjs/microservices/utils/transform-pattern.utils.js';
@@ -11,8 +13,10 @@ import { acceptingContracts } from '../features/contracts/contract.js';
 import { type JetStreamModuleOptions, type ModuleSettings, toSettings } from '../options/module-options.js';
 import { checkHandlers, controllerMethods, providerProblems } from './discovery.js';
 import { eventPatternMethods } from './event-patterns.js';
-import { requestSubjects } from './message-patterns.js';
+import type { Method } from './invocation.js';
+import { type DescribedRequest, describeRequests } from './message-patterns.js';
 import { connectionOfOptions } from './named-connection.js';
+import { originals } from './plain-patterns.js';
 import { toDescribedRoute } from './routes.js';
 import { OPTIONS } from './tokens.js';
 
@@ -23,8 +27,8 @@ export interface DescribedConnection {
   readonly settings: ModuleSettings;
   /** The handlers. They cannot be called. */
   readonly routes: readonly Route[];
-  /** The subjects of the `@MessagePattern` methods that it serves. */
-  readonly requestSubjects: readonly string[];
+  /** The patterns of the `@MessagePattern` methods that it serves. */
+  readonly requests: readonly DescribedRequest[];
 }
 
 /** @nestjs/config fills `ConfigService` from these providers. Nothing injects them, so they are built by name. */
@@ -52,14 +56,28 @@ export async function readApplication(root: object): Promise<DescribedConnection
   const config = new ApplicationConfig();
   const container = new NestContainer(config);
   await new DependenciesScanner(container, new MetadataScanner(), NoopGraphInspector, config).scan(root as never);
-  const modules = container.getModules();
-  const connections = await readSettings(modules);
+  await buildOptions(container.getModules());
+  return describeConnections(container.getModules());
+}
+
+/** Like `readApplication`, for modules whose options are already built, such as those of a running application. */
+export function describeConnections(modules: ModulesContainer): DescribedConnection[] {
+  const connections = providersOf(modules)
+    .filter(({ provider }) => isOptions(provider.token))
+    .map(({ provider }) => ({
+      name: connectionOfOptions(provider.token),
+      settings: toSettings(provider.instance as JetStreamModuleOptions),
+    }));
   if (connections.length === 0) {
     throw new JetStreamConfigurationError('The module does not import JetStreamModule. Name the root module.');
   }
   const names = connections.map(({ name }) => name);
   const hasEventPatterns = connections.some(({ settings }) => settings.eventPatterns);
-  const methods = [...controllerMethods(modules), ...(hasEventPatterns ? eventPatternMethods(modules, toSubject) : [])];
+  const methods = [
+    // An application that runs in this process has turned its `@EventPattern` methods into handlers. They count once.
+    ...controllerMethods(modules).filter(({ method }) => !originals.has(method as Method)),
+    ...(hasEventPatterns ? eventPatternMethods(modules, toSubject) : []),
+  ];
   return connections.map(({ name, settings }) => {
     const { handlers, problems } = checkHandlers(methods, settings, name, names);
     refuseIfAny([...providerProblems(modules), ...problems]);
@@ -67,26 +85,29 @@ export async function readApplication(root: object): Promise<DescribedConnection
       name,
       settings,
       routes: (settings.consume ? handlers : []).map((handler) => toDescribedRoute(handler, settings)),
-      requestSubjects: name === undefined ? requestSubjects(modules, settings, toSubject) : [],
+      requests: name === undefined ? describeRequests(modules, settings, toSubject) : [],
     };
   });
 }
 
-async function readSettings(modules: ModulesContainer): Promise<Pick<DescribedConnection, 'name' | 'settings'>[]> {
+async function buildOptions(modules: ModulesContainer): Promise<void> {
   const injector = new Injector();
-  const providers = [...modules.values()].flatMap((module) =>
-    [...module.providers.values()].map((provider) => ({ module, provider })),
-  );
+  const providers = providersOf(modules);
   for (const { module, provider } of providers) injector.loadPrototype(provider, module.providers);
   for (const { module, provider } of providers) {
     if (CONFIG_LOADERS.includes(provider.token)) await injector.loadProvider(provider, module);
   }
-  const connections = [];
   for (const { module, provider } of providers) {
-    const name = connectionOfOptions(provider.token);
-    if (name === undefined && provider.token !== OPTIONS) continue;
-    await injector.loadProvider(provider, module);
-    connections.push({ name, settings: toSettings(provider.instance as JetStreamModuleOptions) });
+    if (isOptions(provider.token)) await injector.loadProvider(provider, module);
   }
-  return connections;
+}
+
+function providersOf(modules: ModulesContainer): { module: Module; provider: InstanceWrapper<unknown> }[] {
+  return [...modules.values()].flatMap((module) =>
+    [...module.providers.values()].map((provider) => ({ module, provider })),
+  );
+}
+
+function isOptions(token: unknown): boolean {
+  return token === OPTIONS || connectionOfOptions(token) !== undefined;
 }

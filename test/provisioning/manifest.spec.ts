@@ -232,6 +232,26 @@ it('the permissions take the inbox of the flag, reach no other stream, and come 
   });
 });
 
+it("a worker's permissions cover the contracts in `sends`", async () => {
+  const file = applicationFile(`
+    const { defineMessage, typeOnly } = load('nest-jetstream/contracts');
+    const sends = [defineMessage('mail.{userId}.send', { schema: typeOnly() })];
+    exports.AppModule = JetStreamModule.forRoot({ service: 'billing', sends });`);
+
+  const { permissions } = await cliFor(NO_SERVER).json(['manifest', '--module', file, '--publish', 'sms.send']);
+
+  expect(permissions.worker.publish).toEqual(expect.arrayContaining(['mail.*.send', 'sms.send']));
+  expect(permissions.operator.publish).not.toContain('mail.*.send');
+});
+
+it('the JSON stays valid when an option has a control character', async () => {
+  const description = 'a\x85b';
+
+  const { streams } = await offline({ options: { streams: [{ ...ORDERS, description }] } }).json('manifest');
+
+  expect(streams[0].config.description).toBe(description);
+});
+
 it('no credential of the module is printed', async () => {
   const commands = offline({ options: { connection: { servers: 'nats://u:hunter2@127.0.0.1:1', pass: 'hunter2' } } });
 

@@ -2,7 +2,7 @@ import { type Command, InvalidArgumentError, Option } from 'commander';
 import { filterProblem, publishSubjectProblem } from '../../util/subject.js';
 import { addModuleFlags, type ModuleFlags, withApplication } from '../application.js';
 import { usage } from '../exit.js';
-import { note, print } from '../output.js';
+import { note, print, printJson } from '../output.js';
 import { assemble } from '../session.js';
 import { toManifest } from './manifest.js';
 import { nackResources } from './nack.js';
@@ -26,7 +26,7 @@ export function addManifest(program: Command): void {
     )
     .option(
       '--publish <subject>',
-      'a subject that the application publishes to, outside its declared streams; repeatable',
+      'a subject that the application publishes to, outside its declared streams and `sends`; repeatable',
       addSubject,
     )
     .option('--nats-version <version>', 'the version of the nats-server that will hold the streams', toVersion, '2.14')
@@ -50,7 +50,8 @@ async function printManifest(program: Command, flags: Flags): Promise<void> {
     note(`Stream ${name} is not declared, so it is taken to have limits retention, file storage and one replica.`);
   }
   if (format === 'permissions') return print(permissionsBlock(manifest.permissions[role]));
-  print(format === 'nack' ? nackResources(manifest) : JSON.stringify(manifest, null, 2).split('\n'));
+  if (format === 'nack') return print(nackResources(manifest));
+  printJson(manifest, 2);
 }
 
 function addSubject(value: string, earlier: string[] = []): string[] {

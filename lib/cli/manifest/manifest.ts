@@ -44,7 +44,7 @@ export interface Permissions {
 
 /** What the permissions need to know, and the streams and handlers do not say. */
 interface Usage {
-  /** The subjects that the application publishes to, beyond those of its declared streams. */
+  /** The subjects that the application publishes to, beyond those of its declared streams and of `sends`. */
   readonly published: readonly string[];
   readonly inboxPrefix: string | undefined;
 }
@@ -76,16 +76,18 @@ export function toManifest(connection: DescribedConnection, needs: Needs, usage:
       consumers: bound.map(({ stream, config }) => ({ stream, name: config.durable_name })),
     },
     permissions: {
-      worker: { ...permissionsOf('worker', grants, connection), responds: connection.requestSubjects.length > 0 },
+      worker: { ...permissionsOf('worker', grants, connection), responds: connection.requests.length > 0 },
       operator: { ...permissionsOf('operator', grants, connection), responds: false },
     },
   };
 }
 
-function applicationGrants({ requestSubjects }: DescribedConnection, { published, inboxPrefix }: Usage): Grant[] {
+function applicationGrants({ requests, settings }: DescribedConnection, { published, inboxPrefix }: Usage): Grant[] {
   const inbox = `${inboxPrefix || '_INBOX'}.>`;
+  const sent = settings.sends.map(({ pattern }) => pattern.filter);
+  const served = requests.map(({ subject }) => subject);
   return [
-    { role: 'worker', publish: published, subscribe: [inbox, ...requestSubjects] },
+    { role: 'worker', publish: [...published, ...sent], subscribe: [inbox, ...served] },
     { role: 'operator', subscribe: [inbox] },
   ];
 }
