@@ -13,10 +13,8 @@ import { acceptingContracts } from '../features/contracts/contract.js';
 import { type JetStreamModuleOptions, type ModuleSettings, toSettings } from '../options/module-options.js';
 import { checkHandlers, controllerMethods, providerProblems } from './discovery.js';
 import { eventPatternMethods } from './event-patterns.js';
-import type { Method } from './invocation.js';
 import { type DescribedRequest, describeRequests } from './message-patterns.js';
 import { connectionOfOptions } from './named-connection.js';
-import { originals } from './plain-patterns.js';
 import { toDescribedRoute } from './routes.js';
 import { OPTIONS } from './tokens.js';
 
@@ -73,11 +71,7 @@ export function describeConnections(modules: ModulesContainer): DescribedConnect
   }
   const names = connections.map(({ name }) => name);
   const hasEventPatterns = connections.some(({ settings }) => settings.eventPatterns);
-  const methods = [
-    // An application that runs in this process has turned its `@EventPattern` methods into handlers. They count once.
-    ...controllerMethods(modules).filter(({ method }) => !originals.has(method as Method)),
-    ...(hasEventPatterns ? eventPatternMethods(modules, toSubject) : []),
-  ];
+  const methods = [...controllerMethods(modules), ...(hasEventPatterns ? eventPatternMethods(modules, toSubject) : [])];
   return connections.map(({ name, settings }) => {
     const { handlers, problems } = checkHandlers(methods, settings, name, names);
     refuseIfAny([...providerProblems(modules), ...problems]);

@@ -71,4 +71,4 @@ export const messageOf = (document: any, method: string) => messagesOf(document,
 
 /** Validates a value against a schema of the document, whose references start at the document's root. */
 export const accepts = ({ components }: any, schema: object, value: unknown) =>
-  new Ajv({ strict: false, validateFormats: false }).validate({ components, allOf: [schema] }, value);
+  new Ajv({ strict: false, validateFormats: false }).validate({ components, properties: { value: schema } }, { value });
