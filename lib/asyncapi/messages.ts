@@ -1,5 +1,5 @@
 import { SERVICE_ERROR, SERVICE_ERROR_CODE } from '../features/requests/wire.js';
-import type { CodecFormat } from './codec-format.js';
+import type { CodecFormat } from '../features/codecs/format.js';
 import type { EmbeddedSchema } from './embedded-schema.js';
 
 /** How a payload is put into a message: by a codec, or in the envelope of Nest's `send`. */

@@ -8,7 +8,7 @@ import type { ModuleSettings } from '../options/module-options.js';
 import { filterProblem, overlaps, type SubjectPattern } from '../util/subject.js';
 import { show } from '../util/text.js';
 import { channelId, type Subject } from './channels.js';
-import { formatOf } from './codec-format.js';
+import { formatOf } from '../features/codecs/format.js';
 import { textPart } from './ids.js';
 import type { Format } from './messages.js';
 

@@ -1,4 +1,5 @@
 import type { NodeConnectionOptions } from '@nats-io/transport-node';
+import { serverList } from '../broker/nats/client-options.js';
 
 const DEFAULT_PORT = 4222;
 
@@ -13,8 +14,8 @@ export function toServers(
   { servers, port = DEFAULT_PORT }: NodeConnectionOptions,
   warn: (message: string) => void,
 ): Record<string, Record<string, unknown>> {
-  const hosts = [servers ?? `127.0.0.1:${port}`].flat().flatMap((address, index) => {
-    const [, host, ownPort = DEFAULT_PORT] = ADDRESS.exec(address.trim()) ?? [];
+  const hosts = serverList({ servers: servers ?? `127.0.0.1:${port}` }).flatMap((address, index) => {
+    const [, host, ownPort = DEFAULT_PORT] = ADDRESS.exec(address) ?? [];
     if (host) return [`${host}:${ownPort}`];
     warn(`Address ${index + 1} of \`connection.servers\` is left out. Write it as nats://host:port.`);
     return [];

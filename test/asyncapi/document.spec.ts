@@ -294,6 +294,12 @@ describe('a codec', () => {
   });
 });
 
+it('has each server of a comma-separated list', async () => {
+  const { document } = await documentOf({}, { connection: { servers: 'nats://u:secret@a:1, nats://b' } });
+
+  expect(Object.values<any>(document.servers).map(({ host }) => host)).toEqual(['a:1', 'b:4222']);
+});
+
 it('has the hosts of the servers, and no credential', async () => {
   const servers = [
     'nats://secret:secret@a.example:1',

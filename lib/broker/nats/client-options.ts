@@ -28,7 +28,7 @@ export function describeServers(options: NodeConnectionOptions): string {
 }
 
 // `NATS_URL` often contains a comma-separated list and credentials, and the client understands neither.
-function serverList({ servers = [] }: NodeConnectionOptions): string[] {
+export function serverList({ servers = [] }: NodeConnectionOptions): string[] {
   const split = (list: string): string[] => list.split(list.includes('@') ? /,\s*(?=\w+:\/\/)/ : ',');
   return [servers]
     .flat()

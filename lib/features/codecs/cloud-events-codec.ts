@@ -16,6 +16,7 @@ import {
   toAttributes,
   toHeaderValue,
 } from './cloud-event.js';
+import { withFormat } from './format.js';
 
 const STRUCTURED = /^application\/cloudevents/i;
 const JSON_TYPE = /^[^;]*[/+]json\s*(;|$)/i;
@@ -31,7 +32,7 @@ const checkOptions = check.object({
 export function cloudEventsCodec(options: CloudEventsOptions = {}): Codec<CloudEventPayload> {
   refuseIfAny(checkOptions(options, '').map((problem) => `Codecs.cloudEvents: ${problem}`));
   const write = options.mode === 'structured' ? writeStructured : writeBinary;
-  return {
+  return withFormat<CloudEventPayload>(write === writeBinary ? 'cloudEventsBinary' : 'cloudEventsStructured', {
     encode(event, { headers }) {
       const { attributes, data } = complete(event, options.source, headers.get(MESSAGE_ID));
       // Headers that were passed on from another event are removed, or they would become attributes of this one.
@@ -44,7 +45,7 @@ export function cloudEventsCodec(options: CloudEventsOptions = {}): Codec<CloudE
       return data.length === 0 ? binary : { ...binary, data: readData(data, binary.datacontenttype) };
     },
     identify: (data, { headers }) => identityOf(readHeaders(headers) ?? readBody(data)),
-  };
+  });
 }
 
 function complete(event: unknown, source: string | undefined, id: string): { attributes: Attributes; data: unknown } {

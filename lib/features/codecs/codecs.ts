@@ -3,6 +3,7 @@ import { decodeJson, decodeText, encodeJson } from '../../core/delivery/json.js'
 import { isObject } from '../../util/check.js';
 import type { CloudEventPayload, CloudEventsOptions } from './cloud-event.js';
 import { cloudEventsCodec } from './cloud-events-codec.js';
+import { withFormat } from './format.js';
 
 const json: Codec = { encode: encodeJson, decode: decodeJson };
 
@@ -61,4 +62,10 @@ export const Codecs: {
   readonly nestEnvelope: Codec;
   /** CloudEvents 1.0 in the NATS binding. The payload is the whole event, and `source` with `id` is the message's id. */
   cloudEvents(options?: CloudEventsOptions): Codec<CloudEventPayload>;
-} = Object.freeze({ json, bytes, text, nestEnvelope, cloudEvents: cloudEventsCodec });
+} = Object.freeze({
+  json: withFormat('json', json),
+  bytes: withFormat('bytes', bytes),
+  text: withFormat('text', text),
+  nestEnvelope: withFormat('nestEnvelope', nestEnvelope),
+  cloudEvents: cloudEventsCodec,
+});
