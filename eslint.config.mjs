@@ -11,7 +11,7 @@ const unusedVariables = {
 };
 
 export default defineConfig(
-  globalIgnores(['dist/', 'build/', '.cache/', 'coverage/']),
+  globalIgnores(['dist/', 'build/', '.cache/', 'coverage/', 'test/prisma/generated/']),
   {
     extends: [js.configs.recommended],
     languageOptions: { globals: globals.node },

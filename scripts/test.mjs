@@ -4,6 +4,7 @@ import { findServer } from './server/find.mjs';
 import { OLDEST } from './server/versions.mjs';
 import { ensureDependencies } from './support/dependencies.mjs';
 import { fromRoot } from './support/paths.mjs';
+import { ensurePrisma } from './support/prisma.mjs';
 import { main, runNode } from './support/process.mjs';
 import { setUp } from './support/set-up.mjs';
 import { JEST } from './support/tools.mjs';
@@ -12,6 +13,7 @@ await main(async (args) => {
   await setUp();
   // The migration tests start from one of the benchmarks' peers.
   await ensureDependencies('bench/peers');
+  await ensurePrisma();
   const NATS_SERVER_BIN = await findServer();
   // The tests of mixed versions need it too, and should not each download it.
   await findServer({ line: OLDEST });
@@ -52,6 +54,6 @@ async function compileWorkers() {
 
 function whatIsLeftOut({ DATABASE_URL, POSTGRES_BIN }) {
   if (!DATABASE_URL)
-    return 'the SQL tests that PGlite cannot run: races, kills, restarts, and the pg and TypeORM adapters';
+    return 'the SQL tests that PGlite cannot run: races, kills, restarts, and the adapters on node-postgres';
   return POSTGRES_BIN ? undefined : 'the tests that restart the database';
 }

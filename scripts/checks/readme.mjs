@@ -1,12 +1,14 @@
 import { existsSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { fromRoot } from '../support/paths.mjs';
+import { ensurePrisma } from '../support/prisma.mjs';
 import { main } from '../support/process.mjs';
 import { setUp } from '../support/set-up.mjs';
 import { checkQuotes } from './readme/quotes.mjs';
 
 await main(async ([folder = fromRoot()]) => {
   await setUp();
+  await ensurePrisma();
   // This import is late because a fresh clone has no TypeScript before `setUp`.
   const { compileBlocks } = await import('./readme/compile.mjs');
   const problems = checkQuotes(join(folder, 'docs'));

@@ -2,6 +2,7 @@ import { mkdirSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
 import ts from 'typescript';
 import { fromRoot } from '../../support/paths.mjs';
+import { PRISMA } from '../../support/prisma.mjs';
 import { withScratch } from '../../support/scratch.mjs';
 import { codeBlocks } from './code-blocks.mjs';
 
@@ -39,7 +40,7 @@ export function compileBlocks(markdown) {
       writeFileSync(file, code);
     }
 
-    const { options } = ts.convertCompilerOptionsFromJson(OPTIONS, fromRoot());
+    const { options } = ts.convertCompilerOptionsFromJson({ ...OPTIONS, ...findingPrisma(scratch) }, fromRoot());
     const program = ts.createProgram([...files.keys()], options);
     return ts.getPreEmitDiagnostics(program).map(({ file, start, messageText }) => {
       const message = ts.flattenDiagnosticMessageText(messageText, '\n');
@@ -47,4 +48,13 @@ export function compileBlocks(markdown) {
       return first ? `${at(first + file.getLineAndCharacterOfPosition(start).line)}: ${message}` : message;
     });
   });
+}
+
+/** Returns the options with which blocks find Prisma's packages and `./generated/prisma`, which have their own folder. */
+function findingPrisma(scratch) {
+  const packages = ['@prisma/adapter-pg', '@nestjs-cls/transactional-adapter-prisma'];
+  return {
+    rootDirs: [scratch, fromRoot(PRISMA)],
+    paths: Object.fromEntries(packages.map((name) => [name, [fromRoot(PRISMA, 'node_modules', name)]])),
+  };
 }

@@ -1,0 +1,18 @@
+import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { ensureDependencies } from './dependencies.mjs';
+import { fromRoot } from './paths.mjs';
+import { capture } from './process.mjs';
+
+export const PRISMA = 'test/prisma';
+const STAMP = fromRoot(PRISMA, 'generated/inputs.txt');
+
+/** Installs Prisma in its own folder and generates its client, unless they are up to date. */
+export async function ensurePrisma() {
+  await ensureDependencies(PRISMA);
+  const inputs = ['schema.prisma', 'package.json'].map((file) => readFileSync(fromRoot(PRISMA, file), 'utf8')).join('');
+  if (existsSync(STAMP) && readFileSync(STAMP, 'utf8') === inputs) return;
+  // Prisma downloads its migration engine unless this names a file, although `generate` does not use the engine.
+  const env = { ...process.env, PRISMA_SCHEMA_ENGINE_BINARY: process.execPath, CHECKPOINT_DISABLE: '1' };
+  capture(process.execPath, ['node_modules/prisma/build/index.js', 'generate'], { cwd: fromRoot(PRISMA), env });
+  writeFileSync(STAMP, inputs);
+}
