@@ -5,8 +5,8 @@ import type { PgClientLike } from './driver-types.js';
 /** pg throws these if it cannot convert a parameter or a column. They do not harm the connection. */
 const CONVERSION_ERRORS: unknown[] = ['TypeError', 'SyntaxError', 'RangeError'];
 
-/** More methods of a pooled client, which some versions of pg's types leave out. */
-interface Connection {
+/** @internal More methods of a pooled client, which some versions of pg's types leave out. */
+export interface Connection {
   /** Optional, because `PgClientLike` does not require it and a wrapper of a client may lack it. */
   end?(): unknown;
   on(event: 'notice', listener: (notice: { code?: string }) => void): unknown;
@@ -24,7 +24,7 @@ export class BorrowedConnection {
   private isReadOnly = false;
   private readonly client: Connection;
 
-  constructor(client: PgClientLike) {
+  constructor(client: PgClientLike | Connection) {
     this.client = client as unknown as Connection;
   }
 
@@ -52,6 +52,17 @@ export class BorrowedConnection {
     throw this.close(new Error('The pool provided a connection on which other code had left a transaction open'));
   }
 
+  /** Sends a statement unless the connection is closed, and records the driver's error. */
+  async send<T>(statement: () => Promise<T>): Promise<T> {
+    if (this.closeReason) throw this.closeReason;
+    try {
+      return await statement();
+    } catch (error) {
+      this.failed(error);
+      throw error;
+    }
+  }
+
   /** Records that other code has sent the BEGIN. */
   began(): void {
     this.isIdle = false;
@@ -75,8 +86,9 @@ export class BorrowedConnection {
 
   /** Closes the connection. The server rolls back, queued statements fail, and the pool drops it on release. */
   close(reason: Error): Error {
-    if (!this.closeReason) void this.client.end?.();
-    this.closeReason ??= reason;
-    return this.closeReason;
+    if (this.closeReason) return this.closeReason;
+    this.closeReason = reason;
+    void this.client.end?.();
+    return reason;
   }
 }

@@ -59,14 +59,8 @@ export class PgTransaction {
   /** Handles a connection error. The next statement fails with it. */
   private readonly onError = (error: Error): void => void this.connection.close(error);
 
-  private async send(sql: string): Promise<void> {
-    if (this.connection.closeReason) throw this.connection.closeReason;
-    try {
-      await this.client.query(sql);
-    } catch (error) {
-      this.connection.failed(error);
-      throw error;
-    }
+  private send(sql: string): Promise<unknown> {
+    return this.connection.send(() => this.client.query(sql));
   }
 
   /**
@@ -116,6 +110,7 @@ function refuseRelease(): never {
   throw releaseRefused();
 }
 
-function textOf(statement: unknown): string {
+/** @internal Returns the SQL of a statement in either of pg's forms. */
+export function textOf(statement: unknown): string {
   return typeof statement === 'string' ? statement : (statement as { text: string }).text;
 }

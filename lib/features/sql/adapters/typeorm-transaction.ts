@@ -1,8 +1,7 @@
-import { ASSERT_TRANSACTION, notATransaction, releaseRefused, transactionEnded } from '../database.js';
+import { releaseRefused, transactionEnded } from '../database.js';
 import { BorrowedConnection } from './borrowed-connection.js';
 import type { PgClientLike, TypeOrmManagerLike } from './driver-types.js';
-
-const WHOLE_ROLLBACK = /^\s*rollback[\s;]*$/i;
+import { TransactionGuard } from './transaction-guard.js';
 
 /** @internal The part of TypeORM's `QueryRunner` that the adapter uses. */
 export interface QueryRunner {
@@ -34,42 +33,11 @@ export async function inStartedTransaction<T>(manager: TypeOrmManagerLike, work:
   return guard(runner, connection, work)(manager);
 }
 
-/**
- * Refuses statements after the transaction has ended. TypeORM accepts them until its COMMIT or ROLLBACK is answered, so
- * a statement from a branch of the handler that is still running would be queued behind it and commit on its own.
- */
 function guard<T>(runner: QueryRunner, connection: BorrowedConnection, work: Work<T>): Work<T> {
   const query = runner.query.bind(runner);
-  // TypeORM's subscribers may also write in the states `starting` and `committing`.
-  let state: 'starting' | 'open' | 'rolled back' | 'committing' | 'ended' = 'starting';
-  const end = async (sql: string): Promise<void> => {
-    state = 'ended';
-    await query(sql);
-    connection.ended();
-  };
-  runner.query = (sql, ...rest) => {
-    if (state === 'starting' && sql === 'START TRANSACTION') return connection.begin(() => query(sql));
-    if (state === 'rolled back') return Promise.reject(notATransaction());
-    // The handler may send a ROLLBACK, and TypeORM sends one if a nested transaction could not start.
-    if (state === 'open' && WHOLE_ROLLBACK.test(sql)) state = 'rolled back';
-    if (state !== 'committing' && state !== 'ended') return query(sql, ...rest);
-    // If a nested transaction was left open, TypeORM would roll back only that one.
-    if (sql.startsWith('ROLLBACK')) return end('ROLLBACK');
-    if (state === 'ended' || sql.startsWith('RELEASE')) return Promise.reject(transactionEnded());
-    // A subscriber may have caught an SQL error, after which a bare COMMIT would silently roll back.
-    return sql === 'COMMIT' ? end(`${ASSERT_TRANSACTION}; COMMIT`) : query(sql, ...rest);
-  };
-  return async (manager) => {
-    state = 'open';
-    try {
-      const result = await work(manager);
-      state = 'committing';
-      return result;
-    } catch (error) {
-      state = 'ended';
-      throw error;
-    }
-  };
+  const transaction = new TransactionGuard(connection, query);
+  runner.query = (sql, ...rest) => transaction.send(sql, () => query(sql, ...rest));
+  return (manager) => transaction.run(() => work(manager));
 }
 
 async function borrow<T>(runner: QueryRunner, use: (connection: BorrowedConnection) => Promise<T>): Promise<T> {
