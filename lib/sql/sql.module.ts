@@ -1,8 +1,10 @@
 import { type DynamicModule, type FactoryProvider, Module, type ModuleMetadata, type Type } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
 import { JetStreamConfigurationError } from '../core/errors.js';
 import { optionProviders } from '../nest/async-options.js';
 import { ASSEMBLY, SQL_OPTIONS } from '../nest/tokens.js';
 import type { Assembly } from '../create-engine.js';
+import { isTransactionHost } from '../features/sql/adapters/cls.js';
 import { type JetStreamSqlOptions, toSqlSettings } from '../features/sql/options.js';
 import { Outbox } from '../features/sql/outbox.js';
 import { SqlFeature } from '../features/sql/feature.js';
@@ -49,14 +51,18 @@ export class JetStreamSqlModule {
       imports: options.imports ?? [],
       providers: [
         ...optionProviders('JetStreamSqlModule', SQL_OPTIONS, 'createJetStreamSqlOptions', options),
-        { provide: Outbox, inject: [SQL_OPTIONS, { token: ASSEMBLY, optional: true }], useFactory: attach },
+        {
+          provide: Outbox,
+          inject: [SQL_OPTIONS, ModulesContainer, { token: ASSEMBLY, optional: true }],
+          useFactory: attach,
+        },
       ],
       exports: [Outbox],
     };
   }
 }
 
-function attach(options: JetStreamSqlOptions, assembly: Assembly | undefined): Outbox {
+function attach(options: JetStreamSqlOptions, modules: ModulesContainer, assembly: Assembly | undefined): Outbox {
   if (!assembly)
     throw new JetStreamConfigurationError('JetStreamSqlModule needs JetStreamModule. Import both in the root module.');
   if (assembly.database) {
@@ -65,10 +71,18 @@ function attach(options: JetStreamSqlOptions, assembly: Assembly | undefined): O
     );
   }
   const { context, workers, control, progress, publishing, ordering } = assembly;
-  const dependencies = { workers, control, progress, publishing, leaseTables: ordering.store.tables };
+  const usesCls = (): boolean => hasTransactionHost(modules);
+  const dependencies = { workers, control, progress, publishing, leaseTables: ordering.store.tables, usesCls };
   const feature = new SqlFeature(context, toSqlSettings(options), dependencies);
   assembly.database = feature;
   assembly.features.push(feature);
   assembly.engine.addService(feature);
   return new Outbox(feature.sql, publishing);
+}
+
+/** The name is checked first, because other providers can be proxies that throw when a property is read. */
+function hasTransactionHost(modules: ModulesContainer): boolean {
+  return [...modules.values()]
+    .flatMap(({ providers }) => [...providers.values()])
+    .some(({ metatype, instance }) => metatype?.name === 'TransactionHost' && isTransactionHost(instance));
 }

@@ -1,12 +1,13 @@
 import { drizzle as drizzleOnPg } from 'drizzle-orm/node-postgres';
 import { drizzleDatabase, pgDatabase, pgliteDatabase, type SqlDatabase, typeOrmDatabase } from 'nest-jetstream/sql';
-import { Client, type PoolConfig, types } from 'pg';
+import { Client, type Pool, type PoolConfig, types } from 'pg';
 import { allSettled, deadLetters, publishAll } from '../support/app';
 import { describeOnPostgres } from '../support/postgres';
-import { until } from '../support/wait';
+import { range, sorted, until } from '../support/wait';
+import { throughCls } from './cls-support';
 import { survivesConnectionFaults } from './connection-faults';
 import { type Library, onPglite, onPostgres, startWith as start } from './libraries';
-import { MODES, payloads } from './support';
+import { MODES, payloads, type Run, stored } from './support';
 
 function behavesAsADatabase(_: string, open: () => Promise<Library>) {
   it.each(MODES)('commits, retries and gives up with transactional: %s', async (transactional) => {
@@ -141,6 +142,92 @@ function behavesAsADatabase(_: string, open: () => Promise<Library>) {
     expect([attempts, await app.committed()]).toEqual([[1, 1, 1, 1], [4]]);
   });
 
+  it("commits each key's messages in order, through a retry", async () => {
+    const library = await open();
+    const ordered = { key: (payload: number) => String(payload % 2) };
+    const run = async ({ payload, tx, ctx }: Run) => {
+      await library.add(tx, payload);
+      if (payload === 1 && ctx.attempt === 1) throw new Error('once');
+    };
+    const app = await start(library, true, run, { ordered });
+
+    for (const n of range(6)) await publishAll(app.nats, 'jobs.run', [n]);
+    await until(async () => (await app.committed()).length === 6);
+
+    const numbers = (await library.query('select n from effects order by id')).map(({ n }) => n);
+    expect([0, 1].map((key) => numbers.filter((n) => n % 2 === key))).toEqual([
+      [0, 2, 4],
+      [1, 3, 5],
+    ]);
+  });
+
+  it('runs an ordered handler again, with no attempt spent, after the fence has refused its commit', async () => {
+    const library = await open();
+    const ordered = { key: () => 'one' };
+    const app = await start(library, true, ({ payload, tx, ctx }) => library.add(tx, payload + ctx.attempt), {
+      ordered,
+    });
+    await publishAll(app.nats, 'jobs.run', [10]);
+    await until(async () => (await app.committed()).length === 1);
+    await library.query(`update ${library.schema}.njs_fences set token = token + 1000`);
+
+    await publishAll(app.nats, 'jobs.run', [20]);
+    await until(async () => (await app.committed()).length === 2);
+
+    expect([await app.committed(), app.errors[0]?.message]).toEqual([[11, 21], expect.stringContaining('taken over')]);
+  });
+
+  it('commits the rest of a batch once, with its outbox rows, when one message fails', async () => {
+    const library = await open();
+    const run = async ({ payload, tx, outbox }: Run) => {
+      for (const n of payload) await library.add(tx, n);
+      await Promise.all(payload.map((n: number) => outbox.publish(tx, 'out.done', n, { key: n })));
+      if (payload.includes(2)) throw new Error('two');
+    };
+    const app = await start(library, true, run, { batch: { size: 4, wait: '100ms' } });
+
+    await publishAll(app.nats, 'jobs.run', range(4));
+    await deadLetters(app, 1);
+    await until(async () => (await payloads(app.nats)).length === 3);
+
+    expect([await app.committed(), sorted(await payloads(app.nats))]).toEqual([
+      [0, 1, 3],
+      [0, 1, 3],
+    ]);
+  });
+
+  it.each([
+    ['40001', 'runs the handler again with no attempt spent', [1, 1]],
+    ['23505', 'spends an attempt', [1, 2]],
+  ])('after a commit that is refused with %s, %s', async (state, _, expected) => {
+    const library = await open();
+    await library.query(`create or replace function refuse() returns trigger language plpgsql as $$
+      begin raise sqlstate '${state}'; end $$`);
+    await library.query(`create constraint trigger refuse after insert on effects initially deferred
+      for each row when (new.n = 1) execute function refuse()`);
+    const attempts: number[] = [];
+    const app = await start(library, true, ({ tx, ctx }) => library.add(tx, attempts.push(ctx.attempt)));
+
+    await publishAll(app.nats, 'jobs.run', [1]);
+    await allSettled(app.nats);
+
+    expect([attempts, await app.committed()]).toEqual([expected, [2]]);
+  });
+
+  it('stores text that looks like SQL, a placeholder, a date or JSON unchanged', async () => {
+    const library = await open();
+    const texts = ["'); drop table effects; --", '? ?? \\? $1 :a', '2026-01-01T00:00:00.000Z', '{"a_b":1}'];
+    const app = await start(library, 'staged', ({ payload, tx, outbox }) =>
+      outbox.publish(tx, 'out.a', payload, { id: payload, key: payload }),
+    );
+
+    await publishAll(app.nats, 'jobs.run', texts);
+    await until(async () => (await payloads(app.nats)).length === texts.length);
+
+    const found = (await stored(app.nats)).map((message) => [message.header.get('Nats-Msg-Id'), message.json()]);
+    expect(found.sort()).toEqual(texts.sort().map((text) => [text, text]));
+  });
+
   it('lets nothing be done with `tx` after the handler has ended', async () => {
     const library = await open();
     let leaked: unknown;
@@ -151,14 +238,14 @@ function behavesAsADatabase(_: string, open: () => Promise<Library>) {
     await until(async () => (await payloads(nats)).length === 1);
 
     await expect(library.add(leaked, 1)).rejects.toThrow();
-    await expect(outbox.publish(leaked as object, 'out.a', 2)).rejects.toThrow(/ended|closed|released/);
+    await expect(outbox.publish(leaked as object, 'out.a', 2)).rejects.toThrow(/ended|closed|released|committed/);
     expect(await committed()).toEqual([]);
   });
 }
 
 describe.each(Object.entries(onPglite))('%s', behavesAsADatabase);
 
-describeOnPostgres.each(Object.entries(onPostgres))('%s', (name, open) => {
+describeOnPostgres.each(Object.entries({ ...onPostgres, ...throughCls }))('%s', (name, open) => {
   behavesAsADatabase(name, open);
   survivesConnectionFaults(open);
 });
@@ -370,7 +457,7 @@ describeOnPostgres('a custom adapter', () => {
   it("gets no ack for an aborted transaction when it replaces only `transaction` of pgDatabase's", async () => {
     const library = await onPostgres.pg!();
     const transaction: SqlDatabase['transaction'] = async (work) => {
-      const client = await library.pool.connect();
+      const client = await (library.client as Pool).connect();
       try {
         await client.query('begin isolation level repeatable read');
         const result = await work(client);

@@ -165,6 +165,21 @@ export function survivesConnectionFaults(open: (config?: PoolConfig) => Promise<
     },
   );
 
+  it('keeps its connection when a handler catches an SQL error, or the commit is refused', async () => {
+    const library = await open({ max: 1 });
+    await library.query('alter table effects add unique (n) initially deferred');
+    const app = await start(library, true, ({ tx, payload }) =>
+      payload ? library.raw(tx, 'select 1 / 0').catch(() => {}) : library.add(tx, 1).then(() => library.add(tx, 1)),
+    );
+    let removed = 0;
+    library.pool.on('remove', () => removed++);
+
+    await publishAll(app.nats, 'jobs.run', range(2));
+    await deadLetters(app, 2);
+
+    expect(removed).toBe(0);
+  });
+
   it('keeps its connections when handlers fail in the ordinary way', async () => {
     const library = await open({ max: 1 });
     const app = await start(library, true, ({ tx }) => library.raw(tx, 'select 1 / 0'));

@@ -1,18 +1,24 @@
 import { PGlite } from '@electric-sql/pglite';
+import { type EntityManager, EntitySchema, MikroORM } from '@mikro-orm/postgresql';
 import * as drizzle0 from 'drizzle-orm';
 import { drizzle as drizzle0OnPg } from 'drizzle-orm/node-postgres';
 import * as core0 from 'drizzle-orm/pg-core';
 import { drizzle as drizzle0OnPglite } from 'drizzle-orm/pglite';
+import { CamelCasePlugin, Kysely, ParseJSONResultsPlugin, PostgresDialect, sql as kyselySql } from 'kysely';
+import type { JetStreamHandlerOptions } from 'nest-jetstream';
 import {
   drizzleDatabase,
   JetStreamSqlModule,
+  kyselyDatabase,
+  mikroOrmDatabase,
+  prismaDatabase,
   Outbox,
   pgDatabase,
   pgliteDatabase,
   type SqlDatabase,
   typeOrmDatabase,
 } from 'nest-jetstream/sql';
-import type { Pool, PoolConfig } from 'pg';
+import type { PoolConfig } from 'pg';
 import * as typeOrm1 from 'typeorm';
 import * as typeOrm0 from 'typeorm-0.3';
 import { startApp } from '../support/app';
@@ -20,6 +26,7 @@ import { onCleanup } from '../support/cleanup';
 import { startNats } from '../support/nats-server';
 import { type Database, startDatabase } from '../support/postgres';
 import { sorted } from '../support/wait';
+import { Pool as PrismaPool, PrismaClient, PrismaPg } from './prisma';
 import { type Run, STREAMS, txHandler } from './support';
 
 /** One client library, used in its own way. */
@@ -34,7 +41,14 @@ export interface Library {
   ownTransaction(work: (tx: any) => Promise<unknown>): Promise<unknown>;
 }
 
-/** A library on a real server, with the node-postgres pool under it. */
+/** What the fault tests use of a node-postgres pool. */
+interface Pool {
+  options: { max: number };
+  connect(): Promise<{ query(sql: string): Promise<unknown>; release(): unknown }>;
+  on(event: 'acquire' | 'remove', listener: (client: any) => void): unknown;
+}
+
+/** A library on a real server, with the pool under it. */
 export type PooledLibrary = Library & Omit<Database, 'pool'> & { pool: Pool };
 
 const DRIZZLE_0 = { sql: drizzle0.sql, effects: core0.pgTable('effects', { n: core0.integer() }) };
@@ -76,7 +90,77 @@ const EFFECT = {
 const dataSourceOptions = (db: Database, config?: PoolConfig) =>
   ({ type: 'postgres', url: db.url, extra: { options: db.config.options, ...config } }) as const;
 
-export const onPostgres: Record<string, (config?: PoolConfig, typeOrmOptions?: object) => Promise<PooledLibrary>> = {
+/** `pool` is what PrismaPg takes: a pool, or the settings of one that Prisma keeps to itself. */
+export function inPrisma(db: Database, pool: object, options?: object) {
+  const client = new PrismaClient({ adapter: new PrismaPg(pool, { schema: db.schema }), ...options });
+  onCleanup(() => client.$disconnect());
+  return {
+    ...db,
+    client,
+    database: prismaDatabase(client),
+    add: async (tx: any, n: number) => tx.effect.create({ data: { n } }),
+    raw: async (tx: any, text: string) => tx.$executeRawUnsafe(text),
+    ownTransaction: (work: any) => client.$transaction(work),
+  };
+}
+
+/** The plugins change results, which the transport's own statements must not notice. */
+async function openKysely(config?: PoolConfig) {
+  const db = await startDatabase();
+  const pool = db.pool(config);
+  const plugins = [new CamelCasePlugin(), new ParseJSONResultsPlugin()];
+  const client = new Kysely<{ effects: { n: number } }>({ dialect: new PostgresDialect({ pool }), plugins });
+  return {
+    ...db,
+    pool,
+    client,
+    database: kyselyDatabase(client, pool),
+    add: async (tx: typeof client, n: number) => tx.insertInto('effects').values({ n }).execute(),
+    raw: async (tx: typeof client, text: string) => kyselySql.raw(text).execute(tx),
+    ownTransaction: (work: any) => client.transaction().execute(work),
+  };
+}
+
+export class Effect {
+  declare id: number;
+  declare n: number;
+}
+
+export async function openMikroOrm({ max = 10, ...connection }: PoolConfig = {}, options?: object) {
+  const db = await startDatabase();
+  const properties = { id: { type: 'integer', primary: true }, n: { type: 'integer' } } as const;
+  const orm = await MikroORM.init({
+    entities: [new EntitySchema({ class: Effect, tableName: 'effects', properties })],
+    clientUrl: db.url,
+    pool: { min: 0, max },
+    driverOptions: { connection: { options: db.config.options, ...connection }, log: { warn() {} } },
+    ...options,
+  });
+  onCleanup(() => orm.close());
+  const knex = orm.em.getKnex().client;
+  const pool: Pool = {
+    options: { max },
+    async connect() {
+      const client = await knex.acquireConnection();
+      return { query: (text) => client.query(text), release: () => knex.releaseConnection(client) };
+    },
+    on: (event, listener) =>
+      knex.pool.on(event === 'acquire' ? 'acquireSuccess' : 'destroyRequest', (_: number, client: unknown) =>
+        listener(client),
+      ),
+  };
+  return {
+    ...db,
+    pool,
+    client: orm,
+    database: mikroOrmDatabase(orm),
+    add: (tx: EntityManager, n: number) => tx.persist(tx.create(Effect, { n })).flush(),
+    raw: (tx: EntityManager, text: string) => tx.execute(text),
+    ownTransaction: (work: any) => orm.em.transactional(work),
+  };
+}
+
+export const onPostgres: Record<string, (config?: PoolConfig, libraryOptions?: object) => Promise<PooledLibrary>> = {
   async pg(config) {
     const db = await startDatabase();
     const pool = db.pool(config);
@@ -113,13 +197,23 @@ export const onPostgres: Record<string, (config?: PoolConfig, typeOrmOptions?: o
     const orm = (await import('drizzle-orm-1/node-postgres')).drizzle({ client: pool });
     return { ...db, pool, ...inDrizzle(await loadDrizzle1(), orm, drizzleDatabase(orm)) };
   },
+  async Prisma(config, options) {
+    const db = await startDatabase();
+    const pool = new PrismaPool({ ...db.config, ...config });
+    onCleanup(() => pool.end());
+    return { ...inPrisma(db, pool, options), pool };
+  },
+  Kysely: openKysely,
+  MikroORM: openMikroOrm,
 };
 
 let shared: PGlite | undefined;
 afterAll(() => shared?.close());
 async function emptyPglite() {
   const pglite = (shared ??= new PGlite());
-  await pglite.exec('drop schema if exists njs cascade; drop table if exists effects; create table effects (n int)');
+  await pglite.exec(
+    'drop schema if exists njs cascade; drop table if exists effects; create table effects (id serial, n int)',
+  );
   return { pglite, schema: 'njs', query: async (text: string) => (await pglite.query(text)).rows };
 }
 
@@ -147,13 +241,14 @@ export async function startWith(
   library: Library,
   transactional: true | 'staged' = true,
   run: (run: Run) => unknown = () => {},
+  options: JetStreamHandlerOptions = {},
 ) {
   const nats = await startNats();
   const { database, schema } = library;
   const app = await startApp(nats, {
     streams: STREAMS,
     imports: [JetStreamSqlModule.forRoot({ database, schema, pollInterval: '1h' })],
-    controllers: [txHandler('jobs.run', { transactional, retry: { attempts: 2, backoff: [10] } }, run)],
+    controllers: [txHandler('jobs.run', { transactional, retry: { attempts: 2, backoff: [10] }, ...options }, run)],
   });
   const committed = async () => sorted((await library.query('select n from effects')).map(({ n }) => n));
   return { nats, committed, outbox: app.app.get(Outbox), ...app };

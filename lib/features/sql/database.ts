@@ -1,3 +1,5 @@
+import { isObject } from '../../util/check.js';
+
 /** Receives the notifications of one channel. */
 export interface SqlListener {
   /** Called for each notification. */
@@ -7,13 +9,13 @@ export interface SqlListener {
 }
 
 /**
- * The adapter through which the transport uses PostgreSQL. `pgDatabase`, `typeOrmDatabase`, `drizzleDatabase` and
- * `pgliteDatabase` create one. For another client, write your own.
+ * The adapter through which the transport uses PostgreSQL. `pgDatabase`, `prismaDatabase`, `typeOrmDatabase` and the
+ * other functions with such a name create one. For another client, write your own.
  *
  * @example
- * const database: SqlDatabase<Prisma.TransactionClient> = {
- *   transaction: (work) => prisma.$transaction(work, { timeout: 600_000 }),
- *   query: (sql, params, tx) => (tx ?? prisma).$queryRawUnsafe(sql, ...params),
+ * const database: SqlDatabase<MyTransaction> = {
+ *   transaction: (work) => client.transaction(work),
+ *   query: (sql, params, tx) => (tx ?? client).rows(sql, params),
  * };
  */
 export interface SqlDatabase<Transaction = unknown> {
@@ -43,6 +45,21 @@ export interface SqlDatabase<Transaction = unknown> {
   readonly verifyingTransaction?: unknown;
   /** @internal Registers a callback for errors that do not belong to a statement. */
   onError?(report: (error: Error) => void): void;
+  /** @internal Returns true if `client` is what the application uses in place of `tx` outside a transaction. */
+  isOn?(client: unknown): boolean;
+  /** @internal True if `@nestjs-cls/transactional` uses the adapter's transactions. */
+  readonly joinsCls?: boolean;
+}
+
+/** @internal */
+export function isAdapter(value: unknown): value is SqlDatabase {
+  return (
+    isObject(value) &&
+    typeof value.transaction === 'function' &&
+    typeof value.query === 'function' &&
+    // TypeORM's and PGlite's own objects have both methods too.
+    !('driver' in value || 'exec' in value)
+  );
 }
 
 /** @internal A statement that fails unless a transaction is open and not aborted. */

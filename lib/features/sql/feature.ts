@@ -42,6 +42,8 @@ export interface SqlDependencies {
   readonly progress: ProgressTracker;
   readonly publishing: PublishingContext;
   readonly leaseTables: OrderStore['tables'];
+  /** Returns true if the application has registered `@nestjs-cls/transactional`. */
+  readonly usesCls: () => boolean;
 }
 
 /** The handler option `transactional` with its inbox, and the transactional outbox with its relay. */
@@ -80,6 +82,7 @@ export class SqlFeature implements Feature, BackgroundService, Database {
   /** Migrates the tables, and starts the relay and the reaper. */
   async prepare(routes: readonly SqlRoute[]): Promise<void> {
     this.sql.settings.database.onError?.(this.sql.reporter('An idle connection was lost', { source: 'database' }));
+    this.warnIfClsIsNotJoined(routes);
     await prepareDatabase(this.sql);
     await checkStranded(this.sql, routes);
     this.isPrepared = true;
@@ -142,6 +145,17 @@ export class SqlFeature implements Feature, BackgroundService, Database {
   /** Stops the background loops, and releases the connection that is used for LISTEN. */
   stop(): void {
     void Promise.all([this.notifications.stop(), this.reaper.stop(), this.relay.stop()]);
+  }
+
+  private warnIfClsIsNotJoined(routes: readonly SqlRoute[]): void {
+    const route = routes.find(({ options }) => options.transactional);
+    if (!route || this.sql.settings.database.joinsCls || !this.dependencies.usesCls()) return;
+    this.context.notifier.log(
+      'warn',
+      'JetStreamSqlModule: @nestjs-cls/transactional is registered, but its repositories and @Transactional() methods ' +
+        `write outside the transactions of handlers such as ${route.label}, so a retry repeats their writes. ` +
+        'Set `database: clsDatabase(txHost, database)`.',
+    );
   }
 
   private async checkHealth(found: Findings, stallAfter: number): Promise<void> {

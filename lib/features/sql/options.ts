@@ -1,7 +1,7 @@
 import { refuseIfAny } from '../../core/errors.js';
 import * as check from '../../util/check.js';
 import { DAY, type Duration, toMillis } from '../../util/duration.js';
-import type { SqlDatabase } from './database.js';
+import { isAdapter, type SqlDatabase } from './database.js';
 import { checkSchema, DEFAULT_SCHEMA } from './schema.js';
 
 /** Options of `JetStreamSqlModule`. */
@@ -37,12 +37,7 @@ export type SqlSettings = Required<Omit<JetStreamSqlOptions, 'retention' | 'poll
 const fields: Record<keyof JetStreamSqlOptions, check.Check> = {
   database: check.isSecret(
     'an adapter, such as pgDatabase(pool) or typeOrmDatabase(dataSource), and not the client itself',
-    (value) =>
-      check.isObject(value) &&
-      typeof value.transaction === 'function' &&
-      typeof value.query === 'function' &&
-      // TypeORM's and PGlite's own objects have both methods too.
-      !('driver' in value || 'exec' in value),
+    isAdapter,
   ),
   schema: checkSchema,
   migrate: check.boolean,

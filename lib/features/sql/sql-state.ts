@@ -17,13 +17,23 @@ const MAX_CAUSES = 5;
 const CONFLICTS: unknown[] = [SqlState.serializationFailure, SqlState.deadlock, 'P2034'];
 
 /**
+ * Returns PostgreSQL's error from inside one of Prisma's, and any other value unchanged. Prisma has its own `code`, and
+ * keeps the SQLSTATE in `originalCode`.
+ */
+function unwrapPrisma(thrown: unknown): unknown {
+  const details = fieldOf(fieldOf(fieldOf(thrown, 'meta'), 'driverAdapterError') ?? thrown, 'cause');
+  const [code, message] = [fieldOf(details, 'originalCode'), fieldOf(details, 'originalMessage')];
+  return typeof code === 'string' && typeof message === 'string' ? Object.assign(new Error(message), { code }) : thrown;
+}
+
+/**
  * Returns the driver's own error. Clients wrap it, and some put the statement's parameters, and so payloads, into their
  * message.
  */
 function innermost(thrown: unknown): { name: string; message: string; code: unknown } {
-  let error = toError(thrown);
+  let error = toError(unwrapPrisma(thrown));
   for (let depth = 0; depth < MAX_CAUSES && fieldOf(error, 'cause') && !('code' in error); depth++) {
-    error = toError(fieldOf(error, 'cause'));
+    error = toError(unwrapPrisma(fieldOf(error, 'cause')));
   }
   return { name: error.name, message: error.message, code: fieldOf(error, 'code') };
 }
@@ -35,8 +45,8 @@ export function reasonOf(thrown: unknown): string {
 }
 
 /**
- * Checks the SQLSTATE of an error from the transport's own statements. The message is searched too, because Prisma puts
- * the SQLSTATE there and uses its own `code`.
+ * Checks the SQLSTATE of an error from the transport's own statements. The message is searched too, because Prisma
+ * without a driver adapter puts the SQLSTATE there.
  */
 export function hasState(thrown: unknown, state: string): boolean {
   const { code, message } = innermost(thrown);
@@ -49,7 +59,7 @@ export function hasState(thrown: unknown, state: string): boolean {
  */
 export function isConflict(thrown: unknown): boolean {
   for (let error = thrown, depth = 0; error && depth <= MAX_CAUSES; error = fieldOf(error, 'cause'), depth++) {
-    if (CONFLICTS.includes(fieldOf(error, 'code'))) return true;
+    if (CONFLICTS.includes(fieldOf(unwrapPrisma(error), 'code'))) return true;
   }
   return false;
 }

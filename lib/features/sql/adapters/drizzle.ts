@@ -40,6 +40,7 @@ export function drizzleDatabase(db: DrizzleDbLike): SqlDatabase {
     ...(isPool(client)
       ? { ...pgDatabase(client), verifyingTransaction: transaction }
       : pgliteDatabase(client as PgliteLike)),
+    isOn: (other) => other === db,
     transaction,
     query: async (sql, params, tx) => {
       if (tx === db || (tx && !tx._?.session)) throw notATransaction();

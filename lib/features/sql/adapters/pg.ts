@@ -22,6 +22,7 @@ export function pgDatabase(pool: PgPoolLike): SqlDatabase {
   const transaction: SqlDatabase<PgClientLike>['transaction'] = (work) => inTransaction(pool, work);
   const database: SqlDatabase<PgClientLike> = {
     poolSize,
+    isOn: (client) => client === pool,
     transaction,
     verifyingTransaction: transaction,
     query: async (sql, params, tx) => (await targetOf(pool, tx).query(sql, params)).rows,
@@ -55,7 +56,11 @@ export async function inTransaction<T>(pool: PgPoolLike, work: (tx: PgClientLike
 }
 
 /** @internal */
-export async function listenOn(pool: PgPoolLike, channel: string, listener: SqlListener): Promise<() => void> {
+export async function listenOn(
+  pool: Pick<PgPoolLike, 'connect'>,
+  channel: string,
+  listener: SqlListener,
+): Promise<() => void> {
   const client = await pool.connect();
   let isHeld = true;
   // The client is destroyed, so that the pool never reuses a connection that is still listening.

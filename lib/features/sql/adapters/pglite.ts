@@ -23,6 +23,7 @@ export function pgliteDatabase(pglite: PgliteLike): SqlDatabase {
   if (typeof pglite?.listen !== 'function') throw new JetStreamConfigurationError('pgliteDatabase takes a PGlite.');
   const database: SqlDatabase<PgliteTransactionLike> = {
     poolSize: 1,
+    isOn: (client) => client === pglite,
     transaction: (work) => pglite.transaction(work),
     query: async (sql, params, tx) => (await targetOf(pglite, tx).query(sql, params)).rows,
     listen: (channel, listener) => pglite.listen(channel, (payload) => listener.notified(payload)),

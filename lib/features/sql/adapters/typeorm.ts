@@ -21,6 +21,7 @@ export function typeOrmDatabase(dataSource: TypeOrmDataSourceLike): SqlDatabase 
   const newRunner = (): QueryRunner => dataSource.createQueryRunner!() as QueryRunner;
   const database: SqlDatabase<TypeOrmManagerLike> = {
     poolSize,
+    isOn: (client) => client === (dataSource as { manager?: unknown }).manager,
     transaction: (work) =>
       hasOwnTransaction(dataSource)
         ? dataSource.transaction((manager) => inStartedTransaction(manager, work))
