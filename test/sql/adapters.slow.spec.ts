@@ -236,6 +236,10 @@ function behavesAsADatabase(_: string, open: () => Promise<Library>) {
     );
     await publishAll(nats, 'jobs.run', [1]);
     await until(async () => (await payloads(nats)).length === 1);
+    // While the relay ends its transaction on the same connection, a late statement fails for that reason alone.
+    await until(
+      async () => (await library.query(`select from ${library.schema}.njs_outbox where sent_at is null`)).length === 0,
+    );
 
     await expect(library.add(leaked, 1)).rejects.toThrow();
     await expect(outbox.publish(leaked as object, 'out.a', 2)).rejects.toThrow(/ended|closed|released|committed/);

@@ -132,7 +132,7 @@ describeOnPostgres.each(CLS_LIBRARIES)('clsDatabase on %s', (name) => {
 
   it('rolls back only a nested transaction that fails, with its outbox row', async () => {
     const parts = await setUp();
-    const app = await start(parts, async (effects, { outbox }) => {
+    const app = await start(parts, async (effects, { outbox, ctx }) => {
       const { txHost } = effects;
       for (const n of [1, 0, 2]) {
         const nested = async () => {
@@ -142,6 +142,7 @@ describeOnPostgres.each(CLS_LIBRARIES)('clsDatabase on %s', (name) => {
         };
         await txHost.withTransaction(Propagation.Nested, nested).catch(() => {});
       }
+      if (ctx.attempt === 1) throw new Error('once');
     });
 
     await publishAll(app.nats, 'jobs.run', [1]);

@@ -17,7 +17,7 @@ export interface KyselyLike {
 interface Kysely extends KyselyLike {
   connection(): { execute<T>(use: (db: Kysely) => Promise<T>): Promise<T> };
   transaction(): { execute<T>(work: (tx: Kysely) => Promise<T>): Promise<T> };
-  getExecutor(): { provideConnection<T>(use: (connection: KyselyConnection) => Promise<T>): Promise<T> };
+  getExecutor(): { provideConnection: <T>(use: (connection: KyselyConnection) => Promise<T>) => Promise<T> };
   withoutPlugins(): Kysely;
   executeQuery(query: CompiledQuery): Promise<{ rows: unknown[] }>;
 }
@@ -52,7 +52,7 @@ export function kyselyDatabase(db: KyselyLike, pool?: PgPoolLike): SqlDatabase {
 }
 
 interface Reservation {
-  /** Runs all of its statements on the reserved connection. */
+  /** Runs all of its statements on the reserved connection. Its executor belongs to this reservation alone. */
   readonly db: Kysely;
   readonly reserved: KyselyConnection;
   readonly connection: BorrowedConnection;
@@ -70,10 +70,11 @@ async function inTransaction<T>(
   { db, reserved, connection }: Reservation,
   work: (tx: Kysely) => Promise<T>,
 ): Promise<T> {
-  const { executeQuery } = reserved;
-  const send: KyselyConnection['executeQuery'] = (...args) => connection.send(() => executeQuery.apply(reserved, args));
+  const send: KyselyConnection['executeQuery'] = (...args) => connection.send(() => reserved.executeQuery(...args));
   const guard = new TransactionGuard(connection, (sql) => send(compiled(sql)));
-  reserved.executeQuery = (query, ...rest) => guard.send(query.sql, () => send(query, ...rest));
+  // The transaction gets its own view of the connection, because older releases of Kysely accept late statements.
+  const guarded = replaceExecuteQuery(reserved, (query, ...rest) => guard.send(query.sql, () => send(query, ...rest)));
+  db.getExecutor().provideConnection = (use) => use(guarded);
   let working: Promise<T> | undefined;
   try {
     return await db.transaction().execute((tx) => (working = guard.run(() => work(tx))));
@@ -82,6 +83,20 @@ async function inTransaction<T>(
     await working;
     throw error;
   } finally {
-    reserved.executeQuery = executeQuery;
+    guard.release();
   }
+}
+
+/** The other methods are bound, because they use private fields. */
+function replaceExecuteQuery(
+  connection: KyselyConnection,
+  executeQuery: KyselyConnection['executeQuery'],
+): KyselyConnection {
+  return new Proxy(connection, {
+    get(target, key): unknown {
+      if (key === 'executeQuery') return executeQuery;
+      const value: unknown = Reflect.get(target, key);
+      return typeof value === 'function' ? value.bind(target) : value;
+    },
+  });
 }

@@ -1,4 +1,3 @@
-import { transactionEnded } from '../database.js';
 import { BorrowedConnection } from './borrowed-connection.js';
 import type { PgClientLike } from './driver-types.js';
 import { textOf } from './pg-transaction.js';
@@ -12,7 +11,6 @@ export class LentClient {
   readonly guarded: PgClientLike;
   readonly guard: TransactionGuard;
   private readonly connection: BorrowedConnection;
-  private isReleased = false;
 
   constructor(private readonly client: PgClientLike) {
     this.connection = new BorrowedConnection(client);
@@ -26,7 +24,7 @@ export class LentClient {
 
   readonly release = (): void => {
     const { isReusable } = this.connection;
-    this.isReleased = true;
+    this.guard.release();
     this.client.release(!isReusable);
     if (isReusable) this.client.off('error', this.onError);
   };
@@ -40,9 +38,7 @@ export class LentClient {
     const isCursor = typeof (statement as { submit?: unknown }).submit === 'function';
     if (isCursor) return send();
     const callback = typeof args.at(-1) === 'function' ? (args.pop() as Callback) : undefined;
-    const answer = this.isReleased
-      ? Promise.reject(transactionEnded())
-      : this.guard.send(textOf(statement), () => this.connection.send(send));
+    const answer = this.guard.send(textOf(statement), () => this.connection.send(send));
     return callback ? void answer.then((result) => callback(null, result), callback) : answer;
   };
 }

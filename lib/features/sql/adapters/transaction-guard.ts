@@ -15,6 +15,7 @@ const RELEASE = /^release\b/i;
 export class TransactionGuard {
   /** The library's hooks may also write in the states `starting` and `committing`. */
   private state: 'starting' | 'open' | 'rolled back' | 'committing' | 'ended' = 'starting';
+  private isReleased = false;
   private begun: Promise<unknown> | undefined;
 
   /** @param sendOwn Sends the guard's own SQL on the connection. */
@@ -38,9 +39,15 @@ export class TransactionGuard {
     }
   }
 
+  /** Records that the connection returns to the pool, so that even a ROLLBACK could hit another transaction. */
+  release(): void {
+    this.isReleased = true;
+  }
+
   /** Decides about one of the library's statements, which `send` sends unchanged. */
   send(sql: string, send: () => Promise<unknown>): Promise<unknown> {
     const { state } = this;
+    if (this.isReleased) return Promise.reject(transactionEnded());
     if (state === 'starting' && BEGIN.test(sql)) return (this.begun = this.connection.begin(send));
     if (state === 'rolled back') return Promise.reject(notATransaction());
     // The handler may send a ROLLBACK, and TypeORM sends one if a nested transaction could not start.
