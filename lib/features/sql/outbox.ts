@@ -115,7 +115,9 @@ export class Outbox {
     } catch (error) {
       if (!hasState(error, SqlState.noTransaction)) throw error;
     }
-    const reason = '`tx` is not an open transaction. Pass the transaction itself, and not the pool or the data source';
+    const reason =
+      '`tx` is not an open transaction. Pass the transaction itself, and not the pool or the data source. ' +
+      '`txHost.tx` is one only inside a @Transactional() method';
     throw failure('invalid', message, reason);
   }
 
