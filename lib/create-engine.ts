@@ -88,6 +88,7 @@ export async function createEngine(settings: ModuleSettings, environment: Enviro
     publishTimeout,
     propagation: new HeaderPropagation(settings.propagateHeaders),
     interceptors: new PublishInterceptors(settings.publishInterceptors, context.notifier),
+    runningChecks: { count: 0 },
     tracer: undefined,
   };
   const pressure = new StoragePressure(context.clock);

@@ -118,7 +118,7 @@ export function JetStreamHandler(subject: string | MessageContract, options: obj
 /** @internal A contract stands for its subject, with itself as the only one of `messages`. */
 export function toDeclaration(subject: string | MessageContract, options: DeclaredOptions): Declaration {
   if (!(subject instanceof Contract)) return { subject: subject as string, options };
-  return { subject: subject.template, options: isObject(options) ? { messages: [subject], ...options } : options };
+  return { subject: subject.template, options: isObject(options) ? { ...options, messages: [subject] } : options };
 }
 
 function sharesConsumer(a: Declaration, b: Declaration): boolean {

@@ -17,6 +17,7 @@ import type { Assembly } from '../create-engine.js';
 import type { JetStreamEvents } from '../core/logging/notifier.js';
 import type { Route } from '../core/runtime/route.js';
 import { acceptingContracts } from '../features/contracts/contract.js';
+import { loadValidatorOf } from '../features/contracts/validation.js';
 import { toError } from '../util/error-text.js';
 import { show } from '../util/text.js';
 import { JetStreamBatchContext } from './batch-context.js';
@@ -146,6 +147,7 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
   prepare(): Promise<void> {
     const resolve = providerResolver(this.nest().moduleRef, 'JetStreamModule');
     return this.connections.prepare((connection) => {
+      for (const { schema } of connection.assembly.settings.sends) loadValidatorOf(schema);
       connection.assembly.publishing.interceptors.resolve((each) => resolve(each, 'publishInterceptors', 'intercept'));
       return (connection.routes ??= this.findRoutes(connection));
     });

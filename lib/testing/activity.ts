@@ -94,7 +94,8 @@ export class Activity {
       const { servers } = this.watched;
       if (servers.some(({ dispatcher }) => dispatcher.deliveriesLeft <= 0)) throw this.endlessCascade();
       const isAwake = servers.some(({ dispatcher }) => dispatcher.isAwake);
-      if (!isAwake && this.awaited().length === 0 && !this.awaitingDatabase()) return;
+      const checking = this.watched.connections.find(({ assembly }) => assembly.publishing.runningChecks.count > 0);
+      if (!isAwake && !checking && this.awaited().length === 0 && !this.awaitingDatabase()) return;
       if (this.history.length > outcomes) {
         outcomes = this.history.length;
         quietTurns = 0;
@@ -105,6 +106,7 @@ export class Activity {
         if (this.awaited().length > 0) throw this.stalled();
         const connection = this.awaitingDatabase();
         if (connection) throw this.databaseStalled(connection);
+        if (checking) throw this.schemaStalled(checking);
       }
     }
   }
@@ -149,6 +151,13 @@ export class Activity {
     return new Error(
       `${this.nameIn(connection, 'The database')} did not answer within ${formatDuration(this.stallTimeout)} of real time. ` +
         "The test may have a transaction open on its only connection. If it is only slow, raise the harness's `stallTimeout`.",
+    );
+  }
+
+  private schemaStalled(connection: TestConnection): Error {
+    return new Error(
+      `${this.nameIn(connection, "A publish's schema")} did not answer within ${formatDuration(this.stallTimeout)} of real ` +
+        "time. If it is only slow, raise the harness's `stallTimeout`.",
     );
   }
 

@@ -120,7 +120,7 @@ function transportOf(module: TestingModule): JetStreamServer {
 
 /**
  * Awaits a shutdown that may be waiting for the clock, and moves the application's clock whenever it does not end by
- * itself. A database takes real time, so the clock waits for it for up to `stallTimeout`. Otherwise the shutdown
+ * itself. A database or a schema takes real time, so the clock waits for it for up to `stallTimeout`. Otherwise the shutdown
  * timeout would expire immediately, and destroy hooks would run in the middle of a transaction.
  */
 async function runToEnd(
@@ -138,7 +138,9 @@ async function runToEnd(
   let idleAt = realNow();
   while (!ended) {
     await shortPause();
-    const isBusy = connections.some(({ assembly }) => assembly.database?.isBusy);
+    const isBusy = connections.some(
+      ({ assembly }) => assembly.database?.isBusy || assembly.publishing.runningChecks.count > 0,
+    );
     if (!isBusy) idleAt = realNow();
     if (!isBusy || realNow() - idleAt > stallTimeout) clock.step(Infinity);
   }

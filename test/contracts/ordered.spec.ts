@@ -52,6 +52,81 @@ it('reports a schema that holds up the keys, and hands its messages to the next 
   expect(seen).toEqual(range(4));
 });
 
+describe('a schema that fails before the key', () => {
+  const jobs = range(3).map((n) => ({ key: 'k', n }));
+
+  async function startWith(before: (job: { n: number }) => unknown, options: object) {
+    const nats = await startNats();
+    await publishAll(nats, 'jobs.a', jobs);
+    const Job = defineMessage('jobs.a', { schema: schemaThatAwaits(before) });
+    const seen: number[] = [];
+    const controllers = [typedHandler(Job, { ...byPayload, ...options }, ({ n }) => seen.push(n))];
+    return { seen, ...(await startApp(nats, { controllers })) };
+  }
+
+  it.each([
+    ['throws', () => Promise.reject(new Error('The catalogue is down')), 'The catalogue is down'],
+    ['hangs', () => gate().opened, 'did not answer within 500ms'],
+  ])('is retried in place if it %s, so that the order holds', async (_, fail, logged) => {
+    let failures = 2;
+    const options = { timeout: '500ms', retry: { backoff: [1] } };
+
+    const { seen, logs } = await startWith(({ n }) => n === 1 && failures-- > 0 && fail(), options);
+
+    await until(() => seen.length === 3);
+    expect(seen).toEqual([0, 1, 2]);
+    expect(logs.join()).toContain(logged);
+  });
+
+  it("is given up after the handler's attempts", async () => {
+    const app = await startWith(({ n }) => n === 1 && Promise.reject(new Error('A bug')), {
+      retry: { attempts: 2, backoff: [1] },
+    });
+
+    expect(await deadLetters(app, 1)).toMatchObject([{ reason: 'exhausted', sequence: 2 }]);
+    await until(() => app.seen.length === 2);
+  });
+
+  it('is named by the health check while it waits, and does not delay a shutdown', async () => {
+    const { app, admin } = await startWith(() => Promise.reject(new Error('Down')), { retry: { backoff: ['1h'] } });
+    const health = app.get(JetStreamHealthIndicator);
+
+    const problem = await until(async () => (await health.check('nats', { stallAfter: '1s' })).nats.problems[0]);
+
+    expect(problem).toContain('The schema of jobs.a fails');
+    expect(await admin.listDeadLetters()).toEqual([]);
+    await app.close();
+  });
+});
+
+it('runs a freed key while later messages still wait for their schema', async () => {
+  const nats = await startNats();
+  const gates = [undefined, gate(), gate()];
+  const reached: number[] = [];
+  const seen: number[] = [];
+  let isFixed = false;
+  const Job = defineMessage('jobs.a', { schema: schemaThatAwaits(({ n }) => (reached.push(n), gates[n]?.opened)) });
+  const run = ({ n }: { n: number }) => (isFixed ? seen.push(n) : Promise.reject(new Error('A bug')));
+  const options = { ordered: { ...byPayload.ordered, copy: false }, retry: { attempts: 1 } };
+  const start = () => startApp(nats, { controllers: [typedHandler(Job, options, run)] });
+  await publishAll(nats, 'jobs.a', [{ key: 'parked', n: 0 }]);
+  const first = await start();
+  const [letter] = await deadLetters(first, 1);
+  await first.app.close();
+  isFixed = true;
+  await publishAll(nats, 'jobs.a', [{ key: 'other', n: 1 }]);
+  const { admin } = await start();
+  await until(() => reached.includes(1));
+  await publishAll(nats, 'jobs.a', [{ key: 'other', n: 2 }]);
+  await until(async () => (await nats.jsm.consumers.list('JOBS').next())[0]!.num_ack_pending === 2);
+  gates[1]!.open();
+
+  await admin.redrive({ consumer: letter!.consumer });
+
+  await until(() => seen.includes(0));
+  expect(seen).not.toContain(2);
+});
+
 describe('an invalid message', () => {
   const Job = defineMessage('jobs.{key}', { schema: z.object({ key: z.string(), n: z.int() }) });
 

@@ -1,6 +1,8 @@
 import { Codecs } from 'nest-jetstream';
 import { defineMessage } from 'nest-jetstream/contracts';
+import * as v from 'valibot';
 import { z } from 'zod';
+import { replies, startWithClient } from '../nest/patterns-app';
 import { allSent, payloads, startBoth, startSqlApp, txHandler } from '../sql/support';
 import { deadLetters, publishAll, startApp } from '../support/app';
 import { startNats } from '../support/nats-server';
@@ -78,15 +80,41 @@ it('gives up on a schema that does not answer, and never sends its message', asy
   expect(await payloads(nats, 'JOBS')).toEqual([1, 2]);
 });
 
+it('gives each schema of a batch the whole `publishTimeout`', async () => {
+  const { publisher } = await startApp(await startNats(), { publishTimeout: '2s' });
+  const subject = defineMessage('jobs.a', { schema: schemaThatAwaits(() => sleep(250)) }).subject();
+
+  expect(await publisher.publishMany(range(2500).map((data) => ({ subject, data })))).toHaveLength(2500);
+});
+
+it("passes on a schema's own error, which says nothing about the payload", async () => {
+  const { publisher, client } = await startWithClient(await startNats());
+  const outage = new Error('The catalogue is down');
+  const subject = defineMessage('jobs.a', { schema: schemaThatAwaits(() => Promise.reject(outage)) }).subject();
+
+  await expect(publisher.publish(subject, 1)).rejects.toBe(outage);
+  await expect(replies(client, subject)).rejects.toBe(outage);
+});
+
+it("leaves the value out of Valibot's messages", async () => {
+  const { publisher } = await startApp(await startNats());
+  const schema = v.object({ card: v.pipe(v.string(), v.creditCard()), cvc: v.string(), name: v.string() });
+  const card = { card: '4111 1111 1111 1112', cvc: 737, name: null } as any;
+
+  const { message } = await failureOf(publisher.publish(defineMessage('jobs.a', { schema }).subject(), card));
+
+  expect(message).toMatch(/card: .*\[hidden\]; cvc: .*Expected string but received \[hidden\]; name: .*received null$/);
+});
+
 it('refuses further messages while 256 MiB wait for their schemas', async () => {
   const { publisher } = await startApp(await startNats());
   const { open, opened } = gate();
   const Stuck = defineMessage('jobs.a', { schema: schemaThatAwaits(() => opened) });
   const first = publisher.publish(Stuck.subject(), 0);
   const body = Buffer.alloc(100 * 1024 * 1024);
-  const waiting = range(2).map(() => failureOf(publisher.publish('jobs.a', body)));
+  const waiting = range(3).map(() => failureOf(publisher.publish('jobs.a', body)));
 
-  await expect(publisher.publish('jobs.a', body)).rejects.toMatchObject({ code: 'overloaded' });
+  await expect(publisher.publish('jobs.a', 1)).rejects.toMatchObject({ code: 'overloaded' });
 
   open();
   await Promise.all([first, ...waiting]);

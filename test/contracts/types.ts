@@ -149,9 +149,13 @@ export function withoutContracts<Pattern, Data>(
     publish: async (_subject: string, _data?: unknown) => ({}) as PublishResult,
     publishMany: async (_messages: readonly PublishMessage[]) => [],
   };
+  const inferred: Partial<JetStreamPublisher> = {
+    publish: async (subject, _data) => ({ id: `${subject}` }) as PublishResult,
+    publishMany: async (all) => all.map(() => ({}) as PublishResult),
+  };
   same<Parameters<JetStreamPublisher['publish']>[0], string>(true);
   same<Parameters<typeof JetStreamHandler>, [subject: string, options?: JetStreamHandlerOptions]>(true);
-  return [proxy, fake];
+  return [proxy, fake, inferred];
 }
 
 export const options: Partial<JetStreamModuleOptions> = { sends: [Placed, Paid, Refunded, Ping] };

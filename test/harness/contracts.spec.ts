@@ -54,6 +54,17 @@ it('waits for a schema that takes real time before a key function', async () => 
   expect(await harness.publish(Slow.subject(), 1)).toMatchObject([{ status: 'acked' }]);
 });
 
+it("waits for the schema of the application's own publish, in `advance` and in `close`", async () => {
+  const subject = defineMessage('slow', { schema: schemaThatAwaits(() => sleep(50)) }).subject();
+  const harness = await startHarness({});
+  const publish = () => harness.get(JetStreamPublisher).publish(subject, 1);
+
+  await Promise.all([publish(), harness.advance('1m')]);
+  await Promise.all([publish(), harness.close()]);
+
+  expect(harness.published('slow')).toHaveLength(2);
+});
+
 it("creates a contract's context for a unit test", () => {
   const ctx = createJetStreamContext({ contract: Paid, params: { orderId: '7' }, payload: { cents: 1 }, attempt: 2 });
 

@@ -10,7 +10,7 @@ import {
   type PublishInterceptor,
 } from 'nest-jetstream';
 import { defineMessage } from 'nest-jetstream/contracts';
-import { firstValueFrom } from 'rxjs';
+import { firstValueFrom, switchMap } from 'rxjs';
 import { failureOf, schemaThatAwaits } from '../contracts/support';
 import { replier, replies, startWithClient } from '../nest/patterns-app';
 import { startBoth, startSqlApp, stored, STREAMS, txHandler } from '../sql/support';
@@ -121,6 +121,21 @@ describe('propagateHeaders', () => {
       'out.own': { 'x-correlation-id': ['own'] },
       'out.eu': { [ID]: ['c1'] },
     });
+  });
+
+  it("reaches what an Observable sends after a request's reply", async () => {
+    const nats = await startNats();
+    const askAndEmit = () => client.send('rpc.ask', 1).pipe(switchMap(() => client.emit('out.after', 1)));
+    const { client }: { client: JetStreamClientProxy } = await startWithClient(nats, {
+      streams: STREAMS,
+      propagateHeaders: [ID],
+      controllers: [replier('rpc.ask', () => 1), handler('jobs.a', {}, askAndEmit)],
+    });
+    await replies(client, 'rpc.ask');
+
+    await sendForeign(nats, 'jobs.a', { [ID]: 'c1' });
+
+    expect(await headersOut(nats, 1)).toEqual({ 'out.after': { [ID]: ['c1'] } });
   });
 
   it("gives a batch none of its messages' headers", async () => {

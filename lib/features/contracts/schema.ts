@@ -28,6 +28,11 @@ export function typeOnly<Payload>(): StandardSchema<Payload> {
   return ACCEPT_ALL as StandardSchema<Payload>;
 }
 
+/** @internal */
+export function isTypeOnly(schema: MessageSchema): boolean {
+  return isStandardSchema(schema) && schema['~standard'].vendor === ACCEPT_ALL['~standard'].vendor;
+}
+
 /** @internal The test comes before the one for a class, because an ArkType schema is a function too. */
 export function isStandardSchema(schema: unknown): schema is StandardSchema {
   return typeof (schema as Partial<StandardSchema> | null | undefined)?.['~standard']?.validate === 'function';

@@ -1,4 +1,5 @@
 import { ValidationPipe } from '@nestjs/common';
+import { DecodeError } from '../../core/delivery/json.js';
 import { InvalidPayload } from '../../core/errors.js';
 import { clip } from '../../util/text.js';
 import { validationLines } from '../../util/thrown-value.js';
@@ -12,6 +13,7 @@ const MAX_LINE_LENGTH = 200;
 interface Issue {
   readonly message: string;
   readonly path?: readonly unknown[] | undefined;
+  readonly received?: unknown;
 }
 
 type Result = { readonly value: unknown; readonly issues?: undefined } | { readonly issues: readonly Issue[] };
@@ -38,10 +40,21 @@ export async function validate({ template, schema }: Contract, payload: unknown)
   const result = await (isStandardSchema(schema) ? runStandard(schema, payload) : runClass(schema, payload));
   if (!result.issues) return result.value;
   const { issues } = result;
-  const shown = issues.slice(0, MAX_LINES).map(({ message, path = [] }) => ({ message, path }));
+  const shown = issues.slice(0, MAX_LINES).map((issue) => ({ message: withoutValue(issue), path: issue.path ?? [] }));
   const lines = validationLines(shown).map((line) => clip(line, MAX_LINE_LENGTH));
   if (issues.length > MAX_LINES) lines.push(`and ${issues.length - MAX_LINES} more`);
   throw new InvalidPayload(`The payload does not match the contract ${template}: ${lines.join('; ')}`);
+}
+
+/** Returns false for an error that the schema threw itself, which may be temporary. */
+export function isAboutPayload(error: unknown): boolean {
+  return error instanceof InvalidPayload || error instanceof DecodeError;
+}
+
+/** Valibot's messages end with the value, which could be a card number. */
+function withoutValue({ message, received }: Issue): string {
+  const isValue = typeof received === 'string' && /^["\d-]/.test(received) && message.endsWith(received);
+  return isValue ? `${message.slice(0, -received.length)}[hidden]` : message;
 }
 
 /** Loads class-validator if the schema needs it, so that Nest reports a missing package at start. */

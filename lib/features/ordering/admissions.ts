@@ -6,8 +6,8 @@ export type Admit = () => void;
 export interface AdmissionPorts<T> {
   /** Finds the message's place in the order. It returns a promise, which never rejects, if that takes time. */
   place(item: T): Admit | Promise<Admit>;
-  /** Called when the last message that had to wait has been admitted. */
-  emptied(): void;
+  /** Called when a message that had to wait has been admitted. */
+  advanced(): void;
   failed(error: unknown): void;
 }
 
@@ -42,7 +42,8 @@ export class Admissions<T> {
       if (!this.first) return;
       admit();
       this.waiting.shift();
-      if (!this.first) return this.ports.emptied();
+      this.ports.advanced();
+      if (!this.first) return;
       placing = this.ports.place(this.first);
     }
   }

@@ -122,7 +122,7 @@ export class OrderedWorker implements Runner {
   }
 
   get unsettled(): HeldMessage[] {
-    return [...this.partitions.values()].flatMap(({ jobs, checking }) => jobs.attempts.concat(checking ?? []));
+    return [...this.partitions.values()].flatMap(({ jobs, keyCheck }) => jobs.attempts.concat(keyCheck?.running ?? []));
   }
 
   get unconfirmed(): number {

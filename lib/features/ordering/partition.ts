@@ -17,6 +17,7 @@ import { isBookkeeping } from '../../core/delivery/server-messages.js';
 import type { Effort, Holdings } from '../../core/progress/effort.js';
 import type { Provisioned, Supervisor } from '../../core/runtime/supervisor.js';
 import { JobRunner, type JobRunnerParts, type PartitionJob } from './job-runner.js';
+import { KeyCheck } from './key-check.js';
 import { KeyStore } from './keys/key-store.js';
 import { type Place, placeOf } from './keys/placement.js';
 import { queuePorts } from './partition-ports.js';
@@ -49,9 +50,8 @@ export class Partition {
   readonly ownership: PartitionLease;
   readonly jobs: JobRunner;
   readonly extension: AckExtensionInterceptor;
+  readonly keyCheck: KeyCheck | undefined;
   consumer: Consumer | undefined;
-  /** The message whose schema is running for its key. It counts as running, so that a long wait is reported. */
-  checking: HeldMessage | undefined;
   /** True if the run stopped itself, so the worker starts another. */
   isRestarting = false;
   private readonly effort: Effort;
@@ -65,6 +65,8 @@ export class Partition {
   private readonly stopping = new AbortController();
   private hasAdmitted = false;
   private orderOffset = 0;
+  /** The messages that an earlier owner left unsettled end here. It is known once the barrier has come down. */
+  private inheritedUpTo: number | undefined;
 
   constructor(readonly parts: PartitionParts) {
     const { context, provisioned, route, partition, grant } = parts;
@@ -73,6 +75,7 @@ export class Partition {
     this.effort = context.progress.effortOf(route.consumer, provisioned.state);
     this.effort.holdings = (): Holdings => ({ messages: this.jobs.attempts, hasWork: this.hasWork });
     this.jobs = new JobRunner({ ...parts, ownership: this.ownership, clock, effort: this.effort });
+    this.keyCheck = route.ordering.beforeKey && new KeyCheck(context, route, this.effort, this.stopping.signal);
     this.supervisor = context.workers.supervise(provisioned);
     this.extension = new AckExtensionInterceptor({ ackWait: () => this.supervisor.ackWait, clock });
     this.store = new KeyStore(context, route, partition, grant.crashes, (call) =>
@@ -92,7 +95,7 @@ export class Partition {
     this.bytes = parts.bytes.open({ refused: () => this.unloadWaiting() });
     this.admissions = new Admissions({
       place: (arrival) => this.place(arrival),
-      emptied: () => this.proceed(),
+      advanced: () => this.proceed(),
       failed: (error) => this.fail(error),
     });
     this.reloads = new ReloadQueue({
@@ -254,7 +257,10 @@ export class Partition {
   }
 
   private proceed(): void {
-    if (!this.isHeldBack) this.queues.resume();
+    if (!this.barrier.isUp) {
+      this.inheritedUpTo ??= this.barrier.admittedUpTo;
+      if ((this.nextToAdmit?.sequence ?? Infinity) > this.inheritedUpTo) this.queues.resume();
+    }
     this.consumer?.feed.wake();
   }
 
@@ -286,14 +292,10 @@ export class Partition {
       const { size } = delivery.held.message;
       this.queues.add(place.key, { message, order, size, delivery, entry: undefined, run: undefined, hasRun: false });
     };
-    let viewed: HeldMessage | undefined;
-    const place = placeOf(route, message, () => (viewed = view()));
-    if (!('then' in place)) return () => admit(place);
-    viewed!.startedAt = this.parts.context.clock.now();
-    this.checking = viewed;
-    return place.then((found) => {
-      this.checking = undefined;
-      return () => admit(found);
+    if (!this.keyCheck) return () => admit(placeOf(route, message, view));
+    return this.keyCheck.run(view).then((checked) => () => {
+      if (!checked) delivery.settle(HAND_BACK);
+      else admit('kind' in checked ? checked : placeOf(route, message, () => checked));
     });
   }
 

@@ -7,7 +7,7 @@ import type { Started } from '../../core/runtime/runner.js';
 import type { Work } from '../../core/runtime/work.js';
 import type { PartitionJob } from './job-runner.js';
 import { OrderedWorker } from './ordered-worker.js';
-import { placeOf } from './keys/placement.js';
+import { noPlace, placeOf } from './keys/placement.js';
 import type { Partitioned } from './provision.js';
 import type { OrderingContext } from './context.js';
 import type { OrderedRoute } from './options.js';
@@ -34,7 +34,8 @@ export function startOrdered(context: OrderingContext, route: OrderedRoute, part
  * at the same time as another message of its key.
  */
 async function runRedriven(worker: OrderedWorker, route: OrderedRoute, held: HeldMessage): Promise<Outcome> {
-  const place = await placeOf(route, held, () => held);
+  const unchecked = await route.ordering.beforeKey?.(held).catch(noPlace);
+  const place = unchecked ?? placeOf(route, held, () => held);
   if ('kind' in place) return place;
   const { keyTokens, partitions } = route.ordering;
   const tokens = held.subject.split('.');

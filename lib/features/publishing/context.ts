@@ -28,6 +28,8 @@ export interface PublishingContext extends Context {
   readonly publishTimeout: number;
   readonly propagation: HeaderPropagation;
   readonly interceptors: PublishInterceptors;
+  /** How many publishes are waiting for their schemas. */
+  readonly runningChecks: { count: number };
   /** Set only while an OpenTelemetry SDK is registered. */
   tracer: PublishTracer | undefined;
 }

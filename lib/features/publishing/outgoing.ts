@@ -16,7 +16,8 @@ import { messageOf } from '../../util/error-text.js';
 import { publishSubjectProblem } from '../../util/subject.js';
 import { show } from '../../util/text.js';
 import { type Contract, type MessageSubject, readSubject } from '../contracts/contract.js';
-import { validate } from '../contracts/validation.js';
+import { isTypeOnly } from '../contracts/schema.js';
+import { isAboutPayload, validate } from '../contracts/validation.js';
 import { readHeaders } from './headers.js';
 import type { HeaderPropagation } from './propagation.js';
 import { PublishError } from './publish-error.js';
@@ -57,8 +58,8 @@ export interface Outgoing {
   /** The size in bytes that counts against `max_payload`: the data and the headers. */
   readonly size: number;
   readonly timing?: Timing | undefined;
-  /** Set if the subject has a contract. It rejects with a `PublishError` if the schema does not accept the payload. */
-  readonly check?: (() => Promise<void>) | undefined;
+  /** Set if the subject has a schema. It rejects with a `PublishError` if the schema does not accept the payload. */
+  readonly check?: (() => Promise<unknown>) | undefined;
   /** The caller's payload. It is kept only for interceptors, because no limit counts its memory. */
   readonly payload?: unknown;
 }
@@ -125,7 +126,8 @@ export function toOutgoing(
     const isTimed = options?.delay !== undefined || options?.ttl !== undefined;
     const timing = isTimed ? addTiming(headers, { subject, id }, options, schedules.now()) : undefined;
     const size = data.length + headerBytes(headers);
-    const check = contract && checkOf(contract, codec, { subject, data, headers });
+    const check =
+      contract && !isTypeOnly(contract.schema) ? checkOf(contract, codec, { subject, data, headers }) : undefined;
     const kept = interceptors.isEmpty ? undefined : payload;
     return { subject, id, idIsOurs, data, headers, size, timing, check, payload: kept };
   } catch (cause) {
@@ -143,7 +145,7 @@ function checkOf(
     try {
       await validate(contract, codec ? decodeWith(codec, message) : decodeJson(message.data));
     } catch (cause) {
-      throw invalid(message.subject, cause);
+      throw isAboutPayload(cause) ? invalid(message.subject, cause) : cause;
     }
   };
 }

@@ -27,6 +27,8 @@ type AnyMessage = Omit<PublishMessage, 'subject'> & { subject: string | MessageS
  * await this.publisher.publish(`payments.${order.id}.taken`, { total: order.total }, { id: `taken-${order.id}` });
  */
 export class JetStreamPublisher {
+  // Both overloads of a method have the same type parameters. Otherwise the compiler cannot infer the parameters of a
+  // test's fake of that method.
   private readonly sender: Sender;
   private readonly checks: CheckQueue;
   private readonly setting: PublishSetting;
@@ -56,11 +58,11 @@ export class JetStreamPublisher {
    * `undefined` is sent as an empty body.
    * @throws PublishError
    */
-  publish(subject: string, data?: unknown, options?: PublishOptions): Promise<PublishResult>;
+  publish<_Input>(subject: string, data?: unknown, options?: PublishOptions): Promise<PublishResult>;
   publish(subject: string | MessageSubject, data?: unknown, options?: PublishOptions): Promise<PublishResult> {
     return this.sender.keepOpen(() => {
       const message = toOutgoing(this.setting, subject, data, options);
-      return this.checks.after(message, () => this.sender.send(message));
+      return this.checks.after([message], () => this.sender.send(message));
     });
   }
 
@@ -80,7 +82,7 @@ export class JetStreamPublisher {
    * that have none.
    * @throws PublishError
    */
-  publishMany(
+  publishMany<_Inputs extends readonly unknown[]>(
     messages: readonly PublishMessage[],
     options?: Pick<PublishOptions, 'version' | 'codec'>,
   ): Promise<PublishResult[]>;
@@ -88,12 +90,9 @@ export class JetStreamPublisher {
     messages: readonly AnyMessage[],
     options: Pick<PublishOptions, 'version' | 'codec'> = {},
   ): Promise<PublishResult[]> {
-    return this.sender.keepOpen(async () => {
+    return this.sender.keepOpen(() => {
       const batch = toBatch(this.setting, messages, options);
-      if (batch.length === 0) return [];
-      const checks = batch.flatMap(({ check }) => check ?? []);
-      const checkAll = checks.length > 0 ? () => mapBounded(checks, (each) => each()) : undefined;
-      return this.checks.after(batch[0]!, () => this.sendAll(batch), checkAll);
+      return this.checks.after(batch, () => this.sendAll(batch));
     });
   }
 

@@ -219,7 +219,7 @@ export class Sender {
     const finished = await finishesWithin(clock, timeout, this.idle.wait());
     this.closed = true;
     if (!finished)
-      notifier.report(new Error(`${this.pending} publish(es) were unconfirmed at shutdown.`), {
+      notifier.report(new Error(`${Math.max(this.pending, this.calls)} publish(es) were unconfirmed at shutdown.`), {
         source: 'shutdown',
       });
   }

@@ -1,11 +1,12 @@
 import { randomUUID } from 'node:crypto';
 import { headerBytes, headersFrom, type MessageHeaders } from '../../broker/headers.js';
 import { decodeJson } from '../../core/delivery/json.js';
+import { currentContext, runInContext } from '../../util/async-context.js';
 import { messageOf, toError } from '../../util/error-text.js';
 import { publishSubjectProblem } from '../../util/subject.js';
 import { show } from '../../util/text.js';
 import type { Contract } from '../contracts/contract.js';
-import { validate } from '../contracts/validation.js';
+import { isAboutPayload, validate } from '../contracts/validation.js';
 import type { PublishingContext } from '../publishing/context.js';
 import type { Outgoing } from '../publishing/outgoing.js';
 import { Call } from './call.js';
@@ -55,7 +56,10 @@ export class Requester {
       this.pending--;
       onEnd?.(error);
     };
-    const call = new Call(this.context, connection, { id, subject, timeout, deliver, ended });
+    // Replies continue in the caller's async context, so that what an operator such as `switchMap` sends inherits it.
+    const caller = currentContext();
+    const toCaller = (reply: Reply): void => runInContext(caller, () => deliver(reply));
+    const call = new Call(this.context, connection, { id, subject, timeout, deliver: toCaller, ended });
     const start = (message: Pick<Outgoing, 'data' | 'headers'>): void =>
       call.start({ data, headers: message.headers.keys().length > 0 ? message.headers : undefined });
     if (contract || tracer || !interceptors.isEmpty) {
@@ -82,7 +86,7 @@ export class Requester {
     try {
       if (contract) await validate(contract, (decodeJson(message.data) as { data?: unknown }).data);
     } catch (cause) {
-      throw new RequestError('invalid', message.subject, messageOf(cause), cause);
+      throw isAboutPayload(cause) ? new RequestError('invalid', message.subject, messageOf(cause), cause) : cause;
     }
     return interceptors.around(
       'request',

@@ -49,63 +49,75 @@ export interface Wait {
 }
 
 /**
- * Inserts a row in the application's own transaction. Returns false if the two statements ran in different
- * transactions, as they do when `tx` is a pool.
+ * Inserts a row in the application's own transaction. Returns false if `tx` is not an open transaction, as when it is a
+ * pool.
+ *
+ * @param condition That of the row's mark, if it has one. It takes the place of the first statement.
  */
 export async function insertInOwnTransaction(
   sql: Sql,
   tx: unknown,
-  message: Outgoing,
-  key: string | undefined,
+  row: NewRow,
+  condition: string | undefined,
 ): Promise<boolean> {
   // The insert itself checks the transaction id. The caller's ROLLBACK may come between the two statements, and the
   // insert would then be committed on its own.
-  const [current] = await sql.query<{ id: string }>('select txid_current()::text as id', [], tx);
-  return (await insertRow(sql, tx, message, key, BigInt(current!.id))).length > 0;
+  if (condition === undefined) {
+    const [current] = await sql.query<{ id: string }>('select txid_current()::text as id', [], tx);
+    condition = `txid_current() = ${BigInt(current!.id)}`;
+  }
+  return insertRow(sql, tx, row, condition, true);
 }
 
 /**
  * Inserts a row. Its id is assigned under the key's lock, so a key's ids increase in commit order. Only the
  * application's own transactions send NOTIFY, because it serialises commits, and the transport already knows when a
- * handler commits.
+ * handler commits. Returns false if the SQL `condition` kept the row out.
  */
-export function insertRow(
+export async function insertRow(
   sql: Sql,
   tx: unknown,
-  message: Outgoing,
-  key: string | undefined,
-  ownTransaction?: bigint,
-): Promise<unknown[]> {
+  { message, key }: NewRow,
+  condition: string | undefined,
+  notifies = false,
+): Promise<boolean> {
   const { tables, service, channel, now } = sql;
   const params = [service, ...columnsOf(message)];
   if (key !== undefined) params.push(toStoredKey(key), lockOf(sql, key));
-  const notifying = `where txid_current() = ${ownTransaction} returning pg_notify('${channel}', '${OUTBOX_NOTIFICATION}')::text`;
-  return sql.query(
+  const rows = await sql.query(
     `insert into ${tables.outbox} (service, message_id, subject, headers, data, created_at, key)
      select $1::text, $2::text, $3::text, $4::text, decode($5::text, 'base64'), ${now},
        ${key === undefined ? 'null' : '$6::text from (select pg_advisory_xact_lock($7::text::bigint)) as locked'}
-     ${ownTransaction ? notifying : ''}`,
+     ${condition ? `where ${condition} returning ${notifies ? `pg_notify('${channel}', '${OUTBOX_NOTIFICATION}')` : 'id'}::text` : ''}`,
     params,
     tx,
   );
+  return !condition || rows.length > 0;
 }
 
 /**
  * Inserts rows of a handler's transaction in one statement, with ids in their order. It first locks their keys in a fixed
  * order, so that two such statements cannot deadlock.
  */
-export function insertSeveralRows(sql: Sql, tx: unknown, rows: readonly NewRow[]): Promise<unknown[]> {
+export async function insertSeveralRows(
+  sql: Sql,
+  tx: unknown,
+  rows: readonly NewRow[],
+  condition: string | undefined,
+): Promise<boolean> {
   const { tables, service, now } = sql;
   const locks = new Set(rows.flatMap(({ key }) => (key === undefined ? [] : lockOf(sql, key))));
   const values = rows.map(({ message, key }) => [...columnsOf(message), key === undefined ? null : toStoredKey(key)]);
-  return sql.query(
+  const inserted = await sql.query(
     `with locked as materialized (select count(pg_advisory_xact_lock(lock)) from unnest($2::text::bigint[]) as lock)
      insert into ${tables.outbox} (service, message_id, subject, headers, data, created_at, key)
      select $1::text, value->>0, value->>1, value->>2, decode(value->>3, 'base64'), ${now}, value->>4
-     from locked, jsonb_array_elements($3::text::jsonb) with ordinality order by ordinality`,
+     from locked, jsonb_array_elements($3::text::jsonb) with ordinality
+     ${condition ? `where ${condition} order by ordinality returning id::text` : 'order by ordinality'}`,
     [service, `{${[...locks].sort().join()}}`, JSON.stringify(values)],
     tx,
   );
+  return !condition || inserted.length > 0;
 }
 
 function columnsOf({ id, subject, headers, data }: Outgoing): string[] {

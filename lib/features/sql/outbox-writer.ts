@@ -8,8 +8,10 @@ interface Statement {
   readonly rows: Set<NewRow>;
   /** What the statement waits for. None of these rejects. */
   readonly checks: Promise<unknown>[];
+  /** The condition of the mark that all of its rows have, if any. */
+  readonly condition: string | undefined;
   bytes: number;
-  readonly done: Promise<unknown>;
+  readonly done: Promise<boolean>;
 }
 
 /**
@@ -21,32 +23,37 @@ export class OutboxWriter {
 
   constructor(private readonly sql: Sql) {}
 
-  /** @param check The row keeps its place until this has ended, and is left out if it rejects. */
-  async write(tx: object, row: NewRow, check?: Promise<void>): Promise<void> {
-    const statement = this.statementFor(tx);
+  /**
+   * Returns false if the condition kept the row out.
+   *
+   * @param check The row keeps its place until this has ended, and is left out if it rejects.
+   */
+  async write(tx: object, row: NewRow, condition: string | undefined, check?: Promise<void>): Promise<boolean> {
+    const statement = this.statementFor(tx, condition);
     statement.rows.add(row);
     statement.bytes += row.message.size;
     if (check) statement.checks.push(check.catch(() => statement.rows.delete(row)));
     // A refusal waits for the other rows, or they would follow the handler's rollback to a savepoint.
-    await statement.done;
+    const isWritten = await statement.done;
     await check;
+    return isWritten;
   }
 
-  private statementFor(tx: object): Statement {
+  private statementFor(tx: object, condition: string | undefined): Statement {
     const last = this.open.get(tx);
-    if (last && last.bytes < STATEMENT_BYTES) return last;
+    if (last && last.bytes < STATEMENT_BYTES && last.condition === condition) return last;
     const done = Promise.resolve().then(() => this.send(tx, statement));
-    // It waits for the full statement's checks too, so that it cannot overtake it.
-    const statement: Statement = { rows: new Set(), checks: [...(last?.checks ?? [])], bytes: 0, done };
+    // It waits for the last statement's checks too, so that it cannot overtake it.
+    const statement: Statement = { rows: new Set(), checks: [...(last?.checks ?? [])], condition, bytes: 0, done };
     this.open.set(tx, statement);
     return statement;
   }
 
-  private async send(tx: object, statement: Statement): Promise<void> {
+  private async send(tx: object, statement: Statement): Promise<boolean> {
     if (this.open.get(tx) === statement) this.open.delete(tx);
     if (statement.checks.length > 0) await Promise.all(statement.checks);
     const rows = [...statement.rows];
-    if (rows.length > 1) await insertSeveralRows(this.sql, tx, rows);
-    else if (rows[0]) await insertRow(this.sql, tx, rows[0].message, rows[0].key);
+    if (rows.length > 1) return insertSeveralRows(this.sql, tx, rows, statement.condition);
+    return !rows[0] || insertRow(this.sql, tx, rows[0], statement.condition);
   }
 }

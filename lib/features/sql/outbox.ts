@@ -9,6 +9,7 @@ import * as check from '../../util/check.js';
 import { finishesWithin } from '../../util/clock.js';
 import { show } from '../../util/text.js';
 import { insertInOwnTransaction, insertRow } from './outbox-table.js';
+import { type Mark, OutboxMarks } from './outbox-marks.js';
 import { OutboxWriter } from './outbox-writer.js';
 import type { Sql } from './sql.js';
 import { hasState, SqlState } from './sql-state.js';
@@ -24,6 +25,20 @@ export interface OutboxOptions extends PublishOptions {
 
 /** The time limit for checking the stream. It is short because the transaction stays open during the check. */
 const CHECK_TIMEOUT = 1000;
+
+const NO_TRANSACTION =
+  '`tx` is not an open transaction. Pass the transaction itself, and not the pool or the data source. ' +
+  '`txHost.tx` is one only inside a @Transactional() method';
+
+/** One call of `publish`. */
+interface Call {
+  readonly tx: object;
+  readonly key: string | undefined;
+  /** Marks this point of the transaction, once. It must be called before the first wait. */
+  readonly hold: () => Promise<unknown>;
+  /** Returns the mark's SQL condition, if there is a mark. */
+  readonly condition: () => string | undefined;
+}
 
 const checkOptions = check.object({
   ...publishFields,
@@ -43,6 +58,7 @@ const checkOptions = check.object({
  */
 export class Outbox {
   private readonly writer: OutboxWriter;
+  private readonly marks: OutboxMarks;
   /** Only a transaction that has published a contract has a queue. */
   private readonly checks = new WeakMap<object, CheckQueue>();
 
@@ -52,6 +68,7 @@ export class Outbox {
     private readonly publishing: PublishingContext,
   ) {
     this.writer = new OutboxWriter(sql);
+    this.marks = new OutboxMarks(sql);
   }
 
   /**
@@ -72,7 +89,7 @@ export class Outbox {
    * @param data The payload, which the codec encodes as in `JetStreamPublisher.publish`.
    * @throws PublishError if the message could never be published, or if `tx` is not a transaction.
    */
-  publish(tx: object, subject: string, data?: unknown, options?: OutboxOptions): Promise<{ id: string }>;
+  publish<_Input>(tx: object, subject: string, data?: unknown, options?: OutboxOptions): Promise<{ id: string }>;
   async publish(
     tx: object,
     subject: string | MessageSubject,
@@ -83,42 +100,70 @@ export class Outbox {
       throw new PublishError('invalid', `outbox.publish takes the transaction first, but got ${show(tx)}.`);
     }
     const message = toOutgoing(this.publishing, subject, data, options, checkOptions);
-    const { tracer, interceptors } = this.publishing;
     const key = options.key?.toString();
-    const write = (final: Outgoing): Promise<void> => this.write(tx, final, key);
-    const trace = (final: Outgoing): Promise<void> => (tracer ? tracer.create(final, write) : write(final));
-    const send = (): Promise<void> =>
-      interceptors.isEmpty ? trace(message) : interceptors.around('outbox', message, trace);
-    if (message.check && !this.checks.has(tx)) this.checks.set(tx, new CheckQueue(this.publishing));
-    await (this.checks.get(tx)?.after(message, send) ?? send());
+    let mark: Mark | undefined;
+    const call: Call = {
+      tx,
+      key,
+      hold: () => (mark ??= this.marks.take(tx)).written,
+      condition: () => mark?.condition,
+    };
+    try {
+      await this.checkAndWrite(message, call);
+    } catch (error) {
+      throw hasState(error, SqlState.noTransaction) ? failure('invalid', message, NO_TRANSACTION) : error;
+    } finally {
+      mark?.release();
+    }
     return { id: message.id };
   }
 
-  private async write(tx: object, message: Outgoing, key: string | undefined): Promise<void> {
+  private checkAndWrite(message: Outgoing, call: Call): Promise<void> {
+    if (message.check && !this.checks.has(call.tx)) this.checks.set(call.tx, new CheckQueue(this.publishing));
+    const queue = this.checks.get(call.tx);
+    if (!queue || (queue.isEmpty && !message.check)) return this.intercept(message, call);
+    const marked = call.hold();
+    return queue.after([{ ...message, check: () => Promise.all([marked, message.check?.()]) }], () =>
+      this.intercept(message, call),
+    );
+  }
+
+  private intercept(message: Outgoing, call: Call): Promise<void> {
+    const { tracer, interceptors } = this.publishing;
+    let isReached = false;
+    let marked: Promise<unknown> | undefined;
+    const write = async (final: Outgoing): Promise<void> => {
+      isReached = true;
+      if (marked) await marked;
+      return this.write(final, call);
+    };
+    const trace = (final: Outgoing): Promise<void> => (tracer ? tracer.create(final, write) : write(final));
+    const written = interceptors.isEmpty ? trace(message) : interceptors.around('outbox', message, trace);
+    // An interceptor is waiting for something before it calls `next`.
+    if (!isReached) marked = call.hold();
+    return written;
+  }
+
+  private async write(message: Outgoing, { tx, key, hold, condition }: Call): Promise<void> {
     const { broker, connection } = this.publishing;
     // A start in the background is not awaited. The relay makes the checks that need the server or the streams.
     const isStarting = connection.backgroundStart?.isDone('streams') === false;
-    if (broker.maxPayload === 0 && !isStarting) await connection.ready();
+    if (broker.maxPayload === 0 && !isStarting) await Promise.all([hold(), connection.ready()]);
     if (broker.maxPayload > 0 && message.size > broker.maxPayload) throw tooLarge(message, broker.maxPayload);
     const timingCheck = message.timing && !isStarting ? this.checkTiming(message) : undefined;
 
     const ofHandler = this.sql.handlerTransactions.get(tx);
     if (ofHandler) ofHandler.hasPublished = true;
-    if (ofHandler?.isBatch) return this.writer.write(tx, { message, key }, timingCheck);
-    if (timingCheck) await timingCheck;
-    if (ofHandler) {
-      await insertRow(this.sql, tx, message, key);
-      return;
+    if (timingCheck && !ofHandler?.isBatch) await Promise.all([hold(), timingCheck]);
+    const row = { message, key };
+    if (!ofHandler) {
+      if (await insertInOwnTransaction(this.sql, tx, row, condition())) return;
+      throw failure('invalid', message, NO_TRANSACTION);
     }
-    try {
-      if (await insertInOwnTransaction(this.sql, tx, message, key)) return;
-    } catch (error) {
-      if (!hasState(error, SqlState.noTransaction)) throw error;
-    }
-    const reason =
-      '`tx` is not an open transaction. Pass the transaction itself, and not the pool or the data source. ' +
-      '`txHost.tx` is one only inside a @Transactional() method';
-    throw failure('invalid', message, reason);
+    const isWritten = await (ofHandler.isBatch
+      ? this.writer.write(tx, row, condition(), timingCheck)
+      : insertRow(this.sql, tx, row, condition()));
+    if (!isWritten) throw failure('invalid', message, 'its savepoint was rolled back before its row was written');
   }
 
   /** Checks `delay` and `ttl` before the row is written, because a row that the stream refuses would block its key. */

@@ -11,19 +11,11 @@ const MAX_KEY_LENGTH = 1024;
 /** A message's key and version, or a `terminate` outcome that says why it cannot be ordered. */
 export type Place = { key: string; version: number | undefined } | (Outcome & { kind: 'terminate' });
 
-/** Returns a promise only if the key function needs a contract's check. It never rejects. */
 export function placeOf(
   route: OrderedRoute,
   message: Pick<Delivery, 'subject' | 'headers'>,
   view: () => Delivery,
-): Place | Promise<Place> {
-  const { beforeKey } = route.ordering;
-  if (!beforeKey) return placeNow(route, message, view);
-  const checked = view();
-  return beforeKey(checked).then(() => placeNow(route, message, () => checked), rejection);
-}
-
-function placeNow(route: OrderedRoute, message: Pick<Delivery, 'subject' | 'headers'>, view: () => Delivery): Place {
+): Place {
   const { versioned } = route.ordering;
   try {
     return {
@@ -31,11 +23,11 @@ function placeNow(route: OrderedRoute, message: Pick<Delivery, 'subject' | 'head
       version: versioned && versionOf(message.headers, versioned.first),
     };
   } catch (thrown) {
-    return rejection(thrown);
+    return noPlace(thrown);
   }
 }
 
-function rejection(thrown: unknown): Place {
+export function noPlace(thrown: unknown): Place {
   const error = toError(thrown);
   return { kind: 'terminate', reason: error instanceof DecodeError ? 'undecodable' : 'invalid', error };
 }
