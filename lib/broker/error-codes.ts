@@ -16,6 +16,7 @@ export const ApiCode = {
   messageDeleteFailed: 10057,
   streamNameInUse: 10058,
   streamNotFound: 10059,
+  subjectsOverlap: 10065,
   wrongLastSequence: 10071,
   storeFailed: 10077,
   headersTooLarge: 10097,

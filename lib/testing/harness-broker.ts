@@ -35,7 +35,7 @@ export class HarnessBroker extends MemoryBroker<HarnessServer> {
   /** A stand-in is hidden from the service that declares the stream, so that the service creates it as in production. */
   override stream(name: string): Promise<StreamState | undefined> {
     return this.answer((server) =>
-      this.declared.has(name) && server.standIns.has(name) ? undefined : server.stateOf(name),
+      this.declared.has(name) && server.standIns.has(name) ? undefined : server.standIns.stateOf(name),
     );
   }
 

@@ -32,6 +32,8 @@ import { TestSystem } from './test-system.js';
 export interface JetStreamTestHarnessOptions {
   /** Sets up the application as `main.ts` does before it listens, for example with `app.useGlobalPipes()`. */
   configure?: (app: INestMicroservice) => unknown;
+  /** To serve HTTP, see `JetStreamHttpTestHarnessOptions`. */
+  http?: undefined;
   /**
    * Runs the application on the broker and the clock of another harness. That harness may be closed, as in a restart.
    * Default: a new broker and a new clock.
@@ -46,7 +48,7 @@ export interface JetStreamTestHarnessOptions {
 /** Options of `JetStreamTestHarness.create` for a hybrid application, which also serves HTTP. */
 export interface JetStreamHttpTestHarnessOptions<App extends INestApplication = INestApplication> extends Omit<
   JetStreamTestHarnessOptions,
-  'configure'
+  'configure' | 'http'
 > {
   /** `true` for Express, or an adapter such as `new FastifyAdapter()`. */
   http: true | AbstractHttpAdapter;
@@ -103,7 +105,7 @@ export class JetStreamTestHarness<App extends INestApplicationContext = INestMic
   static create(builder: TestingModuleBuilder, options?: JetStreamTestHarnessOptions): Promise<JetStreamTestHarness>;
   static async create(
     builder: TestingModuleBuilder,
-    options: Omit<JetStreamTestHarnessOptions, 'configure'> & LaunchOptions = {},
+    options: Omit<JetStreamTestHarnessOptions, 'configure' | 'http'> & LaunchOptions = {},
   ): Promise<JetStreamTestHarness<INestApplicationContext>> {
     refuseIfAny(optionProblems(options, (value) => value instanceof JetStreamTestHarness));
     if (typeof builder?.overrideProvider !== 'function') {

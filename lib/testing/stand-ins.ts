@@ -1,4 +1,4 @@
-import type { NewStream } from '../broker/broker.js';
+import type { NewStream, StreamState } from '../broker/broker.js';
 import type { Route } from '../core/runtime/route.js';
 import { carrierFilter, isOwnSubject } from '../core/topology/names.js';
 import { covers, overlaps } from '../util/subject.js';
@@ -34,6 +34,14 @@ export class StandIns {
   has(name: string): boolean {
     const stream = this.server.streams.get(name);
     return stream !== undefined && this.streams.has(stream);
+  }
+
+  /** Returns any stream's state. `OTHER_SERVICES` lists its readers' subjects, or start-up would warn that it has none. */
+  stateOf(name: string): StreamState | undefined {
+    const state = this.server.stateOf(name);
+    if (!state || name !== OTHER_SERVICES) return state;
+    const subjects = [...state.config.subjects, ...this.readers.map(({ filter }) => filter)];
+    return { ...state, config: { ...state.config, subjects } };
   }
 
   /** Creates what the handlers expect to exist already: their streams, and the consumers that they bind. */

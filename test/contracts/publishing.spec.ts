@@ -21,7 +21,9 @@ it('checks the payload as a handler will decode it', async () => {
   const Event = defineMessage('jobs.c', { schema: z.object({ source: z.string().optional(), data: z.int() }).loose() });
   const codec = Codecs.cloudEvents({ source: '/shop' });
 
-  await expect(publisher.publish(AsDate.subject(), { at: new Date() })).rejects.toThrow(/at: .*received string/);
+  await expect(publisher.publish(AsDate.subject(), { at: new Date() })).rejects.toThrow(
+    /at: .*received string; JSON carries a date/,
+  );
   await expect(publisher.publish(Event.subject(), { type: 't', data: 1.5 }, { codec })).rejects.toThrow(/data: /);
   await publisher.publish(Coerced.subject(), { at: new Date() });
   expect(await publisher.publish(Event.subject(), { type: 't', data: 1 }, { codec })).toMatchObject({ sequence: 2 });
@@ -104,6 +106,26 @@ it("leaves the value out of Valibot's messages", async () => {
   const { message } = await failureOf(publisher.publish(defineMessage('jobs.a', { schema }).subject(), card));
 
   expect(message).toMatch(/card: .*\[hidden\]; cvc: .*Expected string but received \[hidden\]; name: .*received null$/);
+});
+
+it.each([
+  ['Zod', z.object({ price: z.union([z.object({ cents: z.int() }), z.object({ total: z.number() })]) })],
+  ['Valibot', v.object({ price: v.union([v.object({ cents: v.number() }), v.object({ total: v.number() })]) })],
+])('names the fields of each member of a union, with %s', async (_, schema) => {
+  const { publisher } = await startApp(await startNats());
+  const subject = defineMessage('jobs.a', { schema }).subject();
+
+  await expect(publisher.publish(subject, { price: { cents: '5' } } as any)).rejects.toThrow(
+    /: price\.cents: .*; price\.total: /,
+  );
+});
+
+it('warns once of a subject whose parameter is not filled in', async () => {
+  const { publisher, logs } = await startApp(await startNats());
+
+  for (const subject of ['jobs.{"cmd":"sum"}', 'jobs.{id}.placed', 'jobs.{id}']) await publisher.publish(subject);
+
+  expect(logs.filter((line) => line.includes('not filled in'))).toEqual([expect.stringContaining('jobs.{id}.placed')]);
 });
 
 it('refuses further messages while 256 MiB wait for their schemas', async () => {

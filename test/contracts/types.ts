@@ -1,6 +1,8 @@
 // The compiler is this file's test: `npm run typecheck` fails if a marked line compiles, or another line does not.
 import { applyDecorators } from '@nestjs/common';
 import { type ClientProxy, Ctx, NatsRecord, Payload } from '@nestjs/microservices';
+import { FastifyAdapter } from '@nestjs/platform-fastify';
+import { Test } from '@nestjs/testing';
 import { IsInt } from 'class-validator';
 import {
   type JetStreamBatchContext,
@@ -22,7 +24,7 @@ import {
   typeOnly,
 } from 'nest-jetstream/contracts';
 import { type Outbox, Tx } from 'nest-jetstream/sql';
-import { createJetStreamContext, type JetStreamTestHarness } from 'nest-jetstream/testing';
+import { createJetStreamContext, JetStreamTestHarness } from 'nest-jetstream/testing';
 import * as v from 'valibot';
 import { z } from 'zod';
 
@@ -129,6 +131,12 @@ export function testing(harness: JetStreamTestHarness) {
   createJetStreamContext({ contract: Paid, params: { id: '42' }, payload: { by: 'card' } });
   return [all, one, ctx];
 }
+
+export const onFastify = () =>
+  JetStreamTestHarness.create(Test.createTestingModule({}), {
+    http: new FastifyAdapter(),
+    configure: (app) => app.setGlobalPrefix('api'),
+  });
 
 export function withoutContracts<Pattern, Data>(
   [publisher, client]: [JetStreamPublisher, JetStreamClientProxy],

@@ -1,13 +1,13 @@
 import { ClientsModule } from '@nestjs/microservices';
 import { JetStreamClientProxy, JetStreamPublisher } from 'nest-jetstream';
 import { defineMessage } from 'nest-jetstream/contracts';
-import { createJetStreamContext } from 'nest-jetstream/testing';
+import { createJetStreamContext, JetStreamTestHarness } from 'nest-jetstream/testing';
 import { firstValueFrom } from 'rxjs';
 import { z } from 'zod';
 import { schemaThatAwaits, typedHandler } from '../contracts/support';
 import { replier } from '../nest/patterns-app';
 import { sleep } from '../support/wait';
-import { startHarness } from './start';
+import { builderWith, startHarness } from './start';
 
 const schema = z.object({ cents: z.coerce.number<string>() });
 const Placed = defineMessage('orders.{orderId}.placed', { schema });
@@ -88,4 +88,14 @@ it('moves a registered client to the instance that is still running', async () =
   await firstValueFrom(client.emit(Paid.subject({ orderId: 2 }), { cents: '1' }));
 
   expect(first.published(Paid)).toHaveLength(2);
+});
+
+it("does not warn of a handler whose stream is another service's", async () => {
+  const warnings: unknown[] = [];
+  const logger = { log() {}, error() {}, warn: (line: unknown) => warnings.push(line) };
+  const builder = builderWith({ controllers: [typedHandler(Placed, {}, () => {})] }).setLogger(logger);
+
+  await (await JetStreamTestHarness.create(builder)).close();
+
+  expect(warnings).toEqual([]);
 });

@@ -147,7 +147,9 @@ it('does not let a class without validation decorators accept everything', async
   const Contract = defineMessage('jobs.placed', { schema: class Bare {} });
   const { publisher } = await startApp(await startNats());
 
-  await expect(publisher.publish(Contract.subject(), GOOD)).rejects.toMatchObject({ code: 'invalid' });
+  await expect(publisher.publish(Contract.subject(), GOOD)).rejects.toThrow(
+    'its class has no class-validator decorator',
+  );
 });
 
 it('retries when the schema itself fails, and runs a refinement once for each check', async () => {

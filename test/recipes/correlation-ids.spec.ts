@@ -53,10 +53,15 @@ it.each([
 
   await request(orders.app.getHttpServer()).post('/orders').set('X-Correlation-Id', 'given').expect(201);
   await request(orders.app.getHttpServer()).post('/orders').expect(201);
-  await orders.settle();
+  await request(orders.app.getHttpServer()).get('/missing').set('X-Correlation-Id', 'lost').expect(404);
+  await orders.publish('orders.placed', 1, { headers: { 'X-Correlation-Id': 'foreign' } });
 
   const idsOf = (text: string) => records.filter(({ msg }) => msg.includes(text)).map((each) => each.correlationId);
   const ids = idsOf('placing');
   expect(ids).toEqual(['given', expect.stringMatching(/^[\da-f-]{36}$/)]);
-  expect([idsOf('charging'), idsOf('declined'), idsOf('request completed')]).toEqual([ids, ids, ids]);
+  expect([idsOf('charging'), idsOf('declined'), idsOf('request completed')]).toEqual([
+    [...ids, 'foreign'],
+    [...ids, 'foreign'],
+    [...ids, 'lost'],
+  ]);
 });

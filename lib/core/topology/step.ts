@@ -58,5 +58,7 @@ function fixFor(error: BrokerError): string {
   if (failure === 'no-responders')
     return ` JetStream seems to be off: start nats-server with -js, and enable it for the account. ${ELSEWHERE}`;
   if (failedWith(error, ApiCode.notEnabledForAccount)) return ` ${ELSEWHERE}`;
+  if (failedWith(error, ApiCode.subjectsOverlap))
+    return ' A subject can be in only one stream. `nats stream ls --subject <subject>` names the one that has it.';
   return fullClusterHint(error);
 }

@@ -153,7 +153,8 @@ export async function findStream(broker: Broker, label: string, filter: string, 
   throw new JetStreamConfigurationError(
     names.length === 0
       ? `${label}: no stream holds the subject ${filter}. Declare one in JetStreamModule's \`streams\`, ` +
-          `such as { name: 'MY_STREAM', subjects: ['${filter}'] }, or create it on the server first.`
+          `such as { name: 'MY_STREAM', subjects: ['${filter}'] }, or create it on the server first. ` +
+          "If another service declares it, start that one first, or set `connect: 'background'` to wait for it."
       : `${label}: the subject ${filter} is in several streams (${names.join(', ')}). Choose one with \`stream\`.`,
   );
 }

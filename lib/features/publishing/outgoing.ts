@@ -10,6 +10,7 @@ import {
 } from '../../broker/headers.js';
 import { type Codec, decodeWith } from '../../core/delivery/codec.js';
 import { decodeJson, encodeJson } from '../../core/delivery/json.js';
+import type { Notifier } from '../../core/logging/notifier.js';
 import * as check from '../../util/check.js';
 import { DAY, type Duration } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
@@ -68,6 +69,7 @@ export interface Outgoing {
 export interface PublishSetting {
   readonly settings: { readonly codec: Codec | undefined };
   readonly schedules: { readonly now: () => number };
+  readonly notifier: Notifier;
   readonly propagation: Pick<HeaderPropagation, 'addTo'>;
   readonly interceptors: { readonly isEmpty: boolean };
 }
@@ -97,7 +99,7 @@ const checkPublishOptions = check.object(publishFields);
 
 /** @internal */
 export function toOutgoing(
-  { settings, schedules, propagation, interceptors }: PublishSetting,
+  { settings, schedules, propagation, interceptors, notifier }: PublishSetting,
   given: string | MessageSubject,
   payload: unknown,
   options: PublishOptions | undefined,
@@ -107,6 +109,7 @@ export function toOutgoing(
     const { text: subject, contract } = readSubject(given);
     const problem = publishSubjectProblem(subject);
     if (problem) throw new TypeError(`the subject is invalid, as ${problem}.`);
+    if (subject.includes('{')) warnOfParameter(notifier, subject);
     const problems = options === undefined ? [] : checkOptions(options, '');
     if (problems.length > 0) throw new TypeError(problems.join(' '));
 
@@ -133,6 +136,18 @@ export function toOutgoing(
   } catch (cause) {
     throw invalid(given, cause);
   }
+}
+
+const warned = new WeakSet<Notifier>();
+
+/** It warns once for each connection. It does not refuse, because braces are valid in a subject. */
+function warnOfParameter(notifier: Notifier, subject: string): void {
+  if (warned.has(notifier) || !/(^|\.)\{[A-Za-z_$][\w$]*\}(\.|$)/.test(subject)) return;
+  warned.add(notifier);
+  notifier.log(
+    'warn',
+    `A message is published on ${show(subject)}, whose parameter is not filled in. With a contract, call its subject() method.`,
+  );
 }
 
 /** The schema gets the payload as a handler will decode it. So a `Date` that JSON turns into text fails here, not there. */
