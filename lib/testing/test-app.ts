@@ -5,7 +5,7 @@ import type { JetStreamServer } from '../nest/server.js';
 import { BROKER, CLOCK, NEW_BROKER, type NewBroker, SERVER, SETTINGS, TIMINGS } from '../nest/tokens.js';
 import type { ModuleSettings } from '../options/module-options.js';
 import { ApplicationClock } from './application-clock.js';
-import { refuseMissingMetadata } from './decorator-metadata.js';
+import { warnOfMissingMetadata } from './decorator-metadata.js';
 import { refuseFakeTicksIfFastify } from './fastify.js';
 import { HarnessBroker } from './harness-broker.js';
 import type { HarnessServer } from './harness-server.js';
@@ -46,7 +46,7 @@ export class TestApp {
       .compile();
     const transport = transportOf(module);
     try {
-      refuseMissingMetadata(module.get(ModulesContainer));
+      warnOfMissingMetadata(module.get(ModulesContainer));
       const launch = await prepareLaunch(module, transport, options);
       const connections = transport.connections.all.map((connection): TestConnection => {
         const { name, assembly } = connection;
