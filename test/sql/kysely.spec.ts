@@ -53,6 +53,33 @@ describeOnPostgres('kyselyDatabase', () => {
     await expect(database.transaction(work)).rejects.toThrow('mine');
   });
 
+  it('streams in a transaction, and refuses to after its rollback', async () => {
+    const { pool, raw } = await open();
+    /** It has one row, and sends no statement. */
+    class Cursor {
+      private readonly rows = [{ n: 1 }];
+      submit = (protocol: { sync(): void }) => protocol.sync();
+      handleReadyForQuery() {}
+      read = async () => this.rows.splice(0);
+      async close() {}
+    }
+    const dialect = new PostgresDialect({ pool: pool as Pool, cursor: Cursor as never });
+    const read = async (tx: any) => {
+      for await (const row of tx.selectFrom('effects').selectAll().stream()) return row;
+    };
+
+    const seen: unknown[] = [];
+
+    const ended = kyselyDatabase(new Kysely({ dialect })).transaction(async (tx) => {
+      seen.push(await read(tx));
+      await raw(tx, 'rollback');
+      seen.push(await read(tx));
+    });
+
+    await expect(ended).rejects.toThrow('not a transaction');
+    expect(seen).toEqual([{ n: 1 }]);
+  });
+
   it('refuses a transaction in place of the database', async () => {
     const { ownTransaction } = await open();
 

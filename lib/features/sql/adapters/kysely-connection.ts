@@ -17,6 +17,7 @@ export interface CompiledQuery {
 /** @internal Kysely's `DatabaseConnection`. It is one object for the life of its pg client. */
 export interface KyselyConnection {
   executeQuery: (query: CompiledQuery, ...rest: unknown[]) => Promise<unknown>;
+  streamQuery: (...args: unknown[]) => AsyncIterable<unknown>;
 }
 
 /** pg's `Connection`. */

@@ -73,7 +73,13 @@ async function inTransaction<T>(
   const send: KyselyConnection['executeQuery'] = (...args) => connection.send(() => reserved.executeQuery(...args));
   const guard = new TransactionGuard(connection, (sql) => send(compiled(sql)));
   // The transaction gets its own view of the connection, because older releases of Kysely accept late statements.
-  const guarded = replaceExecuteQuery(reserved, (query, ...rest) => guard.send(query.sql, () => send(query, ...rest)));
+  const guarded = replaceMethods(reserved, {
+    executeQuery: (query, ...rest) => guard.send(query.sql, () => send(query, ...rest)),
+    streamQuery: (...args) => {
+      guard.assertOpen();
+      return reserved.streamQuery(...args);
+    },
+  });
   db.getExecutor().provideConnection = (use) => use(guarded);
   let working: Promise<T> | undefined;
   try {
@@ -88,13 +94,10 @@ async function inTransaction<T>(
 }
 
 /** The other methods are bound, because they use private fields. */
-function replaceExecuteQuery(
-  connection: KyselyConnection,
-  executeQuery: KyselyConnection['executeQuery'],
-): KyselyConnection {
+function replaceMethods(connection: KyselyConnection, replacements: KyselyConnection): KyselyConnection {
   return new Proxy(connection, {
     get(target, key): unknown {
-      if (key === 'executeQuery') return executeQuery;
+      if (Object.hasOwn(replacements, key)) return Reflect.get(replacements, key);
       const value: unknown = Reflect.get(target, key);
       return typeof value === 'function' ? value.bind(target) : value;
     },

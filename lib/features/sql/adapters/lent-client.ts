@@ -36,7 +36,10 @@ export class LentClient {
     const [statement] = args;
     const send = (): Promise<unknown> => this.client.query(...(args as [string]));
     const isCursor = typeof (statement as { submit?: unknown }).submit === 'function';
-    if (isCursor) return send();
+    if (isCursor) {
+      this.guard.assertOpen();
+      return send();
+    }
     const callback = typeof args.at(-1) === 'function' ? (args.pop() as Callback) : undefined;
     const answer = this.guard.send(textOf(statement), () => this.connection.send(send));
     return callback ? void answer.then((result) => callback(null, result), callback) : answer;

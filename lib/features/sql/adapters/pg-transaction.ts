@@ -1,11 +1,9 @@
 import { ASSERT_TRANSACTION, notATransaction, releaseRefused, transactionEnded } from '../database.js';
 import { BorrowedConnection } from './borrowed-connection.js';
 import type { PgClientLike } from './driver-types.js';
+import { ROLLBACK_TO_SAVEPOINT } from './rollback-text.js';
 
 type Callback = (error: Error | null | undefined, result?: unknown) => void;
-
-/** A rollback to a savepoint is recognised by its text, because it has the same command tag as a full ROLLBACK. */
-const ROLLBACK_TO_SAVEPOINT = /\brollback\s+(?:(?:work|transaction)\s+)?to\b/i;
 
 /** @internal One transaction on a client of a node-postgres pool. */
 export class PgTransaction {

@@ -1,10 +1,10 @@
 import { ASSERT_TRANSACTION, notATransaction, transactionEnded } from '../database.js';
 import type { BorrowedConnection } from './borrowed-connection.js';
+import { rollsBack } from './rollback-text.js';
 
 const BEGIN = /^(begin|start transaction)\b/i;
 const COMMIT = /^commit;?$/i;
 const ANY_ROLLBACK = /^rollback\b/i;
-const WHOLE_ROLLBACK = /^\s*rollback[\s;]*$/i;
 const RELEASE = /^release\b/i;
 
 /**
@@ -44,6 +44,12 @@ export class TransactionGuard {
     this.isReleased = true;
   }
 
+  /** Throws if no statement may start. It is for a cursor, which does not go through `send`. */
+  assertOpen(): void {
+    if (this.isReleased || this.state === 'ended') throw transactionEnded();
+    if (this.state === 'rolled back') throw notATransaction();
+  }
+
   /** Decides about one of the library's statements, which `send` sends unchanged. */
   send(sql: string, send: () => Promise<unknown>): Promise<unknown> {
     const { state } = this;
@@ -51,7 +57,7 @@ export class TransactionGuard {
     if (state === 'starting' && BEGIN.test(sql)) return (this.begun = this.connection.begin(send));
     if (state === 'rolled back') return Promise.reject(notATransaction());
     // The handler may send a ROLLBACK, and TypeORM sends one if a nested transaction could not start.
-    if (state === 'open' && WHOLE_ROLLBACK.test(sql)) this.state = 'rolled back';
+    if (state === 'open' && rollsBack(sql)) this.state = 'rolled back';
     if (state === 'starting' || state === 'open') return send();
     // If a nested transaction was left open, the library would roll back only that one.
     if (ANY_ROLLBACK.test(sql)) return this.end('ROLLBACK');
