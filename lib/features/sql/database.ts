@@ -1,3 +1,4 @@
+import { NonRetryableError } from '../../core/errors.js';
 import { isObject } from '../../util/check.js';
 
 /** Receives the notifications of one channel. */
@@ -64,6 +65,9 @@ export function isAdapter(value: unknown): value is SqlDatabase {
 
 /** @internal A statement that fails unless a transaction is open and not aborted. */
 export const ASSERT_TRANSACTION = 'savepoint njs_check';
+
+/** @internal The code has asked for something that would commit outside the transaction, and a retry would ask again. */
+export class LeavesTransaction extends NonRetryableError {}
 
 /** @internal */
 export function transactionEnded(): Error {

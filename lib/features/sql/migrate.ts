@@ -1,5 +1,5 @@
 import { JetStreamConfigurationError } from '../../core/errors.js';
-import { ASSERT_TRANSACTION } from './database.js';
+import { ASSERT_TRANSACTION, LeavesTransaction } from './database.js';
 import { migrationStatements, SCHEMA_VERSION } from './schema.js';
 import { lockKey, READ_COMMITTED, type Sql } from './sql.js';
 import { hasState, reasonOf, SqlState } from './sql-state.js';
@@ -58,6 +58,7 @@ async function checkTransactions(sql: Sql): Promise<void> {
     await sql.transaction((tx) => sql.query(READ_COMMITTED, [], tx));
     sql.isStricterByDefault = true;
   } catch (error) {
+    if (error instanceof LeavesTransaction) throw error;
     if (hasState(error, SqlState.noTransaction)) {
       warn(
         "the adapter's query() does not run in the `tx` that it is given, so messages can be lost. Fix the adapter.",

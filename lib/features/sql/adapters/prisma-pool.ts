@@ -37,8 +37,8 @@ export function withConnection<T>(connect: Connect, start: () => Promise<T>): Pr
  * its instance. Transactions outside `withConnection` run unchanged.
  */
 export async function interceptTransactions(factory: PrismaPg): Promise<void> {
-  // This instance only shows the class. It opens no connection, and must not dispose of the application's own pool.
-  const sample = await (Object.create(factory, { externalPool: { value: null } }) as PrismaPg).connect();
+  // This instance only shows the class. It opens no connection.
+  const sample = await withOwnPool(factory);
   await sample.dispose();
   const prototype = Object.getPrototypeOf(sample) as DriverAdapter;
   if (intercepted.has(prototype)) return;
@@ -52,4 +52,17 @@ export async function interceptTransactions(factory: PrismaPg): Promise<void> {
     const pool = { connect: () => connect(this.client) };
     return startTransaction.apply(Object.create(this, { client: { value: pool } }) as DriverAdapter, args);
   };
+}
+
+/**
+ * @internal Opens a client outside Prisma's pool, because `$disconnect` waits for every client of that pool. Release it
+ * with `destroy`, which leaves nothing to close.
+ */
+export async function connectBeside(factory: PrismaPg): Promise<PgClientLike> {
+  return (await withOwnPool(factory)).client.connect();
+}
+
+/** Creates a driver adapter on a new pool with the same settings, even if the application has passed its own pool. */
+function withOwnPool(factory: PrismaPg): Promise<DriverAdapter> {
+  return (Object.create(factory, { externalPool: { value: null } }) as PrismaPg).connect();
 }

@@ -3,7 +3,8 @@ import { notATransaction, type SqlDatabase } from '../database.js';
 import type { PgClientLike, PgPoolLike } from './driver-types.js';
 import { LentClient } from './lent-client.js';
 import { listenOn, MIN_POOL_TO_LISTEN } from './pg.js';
-import { interceptTransactions, type PrismaPg, withConnection } from './prisma-pool.js';
+import { refuseArrays } from './prisma-arrays.js';
+import { connectBeside, interceptTransactions, type PrismaPg, withConnection } from './prisma-pool.js';
 
 /** The part of `PrismaClient` that the adapter uses. */
 export interface PrismaClientLike {
@@ -22,7 +23,7 @@ export interface PrismaClientLike {
 const LIMITS = { maxWait: 30_000, timeout: 2 ** 31 - 1 };
 
 const UNSUPPORTED =
-  'prismaDatabase takes a PrismaClient of Prisma 7 whose `adapter` is a PrismaPg, from @prisma/adapter-pg. For ' +
+  'prismaDatabase takes a PrismaClient of Prisma 7.10 or later whose `adapter` is a PrismaPg, from @prisma/adapter-pg. For ' +
   'another driver, write a SqlDatabase.';
 
 /**
@@ -43,33 +44,33 @@ export function prismaDatabase(prisma: PrismaClientLike): SqlDatabase {
   const poolSize = factory.config?.max ?? 10;
   let intercepting: Promise<void> | undefined;
 
-  const inTransaction = async <T>(work: (tx: object, pool: PgPoolLike) => Promise<T>): Promise<T> => {
+  const transaction = async <T>(work: (tx: object) => Promise<T>): Promise<T> => {
     await (intercepting ??= interceptTransactions(factory));
-    let lent: { client: LentClient; pool: PgPoolLike } | undefined;
+    let lent: LentClient | undefined;
     const connect = async (pool: PgPoolLike): Promise<PgClientLike> => {
-      lent = { client: new LentClient(await pool.connect()), pool };
-      return lent.client.guarded;
+      lent = new LentClient(await pool.connect());
+      return lent.guarded;
     };
     const guardedWork = (tx: object): Promise<T> => {
       if (!lent) throw new JetStreamConfigurationError(UNSUPPORTED);
-      const { client, pool } = lent;
-      return client.guard.run(() => work(tx, pool));
+      return lent.guard.run(() => {
+        if (!refuseArrays(tx)) throw new JetStreamConfigurationError(UNSUPPORTED);
+        return work(tx);
+      });
     };
     return withConnection(connect, () => prisma.$transaction(guardedWork, LIMITS));
   };
-  // The pool is looked up each time, because Prisma creates a new one after `$disconnect`.
-  const currentPool = (): Promise<PgPoolLike> => inTransaction((_, pool) => Promise.resolve(pool));
 
   const database: SqlDatabase<object> = {
     poolSize,
     isOn: (client) => client === prisma,
-    transaction: (work) => inTransaction((tx) => work(tx)),
+    transaction,
     query: async (sql, params, tx) => {
       if (tx && !isTransaction(tx)) throw notATransaction();
       return (await ((tx ?? prisma) as PrismaClientLike).$queryRawUnsafe(sql, ...params)) as unknown[];
     },
     ...(poolSize >= MIN_POOL_TO_LISTEN && {
-      listen: async (channel, listener) => listenOn(await currentPool(), channel, listener),
+      listen: (channel, listener) => listenOn({ connect: () => connectBeside(factory) }, channel, listener),
     }),
   };
   return database;
