@@ -1,8 +1,13 @@
-import { CreateRequestContext, type EntityManager, Transactional, TransactionPropagation } from '@mikro-orm/postgresql';
+import {
+  CreateRequestContext,
+  EnsureRequestContext,
+  type EntityManager,
+  Transactional,
+  TransactionPropagation,
+} from '@mikro-orm/postgresql';
 import type { JetStreamBatchContext } from 'nest-jetstream';
 import { mikroOrmDatabase } from 'nest-jetstream/sql';
 import { allSettled, deadLetters, publishAll } from '../support/app';
-import { onCleanup } from '../support/cleanup';
 import { describeOnPostgres } from '../support/postgres';
 import { gate, range, until } from '../support/wait';
 import { Effect, openMikroOrm as open, startWith as start } from './libraries';
@@ -126,21 +131,112 @@ describeOnPostgres('mikroOrmDatabase', () => {
     expect(await app.committed()).toEqual([2, 10, 20]);
   });
 
-  it('acks nothing of a handler that moves its entity manager to another transaction', async () => {
+  it.each<[string, (injected: EntityManager, tx: EntityManager) => Promise<unknown>]>([
+    ['begin and commit', (em) => em.begin().then(() => (em.create(Effect, { n: 1 }), em.commit()))],
+    ['commit', (_, tx) => tx.commit()],
+    ['rollback', (em) => em.rollback()],
+    ['commit in a nested transaction', (em) => em.transactional(() => em.commit())],
+    ['commit on a joined fork', (em) => em.fork({ keepTransactionContext: true }).commit()],
+  ])('refuses %s in a handler, with no retry', async (_, run) => {
     const library = await open();
+    const app = await start(library, true, ({ tx }) => library.add(tx, 1).then(() => run(library.client.em, tx)));
+
+    await publishAll(app.nats, 'jobs.run', [1]);
+    await allSettled(app.nats);
+
+    expect([await app.committed(), await app.admin.listDeadLetters()]).toMatchObject([
+      [],
+      [{ attempts: 1, error: { message: expect.stringContaining('Use em.transactional()') } }],
+    ]);
+  });
+
+  it('lets a fork that has left the transaction begin and commit its own', async () => {
+    const library = await open();
+
+    await library.database.transaction(async (tx) => {
+      const fork = (tx as EntityManager).fork();
+      await fork.begin();
+      fork.create(Effect, { n: 1 });
+      await fork.commit();
+    });
+
+    expect(await library.effects()).toEqual([1]);
+  });
+
+  it('commits nothing of a handler that takes its entity manager out of the transaction', async () => {
+    const library = await open();
+    const work = async (tx: unknown) => {
+      library.client.em.resetTransactionContext();
+      (tx as EntityManager).create(Effect, { n: 1 });
+    };
+
+    await expect(library.database.transaction(work)).rejects.toThrow('not a transaction');
+    expect(await library.effects()).toEqual([]);
+  });
+
+  it.each([
+    ['@EnsureRequestContext()', EnsureRequestContext],
+    ['@CreateRequestContext()', CreateRequestContext],
+  ])('commits every unflushed change of methods with %s', async (_, InContext) => {
+    const library = await open();
+    await library.query('insert into effects (id, n) values (50, 0)');
+    class Service {
+      readonly em = library.client.em;
+
+      @InContext()
+      async credit(n: number) {
+        (await this.em.findOneOrFail(Effect, 50)).n += n;
+        this.em.create(Effect, { n });
+      }
+    }
     const app = await start(library, true, async ({ tx }) => {
-      await tx.begin();
-      const other = tx.getTransactionContext();
-      onCleanup(() => other.rollback());
-      tx.create(Effect, { n: 1 });
+      await tx.transactional(() => new Service().credit(1));
+      for (const n of [10, 100]) await new Service().credit(n);
     });
 
     await publishAll(app.nats, 'jobs.run', [1]);
     await allSettled(app.nats);
 
-    expect(await app.admin.listDeadLetters()).toMatchObject([
-      { error: { message: expect.stringContaining('ended its transaction itself') } },
-    ]);
+    expect(await app.committed()).toEqual([1, 10, 100, 111]);
+  });
+
+  describe.each([TransactionPropagation.REQUIRES_NEW, TransactionPropagation.NOT_SUPPORTED])(
+    'while work with the propagation %s runs',
+    (propagation) => {
+      it.each(['the handler', 'a nested transaction'])('keeps a write of %s in the transaction', async (where) => {
+        const library = await open();
+        const fail = (em: EntityManager) =>
+          em
+            .transactional(
+              async (outside) => {
+                await outside.insert(Effect, { n: 1 });
+                await em.insert(Effect, { n: 2 });
+              },
+              { propagation },
+            )
+            .then(() => Promise.reject(new Error('declined')));
+        const work = (tx: any) => (where === 'the handler' ? fail(tx) : tx.transactional(fail));
+
+        await expect(library.database.transaction(work)).rejects.toThrow('declined');
+        expect(await library.effects()).toEqual([1]);
+      });
+    },
+  );
+
+  it('keeps the injected entity manager in the transaction during NOT_SUPPORTED work', async () => {
+    const { database, client } = await open();
+    const propagation = TransactionPropagation.NOT_SUPPORTED;
+    const look = async (outside: EntityManager) => [client.em.isInTransaction(), outside.isInTransaction()];
+
+    expect(await database.transaction(() => client.em.transactional(look, { propagation }))).toEqual([true, false]);
+  });
+
+  it('refuses a cursor after the transaction has ended', async () => {
+    const { database } = await open();
+    const client = await database.transaction((tx: any) => tx.getTransactionContext().client.acquireConnection());
+    const cursor = { submit: () => new Error('sent'), handleError() {} };
+
+    expect(() => (client as any).query(cursor)).toThrow('has ended');
   });
 
   it('calls a subscriber after the commit, also with `disableTransactions`', async () => {

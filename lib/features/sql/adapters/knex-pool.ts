@@ -17,6 +17,8 @@ export interface Knex {
 
 /** @internal Its `client.acquireConnection` returns the transaction's own connection. */
 export interface KnexTransaction extends Knex {
+  /** Set for a savepoint. */
+  readonly parentTransaction?: KnexTransaction;
   isCompleted(): boolean;
 }
 

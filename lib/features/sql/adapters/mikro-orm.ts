@@ -1,8 +1,9 @@
 import { JetStreamConfigurationError } from '../../../core/errors.js';
 import { notATransaction, type SqlDatabase, transactionEnded } from '../database.js';
 import { BorrowedConnection } from './borrowed-connection.js';
-import { borrowFrom, connectBeside, type Knex, type KnexTransaction } from './knex-pool.js';
+import { borrowFrom, connectBeside, type Knex } from './knex-pool.js';
 import { LentClient } from './lent-client.js';
+import { type EntityManager, keepIn } from './mikro-orm-context.js';
 import { listenOn, MIN_POOL_TO_LISTEN } from './pg.js';
 
 /** The part of `MikroORM` that the adapter uses. */
@@ -14,17 +15,6 @@ export interface MikroOrmLike {
     /** Returns the connection to the database. */
     getConnection(type: 'write'): object;
   };
-}
-
-interface EntityManager {
-  /** True if it passes its calls to the entity manager of the current context. */
-  readonly useContext: boolean;
-  transactionContext?: KnexTransaction | undefined;
-  fork(options?: object): EntityManager;
-  getConnection?: (type?: 'write') => { getKnex(): Knex };
-  getTransactionContext?(): KnexTransaction | undefined;
-  transactional<T>(work: (em: EntityManager) => Promise<T>): Promise<T>;
-  flush(): Promise<void>;
 }
 
 /**
@@ -76,9 +66,9 @@ async function inTransaction<T>(
     return await parent.transactional((em) =>
       guard.run(async () => {
         const { transactionContext } = em;
-        joinRequestContexts(em);
+        keepIn(transactionContext!, em);
         const result = await work(em);
-        // `em.begin()` moves the entity manager to a second transaction, which this one's COMMIT would not commit.
+        // The application can move the entity manager to another transaction, which this COMMIT would not commit.
         if (em.transactionContext !== transactionContext) throw notATransaction();
         // MikroORM would flush too, but by then the guard refuses the nested transactions of entities' hooks.
         await em.flush();
@@ -104,21 +94,6 @@ function beginOn(parent: EntityManager, knex: Pick<Knex, 'transaction'>): void {
     };
     return em;
   };
-}
-
-/**
- * Keeps the forks of `@CreateRequestContext()` in the transaction, which they would silently leave. Applications put that
- * decorator on queue handlers. Its fork has `useContext`, and is built with the `constructor` of the current one.
- */
-function joinRequestContexts(em: EntityManager): void {
-  em.constructor = new Proxy(em.constructor, {
-    construct(manager, args): EntityManager {
-      const fork = Reflect.construct(manager, args) as EntityManager;
-      if (fork.useContext) fork.transactionContext = em.transactionContext;
-      joinRequestContexts(fork);
-      return fork;
-    },
-  });
 }
 
 async function queryIn(em: EntityManager, sql: string, params: string[]): Promise<unknown[]> {
