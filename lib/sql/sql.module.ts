@@ -4,7 +4,7 @@ import { JetStreamConfigurationError } from '../core/errors.js';
 import { optionProviders } from '../nest/async-options.js';
 import { ASSEMBLY, SQL_OPTIONS } from '../nest/tokens.js';
 import type { Assembly } from '../create-engine.js';
-import { isTransactionHost } from '../features/sql/adapters/cls.js';
+import { isTransactionHost, type TransactionHostLike } from '../features/sql/adapters/cls.js';
 import { type JetStreamSqlOptions, toSqlSettings } from '../features/sql/options.js';
 import { Outbox } from '../features/sql/outbox.js';
 import { SqlFeature } from '../features/sql/feature.js';
@@ -71,8 +71,8 @@ function attach(options: JetStreamSqlOptions, modules: ModulesContainer, assembl
     );
   }
   const { context, workers, control, progress, publishing, ordering } = assembly;
-  const usesCls = (): boolean => hasTransactionHost(modules);
-  const dependencies = { workers, control, progress, publishing, leaseTables: ordering.store.tables, usesCls };
+  const clsHosts = (): TransactionHostLike[] => transactionHosts(modules);
+  const dependencies = { workers, control, progress, publishing, leaseTables: ordering.store.tables, clsHosts };
   const feature = new SqlFeature(context, toSqlSettings(options), dependencies);
   assembly.database = feature;
   assembly.features.push(feature);
@@ -81,8 +81,10 @@ function attach(options: JetStreamSqlOptions, modules: ModulesContainer, assembl
 }
 
 /** The name is checked first, because other providers can be proxies that throw when a property is read. */
-function hasTransactionHost(modules: ModulesContainer): boolean {
+function transactionHosts(modules: ModulesContainer): TransactionHostLike[] {
   return [...modules.values()]
     .flatMap(({ providers }) => [...providers.values()])
-    .some(({ metatype, instance }) => metatype?.name === 'TransactionHost' && isTransactionHost(instance));
+    .filter(({ metatype }) => metatype?.name === 'TransactionHost')
+    .map(({ instance }) => instance)
+    .filter(isTransactionHost);
 }

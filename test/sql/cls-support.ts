@@ -19,12 +19,20 @@ export const CLS_LIBRARIES = Object.keys(PLUGIN_ADAPTERS);
 
 export type ClsOptions = ClsModuleOptions & { defaultTxOptions?: object };
 
-/** ClsModule with the transactional plugin on the library's client. */
-export function clsModule(name: string, { client }: Library, { defaultTxOptions, ...options }: ClsOptions = {}) {
+/** The transactional plugin on the library's client. */
+export function clsPlugin(
+  name: string,
+  { client }: Library,
+  { defaultTxOptions, connectionName }: { defaultTxOptions?: object; connectionName?: string } = {},
+) {
   const imports = [{ module: class {}, providers: [{ provide: CLIENT, useValue: client }], exports: [CLIENT] }];
   const adapter = PLUGIN_ADAPTERS[name]!({ defaultTxOptions });
-  const plugins = [new ClsPluginTransactional({ imports, adapter, enableTransactionProxy: true })];
-  return ClsModule.forRoot({ global: true, plugins, ...options });
+  return new ClsPluginTransactional({ imports, adapter, connectionName, enableTransactionProxy: true });
+}
+
+/** ClsModule with that plugin. */
+export function clsModule(name: string, library: Library, { defaultTxOptions, ...options }: ClsOptions = {}) {
+  return ClsModule.forRoot({ global: true, plugins: [clsPlugin(name, library, { defaultTxOptions })], ...options });
 }
 
 /** The libraries as a repository uses them: in a transaction, they write through `txHost.tx`. */

@@ -1,9 +1,15 @@
 import { Controller, Injectable, Param, Post, type Type } from '@nestjs/common';
 import { Payload } from '@nestjs/microservices';
-import { InjectTransaction, Propagation, Transactional, TransactionHost } from '@nestjs-cls/transactional';
+import {
+  getTransactionHostToken,
+  InjectTransaction,
+  Propagation,
+  Transactional,
+  TransactionHost,
+} from '@nestjs-cls/transactional';
 import { JetStreamHandler, type JetStreamHandlerOptions, JetStreamPublisher } from 'nest-jetstream';
 import { clsDatabase, JetStreamSqlModule, Outbox, pgDatabase, type SqlDatabase } from 'nest-jetstream/sql';
-import { ClsServiceManager } from 'nestjs-cls';
+import { ClsModule, ClsServiceManager } from 'nestjs-cls';
 import { Pool } from 'pg';
 import request from 'supertest';
 import { startHarness } from '../harness/start';
@@ -12,7 +18,7 @@ import { allSettled, deadLetters, handler, publishAll, startApp } from '../suppo
 import { startNats } from '../support/nats-server';
 import { describeOnPostgres } from '../support/postgres';
 import { gate, range, sorted, until } from '../support/wait';
-import { CLS_LIBRARIES, clsModule, type ClsOptions } from './cls-support';
+import { CLS_LIBRARIES, clsModule, clsPlugin, type ClsOptions } from './cls-support';
 import { onPostgres } from './libraries';
 import { MODES, payloads, type Run, STREAMS, txHandler } from './support';
 
@@ -128,6 +134,25 @@ describeOnPostgres.each(CLS_LIBRARIES)('clsDatabase on %s', (name) => {
 
     expect((await deadLetters(app, 1))[0]!.error.message).toContain('NEVER');
     expect((await parts.committed()).map((index) => propagations[index])).toEqual([RequiresNew, NotSupported]);
+  });
+
+  it('keeps a new context out of the transaction that its caller has left', async () => {
+    const parts = await setUp();
+    const inNewContext = (work: () => Promise<unknown>) =>
+      ClsServiceManager.getClsService().run({ ifNested: 'override' }, work);
+    const run = async (effects: Repository) => {
+      const { txHost } = effects;
+      await txHost.withoutTransaction(() => inNewContext(() => effects.add(1)));
+      await txHost.withTransaction(Propagation.RequiresNew, () => inNewContext(() => effects.add(2)));
+      await txHost.withTransaction(() => inNewContext(() => effects.add(3)));
+      throw new Error('declined');
+    };
+    const app = await start(parts, run, { retry: { attempts: 1 } });
+
+    await publishAll(app.nats, 'jobs.run', [1]);
+    await deadLetters(app, 1);
+
+    expect(await parts.committed()).toEqual([1, 2]);
   });
 
   it('rolls back only a nested transaction that fails, with its outbox row', async () => {
@@ -279,6 +304,39 @@ describeOnPostgres.each(CLS_LIBRARIES)('clsDatabase on %s', (name) => {
     });
 
     expect(logs.filter((line) => line.includes('clsDatabase(txHost, database)'))).toHaveLength(count);
+  });
+
+  it.each([
+    ['warns of a second connection on the same client', { isSame: true, isJoined: false }, 1, [2, 10, 20]],
+    ['joins a second connection on the same client', { isSame: true, isJoined: true }, 0, [2, 20]],
+    ['does not warn of a second connection on another client', { isSame: false, isJoined: false }, 0, [2]],
+  ])('%s', async (_, { isSame, isJoined }, warnings, committed) => {
+    const library = await onPostgres[name]!();
+    const other = isSame ? library : await onPostgres[name]!();
+    const plugins = [clsPlugin(name, library), clsPlugin(name, other, { connectionName: 'second' })];
+    let hosts!: [TransactionHost, TransactionHost];
+    const sql = JetStreamSqlModule.forRootAsync({
+      inject: [TransactionHost, getTransactionHostToken('second')],
+      useFactory: (first: TransactionHost, second: TransactionHost) => {
+        hosts = [first, second];
+        const database = clsDatabase(first, library.database);
+        return { database: isJoined ? clsDatabase(second, database) : database, schema: library.schema };
+      },
+    });
+    const job = txHandler('jobs.run', TWICE, async ({ ctx }) => {
+      await library.add(hosts[0].tx, ctx.attempt);
+      await other.add(hosts[1].tx, 10 * ctx.attempt);
+      if (ctx.attempt === 1) throw new Error('once');
+    });
+    const nats = await startNats();
+    const imports = [ClsModule.forRoot({ global: true, plugins }), sql];
+    const { logs } = await startApp(nats, { streams: STREAMS, imports, controllers: [job] });
+
+    await publishAll(nats, 'jobs.run', [1]);
+    await allSettled(nats);
+
+    expect(logs.filter((line) => line.includes('clsDatabase(txHost, database)'))).toHaveLength(warnings);
+    expect(sorted(await library.effects())).toEqual(committed);
   });
 
   it.each<[string, ClsOptions, (txHost: any, database: SqlDatabase) => SqlDatabase, string]>([

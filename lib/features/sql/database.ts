@@ -48,8 +48,8 @@ export interface SqlDatabase<Transaction = unknown> {
   onError?(report: (error: Error) => void): void;
   /** @internal Returns true if `client` is what the application uses in place of `tx` outside a transaction. */
   isOn?(client: unknown): boolean;
-  /** @internal True if `@nestjs-cls/transactional` uses the adapter's transactions. */
-  readonly joinsCls?: boolean;
+  /** @internal The hosts of `@nestjs-cls/transactional` that use the adapter's transactions. */
+  readonly clsHosts?: readonly object[];
 }
 
 /** @internal */

@@ -10,6 +10,7 @@ import { isBatched } from '../batches/call.js';
 import { batchPipeline } from '../batches/feature.js';
 import type { OrderStore } from '../ordering/keys/order-store.js';
 import type { PublishingContext } from '../publishing/context.js';
+import type { TransactionHostLike } from './adapters/cls.js';
 import { BatchInbox } from './batch-inbox.js';
 import type { Database, DatabaseStatus, RelayTrouble } from './database-status.js';
 import { Fence } from './fence.js';
@@ -42,8 +43,8 @@ export interface SqlDependencies {
   readonly progress: ProgressTracker;
   readonly publishing: PublishingContext;
   readonly leaseTables: OrderStore['tables'];
-  /** Returns true if the application has registered `@nestjs-cls/transactional`. */
-  readonly usesCls: () => boolean;
+  /** Returns a host for each connection that the application has registered with `@nestjs-cls/transactional`. */
+  readonly clsHosts: () => readonly TransactionHostLike[];
 }
 
 /** The handler option `transactional` with its inbox, and the transactional outbox with its relay. */
@@ -149,12 +150,16 @@ export class SqlFeature implements Feature, BackgroundService, Database {
 
   private warnIfClsIsNotJoined(routes: readonly SqlRoute[]): void {
     const route = routes.find(({ options }) => options.transactional);
-    if (!route || this.sql.settings.database.joinsCls || !this.dependencies.usesCls()) return;
+    const { database } = this.sql.settings;
+    // With no host joined, even another client may be on this database. With one, only the same client is known to be.
+    const isLeftOut = (host: TransactionHostLike): boolean =>
+      !database.clsHosts || (!database.clsHosts.includes(host) && database.isOn?.(host.tx) === true);
+    if (!route || !this.dependencies.clsHosts().some(isLeftOut)) return;
     this.context.notifier.log(
       'warn',
       'JetStreamSqlModule: @nestjs-cls/transactional is registered, but its repositories and @Transactional() methods ' +
         `write outside the transactions of handlers such as ${route.label}, so a retry repeats their writes. ` +
-        'Set `database: clsDatabase(txHost, database)`.',
+        'Set `database: clsDatabase(txHost, database)`, once for each of its connections to this database.',
     );
   }
 

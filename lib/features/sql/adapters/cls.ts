@@ -22,13 +22,16 @@ interface TransactionHost extends TransactionHostLike {
 
 interface ClsService {
   get(key?: symbol): unknown;
+  run<T>(options: object, work: () => T): T;
   runWith<T>(store: object, work: () => T): T;
 }
 
+type Store = Record<symbol, unknown>;
+
 const ISOLATION_LEVEL = /^(?:(read) ?((?:un)?committed)|(repeatable) ?(read)|(serializable))$/i;
 
-/** The transaction that the transport has open around the running code, for each host. */
-const openTransactions = new WeakMap<TransactionHost, AsyncLocalStorage<unknown>>();
+/** For each host, the nearest store that names a transaction or none. It is set only inside the transport's. */
+const openTransactions = new WeakMap<TransactionHost, AsyncLocalStorage<Store>>();
 
 /**
  * Makes `txHost.tx` and `@Transactional()` methods join a handler's transaction. `database` still opens the transaction,
@@ -61,10 +64,11 @@ export function clsDatabase(txHost: TransactionHostLike, database: SqlDatabase):
     database.transaction(async (tx) => {
       if (isolationLevel) await database.query(`set transaction isolation level ${isolationLevel}`, [], tx);
       const store = { ...(cls.get() as object | undefined), [key]: tx };
-      return open.run(tx, () => cls.runWith(store, () => work(tx)));
+      return open.run(store, () => cls.runWith(store, () => work(tx)));
     });
   return {
-    joinsCls: true,
+    clsHosts: [...(database.clsHosts ?? []), txHost],
+    isOn: database.isOn?.bind(database),
     transaction,
     verifyingTransaction: database.transaction === database.verifyingTransaction ? transaction : undefined,
     poolSize: database.poolSize,
@@ -80,16 +84,20 @@ export function isTransactionHost(value: unknown): value is TransactionHost {
 }
 
 /**
- * Makes the host find the transport's transaction in a CLS store that says nothing about transactions. `ClsGuard` and
- * `ClsInterceptor` start such a store inside the transaction. The host's own way to leave a transaction still works,
- * because it sets the key to `undefined`.
+ * Makes the host find the surrounding transaction in a CLS store that says nothing about transactions. `ClsGuard` and
+ * `ClsInterceptor` start such a store inside the transport's transaction.
  */
-function followIntoNewContexts(host: TransactionHost): AsyncLocalStorage<unknown> {
-  const { cls, transactionInstanceSymbol } = host;
-  const open = new AsyncLocalStorage<unknown>();
+function followIntoNewContexts(host: TransactionHost): AsyncLocalStorage<Store> {
+  const { cls, transactionInstanceSymbol: txKey } = host;
+  const open = new AsyncLocalStorage<Store>();
   const get: ClsService['get'] = (key) =>
-    key === transactionInstanceSymbol && !(key in Object(cls.get())) ? open.getStore() : cls.get(key);
-  host.cls = Object.create(cls, { get: { value: get } }) as ClsService;
+    key === txKey && !(key in Object(cls.get())) ? open.getStore()?.[key] : cls.get(key);
+  // The host starts a store of its own to leave or replace the transaction. New stores inside it follow that one.
+  const run: ClsService['run'] = (options, work) =>
+    cls.run(options, () =>
+      open.getStore() ? open.run(Object.assign(cls.get() as Store, { [txKey]: get(txKey) }), work) : work(),
+    );
+  host.cls = Object.create(cls, { get: { value: get }, run: { value: run } }) as ClsService;
   openTransactions.set(host, open);
   return open;
 }
