@@ -1,6 +1,8 @@
 import { drizzle as drizzleOnPg } from 'drizzle-orm/node-postgres';
+import { defineMessage } from 'nest-jetstream/contracts';
 import { drizzleDatabase, pgDatabase, pgliteDatabase, type SqlDatabase, typeOrmDatabase } from 'nest-jetstream/sql';
 import { Client, type Pool, type PoolConfig, types } from 'pg';
+import { z } from 'zod';
 import { allSettled, deadLetters, publishAll } from '../support/app';
 import { describeOnPostgres } from '../support/postgres';
 import { range, sorted, until } from '../support/wait';
@@ -46,6 +48,25 @@ function behavesAsADatabase(_: string, open: () => Promise<Library>) {
     });
 
     expect(await until(async () => (await payloads(nats))[0])).toBe(1);
+  });
+
+  it.each([
+    ['a handler', {}],
+    ['a batch', { batch: { size: 2, wait: '1h' } }],
+  ])("writes a contract's row in %s and in a transaction of the user's, and refuses it outside", async (_, options) => {
+    const library = await open();
+    const Done = defineMessage('out.done', { schema: z.number() });
+    const publish = (tx: object, n: number) => app.outbox.publish(tx, Done.subject(), n, { key: n });
+    const run = ({ payload, tx }: Run): unknown => Promise.all([payload].flat().map((n) => publish(tx, n)));
+    const app = await start(library, true, run, options);
+
+    await publishAll(app.nats, 'jobs.run', [1, 2]);
+    await allSettled(app.nats);
+    await expect(publish(library.client, 0)).rejects.toThrow('not an open transaction');
+    await library.ownTransaction((tx) => publish(tx, 3));
+    await until(async () => (await payloads(app.nats)).length >= 3);
+
+    expect(sorted(await payloads(app.nats))).toEqual([1, 2, 3]);
   });
 
   it('keeps nothing of a branch that is still running when another fails', async () => {
