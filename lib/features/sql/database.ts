@@ -1,3 +1,4 @@
+import { NonRetryableError } from '../../core/errors.js';
 import { isObject } from '../../util/check.js';
 
 /** Receives the notifications of one channel. */
@@ -47,8 +48,8 @@ export interface SqlDatabase<Transaction = unknown> {
   onError?(report: (error: Error) => void): void;
   /** @internal Returns true if `client` is what the application uses in place of `tx` outside a transaction. */
   isOn?(client: unknown): boolean;
-  /** @internal True if `@nestjs-cls/transactional` uses the adapter's transactions. */
-  readonly joinsCls?: boolean;
+  /** @internal The hosts of `@nestjs-cls/transactional` that use the adapter's transactions. */
+  readonly clsHosts?: readonly object[];
 }
 
 /** @internal */
@@ -64,6 +65,9 @@ export function isAdapter(value: unknown): value is SqlDatabase {
 
 /** @internal A statement that fails unless a transaction is open and not aborted. */
 export const ASSERT_TRANSACTION = 'savepoint njs_check';
+
+/** @internal The code has asked for something that would commit outside the transaction, and a retry would ask again. */
+export class LeavesTransaction extends NonRetryableError {}
 
 /** @internal */
 export function transactionEnded(): Error {
