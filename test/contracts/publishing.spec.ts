@@ -1,4 +1,4 @@
-import { Codecs } from 'nest-jetstream';
+import { Codecs, JetStreamModule, JetStreamPublisher, jetStreamToken } from 'nest-jetstream';
 import { defineMessage } from 'nest-jetstream/contracts';
 import * as v from 'valibot';
 import { z } from 'zod';
@@ -7,8 +7,9 @@ import { allSent, payloads, startBoth, startSqlApp, txHandler } from '../sql/sup
 import { deadLetters, publishAll, startApp } from '../support/app';
 import { startNats } from '../support/nats-server';
 import { describeOnPostgres } from '../support/postgres';
+import { itWith } from '../support/server-features';
 import { gate, range, sleep, until } from '../support/wait';
-import { failureOf, schemaThatAwaits } from './support';
+import { failureOf, schemaThatAwaits, typedHandler } from './support';
 
 const Counted = defineMessage('out.{id}', { schema: z.object({ n: z.int() }) });
 /** Earlier numbers take longer, so that their checks end in reverse. */
@@ -150,6 +151,42 @@ it('finishes a publish at shutdown whose schema is still running', async () => {
   await app.close();
 
   expect(await published).toMatchObject({ sequence: 1 });
+});
+
+describe('a contract beside other options', () => {
+  const Job = defineMessage('jobs.{id}', { schema: z.object({ text: z.string().transform(({ length }) => length) }) });
+  const subject = Job.subject({ id: 1 });
+
+  it.each([
+    [{ broadcast: true }, {}],
+    [{ rateLimit: { max: 1, per: '1s' } }, {}],
+    [{ ordered: { key: 'id', versioned: true } }, { version: 1 }],
+    [{ codec: Codecs.nestEnvelope }, { codec: Codecs.nestEnvelope }],
+  ])('checks a message of nearly 1 MB with %j', async (options, publishOptions) => {
+    const seen: unknown[] = [];
+    const controllers = [typedHandler(Job, options, (job) => seen.push(job))];
+    const { publisher } = await startApp(await startNats(), { controllers });
+
+    await publisher.publish(subject, { text: 'x'.repeat(1e6) }, publishOptions);
+
+    expect(await until(() => seen[0])).toEqual({ text: 1e6 });
+  });
+
+  itWith('schedules')('checks a delayed message on a named connection that starts in the background', async () => {
+    const nats = await startNats();
+    const streams = [{ name: 'JOBS', subjects: ['jobs.>'], allow_msg_schedules: true }];
+    const connection = { servers: nats.url };
+    const eu = JetStreamModule.forRoot({ name: 'eu', service: 'eu', connect: 'background', connection, streams });
+    const seen: unknown[] = [];
+    const controllers = [typedHandler(Job, { connection: 'eu' }, (job) => seen.push(job))];
+    const { app } = await startApp(nats, { streams: [], imports: [eu], controllers });
+    const publisher = app.get<JetStreamPublisher>(jetStreamToken(JetStreamPublisher, 'eu'));
+
+    await expect(publisher.publish(subject, {} as any, { delay: 10 })).rejects.toMatchObject({ code: 'invalid' });
+    await publisher.publish(subject, { text: 'abc' }, { delay: 10 });
+
+    expect(await until(() => seen[0])).toEqual({ text: 3 });
+  });
 });
 
 describeOnPostgres('a contract with a database', () => {
