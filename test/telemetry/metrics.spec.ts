@@ -1,7 +1,7 @@
 import { PrometheusExporter } from '@opentelemetry/exporter-prometheus';
 import { JetStreamPublisher, NonRetryableError } from 'nest-jetstream';
 import { startHarness } from '../harness/start';
-import { handler, publishAll, startApp } from '../support/app';
+import { allSettled, handler, publishAll, startApp } from '../support/app';
 import { onCleanup } from '../support/cleanup';
 import { freePort, startNats } from '../support/nats-server';
 import { startProxy } from '../support/proxy';
@@ -172,6 +172,8 @@ it('serves a Prometheus scrape under the documented names', async () => {
   const { publisher } = await startApp(nats, { controllers: [handler('jobs.{id}', { durable: 'run' }, () => {})] });
   await publisher.publish('jobs.1');
   await publishAll(nats, 'jobs.2', [2]);
+  // A scrape has no age if the last ack arrives between its reads of the lag and of the oldest message.
+  await allSettled(nats);
 
   const text = await until(async () => {
     const response = await fetch(`http://127.0.0.1:${port}/metrics`, { headers: { connection: 'close' } });
