@@ -2,24 +2,22 @@ import { once } from 'node:events';
 import type { ConsumerState } from '../../broker/broker.js';
 import type { ByteAccount, ByteGroup } from '../../core/budget/account.js';
 import { Consumer, type Intake } from '../../core/delivery/consumer.js';
-import { ACK, HAND_BACK, type Outcome } from '../../core/delivery/delivery.js';
+import { HAND_BACK, type Outcome } from '../../core/delivery/delivery.js';
 import { dispatchTo } from '../../core/delivery/dispatch.js';
 import type { HeldMessage } from '../../core/delivery/held-message.js';
 import type { RecentlyFinished } from '../../core/delivery/recently-finished.js';
 import type { Scheduler } from '../../core/delivery/scheduler.js';
 import { AckExtensionInterceptor } from '../../core/delivery/ack-extension.js';
-import { Admissions, type Admit } from './admissions.js';
+import { Admissions, type Arrival } from './admissions.js';
 import { Barrier } from './barrier.js';
 import type { KeyLimits } from './keys/key-queue-ports.js';
 import { KeyQueues } from './keys/key-queues.js';
 import { messageOf, toError } from '../../util/error-text.js';
-import { isBookkeeping } from '../../core/delivery/server-messages.js';
 import type { Effort, Holdings } from '../../core/progress/effort.js';
 import type { Provisioned, Supervisor } from '../../core/runtime/supervisor.js';
 import { JobRunner, type JobRunnerParts, type PartitionJob } from './job-runner.js';
 import { KeyCheck } from './key-check.js';
 import { KeyStore } from './keys/key-store.js';
-import { type Place, placeOf } from './keys/placement.js';
 import { queuePorts } from './partition-ports.js';
 import type { Reading } from './reading.js';
 import { ReloadQueue } from './reload-queue.js';
@@ -43,8 +41,6 @@ export interface PartitionParts extends Omit<JobRunnerParts, 'ownership' | 'cloc
   share(): number;
 }
 
-type Arrival = NonNullable<PartitionJob['delivery']> & { readonly sequence: number };
-
 /** One run of a partition on one worker: it passes messages through the barrier to the key queues until it stops. */
 export class Partition {
   readonly ownership: PartitionLease;
@@ -60,11 +56,9 @@ export class Partition {
   private readonly queues: KeyQueues<PartitionJob>;
   private readonly barrier: Barrier<Arrival>;
   private readonly reloads: ReloadQueue<Arrival>;
-  private readonly admissions: Admissions<Arrival>;
+  private readonly admissions: Admissions;
   private readonly bytes: ByteAccount;
   private readonly stopping = new AbortController();
-  private hasAdmitted = false;
-  private orderOffset = 0;
   /** The messages that an earlier owner left unsettled end here. It is known once the barrier has come down. */
   private inheritedUpTo: number | undefined;
 
@@ -94,7 +88,11 @@ export class Partition {
     this.queues = new KeyQueues(ports, (error) => this.fail(error));
     this.bytes = parts.bytes.open({ refused: () => this.unloadWaiting() });
     this.admissions = new Admissions({
-      place: (arrival) => this.place(arrival),
+      ...parts,
+      ownership: this.ownership,
+      jobs: this.jobs,
+      queues: this.queues,
+      keyCheck: this.keyCheck,
       advanced: () => this.proceed(),
       failed: (error) => this.fail(error),
     });
@@ -246,13 +244,13 @@ export class Partition {
 
   private arrived(deliverySequence: number): void {
     this.barrier.noteDelivery(deliverySequence);
-    if (this.barrier.isUp && (this.hasAdmitted || this.reloads.first) && this.parts.reading.restartsAtGap)
+    if (this.barrier.isUp && (this.admissions.hasBegun || this.reloads.first) && this.parts.reading.restartsAtGap)
       this.restart();
   }
 
   private async readConsumer(): Promise<ConsumerState> {
     const offset = await this.parts.reading.orderOffset();
-    if (!this.hasAdmitted) this.orderOffset = offset;
+    if (!this.admissions.hasBegun) this.admissions.orderOffset = offset;
     return this.supervisor.current();
   }
 
@@ -278,41 +276,6 @@ export class Partition {
     const hasRoom = active + requested <= share / 2 && !this.reloads.first;
     const wanted = hasRoom && !this.queues.isFull() ? share - active - requested : 0;
     return Math.max(wanted, this.barrier.wanted - requested);
-  }
-
-  private place(delivery: Arrival): Admit | Promise<Admit> {
-    const { route, reading } = this.parts;
-    const message = reading.original(delivery.held.message);
-    this.hasAdmitted = true;
-    if (isBookkeeping(message)) return () => delivery.settle(ACK);
-    const view = (): HeldMessage => this.jobs.view({ message, order: 0 });
-    const admit = (place: Place): void => {
-      if ('kind' in place) return void this.deadLetterUnordered(delivery, view(), place);
-      const order = place.version ?? this.orderOffset + delivery.sequence;
-      const { size } = delivery.held.message;
-      this.queues.add(place.key, { message, order, size, delivery, entry: undefined, run: undefined, hasRun: false });
-    };
-    if (!this.keyCheck) return () => admit(placeOf(route, message, view));
-    return this.keyCheck.run(view).then((checked) => () => {
-      if (!checked) delivery.settle(HAND_BACK);
-      else admit('kind' in checked ? checked : placeOf(route, message, () => checked));
-    });
-  }
-
-  /** Dead-letters a message that has no key or no version. It has no place in any order, so it blocks no key. */
-  private async deadLetterUnordered(
-    delivery: Arrival,
-    held: HeldMessage,
-    outcome: Outcome & { kind: 'terminate' },
-  ): Promise<void> {
-    const { context, route } = this.parts;
-    try {
-      await this.ownership.retryUntilSuccess(() => context.deadLetters.add(held, outcome.reason, outcome.error));
-      delivery.settle(outcome);
-      context.workers.reportOutcome(route, held, outcome);
-    } catch (error) {
-      this.fail(error);
-    }
   }
 
   /** Handles a failure of the pipeline itself, which no outcome covers. Only the message's own key is delayed. */
