@@ -195,6 +195,11 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
     return this.transports().some((each) => (each as Server | undefined)?.transportId === Transport.NATS);
   }
 
+  /** @internal True once the application has connected this transport. */
+  get isAttached(): boolean {
+    return this.transports().includes(this);
+  }
+
   private transports(): unknown[] {
     const attached: unknown[] = [];
     this.nest()
@@ -214,7 +219,7 @@ export class JetStreamServer extends Server<JetStreamEvents, JetStreamStatus> im
     const { settings, database } = assembly;
     const names = this.connections.all.map((each) => each.name);
     const { handlers, problems } = checkHandlers(this.nest().handlers.finalise(), settings, name, names);
-    if (settings.consume && handlers.length > 0 && !this.transports().includes(this)) {
+    if (settings.consume && handlers.length > 0 && !this.isAttached) {
       problems.push(
         `${handlers[0]!.label}: no transport is attached, so no handler would run. Start with ` +
           'NestFactory.createMicroservice(AppModule, jetStreamTransport()), or before app.init() or app.listen() call ' +

@@ -1,5 +1,5 @@
 import type { INestApplication, INestMicroservice, NestApplicationOptions } from '@nestjs/common';
-import { type AbstractHttpAdapter, ModulesContainer } from '@nestjs/core';
+import type { AbstractHttpAdapter } from '@nestjs/core';
 import type { TestingModule } from '@nestjs/testing';
 import { JetStreamConfigurationError } from '../core/errors.js';
 import { type JetStreamServer, jetStreamTransport } from '../nest/server.js';
@@ -36,7 +36,7 @@ export async function prepareLaunch(
   const app = http === true ? module.createNestApplication(appOptions) : module.createNestApplication(http, appOptions);
   refuseFakeTicksIfFastify(app.getHttpAdapter());
   await options.configure?.(app);
-  if (!isAttached(module, strategy)) {
+  if (!strategy.isAttached) {
     app.connectMicroservice({ strategy }, { inheritAppConfig });
   } else if (inheritAppConfig !== undefined) {
     throw new JetStreamConfigurationError(
@@ -50,14 +50,4 @@ async function startHybrid(app: INestApplication): Promise<void> {
   await app.startAllMicroservices();
   await app.init();
   await readyIfFastify(app.getHttpAdapter());
-}
-
-function isAttached(module: TestingModule, strategy: JetStreamServer): boolean {
-  let isFound = false;
-  module
-    .get(ModulesContainer)
-    .getRpcTargetRegistry()
-    .subscribe((transport) => (isFound ||= transport === strategy))
-    .unsubscribe();
-  return isFound;
 }

@@ -27,6 +27,11 @@ export function filterProblem(filter: string): string | undefined {
   return mixed && `a wildcard must be a whole token, but it is part of ${show(mixed)}`;
 }
 
+/** Returns true if one of the subject's tokens is written like a parameter, as `{name}`. */
+export function hasParameter(subject: string): boolean {
+  return subject.includes('{') && subject.split('.').some((token) => PARAMETER.test(token));
+}
+
 /** Returns true if some subject matches both filters. */
 export function overlaps(first: string, second: string): boolean {
   const a = first.split('.');

@@ -14,7 +14,7 @@ import type { Notifier } from '../../core/logging/notifier.js';
 import * as check from '../../util/check.js';
 import { DAY, type Duration } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
-import { publishSubjectProblem } from '../../util/subject.js';
+import { hasParameter, publishSubjectProblem } from '../../util/subject.js';
 import { show } from '../../util/text.js';
 import { type Contract, type MessageSubject, readSubject } from '../contracts/contract.js';
 import { isTypeOnly } from '../contracts/schema.js';
@@ -109,7 +109,7 @@ export function toOutgoing(
     const { text: subject, contract } = readSubject(given);
     const problem = publishSubjectProblem(subject);
     if (problem) throw new TypeError(`the subject is invalid, as ${problem}.`);
-    if (subject.includes('{')) warnOfParameter(notifier, subject);
+    if (hasParameter(subject)) warnOfParameter(notifier, subject);
     const problems = options === undefined ? [] : checkOptions(options, '');
     if (problems.length > 0) throw new TypeError(problems.join(' '));
 
@@ -142,7 +142,7 @@ const warned = new WeakSet<Notifier>();
 
 /** It warns once for each connection. It does not refuse, because braces are valid in a subject. */
 function warnOfParameter(notifier: Notifier, subject: string): void {
-  if (warned.has(notifier) || !/(^|\.)\{[A-Za-z_$][\w$]*\}(\.|$)/.test(subject)) return;
+  if (warned.has(notifier)) return;
   warned.add(notifier);
   notifier.log(
     'warn',

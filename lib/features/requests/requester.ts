@@ -60,19 +60,19 @@ export class Requester {
     const caller = currentContext();
     const toCaller = (reply: Reply): void => runInContext(caller, () => deliver(reply));
     const call = new Call(this.context, connection, { id, subject, timeout, deliver: toCaller, ended });
-    const start = (message: Pick<Outgoing, 'data' | 'headers'>): void =>
-      call.start({ data, headers: message.headers.keys().length > 0 ? message.headers : undefined });
+    const start = (final: MessageHeaders): void =>
+      call.start({ data, headers: final.keys().length > 0 ? final : undefined });
     if (contract || tracer || !interceptors.isEmpty) {
       const ask = (message: Outgoing): Promise<void> =>
         new Promise((resolve, reject) => {
           if (call.isOver) throw new RequestError('timeout', subject, 'its caller stopped waiting before it was sent');
           onEnd = (error) => (error ? reject(toError(error)) : resolve());
-          start(message);
+          start(message.headers);
         });
       const size = data.length + headerBytes(headers);
       const message = { subject, id, idIsOurs: true, data, headers, size, payload };
       this.prepare(message, contract, ask).catch((error: unknown) => call.reject(toError(error)));
-    } else start({ data, headers });
+    } else start(headers);
     return () => call.end();
   }
 

@@ -42,9 +42,8 @@ export class ProcessStep implements Step {
     const { api } = sdk;
     const about: About = { consumer: held.consumer, subject: held.subject, sequence: held.sequence };
     // The active context is never the parent, as it belongs to whatever freed the slot or opened the connection.
-    const parent = sdk.guard(about, () => extract(api, api.ROOT_CONTEXT, held.headers)) ?? api.ROOT_CONTEXT;
-    const span = sdk.guard(about, () => this.startSpan(held, parent));
-    const context = (span && sdk.guard(about, () => api.trace.setSpan(parent, span))) ?? parent;
+    const findParent = (): Context => extract(api, api.ROOT_CONTEXT, held.headers);
+    const { span, context } = sdk.start(about, findParent, (parent) => this.startSpan(held, parent));
     sdk.guard(about, () => instruments.consumed.add(1, this.attributes, context));
     const startedAt = performance.now();
     const finish = (outcome: Outcome): void => {

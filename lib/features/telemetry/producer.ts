@@ -58,9 +58,7 @@ export class Producer {
     const isRelay = way === 'relay';
     const findParent = (): Context =>
       isRelay ? extract(api, api.ROOT_CONTEXT, message.headers) : this.parentOf(message);
-    const parent = sdk.guard(about, findParent) ?? api.ROOT_CONTEXT;
-    const span = sdk.guard(about, () => sdk.tracer.startSpan(name, options, parent));
-    const context = (span && sdk.guard(about, () => api.trace.setSpan(parent, span))) ?? parent;
+    const { span, context } = sdk.start(about, findParent, (parent) => sdk.tracer.startSpan(name, options, parent));
     const traced = isRelay ? message : (sdk.guard(about, () => inject(api, context, message)) ?? message);
 
     const startedAt = performance.now();

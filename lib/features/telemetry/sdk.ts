@@ -42,6 +42,20 @@ export class Sdk {
     return guard(this.notifier, about, call);
   }
 
+  /**
+   * Starts a span, and returns it with the context that has it. If the SDK fails, there is no span, and the context is
+   * the parent.
+   */
+  start(
+    about: About,
+    findParent: () => Context,
+    begin: (parent: Context) => Span,
+  ): { span: Span | undefined; context: Context } {
+    const parent = this.guard(about, findParent) ?? this.api.ROOT_CONTEXT;
+    const span = this.guard(about, () => begin(parent));
+    return { span, context: (span && this.guard(about, () => this.api.trace.setSpan(parent, span))) ?? parent };
+  }
+
   /** Runs the work in that context, exactly once, whatever the context manager does. */
   within<T>(about: About, context: Context, work: () => Promise<T>): Promise<T> {
     let running: Promise<T> | undefined;

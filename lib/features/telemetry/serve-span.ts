@@ -13,10 +13,12 @@ export async function serveWithSpan(
   const { api } = sdk;
   const about = { subject };
   const attributes = { ...ofOperation('process', 'process', pattern), 'messaging.destination.name': subject };
-  const parent = (headers && sdk.guard(about, () => extract(api, api.ROOT_CONTEXT, headers))) ?? api.ROOT_CONTEXT;
   const options = { kind: api.SpanKind.SERVER, attributes };
-  const span = sdk.guard(about, () => sdk.tracer.startSpan(`process ${pattern}`, options, parent));
-  const context = (span && sdk.guard(about, () => api.trace.setSpan(parent, span))) ?? parent;
+  const { span, context } = sdk.start(
+    about,
+    () => (headers ? extract(api, api.ROOT_CONTEXT, headers) : api.ROOT_CONTEXT),
+    (parent) => sdk.tracer.startSpan(`process ${pattern}`, options, parent),
+  );
   // If `answer` rejects, the responder replies with this code.
   let code: number | undefined = 500;
   try {
