@@ -11,7 +11,8 @@ import { handler } from '../support/app';
 import { onCleanup } from '../support/cleanup';
 import { loadRecipe } from './load';
 
-const { CorrelationModule, sendCorrelationId } = loadRecipe('correlation-ids');
+let CorrelationModule: any, sendCorrelationId: any;
+beforeAll(async () => void ({ CorrelationModule, sendCorrelationId } = await loadRecipe('correlation-ids')));
 const records: any[] = [];
 
 /** A service with the recipe's module, whose logger writes to `records` instead of the terminal. */

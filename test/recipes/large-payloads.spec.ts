@@ -6,7 +6,7 @@ import { until } from '../support/wait';
 import { loadRecipe } from './load';
 
 it('hands a handler five times max_payload, and dead-letters a reference to a file that is gone', async () => {
-  const { Files, ScansController } = loadRecipe('large-payloads');
+  const { Files, ScansController } = await loadRecipe('large-payloads');
   const log = jest.spyOn(Logger, 'log').mockImplementation(() => {});
   onCleanup(() => log.mockRestore());
   const app = await startApp(await startNats(), {

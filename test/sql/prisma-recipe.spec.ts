@@ -1,10 +1,11 @@
-import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, rmSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { NestFactory } from '@nestjs/core';
 import { Test } from '@nestjs/testing';
 import { JetStreamServer } from 'nest-jetstream';
 import { JetStreamTestHarness } from 'nest-jetstream/testing';
 import request from 'supertest';
+import { loadRecipe } from '../recipes/load';
 import { onCleanup } from '../support/cleanup';
 import { startNats } from '../support/nats-server';
 import { describeWithOwnPostgres, startOwnPostgres } from '../support/postgres';
@@ -14,7 +15,7 @@ import { payloads } from './support';
 const PRISMA = join(__dirname, '../prisma');
 
 /** Loads the recipe's own code, from a folder in which it finds Prisma. It reads its addresses from the environment. */
-async function loadRecipe(natsUrl?: string) {
+async function prepareRecipe(natsUrl?: string) {
   // The recipe uses the schemas `public` and `nest_jetstream`, so it gets a server of its own.
   const db = await startOwnPostgres();
   await db.query(`create table public.accounts (id text primary key, balance int not null);
@@ -26,18 +27,15 @@ async function loadRecipe(natsUrl?: string) {
   onCleanup(() => rmSync(folder, { recursive: true }));
   mkdirSync(join(folder, 'generated'));
   symlinkSync(join(PRISMA, 'generated/prisma'), join(folder, 'generated/prisma'), 'junction');
-  const { codeBlocks } = await import('../../scripts/checks/readme/code-blocks.mjs');
-  for (const { name, code } of codeBlocks(join(__dirname, '../../docs/recipes/prisma-cls.md'))) {
-    writeFileSync(join(folder, name!), code);
-  }
+  const { AppModule } = await loadRecipe('prisma-cls', folder);
   const balances = () => db.query('select id, balance from public.accounts order by id');
-  return { db, balances, AppModule: jest.requireActual(join(folder, 'app.module.ts')).AppModule };
+  return { db, balances, AppModule };
 }
 
 describeWithOwnPostgres('the recipe for Prisma with nestjs-cls', () => {
   it('credits accounts for a message and for an HTTP request, and publishes each credit', async () => {
     const nats = await startNats();
-    const { AppModule, balances } = await loadRecipe(nats.url);
+    const { AppModule, balances } = await prepareRecipe(nats.url);
     const app = await NestFactory.create(AppModule, { logger: false, abortOnError: false });
     onCleanup(() => app.close());
     app.connectMicroservice({ strategy: app.get(JetStreamServer) }, { inheritAppConfig: true });
@@ -55,7 +53,7 @@ describeWithOwnPostgres('the recipe for Prisma with nestjs-cls', () => {
   });
 
   it('takes the fee once when the second credit fails at first, in the harness', async () => {
-    const { AppModule, balances, db } = await loadRecipe();
+    const { AppModule, balances, db } = await prepareRecipe();
     const builder = Test.createTestingModule({ imports: [AppModule] }).setLogger({ log() {}, warn() {}, error() {} });
     const harness = await JetStreamTestHarness.create(builder, { stallTimeout: '10s' });
     onCleanup(() => harness.close());
