@@ -53,7 +53,8 @@ describeOnPostgres('the outbox relay is stalled', () => {
       return { sql: { database: pgDatabase(pool), pollInterval: 50 } };
     });
     pool.options.options = `${db.config.options} -c default_transaction_read_only=on`;
-    await until(() => errors.length > 0);
+    // The reaper can fail first, while the relay still has a connection that may write.
+    await until(() => errors.some(({ source }) => source === 'outbox'));
 
     await commit('out.a');
 
