@@ -107,7 +107,12 @@ export async function createEngine(settings: ModuleSettings, environment: Enviro
     },
     attempts,
   );
-  const gaugeSources = { engine, directory, database: (): Database | undefined => assembly.database };
+  const gaugeSources = {
+    engine,
+    directory,
+    features: core.features,
+    database: (): Database | undefined => assembly.database,
+  };
   const telemetry = new TelemetryFeature(context, openTelemetry, publishing, gaugeSources);
 
   core.features.push(

@@ -5,6 +5,7 @@ import { readRelayTrouble, relayStall } from '../features/sql/relay-stall.js';
 import type { SourceStatus } from '../features/sourcing/status.js';
 import { type Duration, toMillis } from '../util/duration.js';
 import type { Located } from '../core/runtime/consumer-kind.js';
+import type { Feature, StatusPart } from '../core/runtime/feature.js';
 import type { OrderedStatus } from '../features/ordering/status.js';
 import { DEFAULT_STALL_AFTER, isWindowFull, Stalls } from '../core/progress/stalls.js';
 import { WaitingMessages } from '../core/progress/waiting.js';
@@ -83,12 +84,24 @@ export class StatusReader {
     const redriving = await deadLetters.redrives.allConsumers();
     const consumers = await Promise.all(present.map((each) => this.consumerStatus(each, redriving, stallAfter)));
     const letters = await deadLetters.queue.store.status();
+    const ofFeatures = await this.fromFeatures((feature) => feature.serviceStatus?.(stallAfter));
     return {
       consumers: consumers.sort((a, b) => a.consumer.localeCompare(b.consumer)),
       sources: await sourcing.status(stallAfter),
       deadLetters: letters.messages,
-      problems: [...letters.problems, ...relayStall(await this.relayTrouble(), stallAfter)],
+      problems: [...letters.problems, ...relayStall(await this.relayTrouble(), stallAfter), ...ofFeatures.problems],
       ...(await database?.status()),
+      ...ofFeatures.fields,
+    };
+  }
+
+  private async fromFeatures(
+    read: (feature: Feature) => Promise<StatusPart | undefined> | undefined,
+  ): Promise<Required<StatusPart>> {
+    const parts = await Promise.all(this.assembly.features.flatMap((feature) => read(feature) ?? []));
+    return {
+      fields: Object.assign({}, ...parts.map((part) => part?.fields)) as object,
+      problems: parts.flatMap((part) => part?.problems ?? []),
     };
   }
 
@@ -119,6 +132,7 @@ export class StatusReader {
     if (states.length === 0)
       problems.push('The consumer is gone. Recreate it if it is bound. Otherwise, restart the service.');
     const ofKind = states.length > 0 ? await kind.readStatus?.(located, stallAfter) : undefined;
+    const ofFeatures = await this.fromFeatures((feature) => feature.handlerStatus?.(located, stallAfter));
     const oldest = (await this.messages.oldest(states)) ?? ofKind?.upstreamSince;
     return {
       consumer,
@@ -129,8 +143,9 @@ export class StatusReader {
       redriving: sum(ownRedrives, 'lag') + sum(ownRedrives, 'unsettled'),
       paused,
       idle: states.some((state) => state.lag > 0 && state.unsettled === 0 && !state.isPulled && !state.paused),
-      problems: [...problems, ...(ofKind?.problems ?? [])],
+      problems: [...problems, ...(ofKind?.problems ?? []), ...ofFeatures.problems],
       ...ofKind?.fields,
+      ...ofFeatures.fields,
     };
   }
 }

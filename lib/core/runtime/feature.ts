@@ -1,6 +1,6 @@
 import type { Delivery, Outcome } from '../delivery/delivery.js';
 import type { Needs, StreamOutline } from '../needs/needs.js';
-import type { ConsumerKind, PlacedRoute, ReadyHandler } from './consumer-kind.js';
+import type { ConsumerKind, Located, PlacedRoute, ReadyHandler } from './consumer-kind.js';
 import type { Findings } from './findings.js';
 import type { Route } from './route.js';
 import type { Started } from './runner.js';
@@ -12,6 +12,7 @@ export type { Findings };
 export interface Feature {
   readonly kind?: ConsumerKind;
   readonly healthCheck?: HealthCheck;
+  readonly gauges?: readonly FeatureGauge[];
   /** Runs after the first connection, before anything is published. */
   connected?(needs: Needs): Promise<void>;
   /** Runs before any consumer is set up, even in a service with no handlers. */
@@ -33,13 +34,17 @@ export interface Feature {
   start?(handlers: readonly (ReadyHandler & Started)[]): BackgroundService[];
   /** Is told each outcome, and must not throw. With no outcome, the message was put aside to wait for others. */
   settled?(route: Route, delivery: Delivery, outcome: Outcome | undefined): void;
+  /** Returns further fields of one handler's status. The handler may run in another process, as for the CLI. */
+  handlerStatus?(handler: Located, stallAfter: number): Promise<StatusPart | undefined>;
+  /** Returns further fields of the service's status. */
+  serviceStatus?(stallAfter: number): Promise<StatusPart | undefined>;
   /** Runs at shutdown after a start in the background. It removes what is left of handlers that never started. */
   discardUnstarted?(): Promise<void>;
 }
 
 /** Steps by their stage, and the fields of the work that the feature overrides. One that sets `handle` applies `timeout`. */
 export type PipelinePart = Partial<
-  Pick<Work, 'steps' | 'close' | 'room' | 'outOfBytes' | 'prefetch' | 'concurrency' | 'handle'>
+  Pick<Work, 'steps' | 'close' | 'room' | 'handBackWaiting' | 'outOfBytes' | 'prefetch' | 'concurrency' | 'handle'>
 >;
 
 /** Work besides the handlers that follows the connection's life. The last four methods are a shutdown, in order. */
@@ -61,4 +66,20 @@ export interface HealthCheck {
   readonly what: string;
   /** Adds to the findings as it goes, so that they count even if a later read times out. */
   run(found: Findings, stallAfter: number): Promise<void>;
+}
+
+/** What a feature adds to `ConsumerStatus` or `ServiceStatus`. */
+export interface StatusPart {
+  readonly fields: object;
+  readonly problems?: readonly string[];
+}
+
+/** A metric that is read only when metrics are collected. */
+export interface FeatureGauge {
+  /** The name after `nest_jetstream.`. */
+  readonly name: string;
+  readonly description: string;
+  readonly unit: string;
+  /** Returns no values if the feature is unused. A value with no consumer is of the whole service. */
+  read(): Promise<readonly { readonly consumer?: string; readonly value: number }[]>;
 }

@@ -48,6 +48,8 @@ export interface Work {
   readonly handle: Pipeline;
   /** Backpressure: caps how many more messages are pulled, and calls `wake` when the cap rises. */
   readonly room?: { demand: Intake['demand']; onGrowth(wake: () => void): void };
+  /** Makes the chosen messages stop waiting in a step and return a hand-back, because their partition is stopping. */
+  readonly handBackWaiting?: (chosen: (held: HeldMessage) => boolean) => void;
   /** Is called when the byte budget allows no more than these messages. They must stop waiting for others. */
   readonly outOfBytes?: (messages: readonly HeldMessage[]) => void;
   /** Another worker's scheduler, if the two share one concurrency limit. */

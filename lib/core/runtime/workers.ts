@@ -71,12 +71,12 @@ export class Workers {
   }
 
   /** Returns the steps for a kind that pulls and schedules in its own way, and so cannot apply a feature's overrides. */
-  stepsOf(route: Route, limits: ConsumerLimits): Pick<JoinedPipeline, 'steps' | 'close'> {
-    const { steps, close, ...overrides } = this.pipelineOf(route, limits);
+  stepsOf(route: Route, limits: ConsumerLimits): Pick<JoinedPipeline, 'steps' | 'close' | 'room' | 'handBackWaiting'> {
+    const { steps, close, room, handBackWaiting, ...overrides } = this.pipelineOf(route, limits);
     const [ignored] = Object.keys(overrides);
     if (ignored)
       throw new Error(`${route.label}: a feature sets \`${ignored}\`, which this kind of handler cannot apply.`);
-    return { steps, close };
+    return { steps, close, room, handBackWaiting };
   }
 
   /** With no outcome, the message was put aside to wait for others of its key. */

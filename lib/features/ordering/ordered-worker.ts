@@ -19,7 +19,7 @@ import { CopyMaintenance } from './copy/maintenance.js';
 import type { JobRunner } from './job-runner.js';
 import { HandlerKeyLimits } from './keys/key-limits.js';
 import { LeaseRecord } from './leases/lease-record.js';
-import { Partition } from './partition.js';
+import { Partition, type PartitionParts } from './partition.js';
 import type { Partitioned } from './provision.js';
 import { CopyReading, DirectReading, type Reading } from './reading.js';
 import type { OrderingContext } from './context.js';
@@ -58,6 +58,7 @@ export class OrderedWorker implements Runner {
   private readonly meter: LoadMeter;
   private readonly scheduler: Scheduler;
   private readonly steps: readonly Step[];
+  private readonly backpressure: Pick<PartitionParts, 'room' | 'handBackWaiting'>;
   private readonly maintenance: Ticker;
   private readonly closers: (() => void)[];
   private readonly left: Promise<void>;
@@ -79,7 +80,9 @@ export class OrderedWorker implements Runner {
     const lease = config.ack_wait! / NANOS_PER_MILLI;
     const timing = timings.lease({ lease, beat: Math.min(lease / BEATS_PER_LEASE, MAX_BEAT) });
     const limits = { ackWait: lease, maxAckPending: config.max_ack_pending!, maxDeliver: Infinity };
-    const { steps, close } = workers.stepsOf(route, limits);
+    const { steps, close, room, handBackWaiting } = workers.stepsOf(route, limits);
+    this.backpressure = { room, handBackWaiting };
+    room?.onGrowth(() => this.eachPartition(({ consumer }) => consumer?.feed.wake()));
     this.scheduler = new Scheduler(route.options.concurrency ?? DEFAULT_CONCURRENCY, undefined, clock);
     // A key's queue acks and dead-letters its own messages, so the stages before `attempts` are left out.
     this.steps = inOrder({ ...steps, concurrency: this.scheduler }, 'attempts');
@@ -180,6 +183,7 @@ export class OrderedWorker implements Runner {
       steps,
       meter,
       scheduler,
+      ...this.backpressure,
       partition: index,
       grant: entry,
       lease: this.coordinator,

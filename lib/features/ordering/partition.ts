@@ -15,6 +15,7 @@ import { KeyQueues } from './keys/key-queues.js';
 import { messageOf, toError } from '../../util/error-text.js';
 import type { Effort, Holdings } from '../../core/progress/effort.js';
 import type { Provisioned, Supervisor } from '../../core/runtime/supervisor.js';
+import type { Work } from '../../core/runtime/work.js';
 import { JobRunner, type JobRunnerParts, type PartitionJob } from './job-runner.js';
 import { KeyCheck } from './key-check.js';
 import { KeyStore } from './keys/key-store.js';
@@ -26,7 +27,8 @@ import type { OrderingContext } from './context.js';
 
 const AFTER_FAULT: Outcome = Object.freeze({ kind: 'retry', delay: 5000 });
 
-export interface PartitionParts extends Omit<JobRunnerParts, 'ownership' | 'clock' | 'effort'> {
+export interface PartitionParts
+  extends Omit<JobRunnerParts, 'ownership' | 'clock' | 'effort'>, Pick<Work, 'room' | 'handBackWaiting'> {
   readonly context: OrderingContext;
   readonly provisioned: Provisioned;
   readonly reading: Reading;
@@ -67,7 +69,11 @@ export class Partition {
     const { clock } = context;
     this.ownership = new PartitionLease(parts.lease, clock, (error) => this.report(error));
     this.effort = context.progress.effortOf(route.consumer, provisioned.state);
-    this.effort.holdings = (): Holdings => ({ messages: this.jobs.attempts, hasWork: this.hasWork });
+    this.effort.holdings = (): Holdings => ({
+      messages: this.jobs.attempts,
+      hasWork: this.hasWork,
+      isResting: parts.room && parts.room.demand(0, 0) <= 0,
+    });
     this.jobs = new JobRunner({ ...parts, ownership: this.ownership, clock, effort: this.effort });
     this.keyCheck = route.ordering.beforeKey && new KeyCheck(context, route, this.effort, this.stopping.signal);
     this.supervisor = context.workers.supervise(provisioned);
@@ -150,7 +156,9 @@ export class Partition {
   stop(): void {
     this.stopping.abort();
     this.jobs.stop();
-    this.parts.scheduler.handBackWaiting((held) => held.ordering?.partition === this.parts.partition);
+    const isOwn = (held: HeldMessage): boolean => held.ordering?.partition === this.parts.partition;
+    this.parts.scheduler.handBackWaiting(isOwn);
+    this.parts.handBackWaiting?.(isOwn);
   }
 
   /** Gives up the partition. Nothing more is sent to the server, because that could disturb the next owner. */
@@ -275,7 +283,8 @@ export class Partition {
     const active = held - this.queues.heldByWaiting;
     const hasRoom = active + requested <= share / 2 && !this.reloads.first;
     const wanted = hasRoom && !this.queues.isFull() ? share - active - requested : 0;
-    return Math.max(wanted, this.barrier.wanted - requested);
+    const allowed = this.parts.room?.demand(active, requested) ?? wanted;
+    return Math.max(Math.min(wanted, allowed), this.barrier.wanted - requested);
   }
 
   /** Handles a failure of the pipeline itself, which no outcome covers. Only the message's own key is delayed. */

@@ -1,4 +1,4 @@
-import type { BatchObservableResult, ObservableGauge } from '@opentelemetry/api';
+import type { Attributes, BatchObservableResult, ObservableGauge } from '@opentelemetry/api';
 import { WaitingMessages } from '../../core/progress/waiting.js';
 import type { JetStreamErrorInfo } from '../../core/logging/hooks.js';
 import type { DatabaseStatus } from '../sql/database-status.js';
@@ -7,6 +7,7 @@ import type { Context } from '../../core/context.js';
 import type { Lag } from '../../core/runtime/consumer-kind.js';
 import type { ConsumerDirectory } from '../../core/runtime/directory.js';
 import type { Engine } from '../../core/runtime/engine.js';
+import type { Feature, FeatureGauge } from '../../core/runtime/feature.js';
 import { messageOf } from '../../util/error-text.js';
 import { ofConsumer, SYSTEM } from './attributes.js';
 import type { OpenTelemetry } from './open-telemetry.js';
@@ -16,6 +17,7 @@ import { Reading } from './reading.js';
 export interface GaugeSources {
   readonly engine: Pick<Engine, 'handlers' | 'isConnected'>;
   readonly directory: ConsumerDirectory;
+  readonly features: readonly Feature[];
   /** Returns `undefined` if the application has no `JetStreamSqlModule`. */
   database(): { status(): Promise<DatabaseStatus> } | undefined;
 }
@@ -33,6 +35,7 @@ export class Gauges {
     'inFlight' | 'lag' | 'unsettled' | 'age' | 'inbox' | 'inboxAge' | 'outbox' | 'outboxAge',
     ObservableGauge
   >;
+  private readonly ofFeatures: { gauge: ObservableGauge; values: Reading<Awaited<ReturnType<FeatureGauge['read']>>> }[];
   private readonly watched: Watched[] = [];
   private readonly backlogs: Reading<DatabaseStatus> | undefined;
 
@@ -54,6 +57,12 @@ export class Gauges {
       inboxAge: gauge('inbox.oldest_age', 'Age of the oldest staged message', 's'),
       outboxAge: gauge('outbox.oldest_age', 'Age of the oldest message that is not published yet', 's'),
     };
+    this.ofFeatures = sources.features
+      .flatMap(({ gauges = [] }) => gauges)
+      .map((each) => ({
+        gauge: gauge(each.name, each.description, each.unit),
+        values: new Reading(() => each.read(), this.reporter(`The value of ${each.name}`, { source: 'consumer' })),
+      }));
     this.backlogs =
       database && new Reading(() => database.status(), this.reporter('The backlogs', { source: 'database' }));
   }
@@ -63,7 +72,7 @@ export class Gauges {
     const { sdk } = this.telemetry;
     const { draining } = this.context.shutdown;
     if (draining.aborted) return;
-    const all = Object.values(this.gauges);
+    const all = [...Object.values(this.gauges), ...this.ofFeatures.map(({ gauge }) => gauge)];
     const collect = (result: BatchObservableResult): Promise<void> => this.collect(result);
     sdk.meter.addBatchObservableCallback(collect, all);
     draining.addEventListener('abort', () =>
@@ -94,7 +103,24 @@ export class Gauges {
   private async collect(result: BatchObservableResult): Promise<void> {
     // The handlers are looked up here, because a start in the background adds them after the bootstrap, group by group.
     this.watched.push(...this.watchNewHandlers());
-    await Promise.all([...this.watched.map((each) => this.observeHandler(result, each)), this.observeBacklogs(result)]);
+    await Promise.all([
+      ...this.watched.map((each) => this.observeHandler(result, each)),
+      this.observeBacklogs(result),
+      this.observeFeatures(result),
+    ]);
+  }
+
+  private async observeFeatures(result: BatchObservableResult): Promise<void> {
+    if (!this.sources.engine.isConnected) return;
+    const observed = this.ofFeatures.map(async ({ gauge, values }) => {
+      for (const { consumer, value } of (await values.take()) ?? [])
+        result.observe(gauge, value, consumer === undefined ? this.ofService : ofConsumer(consumer));
+    });
+    await Promise.all(observed);
+  }
+
+  private get ofService(): Attributes {
+    return { ...SYSTEM, 'nest_jetstream.service': this.context.settings.service };
   }
 
   private async observeHandler(result: BatchObservableResult, { route, lag, age }: Watched): Promise<void> {
@@ -112,9 +138,9 @@ export class Gauges {
   private async observeBacklogs(result: BatchObservableResult): Promise<void> {
     const status = await this.backlogs?.take();
     if (!status) return;
-    const { clock, settings } = this.context;
+    const { clock } = this.context;
     const ageOf = (oldestAt?: Date | null): number => (oldestAt ? secondsBetween(oldestAt.getTime(), clock.now()) : 0);
-    const ofService = { ...SYSTEM, 'nest_jetstream.service': settings.service };
+    const { ofService } = this;
     result.observe(this.gauges.outbox, status.outbox.backlog, ofService);
     result.observe(this.gauges.outboxAge, ageOf(status.outbox.oldestAt), ofService);
     for (const { route } of this.watched) {
