@@ -13,6 +13,7 @@ const pathsOf = (tiers) => tiers.map(([, path]) => path);
 /** The features that each feature builds on. The others import no feature. */
 const BUILDS_ON = {
   contracts: ['publishing'],
+  groups: ['ordering', 'rate-limit'],
   ordering: ['dead-letters', 'idempotency', 'sourcing'],
   publishing: ['contracts', 'scheduling'],
   requests: ['contracts', 'publishing'],

@@ -18,7 +18,9 @@ import { ControlStore } from './core/storage/control-store.js';
 import { StoragePressure } from './core/storage/pressure.js';
 import { BatchFeature } from './features/batches/feature.js';
 import { broadcastFeature } from './features/broadcast/feature.js';
+import { CircuitBreakerFeature } from './features/circuit-breaker/feature.js';
 import { contractsFeature } from './features/contracts/feature.js';
+import { CronFeature } from './features/cron/feature.js';
 import { DeadLetterFeature } from './features/dead-letters/feature.js';
 import { IdempotencyFeature } from './features/idempotency/feature.js';
 import { OrderingFeature } from './features/ordering/feature.js';
@@ -120,10 +122,12 @@ export async function createEngine(settings: ModuleSettings, environment: Enviro
     scheduling,
     ordering,
     broadcastFeature(context, workers),
+    new CronFeature(context, { control, engine, progress, workers }),
     contractsFeature,
     publishing.propagation,
     new BatchFeature(context),
     new RateLimitFeature(context, control),
+    new CircuitBreakerFeature(context, { control, engine, progress, workers }),
     // This feature comes after those that refuse `max_deliver`, so that a refused start leaves no advisory stream.
     deadLetters,
     new IdempotencyFeature(context, control),

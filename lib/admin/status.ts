@@ -6,6 +6,10 @@ import type { SourceStatus } from '../features/sourcing/status.js';
 import { type Duration, toMillis } from '../util/duration.js';
 import type { Located } from '../core/runtime/consumer-kind.js';
 import type { Feature, StatusPart } from '../core/runtime/feature.js';
+import type { CircuitBreakerStatus } from '../features/circuit-breaker/status.js';
+import type { CronStatus } from '../features/cron/status.js';
+import type { GroupStatus } from '../features/groups/status.js';
+import type { TimerStatus } from '../features/scheduling/status.js';
 import type { OrderedStatus } from '../features/ordering/status.js';
 import { DEFAULT_STALL_AFTER, isWindowFull, Stalls } from '../core/progress/stalls.js';
 import { WaitingMessages } from '../core/progress/waiting.js';
@@ -21,6 +25,8 @@ export interface ServiceStatus extends Partial<DatabaseStatus> {
    * several, and those of parked keys are not counted.
    */
   deadLetters: number;
+  /** The waiting timers. The field is missing if none of the service's streams allows schedules. */
+  timers?: TimerStatus;
   /** Problems of the service as a whole, each with its fix. */
   problems: string[];
 }
@@ -53,6 +59,12 @@ export interface ConsumerStatus {
   problems: string[];
   /** Partitions and blocked keys. Only an ordered handler has this field. */
   ordered?: OrderedStatus;
+  /** Partitions and backlogs. Only a handler with `group` has this field. */
+  groups?: GroupStatus;
+  /** Only a handler with `circuitBreaker` has this field. */
+  circuitBreaker?: CircuitBreakerStatus;
+  /** Only a `@JetStreamCron` handler has this field. */
+  cron?: CronStatus;
 }
 
 /** Options of `JetStreamAdmin.status()`. */

@@ -1,7 +1,10 @@
 import type { ServiceStatus, ConsumerStatus } from '../admin/status.js';
 import type { SourceStatus } from '../features/sourcing/status.js';
 import { DAY, formatDuration } from '../util/duration.js';
+import { breakerLines } from './breaker-view.js';
+import { cronLines } from './cron-view.js';
 import { shortened, table, timestamp } from './table.js';
+import { timerLines } from './timer-view.js';
 
 const KEYS_SHOWN = 10;
 
@@ -21,6 +24,9 @@ export function statusLines(status: ServiceStatus): string[] {
     consumers.length > 0 ? consumerTable(consumers) : ['No consumers.'],
     oldestTable(consumers),
     ...consumers.flatMap(orderedSections),
+    breakerLines(consumers),
+    cronLines(consumers),
+    timerLines(status),
     sources.length > 0 ? sourceTable(sources) : [],
     [`Dead letters: ${deadLetters}${hasParkedKeys ? ' (not counting those of parked keys)' : ''}`],
     problems.length > 0 ? ['Problems:', ...problems.map((problem) => `- ${problem}`)] : [],

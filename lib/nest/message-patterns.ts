@@ -27,9 +27,11 @@ export interface RequestHost {
 const HANDLER_ONLY = [
   'batch',
   'broadcast',
+  'circuitBreaker',
   'codec',
   'concurrency',
   'connection',
+  'group',
   'idempotency',
   'ordered',
   'rateLimit',

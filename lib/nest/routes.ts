@@ -8,8 +8,10 @@ import type { Assembly } from '../create-engine.js';
 import type { Batching } from '../features/batches/call.js';
 import { DEFAULT_BATCHES_AT_ONCE } from '../features/batches/options.js';
 import { ContractCheck } from '../features/contracts/contract-check.js';
+import { toGrouping } from '../features/groups/options.js';
 import type { Idempotency } from '../features/idempotency/options.js';
 import { runInCleanContext } from '../util/async-context.js';
+import type { SubjectPattern } from '../util/subject.js';
 import { contextOf, payloadOf } from './contract-context.js';
 import type { Handler } from './discovery.js';
 import { providerResolver } from './providers.js';
@@ -53,7 +55,9 @@ export function toRoute(
   const resolve = providerResolver(moduleRef, label);
 
   // An ordering key is computed when the message arrives, before the message has its own async context.
-  const orderingKey = ordered ? withContext(ordered.key) : undefined;
+  const keyed = ordered || options.group;
+  const orderingKey = keyed ? withContext(keyed.key) : undefined;
+  const ordering = orderingOf({ ordered, group: options.group }, pattern);
   const key = orderingKey && ((delivery: Delivery): string => runInCleanContext(() => orderingKey(delivery)));
   const beforeKey =
     key && contractCheck && ((delivery: Delivery) => runInCleanContext(() => contractCheck.check(delivery)));
@@ -67,7 +71,7 @@ export function toRoute(
       ...options,
       contractCheck,
       batch: batch ? { ...batch, handle: handleBatch } : undefined,
-      ordered: ordered ? { ...toOrdering(ordered, pattern), key, beforeKey } : undefined,
+      ordered: ordering && { ...ordering, key, beforeKey },
       idempotency: idempotency && {
         key: withContext(idempotency.key),
         ttl: idempotency.ttl,
@@ -89,9 +93,18 @@ export function toDescribedRoute(
     pattern,
     handle: () => Promise.reject(new Error(`${label} was read from its module, and not started.`)),
     interceptors: [],
-    options: { ...options, ordered: ordered ? toOrdering(ordered, pattern) : undefined },
+    options: { ...options, ordered: orderingOf({ ordered, group: options.group }, pattern) },
   };
   return route;
+}
+
+/** A handler with `group` splits its messages by key as an ordered one does, so its route has `ordered` too. */
+function orderingOf(
+  { ordered, group }: Pick<MergedOptions, 'ordered' | 'group'>,
+  pattern: SubjectPattern,
+): Omit<Ordering, 'key'> | undefined {
+  if (group) return toGrouping(group, pattern);
+  return ordered ? toOrdering(ordered, pattern) : undefined;
 }
 
 function withContext(key: OrderedOptions['key'] | undefined): ((delivery: Delivery) => string) | undefined {

@@ -4,8 +4,10 @@ import type { Codec } from '../core/delivery/codec.js';
 import type { DeliveryInterceptor } from '../core/delivery/delivery.js';
 import { batchRules } from '../features/batches/options.js';
 import { broadcastRules } from '../features/broadcast/options.js';
+import { type CircuitBreakerOptions, circuitBreakerRules } from '../features/circuit-breaker/options.js';
 import type { Contract } from '../features/contracts/contract.js';
 import { messagesRules } from '../features/contracts/options.js';
+import { type GroupOptions, groupRules } from '../features/groups/options.js';
 import { type IdempotencyOptions, idempotencyRules } from '../features/idempotency/options.js';
 import { type OrderedOptions, orderedRules } from '../features/ordering/options.js';
 import { rateLimitRules } from '../features/rate-limit/options.js';
@@ -68,6 +70,13 @@ export interface JetStreamHandlerOptions {
   broadcast?: boolean;
   /** Starts at most `max` messages in any period of `per`, across all instances. Default off. */
   rateLimit?: { max: number; per: Duration } | false;
+  /** Limits each key by itself, across all instances, and serves the keys in turn. Default off. */
+  group?: GroupOptions | false;
+  /**
+   * Stops pulling after several messages have failed in a row, and probes with one message at a time until one succeeds.
+   * Default off.
+   */
+  circuitBreaker?: boolean | CircuitBreakerOptions;
   /** The codec that decodes the payload. Default: the module's `codec`. */
   codec?: Codec;
   /** Delivery interceptors, outermost first. They run around the handler and Nest's pipeline. */
@@ -80,6 +89,8 @@ const FEATURE_RULES = {
   batch: batchRules,
   broadcast: broadcastRules,
   rateLimit: rateLimitRules,
+  group: groupRules,
+  circuitBreaker: circuitBreakerRules,
   transactional: transactionalRules,
 };
 type FeatureOption = keyof typeof FEATURE_RULES;

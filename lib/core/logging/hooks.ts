@@ -11,6 +11,8 @@ export interface JetStreamErrorInfo {
     | 'dead-letter'
     | 'idempotency'
     | 'rate-limit'
+    | 'circuit-breaker'
+    | 'cron'
     | 'ordering'
     | 'sourcing'
     | 'database'

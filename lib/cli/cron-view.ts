@@ -1,0 +1,5 @@
+import type { ConsumerStatus } from '../admin/status.js';
+
+export function cronLines(_: readonly ConsumerStatus[]): string[] {
+  return [];
+}

@@ -1,0 +1,2 @@
+/** The state of a handler's circuit breaker. */
+export type CircuitBreakerStatus = object;

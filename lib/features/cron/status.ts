@@ -1,0 +1,2 @@
+/** The schedule of a `@JetStreamCron` handler. */
+export type CronStatus = object;

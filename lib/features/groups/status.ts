@@ -1,0 +1,2 @@
+/** The state of a handler with `group`. */
+export type GroupStatus = object;

@@ -1,0 +1,2 @@
+/** The service's waiting timers. */
+export type TimerStatus = object;
