@@ -6,6 +6,7 @@ import { HOW_TO_GET_POSTGRES, withPostgres } from '../scripts/postgres/temporary
 import { withTemporaryServer } from '../scripts/server/temporary.mjs';
 import { batches } from './scenarios/batches.mjs';
 import { gaps } from './scenarios/gaps.mjs';
+import { groups } from './scenarios/groups.mjs';
 import { harness } from './scenarios/harness.mjs';
 import { inbox } from './scenarios/inbox.mjs';
 import { letters, parked } from './scenarios/letters.mjs';
@@ -34,7 +35,19 @@ const coreScenarios = {
   memory,
   handlers,
 };
-const scenarios = { ...coreScenarios, requests, harness, ordering, skew, keys, gaps, letters, parked, ...sqlScenarios };
+const scenarios = {
+  ...coreScenarios,
+  requests,
+  harness,
+  ordering,
+  skew,
+  keys,
+  gaps,
+  groups,
+  letters,
+  parked,
+  ...sqlScenarios,
+};
 
 const { positionals, rounds, scale } = readFlags(Object.keys(scenarios));
 cleanUpOnExit();

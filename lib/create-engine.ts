@@ -22,6 +22,7 @@ import { CircuitBreakerFeature } from './features/circuit-breaker/feature.js';
 import { contractsFeature } from './features/contracts/feature.js';
 import { CronFeature } from './features/cron/feature.js';
 import { DeadLetterFeature } from './features/dead-letters/feature.js';
+import { GroupFeature } from './features/groups/feature.js';
 import { IdempotencyFeature } from './features/idempotency/feature.js';
 import { OrderingFeature } from './features/ordering/feature.js';
 import type { PublishingContext } from './features/publishing/context.js';
@@ -121,6 +122,7 @@ export async function createEngine(settings: ModuleSettings, environment: Enviro
     sourcing,
     scheduling,
     ordering,
+    new GroupFeature(ordering.context),
     broadcastFeature(context, workers),
     new CronFeature(context, { control, engine, progress, workers }),
     contractsFeature,

@@ -13,16 +13,17 @@ const thousandKeys = (n) => `bench.k${n % 1000}`;
  * The backlog builds up behind paused consumers, so that the time includes no start-up, rebalancing or copying. It is
  * drained twice and only the second time counts, because the first mostly measures V8's compiler.
  */
-async function drainBacklog({ url, nc }, workers, count, handler, millis) {
+export async function drainBacklog({ url, nc }, workers, count, handler, millis, subjectOf = thousandKeys) {
   await freshStream(nc, 0);
   const jsm = await jetstreamManager(nc);
   return withWorkers(workers, { url, handler, millis }, async (ask) => {
-    if (handler.ordered) await until(async () => new Set(await ownersOfPartitions(jsm)).size === workers);
+    if (handler.ordered || handler.group)
+      await until(async () => new Set(await ownersOfPartitions(jsm)).size === workers);
     const [stream = 'BENCH'] = await jsm.streams.names('_NJS1.partitions.>').next();
     const names = (await jsm.consumers.list(stream).next()).map(({ name }) => name);
     const drain = async (total) => {
       await Promise.all(names.map((name) => jsm.consumers.pause(stream, name, new Date(Date.now() + 3_600_000))));
-      await fill(nc, count, { subjectOf: thousandKeys });
+      await fill(nc, count, { subjectOf });
       await until(async () => (await jsm.streams.info(stream)).state.last_seq === total);
       await ask('reset');
       await Promise.all(names.map((name) => jsm.consumers.resume(stream, name)));

@@ -1,6 +1,6 @@
-import type { ConsumerState } from '../broker/broker.js';
 import type { Context } from '../core/context.js';
 import { JetStreamAdminError } from '../core/errors.js';
+import type { Located } from '../core/runtime/consumer-kind.js';
 import { isAtLeast } from '../core/topology/server-version.js';
 import type { Assembly } from '../create-engine.js';
 
@@ -20,17 +20,19 @@ export async function findPausable(
   { context, deadLetters, directory }: Assembly,
   consumer: string,
   operation: 'pause' | 'resume',
-): Promise<readonly ConsumerState[]> {
-  const { states } = await directory.findOperable(consumer);
+): Promise<Pick<Located, 'kind' | 'states'>> {
+  const { kind, states } = await directory.findOperable(consumer);
   const redriving = await deadLetters.redrives.consumerOf(consumer);
   const all = redriving ? [...states, redriving] : states;
   for (const name of new Set(all.map(({ stream }) => stream))) await needServer(context, name, PAUSE_SINCE, operation);
-  return all;
+  return { kind, states: all };
 }
 
 /** Pauses or resumes all of a handler's consumers. */
 export async function pauseConsumer(assembly: Assembly, consumer: string, paused: boolean): Promise<void> {
-  for (const { stream, name } of await findPausable(assembly, consumer, paused ? 'pause' : 'resume')) {
+  const { kind, states } = await findPausable(assembly, consumer, paused ? 'pause' : 'resume');
+  for (const { stream, name } of states) {
     await assembly.context.broker.pauseConsumer(stream, name, paused);
   }
+  kind.pauseChanged?.(consumer);
 }

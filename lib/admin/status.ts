@@ -145,13 +145,13 @@ export class StatusReader {
       problems.push('The consumer is gone. Recreate it if it is bound. Otherwise, restart the service.');
     const ofKind = states.length > 0 ? await kind.readStatus?.(located, stallAfter) : undefined;
     const ofFeatures = await this.fromFeatures((feature) => feature.handlerStatus?.(located, stallAfter));
-    const oldest = (await this.messages.oldest(states)) ?? ofKind?.upstreamSince;
+    const oldest = Math.min((await this.messages.oldest(states)) ?? Infinity, ofKind?.upstreamSince ?? Infinity);
     return {
       consumer,
       stream,
       lag: sum(states, 'lag') + (ofKind?.upstream ?? 0),
       unsettled: sum(states, 'unsettled'),
-      oldestAt: oldest === undefined ? null : new Date(oldest),
+      oldestAt: oldest === Infinity ? null : new Date(oldest),
       redriving: sum(ownRedrives, 'lag') + sum(ownRedrives, 'unsettled'),
       paused,
       idle: states.some((state) => state.lag > 0 && state.unsettled === 0 && !state.isPulled && !state.paused),

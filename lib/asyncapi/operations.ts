@@ -46,7 +46,7 @@ function receiving({ label, consumer, pattern, options }: HandlerRoute, settings
     // A broadcast handler has a temporary consumer in each instance.
     consumer: options.broadcast ? undefined : consumer,
     codec: format,
-    ordered: options.ordered && orderingFacts(options.ordered, pattern),
+    ...(options.ordered && { [options.ordered.option]: orderingFacts(options.ordered, pattern) }),
     broadcast: options.broadcast || undefined,
     idempotency: options.idempotency && true,
     transactional: options.transactional || undefined,

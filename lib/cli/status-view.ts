@@ -3,10 +3,9 @@ import type { SourceStatus } from '../features/sourcing/status.js';
 import { DAY, formatDuration } from '../util/duration.js';
 import { breakerLines } from './breaker-view.js';
 import { cronLines } from './cron-view.js';
-import { shortened, table, timestamp } from './table.js';
+import { groupSections, orderedSections } from './key-view.js';
+import { table, timestamp } from './table.js';
 import { timerLines } from './timer-view.js';
-
-const KEYS_SHOWN = 10;
 
 export function problemsOf({ consumers, sources, problems }: ServiceStatus): string[] {
   return [
@@ -24,6 +23,7 @@ export function statusLines(status: ServiceStatus): string[] {
     consumers.length > 0 ? consumerTable(consumers) : ['No consumers.'],
     oldestTable(consumers),
     ...consumers.flatMap(orderedSections),
+    ...consumers.flatMap(groupSections),
     breakerLines(consumers),
     cronLines(consumers),
     timerLines(status),
@@ -70,30 +70,4 @@ function stateOf({ paused, problems, idle }: Pick<ConsumerStatus, 'paused' | 'pr
   return (
     [paused && 'paused', idle && 'nobody pulls', problems.length > 0 && 'problem'].filter(Boolean).join(', ') || 'ok'
   );
-}
-
-function orderedSections({ consumer, ordered }: ConsumerStatus): string[][] {
-  if (!ordered) return [];
-  const { partitions, hotKeys, waitingKeys, parkedKeys } = ordered;
-  const owners = [...new Set(partitions.map(({ owner }) => owner))].map((owner) => {
-    const owned = partitions.filter((partition) => partition.owner === owner);
-    const sum = (field: 'lag' | 'unsettled'): number => owned.reduce((total, each) => total + each[field], 0);
-    return [owner ?? '(none)', owned.length, sum('lag'), sum('unsettled')];
-  });
-  const hot = hotKeys
-    .slice(0, KEYS_SHOWN)
-    .map(({ key, partition, rate, busy }) => [shortened(key), partition, rate, busy]);
-  const parked = parkedKeys
-    .slice(0, KEYS_SHOWN)
-    .map(({ key, parkedAt, reason, error }) => [shortened(key), timestamp(parkedAt), reason, shortened(error)]);
-  const more = parkedKeys.length > KEYS_SHOWN ? [`and ${parkedKeys.length - KEYS_SHOWN} more, which --json has`] : [];
-  const indented = (lines: string[]): string[] => lines.map((line) => `  ${line}`);
-  return [
-    [
-      `${consumer} is ordered. Keys waiting: ${waitingKeys}. Keys parked: ${parkedKeys.length}.`,
-      ...indented(table(['OWNER', 'PARTITIONS', 'LAG', 'UNSETTLED'], owners)),
-    ],
-    indented(hot.length > 0 ? table(['BUSIEST KEY', 'PARTITION', 'RUNS/S', 'BUSY'], hot) : []),
-    indented(parked.length > 0 ? [...table(['PARKED KEY', 'SINCE', 'REASON', 'ERROR'], parked), ...more] : []),
-  ];
 }

@@ -1,17 +1,18 @@
 import type { ContextOf, MessageContract, PayloadOf } from '../features/contracts/contract.js';
+import type { GroupOptions } from '../features/groups/options.js';
 import type { IdempotencyOptions } from '../features/idempotency/options.js';
 import type { OrderedOptions } from '../features/ordering/options.js';
 import type { JetStreamHandlerOptions } from '../options/handler-options.js';
 import type { JetStreamBatchContext } from './batch-context.js';
 
 /**
- * The options of a handler with contracts. Its key functions are typed, and `ordered.key` must name a parameter of its
+ * The options of a handler with contracts. Its key functions are typed, and `ordered.key` or `group.key` must name a parameter of its
  * subject.
  */
 export interface ContractHandlerOptions<
   Contract extends MessageContract,
   Param = keyof ContextOf<Contract>['params'],
-> extends Omit<JetStreamHandlerOptions, 'idempotency' | 'ordered'> {
+> extends Omit<JetStreamHandlerOptions, 'group' | 'idempotency' | 'ordered'> {
   /** As for any handler. The key function gets the schema's output. */
   idempotency?:
     | boolean
@@ -22,6 +23,12 @@ export interface ContractHandlerOptions<
   ordered?:
     | false
     | (Omit<OrderedOptions, 'key'> & {
+        key: Param | readonly Param[] | ((payload: PayloadOf<Contract>, context: ContextOf<Contract>) => string);
+      });
+  /** As for any handler. A key function gets the schema's output. */
+  group?:
+    | false
+    | (Omit<GroupOptions, 'key'> & {
         key: Param | readonly Param[] | ((payload: PayloadOf<Contract>, context: ContextOf<Contract>) => string);
       });
 }

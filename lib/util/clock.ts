@@ -69,6 +69,10 @@ export class Ticker {
     private readonly tick: () => boolean,
   ) {}
 
+  get isRunning(): boolean {
+    return this.cancel !== undefined;
+  }
+
   start(): void {
     this.cancel ??= this.clock.after(this.interval(), this.fire);
   }

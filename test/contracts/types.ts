@@ -221,6 +221,10 @@ export class Handlers {
   wrongKey() {}
 
   // @ts-expect-error The subject has no such parameter.
+  @JetStreamHandler(Placed, { group: { key: 'orderID', concurrency: 2 } })
+  wrongGroupKey() {}
+
+  // @ts-expect-error The subject has no such parameter.
   @JetStreamHandler(Refunded, { ordered: { key: ['shop', 'order'] } })
   wrongKeyInList() {}
 

@@ -167,7 +167,7 @@ export class PartitionSimulation extends Simulation {
     // The owner looks for freed keys at every heartbeat.
     while (this.blockedKeys.get(key) === freed && !this.owner.seen.has(freed)) {
       await this.sleep(1 + this.below(300));
-      if (!this.owner.isOver) this.owner.queues.findFreedKeys();
+      if (!this.owner.isOver) this.owner.queues.check();
     }
   }
 

@@ -7,7 +7,7 @@ import type { Route } from './route.js';
 import type { Started } from './runner.js';
 
 /**
- * One way in which a handler reads its stream: shared, ordered, staged or broadcast. Start-up, status, health, metrics
+ * One way in which a handler reads its stream: shared, ordered, in groups, staged or broadcast. Start-up, status, health, metrics
  * and operators' commands ask the kind. Where it has no such member, they treat it as one ordinary durable consumer.
  */
 export interface ConsumerKind {
@@ -46,6 +46,8 @@ export interface ConsumerKind {
   explainsSilence?(consumer: string, serverTime: number): Promise<boolean>;
   /** Set if an operator cannot redrive, reset or pause it. Returns the error message. */
   whyNotOperable?(consumer: string): string;
+  /** Is called after an operator has paused or resumed its consumers. */
+  pauseChanged?(consumer: string): void;
   readonly resetGuard?: ResetGuard;
 }
 

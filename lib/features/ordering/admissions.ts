@@ -6,10 +6,10 @@ import { Queue } from '../../util/queue.js';
 import type { OrderingContext } from './context.js';
 import type { JobRunner, PartitionJob } from './job-runner.js';
 import type { KeyCheck } from './key-check.js';
-import type { KeyQueues } from './keys/key-queues.js';
 import { type Place, placeOf } from './keys/placement.js';
 import type { PartitionLease } from './leases/partition-lease.js';
 import type { OrderedRoute } from './options.js';
+import type { PartitionQueues } from './partition-queues.js';
 import type { Reading } from './reading.js';
 
 export type Arrival = NonNullable<PartitionJob['delivery']> & { readonly sequence: number };
@@ -20,7 +20,7 @@ export interface AdmissionParts {
   readonly reading: Reading;
   readonly ownership: PartitionLease;
   readonly jobs: JobRunner;
-  readonly queues: KeyQueues<PartitionJob>;
+  readonly queues: PartitionQueues;
   readonly keyCheck: KeyCheck | undefined;
   /** Called when a message that had to wait has been admitted. */
   advanced(): void;

@@ -8,13 +8,15 @@ import { ParkedKeys } from './parked-keys.js';
 /** Implements the handler option `ordered`: the messages of one key run one at a time, in order. */
 export class OrderingFeature implements Feature {
   readonly store: OrderStore;
+  readonly context: OrderingContext;
   readonly kind: OrderedKind;
   readonly parkedKeys: ParkedKeys;
 
   constructor(context: Omit<OrderingContext, 'order'>, attempts: AttemptStore) {
     const { broker, notifier, settings } = context;
     this.store = new OrderStore(broker, settings.service, (error) => notifier.report(error, { source: 'ordering' }));
-    this.kind = new OrderedKind({ ...context, order: this.store });
+    this.context = { ...context, order: this.store };
+    this.kind = new OrderedKind(this.context);
     this.parkedKeys = new ParkedKeys(context, this.store, attempts);
   }
 }

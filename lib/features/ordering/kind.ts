@@ -21,7 +21,8 @@ import { tableKey } from './keys/order-store.js';
 import { readCopyLag } from './lag.js';
 import { refuseIfWasOrdered, serviceLayouts } from './layout-changes.js';
 import { orderedNeeds } from './needs.js';
-import type { OrderableRoute, OrderedRoute } from './options.js';
+import type { KeyedOption, OrderableRoute, OrderedRoute } from './options.js';
+import { type CreateQueues, orderedQueues } from './partition-queues.js';
 import { checkOrigin, provisionOrdered } from './provision.js';
 import { orderedResetGuard } from './reset.js';
 import { startOrdered } from './start.js';
@@ -32,16 +33,19 @@ import { copyFindings, readOrdered } from './status.js';
  * on the user's stream.
  */
 export class OrderedKind implements ConsumerKind {
-  readonly name = 'ordered';
+  readonly name: KeyedOption = 'ordered';
   readonly isPartitioned = true;
   readonly resetGuard: ResetGuard;
 
-  constructor(private readonly context: OrderingContext) {
+  constructor(
+    protected readonly context: OrderingContext,
+    private readonly queuesOf: (route: OrderedRoute) => CreateQueues = () => orderedQueues,
+  ) {
     this.resetGuard = orderedResetGuard(context);
   }
 
   claims({ options }: OrderableRoute): boolean {
-    return options.ordered !== undefined;
+    return options.ordered?.option === this.name;
   }
 
   async readHistory(): Promise<KindHistory> {
@@ -53,8 +57,10 @@ export class OrderedKind implements ConsumerKind {
         filter,
         copy: this.copyOf(consumer),
       })),
-      refuseSwitch: (route, { isPerInstance = false }) =>
-        refuseIfWasOrdered(this.context, route, layouts, isPerInstance),
+      refuseSwitch: async (route, { isPerInstance = false, isPartitioned }) => {
+        // A partitioned handler compares its own layout with the former one.
+        if (!isPartitioned) await refuseIfWasOrdered(this.context, route, layouts, isPerInstance);
+      },
     };
   }
 
@@ -77,7 +83,7 @@ export class OrderedKind implements ConsumerKind {
     return {
       state: partitioned.partitions[0]!.state,
       record: { copy: route.ordering.copy },
-      start: () => startOrdered(this.context, route, partitioned),
+      start: () => startOrdered(this.context, route, partitioned, this.queuesOf(route)),
     };
   }
 

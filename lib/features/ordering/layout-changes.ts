@@ -6,8 +6,9 @@ import { blockedKeyFilter } from './keys/order-store.js';
 import { LAYOUT_METADATA, orderStream, orderStreamSubject } from '../../core/topology/names.js';
 import { show } from '../../util/text.js';
 import type { Route } from '../../core/runtime/route.js';
+import type { ConsumerRecord } from '../../core/storage/control-store.js';
 import type { OrderingContext } from './context.js';
-import type { OrderableRoute, OrderedRoute } from './options.js';
+import type { KeyedOption, OrderableRoute, OrderedRoute } from './options.js';
 
 /** Returns the layouts of all the service's partition streams, including those of handlers that were removed. */
 export async function serviceLayouts({ broker, notifier, settings }: OrderingContext): Promise<Layout[]> {
@@ -23,13 +24,18 @@ export async function serviceLayouts({ broker, notifier, settings }: OrderingCon
 /** Rewrites a corrupt layout. Throws unless the stream's source splits the messages as the handler wants. */
 export async function restoreLayout(
   context: OrderingContext,
-  route: Route,
+  route: OrderedRoute,
   copy: StreamState,
   wanted: NewStream,
 ): Promise<void> {
   const splitOf = ({ sources }: NewStream): unknown => [sources?.[0]?.name, sources?.[0]?.subject_transforms];
   if (!isDeepStrictEqual(splitOf(copy.config), splitOf(wanted))) {
-    throw await changedCopy(context, route, 'its stream, subject, `ordered.key` or partitions were different', copy);
+    throw await changedCopy(
+      context,
+      route,
+      `its stream, subject, \`${route.ordering.option}.key\` or partitions were different`,
+      copy,
+    );
   }
   const metadata = { ...copy.config.metadata, [LAYOUT_METADATA]: wanted.metadata![LAYOUT_METADATA]! };
   await context.broker.updateStream({ name: wanted.name, metadata });
@@ -48,12 +54,13 @@ export async function refuseIfWasOrdered(
   const { broker, control, settings } = context;
   const hadCopy = layouts.some(({ consumer }) => consumer === route.consumer);
   const copy = hadCopy && (await broker.stream(orderStream(settings.service, route.consumer)));
-  if (copy) throw await changedCopy(context, route, 'it was `ordered` before', copy);
+  if (copy) throw await changedCopy(context, route, keyedBefore(findLayout(copy.config)), copy);
   const former = await control.consumer(route.consumer);
-  const origin = former?.kind === 'ordered' && (await broker.stream(former.stream));
+  const origin = isKeyed(former) && (await broker.stream(former.stream));
   if (!origin) return;
   const consumer = await broker.consumer(former.stream, route.consumer);
-  if (consumer && directLayoutOf(consumer)) throw changedConsumer(route, 'it was `ordered` before', consumer, origin);
+  const direct = consumer && directLayoutOf(consumer);
+  if (direct) throw changedConsumer(route, keyedBefore(direct), consumer, origin);
   if (!consumer && !startsAtEnd) await guardSwitch(context, route, origin);
 }
 
@@ -67,14 +74,23 @@ export async function guardSwitch(context: OrderingContext, route: OrderableRout
   const { name, retention } = origin.config;
   if (options.startAt !== undefined || retention === 'workqueue' || origin.messages === 0) return;
   const former = await context.control.consumer(consumer);
-  const before = former?.kind === 'ordered' ? (former.copy ?? true) : undefined;
+  const before = isKeyed(former) ? (former.copy ?? true) : undefined;
   const now = options.ordered?.copy;
   if (former?.stream !== name || before === now) return;
-  const what = `${label}: its \`ordered\` has changed, and without \`startAt\` it replays every message in ${name}.`;
+  const option = options.ordered?.option ?? former.kind;
+  const what = `${label}: its \`${option}\` has changed, and without \`startAt\` it replays every message in ${name}.`;
   if (before !== false && now !== false) return context.notifier.log('warn', what);
   throw new JetStreamConfigurationError(
     `${what} Set \`startAt\` to the sequence after the last that it handled, or to 'first'.`,
   );
+}
+
+function isKeyed(record: ConsumerRecord | undefined): record is ConsumerRecord & { kind: KeyedOption } {
+  return record?.kind === 'ordered' || record?.kind === 'group';
+}
+
+function keyedBefore(layout: Layout | undefined): string {
+  return layout?.option ? `it had \`${layout.option}\` before` : 'it was `ordered` before';
 }
 
 export async function refuseOtherScheme(
@@ -85,7 +101,7 @@ export async function refuseOtherScheme(
   if (!blockedKey?.scheme || blockedKey.scheme === schemeOf(ordering)) return;
   throw new JetStreamConfigurationError(
     `${label}: keys such as ${show(blockedKey.key)} are parked or waiting under another \`partitions\`, \`key\` or \`versioned\`, ` +
-      'and their messages would be stranded. The same holds for `copy`. Run the old version until status() shows no parked or waiting keys.',
+      'and their messages would be stranded. The same holds for `copy` and `group`. Run the old version until status() shows no parked or waiting keys.',
   );
 }
 

@@ -10,6 +10,7 @@ import {
 } from '../../core/topology/names.js';
 import { isAtLeast } from '../../core/topology/server-version.js';
 import * as shape from '../../util/shape.js';
+import type { KeyedOption } from './options.js';
 
 /** How an ordered handler's messages are split. Changing any of it would put one key's messages in two places. */
 export interface Layout {
@@ -22,6 +23,8 @@ export interface Layout {
   readonly partitions: number;
   /** `false` if the handler reads the user's stream directly. */
   readonly copy?: boolean;
+  /** Missing for an ordered handler. */
+  readonly option?: 'group';
 }
 
 const LAYOUT = shape.object({
@@ -58,15 +61,24 @@ export function directLayoutOf({ name, config }: ConsumerState): Layout | undefi
   );
 }
 
+export function optionOf(layout: Layout | undefined): KeyedOption {
+  return layout?.option ?? 'ordered';
+}
+
 /** Describes how the present layout differs from the wanted one. Returns `false` if they are the same. */
 export function layoutChange(present: Layout, wanted: Layout): string | false {
   return (
+    (present.option !== wanted.option && `it had \`${optionOf(present)}\` before`) ||
     (present.partitions !== wanted.partitions &&
       `it had ${present.partitions} partitions, and now has ${wanted.partitions}`) ||
     (present.filter !== wanted.filter && `its subject was ${present.filter}`) ||
     (present.origin !== wanted.origin && `its stream was ${present.origin}`) ||
-    (String(present.keyTokens) !== String(wanted.keyTokens) && 'its `ordered.key` was different')
+    (String(present.keyTokens) !== String(wanted.keyTokens) && `its \`${optionOf(wanted)}.key\` was different`)
   );
+}
+
+export function notKeyedBefore({ option }: Layout): string {
+  return option ? `it had no \`${option}\` before` : 'it was not `ordered` before';
 }
 
 export function partitionFilter(partition: number): string {
@@ -125,7 +137,10 @@ export function partitionStreamConfig(
 }
 
 /** Returns the scheme: the settings that a backlog depends on. Only a handler with the same scheme can read it. */
-export function schemeOf(ordering: Pick<Layout, 'keyTokens' | 'partitions' | 'copy'> & { versioned: unknown }): string {
-  const { partitions, keyTokens, versioned, copy = true } = ordering;
-  return `${partitions}:${keyTokens.join(',')}:${versioned ? 'versioned' : 'arrival'}${copy ? '' : ':direct'}`;
+export function schemeOf(
+  ordering: Pick<Layout, 'keyTokens' | 'partitions' | 'copy'> & { versioned: unknown; option: KeyedOption },
+): string {
+  const { partitions, keyTokens, versioned, option, copy = true } = ordering;
+  const order = versioned ? 'versioned' : 'arrival';
+  return `${partitions}:${keyTokens.join(',')}:${option === 'group' ? 'group' : order}${copy ? '' : ':direct'}`;
 }

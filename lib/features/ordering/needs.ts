@@ -17,8 +17,16 @@ import { type Layout, partitionConsumer, partitionFilter, partitionStreamConfig 
 import type { OrderedRoute } from './options.js';
 
 export function layoutFor({ consumer, ordering, pattern }: OrderedRoute, origin: string): Layout {
-  const { keyTokens, partitions, copy } = ordering;
-  return { consumer, origin, filter: pattern.filter, keyTokens, partitions, ...(!copy && { copy }) };
+  const { keyTokens, partitions, copy, option } = ordering;
+  return {
+    consumer,
+    origin,
+    filter: pattern.filter,
+    keyTokens,
+    partitions,
+    ...(!copy && { copy }),
+    ...(option === 'group' && { option }),
+  };
 }
 
 /** Returns the plan of the single consumer of an ordered handler with `copy: false`. */
@@ -99,7 +107,7 @@ function copyNeeds(
   const consumers = partitionPlans(context, route).map((plan) => ({
     ...pullConsumerNeed(broker, plan, config, `partitions of ${route.label}`),
     handler: route.consumer,
-    howToReduce: 'lower `ordered.partitions`',
+    howToReduce: `lower \`${route.ordering.option}.partitions\``,
   }));
   const grants = [
     ...onStream(config, {

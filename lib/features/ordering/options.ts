@@ -55,8 +55,13 @@ export interface VersionedOptions {
   onGap?: 'park' | 'skip';
 }
 
+/** @internal The handler options that split messages into partitions by key. */
+export type KeyedOption = 'ordered' | 'group';
+
 /** @internal A route's `ordered` option, with the defaults applied. */
 export interface Ordering extends Omit<KeyQueuePolicy, 'maxHeld' | 'maxHeldByAll'> {
+  /** The handler option that this comes from, for messages. */
+  readonly option: KeyedOption;
   /** Computes the key. It is `undefined` if the key is the subject's `keyTokens`. */
   readonly key: ((delivery: Delivery) => unknown) | undefined;
   /** Checks the message for `key`, if the handler has a contract. */
@@ -85,23 +90,28 @@ const versioned = check.object({
   onGap: check.oneOf('park', 'skip'),
 });
 
+/** @internal The checks of the fields that say how messages are split. */
+export const splitFields = {
+  key: check.is(
+    "a subject parameter's name, a list of them, or a function",
+    (value) =>
+      typeof value === 'function' ||
+      ([value].flat().length > 0 && [value].flat().every((name) => typeof name === 'string')),
+  ),
+  partitions: check.is(
+    `a whole number from 1 to ${MAX_PARTITIONS}`,
+    (value) => Number.isInteger(value) && (value as number) >= 1 && (value as number) <= MAX_PARTITIONS,
+  ),
+  copy: check.is('true or false', (value) => typeof value === 'boolean'),
+  maxBytes: check.is(
+    `a number of bytes from ${SMALLEST_MAX_BYTES}, or Infinity`,
+    (value) => value === Infinity || (Number.isSafeInteger(value) && (value as number) >= SMALLEST_MAX_BYTES),
+  ),
+};
+
 const checkOrdered = check.object(
   {
-    key: check.is(
-      "a subject parameter's name, a list of them, or a function",
-      (value) =>
-        typeof value === 'function' ||
-        ([value].flat().length > 0 && [value].flat().every((name) => typeof name === 'string')),
-    ),
-    partitions: check.is(
-      `a whole number from 1 to ${MAX_PARTITIONS}`,
-      (value) => Number.isInteger(value) && (value as number) >= 1 && (value as number) <= MAX_PARTITIONS,
-    ),
-    copy: check.is('true or false', (value) => typeof value === 'boolean'),
-    maxBytes: check.is(
-      `a number of bytes from ${SMALLEST_MAX_BYTES}, or Infinity`,
-      (value) => value === Infinity || (Number.isSafeInteger(value) && (value as number) >= SMALLEST_MAX_BYTES),
-    ),
+    ...splitFields,
     versioned: (value, path) =>
       check.isObject(value)
         ? versioned(value, path)
@@ -115,11 +125,13 @@ const checkOrdered = check.object(
 export const orderedRules: OptionRules<{ ordered?: OrderedOptions | false }> = {
   check: falseOr(checkOrdered),
   conflicts: { rateLimit: 'a partition could not move while its messages wait' },
-  problems: ({ ordered, bind = false }, pattern) => (ordered && pattern ? orderedProblems(ordered, pattern, bind) : []),
+  problems: ({ ordered, bind = false }, pattern) =>
+    ordered && pattern ? splitProblems('ordered', ordered, pattern, bind) : [],
 };
 
-/** Returns the mistakes in well-formed options: those that depend on the subject or on another option. */
-function orderedProblems(
+/** @internal Returns the mistakes in well-formed options: those that depend on the subject or on another option. */
+export function splitProblems(
+  option: KeyedOption,
   { key, partitions = 1, copy = true, maxBytes }: OrderedOptions,
   pattern: SubjectPattern,
   bind: boolean,
@@ -128,27 +140,27 @@ function orderedProblems(
   const known = [...pattern.positions.keys()].join(', ');
   const problems = unknown.map(
     (name) =>
-      `\`ordered.key\` names ${show(name)}, but the subject has no such parameter. Write {${name}} in the subject${known && `, or use one that it has: ${known}`}.`,
+      `\`${option}.key\` names ${show(name)}, but the subject has no such parameter. Write {${name}} in the subject${known && `, or use one that it has: ${known}`}.`,
   );
   if (typeof key === 'function' && partitions > 1) {
     problems.push(
-      'the server cannot split by a key that a function computes. Remove `ordered.partitions`, or put the key in the subject.',
+      `the server cannot split by a key that a function computes. Remove \`${option}.partitions\`, or put the key in the subject.`,
     );
   }
   if (!copy && partitions > 1) {
     problems.push(
-      'with `ordered.copy: false` one worker runs all keys. Remove `ordered.partitions`, or `ordered.copy`.',
+      `with \`${option}.copy: false\` one worker runs all keys. Remove \`${option}.partitions\`, or \`${option}.copy\`.`,
     );
   }
   if (!copy && maxBytes !== undefined) {
     problems.push(
-      'with `ordered.copy: false` there is no copy to limit. Remove `ordered.maxBytes`, or `ordered.copy`.',
+      `with \`${option}.copy: false\` there is no copy to limit. Remove \`${option}.maxBytes\`, or \`${option}.copy\`.`,
     );
   }
-  if (bind) problems.push('`ordered` needs consumers of its own, so it cannot be used with `bind`.');
+  if (bind) problems.push(`\`${option}\` needs consumers of its own, so it cannot be used with \`bind\`.`);
   if (copy && /(^|\.)\$\d/.test(pattern.filter)) {
     problems.push(
-      '`ordered` cannot serve a subject with a token such as $1, which the server would take for a placeholder.',
+      `\`${option}\` cannot serve a subject with a token such as $1, which the server would take for a placeholder.`,
     );
   }
   return problems;
@@ -169,6 +181,7 @@ export function toOrdering(
   const { first = 1, gapTimeout = '30s', onGap = 'park' } = typeof given === 'object' ? given : {};
   const names = typeof key === 'function' ? [] : [...new Set([key].flat())];
   return {
+    option: 'ordered',
     keyTokens: names.map((name) => pattern.positions.get(name)!).sort((a, b) => a - b),
     partitions: copy && names.length > 0 ? partitions : 1,
     copy,

@@ -16,10 +16,10 @@ import type { Runner } from '../../core/runtime/runner.js';
 import type { Supervisor } from '../../core/runtime/supervisor.js';
 import { boundOf } from './copy/bound.js';
 import { CopyMaintenance } from './copy/maintenance.js';
-import type { JobRunner } from './job-runner.js';
 import { HandlerKeyLimits } from './keys/key-limits.js';
 import { LeaseRecord } from './leases/lease-record.js';
 import { Partition, type PartitionParts } from './partition.js';
+import type { CreateQueues } from './partition-queues.js';
 import type { Partitioned } from './provision.js';
 import { CopyReading, DirectReading, type Reading } from './reading.js';
 import type { OrderingContext } from './context.js';
@@ -72,6 +72,7 @@ export class OrderedWorker implements Runner {
     private readonly context: OrderingContext,
     private readonly route: OrderedRoute,
     private readonly partitioned: Partitioned,
+    private readonly createQueues: CreateQueues,
   ) {
     const { broker, clock, order, settings, timings, workers } = context;
     this.consumerName = route.consumer;
@@ -132,9 +133,9 @@ export class OrderedWorker implements Runner {
     return [...this.partitions.values()].reduce((sum, { consumer }) => sum + (consumer?.feed.unconfirmed ?? 0), 0);
   }
 
-  /** Returns the partition's job runner, or `undefined` if this worker does not run the partition. */
-  jobsOf(partition: number): JobRunner | undefined {
-    return this.partitions.get(partition)?.jobs;
+  /** Returns `undefined` if this worker does not run the partition. */
+  partition(index: number): Partition | undefined {
+    return this.partitions.get(index);
   }
 
   reconnected(): void {
@@ -192,6 +193,7 @@ export class OrderedWorker implements Runner {
       reading: this.reading,
       bytes: this.bytes,
       limits: this.keyLimits,
+      createQueues: this.createQueues,
       reportFull: () => this.reportFull(),
       share: () => Math.ceil((concurrency + prefetch) / this.partitions.size),
     });
@@ -231,7 +233,7 @@ export class OrderedWorker implements Runner {
   private reportFull(): string {
     const now = this.context.clock.now();
     const message =
-      `About ${this.keyLimits.keys.retry.used()} keys wait for a retry or work through a backlog, which is the limit on ` +
+      `About ${Math.round(this.keyLimits.keys.retry.used())} keys wait for a retry or work through a backlog, which is the limit on ` +
       'waiting keys. The handler takes new messages again when some of them have finished or are parked.';
     if (now - this.reportedFullAt >= FULL_REPORT_INTERVAL) {
       this.reportedFullAt = now;

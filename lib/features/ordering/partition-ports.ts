@@ -44,7 +44,7 @@ export function queuePorts(parts: QueuePortParts): KeyQueuePorts<PartitionJob> {
     ack: (job) => jobs.ack(job),
     handBack: (job) => job.delivery!.settle(HAND_BACK),
     deadLetter: (job, { reason, error }) =>
-      ownership.retryUntilSuccess(() => context.deadLetters.add(job.run!, reason, error)),
+      ownership.retryUntilSuccess(() => context.deadLetters.add(job.run ?? jobs.view(job), reason, error)),
     mayPull: parts.mayPull,
     admittedUpTo: parts.admittedUpTo,
     reportGap: parts.reportGap,

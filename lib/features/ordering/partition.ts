@@ -11,7 +11,6 @@ import { AckExtensionInterceptor } from '../../core/delivery/ack-extension.js';
 import { Admissions, type Arrival } from './admissions.js';
 import { Barrier } from './barrier.js';
 import type { KeyLimits } from './keys/key-queue-ports.js';
-import { KeyQueues } from './keys/key-queues.js';
 import { messageOf, toError } from '../../util/error-text.js';
 import type { Effort, Holdings } from '../../core/progress/effort.js';
 import type { Provisioned, Supervisor } from '../../core/runtime/supervisor.js';
@@ -20,6 +19,7 @@ import { JobRunner, type JobRunnerParts, type PartitionJob } from './job-runner.
 import { KeyCheck } from './key-check.js';
 import { KeyStore } from './keys/key-store.js';
 import { queuePorts } from './partition-ports.js';
+import type { CreateQueues, PartitionQueues } from './partition-queues.js';
 import type { Reading } from './reading.js';
 import { ReloadQueue } from './reload-queue.js';
 import { PartitionLost, PartitionLease } from './leases/partition-lease.js';
@@ -37,6 +37,7 @@ export interface PartitionParts
   readonly finished: RecentlyFinished;
   readonly bytes: ByteGroup;
   readonly limits: KeyLimits;
+  readonly createQueues: CreateQueues;
   /** Reports that waiting keys stop the handler, and returns the report's text. */
   reportFull(): string;
   /** Returns how many messages this partition may hold at the moment. */
@@ -55,7 +56,7 @@ export class Partition {
   private readonly effort: Effort;
   private readonly supervisor: Supervisor;
   private readonly store: KeyStore;
-  private readonly queues: KeyQueues<PartitionJob>;
+  private readonly queues: PartitionQueues;
   private readonly barrier: Barrier<Arrival>;
   private readonly reloads: ReloadQueue<Arrival>;
   private readonly admissions: Admissions;
@@ -91,7 +92,13 @@ export class Partition {
       reportGap: (error) => this.report(error),
       admittedUpTo: () => (this.nextToAdmit ? this.nextToAdmit.sequence - 1 : this.barrier.admittedUpTo),
     });
-    this.queues = new KeyQueues(ports, (error) => this.fail(error));
+    this.queues = parts.createQueues({
+      ports,
+      partition,
+      ownership: this.ownership,
+      isPaused: () => this.ownership.retryUntilSuccess(() => this.supervisor.current()).then(({ paused }) => paused),
+      failed: (error) => this.fail(error),
+    });
     this.bytes = parts.bytes.open({ refused: () => this.unloadWaiting() });
     this.admissions = new Admissions({
       ...parts,
@@ -152,6 +159,11 @@ export class Partition {
     this.effort.holdings = undefined;
   }
 
+  /** Runs a redriven dead letter. Returns `undefined` if the partition cannot run it now. */
+  runRedriven(key: string, job: PartitionJob): Promise<Outcome | undefined> {
+    return this.queues.runRedriven?.(key, job) ?? this.jobs.runOutOfOrder(key, job);
+  }
+
   /** Stops starting jobs, and lets the running ones finish. */
   stop(): void {
     this.stopping.abort();
@@ -180,7 +192,7 @@ export class Partition {
   /** Looks for parked keys that an operator has freed, and tells the health check if waiting keys stop the partition. */
   checkKeys(): void {
     if (!this.consumer) return;
-    this.queues.findFreedKeys();
+    this.queues.check();
     if (this.queues.isFull()) this.noteFull().catch((error: unknown) => this.fail(error));
   }
 

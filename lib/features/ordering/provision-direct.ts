@@ -1,6 +1,6 @@
 import type { ConsumerState, StreamState } from '../../broker/broker.js';
 import { JetStreamConfigurationError } from '../../core/errors.js';
-import { directLayoutOf, type Layout, layoutChange } from './layout.js';
+import { directLayoutOf, type Layout, layoutChange, notKeyedBefore } from './layout.js';
 import { tableKey } from './keys/order-store.js';
 import { applyConsumer } from '../../core/topology/consumers.js';
 import { orderStreamSubject } from '../../core/topology/names.js';
@@ -53,7 +53,7 @@ export async function provisionDirect(
 
 function refuseOtherLayout(route: OrderedRoute, wanted: Layout, consumer: ConsumerState, origin: StreamState): void {
   const present = directLayoutOf(consumer);
-  const change = present ? layoutChange(present, wanted) : 'it was not `ordered` before';
+  const change = present ? layoutChange(present, wanted) : notKeyedBefore(wanted);
   if (change) throw changedConsumer(route, change, consumer, origin);
 }
 

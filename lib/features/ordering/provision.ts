@@ -1,7 +1,16 @@
 import { randomUUID } from 'node:crypto';
 import type { StreamState } from '../../broker/broker.js';
 import { JetStreamConfigurationError } from '../../core/errors.js';
-import { directLayoutOf, findLayout, type Layout, layoutChange, layoutOf, partitionConsumer } from './layout.js';
+import {
+  directLayoutOf,
+  findLayout,
+  type Layout,
+  layoutChange,
+  layoutOf,
+  notKeyedBefore,
+  optionOf,
+  partitionConsumer,
+} from './layout.js';
 import { provisionOrderedSource } from './copy/source.js';
 import { tableKey } from './keys/order-store.js';
 import type { Needs, StreamNeed, StreamOutline } from '../../core/needs/needs.js';
@@ -20,8 +29,6 @@ import { layoutFor, partitionPlans } from './needs.js';
 import { provisionDirect, refuseOtherReading } from './provision-direct.js';
 import type { OrderingContext } from './context.js';
 import type { OrderedRoute } from './options.js';
-
-const WITHOUT_COPY = ' With `ordered.copy: false` it can be read as it is.';
 
 /** An ordered handler's consumers, one for each partition, ready for a worker. */
 export interface Partitioned {
@@ -70,7 +77,8 @@ async function provisionCopy(
   const { name } = config;
   const former = await broker.consumer(layout.origin, consumer);
   if (former) {
-    const change = directLayoutOf(former) ? 'it had `ordered.copy: false` before' : 'it was not `ordered` before';
+    const direct = directLayoutOf(former);
+    const change = direct ? `it had \`${optionOf(direct)}.copy: false\` before` : notKeyedBefore(layout);
     throw changedConsumer(route, change, former, origin);
   }
   await checkPartitionPermissions(context, route, name, partitionConsumer(consumer, 0));
@@ -111,7 +119,7 @@ async function provisionCopy(
   await refuseOtherLayout(context, route, layout, stream);
   await refuseOtherScheme(context, route);
   await updateCopy(context, route, need, stream);
-  await reduceRisks(context, route.label, stream, origin);
+  await reduceRisks(context, route, stream, origin);
   if (present) await reportRestoredOrigin(context, route, stream, origin);
 
   const partitions = partitionPlans(context, route).map(async (plan): Promise<Provisioned> => {
@@ -142,13 +150,17 @@ function refuseLateStart({ label, options }: Route, { config }: StreamOutline): 
   }
 }
 
-function refuseUnsafeOrigin(route: Route, origin: StreamOutline): void {
-  const { label } = route;
+function refuseUnsafeOrigin(route: OrderedRoute, origin: StreamOutline): void {
+  const {
+    label,
+    ordering: { option },
+  } = route;
+  const withoutCopy = ` With \`${option}.copy: false\` it can be read as it is.`;
   const { config, serverVersion: version } = origin;
   if (config.retention !== 'limits' && !isAtLeast(version, '2.14')) {
     throw new JetStreamConfigurationError(
-      `${label}: \`ordered\` cannot read stream ${config.name}, which has ${config.retention} retention: that needs nats-server ` +
-        `2.14 or later, and this one, ${version}, can drop a message before it is copied. Upgrade it, or use limits retention.${WITHOUT_COPY}`,
+      `${label}: \`${option}\` cannot read stream ${config.name}, which has ${config.retention} retention: that needs nats-server ` +
+        `2.14 or later, and this one, ${version}, can drop a message before it is copied. Upgrade it, or use limits retention.${withoutCopy}`,
     );
   }
   refuseLateStart(route, origin);
@@ -159,9 +171,9 @@ function refuseUnsafeOrigin(route: Route, origin: StreamOutline): void {
     (config.allow_msg_counter && 'holds counters, which the server changes when it copies them');
   if (!flaw) return;
   throw new JetStreamConfigurationError(
-    `${label}: \`ordered\` cannot read stream ${config.name}, which ${flaw}. ` +
+    `${label}: \`${option}\` cannot read stream ${config.name}, which ${flaw}. ` +
       (config.allow_msg_counter ? 'Use a plain stream.' : 'Upgrade the server, or use a plain stream.') +
-      WITHOUT_COPY,
+      withoutCopy,
   );
 }
 

@@ -25,12 +25,12 @@ const MARGIN = 5000;
 /** Only a handler with `copy: false` can be reset, and only while no worker has its lease. */
 export function orderedResetGuard(context: OrderingContext): ResetGuard {
   return {
-    refuseHandler({ consumer, copy }) {
+    refuseHandler({ consumer, copy, kind }) {
       if (copy === false) return;
       throw new JetStreamAdminError(
         'unsupported',
-        `${consumer} is \`ordered\`, and cannot be reset, as its partitions keep only what is unsettled. To replay in ` +
-          'order, deploy the handler with a new `durable` and with `startAt`. One with `ordered.copy: false` can be reset.',
+        `${consumer} ${kind.name === 'ordered' ? 'is' : 'has'} \`${kind.name}\`, and cannot be reset, as its partitions keep only what is unsettled. To replay in ` +
+          `order, deploy the handler with a new \`durable\` and with \`startAt\`. One with \`${kind.name}.copy: false\` can be reset.`,
       );
     },
     async refuseRequest(consumer, stream, { sequence, reprocess, force }) {

@@ -8,6 +8,7 @@ import type { Work } from '../../core/runtime/work.js';
 import type { PartitionJob } from './job-runner.js';
 import { OrderedWorker } from './ordered-worker.js';
 import { noPlace, placeOf } from './keys/placement.js';
+import type { CreateQueues } from './partition-queues.js';
 import type { Partitioned } from './provision.js';
 import type { OrderingContext } from './context.js';
 import type { OrderedRoute } from './options.js';
@@ -15,8 +16,13 @@ import type { OrderedRoute } from './options.js';
 /** A redriven dead letter is passed from worker to worker until it reaches the owner of its partition. */
 const TO_ANOTHER_WORKER: Outcome = Object.freeze({ kind: 'retry', delay: 100 });
 
-export function startOrdered(context: OrderingContext, route: OrderedRoute, partitioned: Partitioned): Started {
-  const worker = new OrderedWorker(context, route, partitioned);
+export function startOrdered(
+  context: OrderingContext,
+  route: OrderedRoute,
+  partitioned: Partitioned,
+  createQueues: CreateQueues,
+): Started {
+  const worker = new OrderedWorker(context, route, partitioned, createQueues);
   const redriveWork = (): Work => ({
     pattern: route.pattern,
     codec: route.options.codec,
@@ -42,7 +48,9 @@ async function runRedriven(worker: OrderedWorker, route: OrderedRoute, held: Hel
   const partition = partitionOf(keyTokens.map((position) => tokens[position]).join(''), partitions);
   const { message, original } = held;
   const job: PartitionJob = { message, size: message.size, original, order: place.version ?? 0 };
-  const outcome = await worker.jobsOf(partition)?.runOutOfOrder(place.key, job);
+  // The job's own view of the message is what runs. This delivery only waits for it, which can take a rate limit's period.
+  held.beginWait();
+  const outcome = await worker.partition(partition)?.runRedriven(place.key, job);
   if (!outcome) return TO_ANOTHER_WORKER;
   // The handler ran on a view of the message. The results are copied to the delivery, which is settled and logged.
   const run = job.run!;

@@ -131,8 +131,9 @@ export class Gauges {
     result.observe(this.gauges.lag, read.lag, attributes);
     result.observe(this.gauges.unsettled, read.unsettled, attributes);
     const upstreamFor = read.upstreamSince && secondsBetween(read.upstreamSince, this.context.clock.now());
-    const seconds = read.lag + read.unsettled > 0 ? ((await age.take()) ?? upstreamFor) : 0;
-    if (seconds !== undefined) result.observe(this.gauges.age, seconds, attributes);
+    const ages =
+      read.lag + read.unsettled > 0 ? [await age.take(), upstreamFor].filter((each) => each !== undefined) : [0];
+    if (ages.length > 0) result.observe(this.gauges.age, Math.max(...ages), attributes);
   }
 
   private async observeBacklogs(result: BatchObservableResult): Promise<void> {

@@ -1,5 +1,5 @@
 import type { Broker, StreamState } from '../../../broker/broker.js';
-import { layoutOf } from '../layout.js';
+import { layoutOf, optionOf } from '../layout.js';
 import { isBookkeeping } from '../../../core/delivery/server-messages.js';
 import { type Checkpoint, checkpointAt, type CopyRecord, type Loss } from './record.js';
 import { maySkip } from './risks.js';
@@ -88,7 +88,7 @@ async function compare(
     const failed = { stream: origin, consumer, sequence, storedAt, subject, headers, data, attempt: 0 };
     const error = new Error(
       'The server dropped it while copying it into the partition stream, so it did not run, and later messages of its ' +
-        'key may have. A redrive runs it late. `ordered.copy: false` needs no copy',
+        `key may have. A redrive runs it late. \`${optionOf(layoutOf(copy.config))}.copy: false\` needs no copy`,
     );
     await context.deadLetters.add(failed, 'invalid', error);
   }

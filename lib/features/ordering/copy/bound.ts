@@ -49,7 +49,7 @@ function askedBound({ broker, settings }: OrderingContext, { ordering }: Ordered
 
 function optionOf({ settings }: OrderingContext, { ordering }: OrderedRoute): string {
   const isShared = ordering.maxBytes === undefined && settings.internalStreams.maxBytes !== undefined;
-  return isShared ? '`internalStreams.maxBytes`' : '`ordered.maxBytes`';
+  return isShared ? '`internalStreams.maxBytes`' : `\`${ordering.option}.maxBytes\``;
 }
 
 /** With no server to ask, `max_payload` is taken to be the usual one. */
@@ -154,7 +154,7 @@ function warnOfBound(
   const risk = `nats-server ${copy.serverVersion} could drop the messages that a limit holds back`;
   if (!isSafe && bound < Infinity) {
     warn(
-      `the account requires a size limit for ${name}, and ${risk}. Upgrade to 2.14, or set \`ordered.copy: false\`.`,
+      `the account requires a size limit for ${name}, and ${risk}. Upgrade to 2.14, or set \`${route.ordering.option}.copy: false\`.`,
     );
   } else if (!isSafe && (asked ?? boundOf(copy)) < Infinity) {
     warn(`${name} has no size limit, because ${risk}. Upgrade to 2.14.`);

@@ -1,6 +1,6 @@
 import type { MessageHead, StreamState } from '../../../broker/broker.js';
 import { headerBytes } from '../../../broker/headers.js';
-import { layoutOf } from '../layout.js';
+import { layoutOf, optionOf } from '../layout.js';
 import { storedAtOf } from '../../../core/topology/stream-time.js';
 import { formatDuration } from '../../../util/duration.js';
 import { show } from '../../../util/text.js';
@@ -49,17 +49,17 @@ export function heldBackWarning(found: CopyInspection, after: number): string | 
   if (!isHeldBack || copy.now - Math.max(storedAtOf(waiting!), copy.lastStoredAt ?? 0) < after) return undefined;
   return (
     `The partition stream ${copy.config.name} is at its limit of ${copy.config.max_bytes} bytes, so ${uncopied} ` +
-    `message(s) wait in ${origin.config.name} until earlier ones are settled. \`ordered.maxBytes\` raises the limit.`
+    `message(s) wait in ${origin.config.name} until earlier ones are settled. \`${optionIn(copy)}.maxBytes\` raises the limit.`
   );
 }
 
 /** Returns a problem if the origin has removed messages that the bound kept waiting there. */
-function overtakenProblem({ origin, isHeldBack, position }: CopyInspection): string | undefined {
+function overtakenProblem({ copy, origin, isHeldBack, position }: CopyInspection): string | undefined {
   const { config, firstSequence } = origin;
   if (!isHeldBack || config.retention !== 'limits' || firstSequence <= position + 1) return undefined;
   return (
     `The stream ${config.name} removed its sequences ${position + 1} to ${firstSequence - 1} while the partition stream ` +
-    "was at its limit, so any of them that were for this handler will not run. Raise that stream's limits, or `ordered.maxBytes`."
+    `was at its limit, so any of them that were for this handler will not run. Raise that stream's limits, or \`${optionIn(copy)}.maxBytes\`.`
   );
 }
 
@@ -84,6 +84,10 @@ function notFollowedProblem({ copy, origin, waiting, recreation }: CopyInspectio
   );
 }
 
+function optionIn({ config }: StreamState): string {
+  return optionOf(layoutOf(config));
+}
+
 function recreateCopyAdvice({ config }: StreamState): string {
   return `Once nothing is unsettled, stop the service, run \`nats stream rm ${config.name}\`, and start it with \`startAt: 'first'\`.`;
 }
@@ -99,7 +103,7 @@ function stallProblem(found: CopyInspection, stallAfter: number): string | undef
     `The server is not copying the stream ${name}: nothing was copied for ${formatDuration(limit)}, and all keys wait ` +
     `behind ${show(subject)} at sequence ${sequence}.`;
   const removal = `save it with \`nats stream get ${name} ${sequence}\`, remove it with \`nats stream rmm ${name} ${sequence}\``;
-  const instead = '`ordered.copy: false` needs no copy.';
+  const instead = `\`${optionIn(copy)}.copy: false\` needs no copy.`;
   if (isTooLarge(found, waiting)) {
     const cause = `Its ${headerBytes(headers)} bytes of headers leave no room for the one that the server adds.`;
     return `${what} ${cause} To continue, ${removal}, and publish it again with smaller headers. ${instead}`;
@@ -129,7 +133,7 @@ function lossProblem({ copy, origin, records, recreation }: CopyInspection, { fr
   if (cause === 'dropped') {
     return (
       `The server dropped some of the messages on ${filter} at ${range} of the stream ${name} while it copied them. ` +
-      `Find those that were not handled, ${clear}. \`ordered.copy: false\` needs no copy.`
+      `Find those that were not handled, ${clear}. \`${optionIn(copy)}.copy: false\` needs no copy.`
     );
   }
   const hasContinued = !recreation || recreation.restart;

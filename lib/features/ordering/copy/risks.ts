@@ -5,6 +5,7 @@ import { outOfStorage } from '../../../core/storage/pressure.js';
 import { WINDOW_CLOSED_METADATA } from '../../../core/topology/names.js';
 import { isAtLeast } from '../../../core/topology/server-version.js';
 import type { OrderingContext } from '../context.js';
+import type { OrderedRoute } from '../options.js';
 
 type Risk = readonly [since: string, fixedIn: string, what: string, applies?: (origin: StreamState) => unknown];
 
@@ -55,7 +56,7 @@ export function refuseCopyWithoutRoom({ pressure }: OrderingContext, label: stri
  */
 export async function reduceRisks(
   context: OrderingContext,
-  label: string,
+  { label, ordering: { option } }: OrderedRoute,
   copy: StreamState,
   origin: StreamState,
 ): Promise<void> {
@@ -64,8 +65,8 @@ export async function reduceRisks(
   if (risks.length === 0) return;
   notifier.log(
     'warn',
-    `${label}: \`ordered\` has the server copy the stream ${origin.config.name}, and nats-server ${copy.serverVersion} ` +
-      `${risks.join('; ')}. That shows in health or as a dead letter. \`ordered.copy: false\` has none of these risks; ` +
+    `${label}: \`${option}\` has the server copy the stream ${origin.config.name}, and nats-server ${copy.serverVersion} ` +
+      `${risks.join('; ')}. That shows in health or as a dead letter. \`${option}.copy: false\` has none of these risks; ` +
       'see docs/ordering.md.',
   );
 }

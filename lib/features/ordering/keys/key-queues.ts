@@ -10,7 +10,7 @@ import { KeyTally } from './key-tally.js';
  * How full the limit on retrying keys is when a handler stops taking new messages, which would probably fail too. It
  * leaves room for the messages that are already pulled, and for keys from the server, so that older work goes first.
  */
-const PULL_BELOW = 0.8;
+export const PULL_BELOW = 0.8;
 
 /**
  * The queues of one partition's keys. A key with nothing to do and no backlog takes no memory. Neither does a blocked
@@ -95,7 +95,7 @@ export class KeyQueues<J extends Job> {
   }
 
   /** Looks for parked keys that an operator has freed. */
-  findFreedKeys(): void {
+  check(): void {
     if (this.tally.parked > 0 || this.loader.misses('parked')) this.loader.findNew();
   }
 

@@ -42,7 +42,9 @@ function keyOf({ ordering }: OrderedRoute, subject: string, view: () => Delivery
   const key: unknown = ordering.key(view());
   if ((typeof key === 'string' && key !== '' && key.length <= MAX_KEY_LENGTH) || Number.isSafeInteger(key))
     return String(key);
-  throw new TypeError(`The ordering key must be a string of 1 to ${MAX_KEY_LENGTH} characters, but it is ${show(key)}`);
+  throw new TypeError(
+    `The ${ordering.option === 'group' ? 'group' : 'ordering'} key must be a string of 1 to ${MAX_KEY_LENGTH} characters, but it is ${show(key)}`,
+  );
 }
 
 /** @throws if the message has no usable version. */

@@ -1,0 +1,284 @@
+import { HAND_BACK, type Outcome } from '../../core/delivery/delivery.js';
+import type { HeldMessage } from '../../core/delivery/held-message.js';
+import { MessageState } from '../../core/delivery/message-state.js';
+import type { PartitionJob } from '../ordering/job-runner.js';
+import type { BlockedKey } from '../ordering/keys/key-queue-ports.js';
+import { allowanceOf, REVIEW_INTERVAL } from './allowance.js';
+import { type BacklogParts, GroupBacklog, type Taken } from './group-backlog.js';
+import type { GroupRate } from './group-rate.js';
+import type { Turns, TurnTaker } from './turns.js';
+
+/** How many jobs move to the backlog together. */
+const MOVE_BATCH = 128;
+const IS_CHARGED = new MessageState<boolean>('charged to its group');
+
+/** What the groups of one partition share. */
+export interface GroupParts extends BacklogParts {
+  readonly turns: Turns;
+  /** How many jobs of one group may run at once. */
+  readonly concurrency: number;
+  readonly isPaused: boolean;
+  /** True until every message that an earlier owner left unsettled has reached its group. */
+  readonly isRecovering: boolean;
+  readonly loadRate: ((key: string) => Promise<GroupRate>) | undefined;
+  /** Runs a group's work in the background. The partition waits for it when it stops, and restarts if it fails. */
+  track(group: Group, work: Promise<void>): void;
+}
+
+interface Redrive {
+  readonly job: PartitionJob;
+  readonly resolve: (outcome: Outcome | undefined) => void;
+}
+
+/**
+ * Runs one key's messages, several at a time and in no promised order. A message that would wait long, for the group's
+ * limits, for its turn or for a retry, moves to the backlog. So it holds up no other group.
+ */
+export class Group implements TurnTaker {
+  isInLine = false;
+  /** How many of its tasks are in progress. `GroupParts.track` counts them. */
+  tasks = 0;
+  backlog: GroupBacklog | undefined = undefined;
+  /** The delivered jobs that have not started, oldest first. */
+  private readonly queue: PartitionJob[] = [];
+  /** The delivered jobs that have failed, and move to the backlog next. */
+  private failed: PartitionJob[] | undefined = undefined;
+  private redrives: Redrive[] | undefined = undefined;
+  /** How many of the first queued jobs came from an earlier owner, which may have put them in the backlog too. */
+  private inherited = 0;
+  private running = 0;
+  private rate: GroupRate | undefined = undefined;
+  private cancelRateWait: (() => void) | undefined = undefined;
+  /** The one task at a time that changes what the group has on the server. */
+  private task: 'load' | 'move' | 'merge' | 'end' | undefined = undefined;
+  /** How many jobs may stay in the queue. */
+  private allowance = Infinity;
+  private startsSinceReview = 0;
+  private hasMovedSinceReview = false;
+  private waitedAtReview = false;
+
+  constructor(
+    readonly key: string,
+    private readonly parts: GroupParts,
+  ) {}
+
+  get isEmpty(): boolean {
+    return this.tasks === 0 && this.queue.length === 0 && !this.backlog && !this.redrives?.length;
+  }
+
+  get canStart(): boolean {
+    if (this.parts.isStopped || this.task === 'load' || this.isMerging) return false;
+    return this.hasDueJob && !this.isLimited;
+  }
+
+  /** Reads what the server knows of the group. `record` is `'unknown'` if the group may have a backlog. */
+  load(record: BlockedKey | 'unknown' | undefined): void {
+    const { loadRate, ports, concurrency } = this.parts;
+    if (!record && !loadRate) return;
+    this.begin('load', async () => {
+      const found = record === 'unknown' ? await ports.store.readBlockedKey(this.key) : record;
+      if (found) await this.ownBacklog().adopt(found, concurrency);
+      this.rate = await loadRate?.(this.key);
+      if (!found) this.inherited = 0;
+    });
+  }
+
+  add(job: PartitionJob): void {
+    this.queue.push(job);
+    if (this.parts.isRecovering && (this.backlog || this.task === 'load')) this.inherited = this.queue.length;
+    this.proceed();
+  }
+
+  runRedriven(job: PartitionJob): Promise<Outcome | undefined> {
+    return new Promise((resolve) => {
+      (this.redrives ??= []).push({ job, resolve });
+      this.proceed();
+    });
+  }
+
+  /** Starts whatever the group can do now. It must be called after every change that could allow something. */
+  proceed(): void {
+    if (this.parts.isStopped || this.task === 'load') return;
+    this.parts.turns.offer(this);
+    if (this.rate && this.hasDueJob) this.waitForRate(this.rate.opensIn);
+    if (this.task) return;
+    if (this.inherited > 0) this.begin('merge', () => this.move());
+    else if (this.failed?.length || this.queue.length > this.allowance) this.begin('move', () => this.move());
+    else if (this.tasks === 0 && this.backlog?.seemsEmpty) this.begin('end', () => this.endBacklog());
+  }
+
+  start(): void {
+    const redrive = this.redrives?.shift();
+    const job = redrive?.job ?? (this.backlog?.canTake ? undefined : this.queue.shift());
+    this.running++;
+    this.rate?.reserve();
+    if (job) this.startsSinceReview++;
+    this.parts.track(this, redrive ? this.runRedrive(redrive) : job ? this.runDelivered(job) : this.runStored());
+  }
+
+  /** Counts a start against the rate limit, just before the handler runs. */
+  async charge(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
+    await this.rate!.charge();
+    IS_CHARGED.set(held, true);
+    this.proceed();
+    return next();
+  }
+
+  /** Decides how many jobs may stay in memory. Returns true if it needs another review. */
+  review(seconds: number, handlerRate: number): boolean {
+    const rate = this.startsSinceReview / seconds;
+    const waits = this.queue.length > 0 || this.hasMovedSinceReview;
+    const isLimited = this.isLimited || this.backlog?.hasTooManyRetries === true;
+    this.startsSinceReview = 0;
+    this.hasMovedSinceReview = false;
+    // A group is judged only after a whole interval, because it has had no time to show its pace before.
+    this.allowance =
+      waits && this.waitedAtReview
+        ? allowanceOf({ rate, handlerRate, isLimited, isBehind: this.backlog?.hasUnread === true })
+        : Infinity;
+    this.waitedAtReview = waits;
+    if (waits) this.proceed();
+    return waits;
+  }
+
+  /** Hands back the jobs in memory. Call it only when no task is in progress. */
+  close(): void {
+    this.cancelRateWait?.();
+    this.backlog?.close();
+    for (const job of [...this.queue.splice(0), ...(this.failed?.splice(0) ?? [])]) this.parts.ports.handBack(job);
+    for (const { resolve } of this.redrives?.splice(0) ?? []) resolve(undefined);
+  }
+
+  private get hasDueJob(): boolean {
+    const { backlog } = this;
+    return (this.queue.length > 0 && !backlog?.hasTooManyRetries) || !!this.redrives?.length || !!backlog?.canTake;
+  }
+
+  private get isLimited(): boolean {
+    const { concurrency, isPaused } = this.parts;
+    return this.running >= concurrency || isPaused || (this.rate !== undefined && this.rate.opensIn > 0);
+  }
+
+  /** True while an entry of the backlog may also be a delivered job, which would then run twice. */
+  private get isMerging(): boolean {
+    return this.backlog !== undefined && (this.parts.isRecovering || this.inherited > 0 || this.task === 'merge');
+  }
+
+  private ownBacklog(): GroupBacklog {
+    return (this.backlog ??= new GroupBacklog(this.key, this.parts, () => this.proceed()));
+  }
+
+  private waitForRate(opensIn: number): void {
+    if (opensIn === 0 || opensIn === Infinity) return;
+    if (opensIn > REVIEW_INTERVAL) this.allowance = 0;
+    this.cancelRateWait ??= this.parts.ports.clock.after(opensIn, () => {
+      this.cancelRateWait = undefined;
+      this.proceed();
+    });
+  }
+
+  private begin(task: NonNullable<Group['task']>, work: () => Promise<void>): void {
+    this.task = task;
+    // The work begins a moment later, so that the jobs of one delivery move together.
+    const ended = Promise.resolve().then(work);
+    this.parts.track(
+      this,
+      ended.then(() => (this.task = undefined)),
+    );
+  }
+
+  private async move(): Promise<void> {
+    const { ports } = this.parts;
+    const count = this.task === 'merge' ? this.inherited : this.queue.length - this.allowance;
+    const waiting = this.queue.splice(0, Math.min(count, MOVE_BATCH));
+    const jobs = [...(this.failed?.splice(0, MOVE_BATCH) ?? []), ...waiting];
+    this.inherited = Math.max(0, this.inherited - waiting.length);
+    if (jobs.length === 0) return;
+    this.hasMovedSinceReview ||= waiting.length > 0;
+    await this.handBackOnError(jobs, this.ownBacklog().add(jobs));
+    for (const job of waiting) ports.report(this.key, job);
+  }
+
+  private async endBacklog(): Promise<void> {
+    if (!(await this.backlog!.end())) return;
+    this.backlog!.close();
+    this.backlog = undefined;
+  }
+
+  private async runRedrive({ job, resolve }: Redrive): Promise<void> {
+    let outcome: Outcome | undefined;
+    try {
+      outcome = await this.attempt(job);
+    } finally {
+      resolve(outcome);
+    }
+  }
+
+  private async runDelivered(job: PartitionJob): Promise<void> {
+    const { ports } = this.parts;
+    try {
+      const outcome = await this.attempt(job);
+      if (outcome.kind === 'retry') {
+        if (outcome.error) ports.report(this.key, job, outcome);
+        ports.forgetAttempt(job);
+        (this.failed ??= []).push(job);
+        return;
+      }
+      if (outcome.kind === 'terminate') await ports.deadLetter(job, outcome);
+      await ports.ack(job);
+      ports.report(this.key, job, outcome);
+    } catch (error) {
+      ports.handBack(job);
+      throw error;
+    }
+  }
+
+  private async runStored(): Promise<void> {
+    const { ports } = this.parts;
+    const backlog = this.backlog!;
+    let taken: Taken | undefined;
+    try {
+      taken = await backlog.take();
+    } finally {
+      if (!taken || taken.job.corrupt) this.endTurn(undefined);
+    }
+    if (!taken) return;
+    const { job } = taken;
+    try {
+      this.proceed();
+      const outcome: Outcome = job.corrupt
+        ? { kind: 'terminate', reason: 'undecodable', error: job.corrupt }
+        : await this.attempt(job);
+      if (outcome.kind === 'terminate') await ports.deadLetter(job, outcome);
+      if (outcome.kind === 'retry') backlog.retryLater(taken, outcome.delay, outcome.error !== undefined);
+      else await backlog.remove(job);
+      if (outcome.kind !== 'retry' || outcome.error) ports.report(this.key, job, outcome);
+    } finally {
+      taken.release();
+    }
+  }
+
+  private async attempt(job: PartitionJob): Promise<Outcome> {
+    try {
+      return this.parts.isStopped ? HAND_BACK : await this.parts.ports.attempt(this.key, job);
+    } finally {
+      this.endTurn(job.run);
+    }
+  }
+
+  private endTurn(run: HeldMessage | undefined): void {
+    this.running--;
+    if (this.rate && !(run && IS_CHARGED.get(run))) this.rate.release();
+    this.proceed();
+    this.parts.turns.release();
+  }
+
+  private async handBackOnError(jobs: readonly PartitionJob[], work: Promise<void>): Promise<void> {
+    try {
+      await work;
+    } catch (error) {
+      for (const job of jobs) this.parts.ports.handBack(job);
+      throw error;
+    }
+  }
+}
