@@ -18,7 +18,6 @@ async function main({ url, handler, millis, tenants, patience }) {
   process.send({
     value: waitAt(tenants.count >> 1),
     'longest, seconds': waitAt(tenants.count - 1),
-    served: waits.length,
     'peak resident MB': process.resourceUsage().maxRSS / 1024,
   });
   await app.close();

@@ -3,7 +3,8 @@ import { pauseAfter } from '../../util/clock.js';
 import { Queue } from '../../util/queue.js';
 import type { PartitionJob } from '../ordering/job-runner.js';
 import { ReadCancelled } from '../ordering/keys/backlog.js';
-import type { BlockedKey, KeyQueuePorts } from '../ordering/keys/key-queue-ports.js';
+import type { BlockedKey } from '../ordering/keys/key-queue-ports.js';
+import type { QueueParts } from '../ordering/partition-queues.js';
 
 /** What a waiting retry counts as against the limit on waiting keys. It is only a timer and two numbers. */
 const RETRY_WEIGHT = 1 / 4;
@@ -24,7 +25,7 @@ export interface Taken {
 }
 
 export interface BacklogParts {
-  readonly ports: KeyQueuePorts<PartitionJob>;
+  readonly ports: QueueParts['ports'];
   readonly isStopped: boolean;
 }
 
@@ -83,14 +84,19 @@ export class GroupBacklog {
   /** Stores the jobs and acks them. Only one call may be in progress. */
   async add(jobs: readonly PartitionJob[]): Promise<void> {
     const { ports } = this.parts;
-    // The record comes first, because the next owner finds a backlog only by its record.
-    this.record ??= await ports.store.block(this.key, {});
-    await allEnded(
-      jobs.map(async (job) => {
-        job.entry = await ports.store.append(this.key, job);
-        await ports.ack(job);
-      }),
-    );
+    try {
+      // The record comes first, because the next owner finds a backlog only by its record.
+      this.record ??= await ports.store.block(this.key, {});
+      await allEnded(
+        jobs.map(async (job) => {
+          job.entry = await ports.store.append(this.key, job);
+          await ports.ack(job);
+        }),
+      );
+    } catch (error) {
+      for (const job of jobs) ports.handBack(job);
+      throw error;
+    }
     const entries = jobs.map(({ entry }) => entry!);
     if (Math.min(...entries) <= this.readUpTo) throw new Error("the stream of the groups' backlogs was recreated");
     this.lastEntry = Math.max(this.lastEntry, ...entries);

@@ -1,11 +1,12 @@
-import { HAND_BACK, type Outcome } from '../../core/delivery/delivery.js';
+import type { Outcome } from '../../core/delivery/delivery.js';
 import type { HeldMessage } from '../../core/delivery/held-message.js';
 import { MessageState } from '../../core/delivery/message-state.js';
 import type { PartitionJob } from '../ordering/job-runner.js';
 import type { BlockedKey } from '../ordering/keys/key-queue-ports.js';
 import { allowanceOf, REVIEW_INTERVAL } from './allowance.js';
-import { type BacklogParts, GroupBacklog, type Taken } from './group-backlog.js';
+import { type BacklogParts, GroupBacklog } from './group-backlog.js';
 import type { GroupRate } from './group-rate.js';
+import { type Redrive, runDelivered, runRedriven, runStored } from './runs.js';
 import type { Turns, TurnTaker } from './turns.js';
 
 /** How many jobs move to the backlog together. */
@@ -23,11 +24,6 @@ export interface GroupParts extends BacklogParts {
   readonly loadRate: ((key: string) => Promise<GroupRate>) | undefined;
   /** Runs a group's work in the background. The partition waits for it when it stops, and restarts if it fails. */
   track(group: Group, work: Promise<void>): void;
-}
-
-interface Redrive {
-  readonly job: PartitionJob;
-  readonly resolve: (outcome: Outcome | undefined) => void;
 }
 
 /**
@@ -59,7 +55,7 @@ export class Group implements TurnTaker {
 
   constructor(
     readonly key: string,
-    private readonly parts: GroupParts,
+    readonly parts: GroupParts,
   ) {}
 
   get isEmpty(): boolean {
@@ -113,7 +109,20 @@ export class Group implements TurnTaker {
     this.running++;
     this.rate?.reserve();
     if (job) this.startsSinceReview++;
-    this.parts.track(this, redrive ? this.runRedrive(redrive) : job ? this.runDelivered(job) : this.runStored());
+    if (redrive) this.parts.track(this, runRedriven(this, redrive));
+    else this.parts.track(this, job ? runDelivered(this, job) : runStored(this, this.backlog!));
+  }
+
+  /** Moves a delivered job to the backlog, where it waits for its retry. */
+  setAside(job: PartitionJob): void {
+    (this.failed ??= []).push(job);
+  }
+
+  endTurn(run: HeldMessage | undefined): void {
+    this.running--;
+    if (this.rate && !(run && IS_CHARGED.get(run))) this.rate.release();
+    this.proceed();
+    this.parts.turns.release();
   }
 
   /** Counts a start against the rate limit, just before the handler runs. */
@@ -195,7 +204,7 @@ export class Group implements TurnTaker {
     this.inherited = Math.max(0, this.inherited - waiting.length);
     if (jobs.length === 0) return;
     this.hasMovedSinceReview ||= waiting.length > 0;
-    await this.handBackOnError(jobs, this.ownBacklog().add(jobs));
+    await this.ownBacklog().add(jobs);
     for (const job of waiting) ports.report(this.key, job);
   }
 
@@ -203,82 +212,5 @@ export class Group implements TurnTaker {
     if (!(await this.backlog!.end())) return;
     this.backlog!.close();
     this.backlog = undefined;
-  }
-
-  private async runRedrive({ job, resolve }: Redrive): Promise<void> {
-    let outcome: Outcome | undefined;
-    try {
-      outcome = await this.attempt(job);
-    } finally {
-      resolve(outcome);
-    }
-  }
-
-  private async runDelivered(job: PartitionJob): Promise<void> {
-    const { ports } = this.parts;
-    try {
-      const outcome = await this.attempt(job);
-      if (outcome.kind === 'retry') {
-        if (outcome.error) ports.report(this.key, job, outcome);
-        ports.forgetAttempt(job);
-        (this.failed ??= []).push(job);
-        return;
-      }
-      if (outcome.kind === 'terminate') await ports.deadLetter(job, outcome);
-      await ports.ack(job);
-      ports.report(this.key, job, outcome);
-    } catch (error) {
-      ports.handBack(job);
-      throw error;
-    }
-  }
-
-  private async runStored(): Promise<void> {
-    const { ports } = this.parts;
-    const backlog = this.backlog!;
-    let taken: Taken | undefined;
-    try {
-      taken = await backlog.take();
-    } finally {
-      if (!taken || taken.job.corrupt) this.endTurn(undefined);
-    }
-    if (!taken) return;
-    const { job } = taken;
-    try {
-      this.proceed();
-      const outcome: Outcome = job.corrupt
-        ? { kind: 'terminate', reason: 'undecodable', error: job.corrupt }
-        : await this.attempt(job);
-      if (outcome.kind === 'terminate') await ports.deadLetter(job, outcome);
-      if (outcome.kind === 'retry') backlog.retryLater(taken, outcome.delay, outcome.error !== undefined);
-      else await backlog.remove(job);
-      if (outcome.kind !== 'retry' || outcome.error) ports.report(this.key, job, outcome);
-    } finally {
-      taken.release();
-    }
-  }
-
-  private async attempt(job: PartitionJob): Promise<Outcome> {
-    try {
-      return this.parts.isStopped ? HAND_BACK : await this.parts.ports.attempt(this.key, job);
-    } finally {
-      this.endTurn(job.run);
-    }
-  }
-
-  private endTurn(run: HeldMessage | undefined): void {
-    this.running--;
-    if (this.rate && !(run && IS_CHARGED.get(run))) this.rate.release();
-    this.proceed();
-    this.parts.turns.release();
-  }
-
-  private async handBackOnError(jobs: readonly PartitionJob[], work: Promise<void>): Promise<void> {
-    try {
-      await work;
-    } catch (error) {
-      for (const job of jobs) this.parts.ports.handBack(job);
-      throw error;
-    }
   }
 }

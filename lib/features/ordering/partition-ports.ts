@@ -1,11 +1,12 @@
-import { HAND_BACK, type Outcome } from '../../core/delivery/delivery.js';
+import { ACK, HAND_BACK, type Outcome } from '../../core/delivery/delivery.js';
 import type { Provisioned } from '../../core/runtime/supervisor.js';
 import type { OrderingContext } from './context.js';
 import type { JobRunner, PartitionJob } from './job-runner.js';
-import type { KeyLimits, KeyQueuePorts } from './keys/key-queue-ports.js';
+import type { KeyLimits } from './keys/key-queue-ports.js';
 import { deadLetterIdOf, type KeyStore } from './keys/key-store.js';
 import type { PartitionLease } from './leases/partition-lease.js';
 import type { OrderedRoute } from './options.js';
+import type { QueueParts } from './partition-queues.js';
 import type { Reading } from './reading.js';
 
 const MAX_HELD_BY_WAITING_KEY = 16;
@@ -29,7 +30,7 @@ export interface QueuePortParts {
 }
 
 /** Connects the key queues of one partition to its jobs, its store and the dead-letter queue. */
-export function queuePorts(parts: QueuePortParts): KeyQueuePorts<PartitionJob> {
+export function queuePorts(parts: QueuePortParts): QueueParts['ports'] {
   const { context, route, provisioned, partition, reading, jobs, store, ownership } = parts;
   const { onExhausted, versioned } = route.ordering;
   const window = provisioned.state.config.max_ack_pending!;
@@ -42,6 +43,11 @@ export function queuePorts(parts: QueuePortParts): KeyQueuePorts<PartitionJob> {
     attempt: (key, job) => jobs.attempt(key, job).catch((error: unknown) => parts.faulted(job, error)),
     forgetAttempt: (job) => (job.run = undefined),
     ack: (job) => jobs.ack(job),
+    sendAck: (job) => {
+      const { isSafe } = ownership;
+      if (isSafe) job.delivery!.settle(ACK);
+      return isSafe;
+    },
     handBack: (job) => job.delivery!.settle(HAND_BACK),
     deadLetter: (job, { reason, error }) =>
       ownership.retryUntilSuccess(() => context.deadLetters.add(job.run ?? jobs.view(job), reason, error)),

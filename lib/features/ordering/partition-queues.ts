@@ -21,7 +21,10 @@ export interface PartitionQueues {
 }
 
 export interface QueueParts {
-  readonly ports: KeyQueuePorts<PartitionJob>;
+  readonly ports: KeyQueuePorts<PartitionJob> & {
+    /** Acks without waiting for the confirmation. Returns false, and does nothing, if the lease is not safe. */
+    sendAck(job: PartitionJob): boolean;
+  };
   readonly partition: number;
   readonly ownership: Pick<PartitionLease, 'retryUntilSuccess'>;
   /** Asks the server whether an operator has paused the partition's consumer. */
