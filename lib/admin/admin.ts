@@ -20,6 +20,7 @@ import {
   selectionProblems,
 } from './selection.js';
 import { type ServiceStatus, type StatusOptions, StatusReader } from './status.js';
+import { checkTimerQuery, listTimers, type TimerPage, type TimerQuery } from './timers.js';
 
 const checkStatus = check.object({ stallAfter: check.duration(1) });
 
@@ -119,6 +120,19 @@ export class JetStreamAdmin {
     await this.assembly.engine.ready();
     const { count, missing } = await applyToSelection(this.assembly, this.letters, selection, Discarder);
     return { discarded: count, missing };
+  }
+
+  /**
+   * Returns one page of the waiting timers and delayed messages, without their payloads. A call reads at most 10,000 of
+   * them, so go on until `next` is `null`. With an exact `subject` and a `timer`, it reads only that one.
+   *
+   * @example
+   * const { timers, next } = await admin.listTimers({ subject: 'carts.*.abandoned', timer: 'reminder' });
+   */
+  async listTimers(query: TimerQuery = {}): Promise<TimerPage> {
+    throwIfInvalid('listTimers', checkTimerQuery(query, ''));
+    await this.assembly.engine.ready();
+    return listTimers(this.assembly, query);
   }
 
   /**

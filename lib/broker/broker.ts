@@ -121,7 +121,7 @@ export interface Broker {
    */
   read(stream: string, query: MessageQuery, largest?: number): Promise<StoredMessage | undefined>;
   /** Like `read`, for a caller that needs no payload. Across a leaf-node link, a large payload is then not sent. */
-  readHead(stream: string, query: MessageQuery): Promise<MessageHead | undefined>;
+  readHead(stream: string, query: MessageQuery, largest?: number): Promise<MessageHead | undefined>;
   /** Lists the sequences of the messages in the range, in order. Only for a stream with limits retention. */
   sequences(stream: string, range: SequenceRange): Promise<number[]>;
   /** Counts the subjects that match the filter and have a message. It needs the permission for `STREAM.INFO`. */

@@ -14,6 +14,7 @@ import { addPlanAndApply } from './provisioning.js';
 import { addReset } from './reset.js';
 import { type Perform, withSession } from './session.js';
 import { addStatus } from './status.js';
+import { addTimers } from './timers.js';
 
 const EXIT_CODES = `
 Exit codes:
@@ -32,6 +33,7 @@ export async function run(args: readonly string[]): Promise<ExitCode> {
     const dlq = program.command('dlq').description('list, show, redrive and discard dead letters');
     addLetterReading(dlq, perform);
     addLetterChanges(dlq, perform);
+    addTimers(program, perform);
     addReset(program, perform);
     addPauseAndResume(program, perform);
     addManifest(program);

@@ -3,6 +3,7 @@ import { BaseRpcContext } from '@nestjs/microservices';
 import { markReceived, type MessageHeaders } from '../broker/headers.js';
 import type { Delivery } from '../core/delivery/delivery.js';
 import { printedFields } from '../core/delivery/printed-fields.js';
+import { timerOf } from '../features/scheduling/timing.js';
 import { OPEN_TRANSACTION } from '../features/sql/open-transaction.js';
 
 /** @internal */
@@ -72,6 +73,11 @@ export class JetStreamContext<Params = Readonly<Record<string, string>>> extends
   /** When the stream stored the message. */
   get timestamp(): Date {
     return new Date(Number(this.#delivery.storedAt.slice(0, -6)));
+  }
+
+  /** The name of the timer that fired, if the message was published with `timer`. */
+  get timer(): string | undefined {
+    return timerOf(this.#delivery.headers);
   }
 
   /** In an `ordered` handler, the message's key. Several subject parameters are joined with `.`. */

@@ -1,4 +1,5 @@
 import { headersFrom, markReceived } from '../broker/headers.js';
+import { TIMER } from '../broker/timing-headers.js';
 import { messageId } from '../core/delivery/held-message.js';
 import type { Contract, ContextOf, MessageContract, ParamsOf, PayloadOf } from '../features/contracts/contract.js';
 import { type ContextSource, JetStreamContext } from '../nest/context.js';
@@ -18,6 +19,7 @@ export type JetStreamContextFields = Partial<
     | 'deliveryCount'
     | 'timestamp'
     | 'signal'
+    | 'timer'
     | 'key'
     | 'version'
     | 'fencingToken'
@@ -58,6 +60,7 @@ export function createJetStreamContext(
 function sourceOf(fields: JetStreamContextFields): ContextSource {
   const { subject = 'test', params = {}, stream = 'TEST', consumer = 'test', sequence = 1, attempt = 1 } = fields;
   const headers = headersFrom(Object.entries(fields.headers ?? {}).map(([name, value]) => [name, [value].flat()]));
+  if (fields.timer !== undefined) headers.set(TIMER, encodeURIComponent(fields.timer));
   const storedAt = `${(fields.timestamp ?? new Date()).getTime()}000000`;
   return {
     subject,

@@ -1,6 +1,6 @@
 import { BrokerError, type Message, type PublishAck, type StreamState } from '../broker/broker.js';
 import type { MessageHeaders } from '../broker/headers.js';
-import { SCHEDULE_TARGET } from '../broker/timing-headers.js';
+import { DELAYED_ID, SCHEDULE_TARGET } from '../broker/timing-headers.js';
 import type { Settings } from '../core/config/settings.js';
 import { isCarrier, isOwnSubject } from '../core/topology/names.js';
 import { originalSubject } from '../features/ordering/layout.js';
@@ -15,6 +15,8 @@ export class HarnessBroker extends MemoryBroker<HarnessServer> {
   readonly service: string;
   onAckLost: () => void = () => {};
   private readonly declared: ReadonlySet<string>;
+  /** The ids of the timers that the test itself is setting. */
+  private readonly exempt = new Set<string>();
 
   constructor({ service, streams }: Settings, findServer: () => HarnessServer) {
     super(findServer);
@@ -43,9 +45,20 @@ export class HarnessBroker extends MemoryBroker<HarnessServer> {
     return this.answer(({ standIns }) => standIns.streamsFor(this.service, filter));
   }
 
+  /** Runs the publish of the timer with this id as another service would. */
+  async withoutFaults<T>(id: string, work: () => Promise<T>): Promise<T> {
+    this.exempt.add(id);
+    try {
+      return await work();
+    } finally {
+      this.exempt.delete(id);
+    }
+  }
+
   override publish(subject: string, data: Uint8Array, headers?: MessageHeaders): Promise<PublishAck> {
     const target = (isCarrier(subject) && headers?.get(SCHEDULE_TARGET)) || subject;
-    if (!isOwnSubject(target) && this.faults.take('failed-publish', target)) {
+    const isExempt = isOwnSubject(target) || this.exempt.has(headers?.get(DELAYED_ID) ?? '');
+    if (!isExempt && this.faults.take('failed-publish', target)) {
       return Promise.reject(new BrokerError('refused', 'the test harness was told to fail this publish'));
     }
     return super.publish(subject, data, headers);

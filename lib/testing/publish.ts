@@ -1,7 +1,8 @@
 import type { PublishAck } from '../broker/broker.js';
 import type { Outgoing } from '../features/publishing/outgoing.js';
 import { failure } from '../features/publishing/sender.js';
-import { refusalOf } from '../features/scheduling/schedules.js';
+import { refusalOf } from '../features/scheduling/refusals.js';
+import { TimerChange } from '../features/scheduling/timer-change.js';
 import type { Handling } from './handling.js';
 import { isSamePosition } from './stand-ins.js';
 import type { Recorded, TestConnection } from './test-connection.js';
@@ -62,8 +63,14 @@ function receiversOf(subject: string, connections: readonly TestConnection[]): R
 }
 
 async function storeTimed({ assembly, broker }: TestConnection, message: Outgoing): Promise<PublishAck> {
+  const { schedules } = assembly.publishing;
+  const { id, data, headers } = message;
   try {
-    return broker.server.store(await assembly.publishing.schedules.subjectFor(message), message.data, message.headers);
+    if (message.timing?.timer !== undefined) {
+      const stored = await broker.withoutFaults(id, () => schedules.changeTimer(new TimerChange(message), Infinity));
+      return { ...stored, duplicate: false };
+    }
+    return broker.server.store(await schedules.subjectFor(message), data, headers);
   } catch (error) {
     throw failure('refused', message, refusalOf(error), error);
   }

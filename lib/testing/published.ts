@@ -2,6 +2,7 @@ import type { StoredMessage } from '../broker/broker.js';
 import type { MessageHeaders } from '../broker/headers.js';
 import type { Codec } from '../core/delivery/codec.js';
 import { messageId } from '../core/delivery/held-message.js';
+import { timerOf } from '../features/scheduling/timing.js';
 
 /** A message that the application or the test published. */
 export interface PublishedMessage<Data = unknown> {
@@ -13,6 +14,8 @@ export interface PublishedMessage<Data = unknown> {
   headers: MessageHeaders;
   /** The id that the message was published with. */
   id: string;
+  /** The name of the timer that fired, if it was published with `timer`. */
+  timer?: string;
   /** The stream that stored the message. */
   stream: string;
   /** The message's sequence in that stream. */
@@ -22,7 +25,9 @@ export interface PublishedMessage<Data = unknown> {
 /** @internal */
 export function toPublished(message: StoredMessage, codec: Codec): PublishedMessage {
   const { subject, headers, stream, sequence } = message;
-  return { subject, data: decodeOrKeep(message, codec), headers, id: messageId(message), stream, sequence };
+  const timer = timerOf(headers);
+  const data = decodeOrKeep(message, codec);
+  return { subject, data, headers, id: messageId(message), stream, sequence, ...(timer && { timer }) };
 }
 
 function decodeOrKeep({ data, subject, headers }: StoredMessage, codec: Codec): unknown {

@@ -218,8 +218,8 @@ export class NatsBroker implements Broker {
     return this.reader.read(stream, query, largest);
   }
 
-  readHead(stream: string, query: MessageQuery): Promise<MessageHead | undefined> {
-    return this.reader.readHead(stream, query);
+  readHead(stream: string, query: MessageQuery, largest?: number): Promise<MessageHead | undefined> {
+    return this.reader.readHead(stream, query, largest);
   }
 
   async sequences(stream: string, range: SequenceRange): Promise<number[]> {

@@ -52,10 +52,14 @@ export class MessageReader {
   }
 
   /** See `Broker.readHead`. */
-  readHead(stream: string, query: MessageQuery): Promise<MessageHead | undefined> {
+  readHead(stream: string, query: MessageQuery, largest?: number): Promise<MessageHead | undefined> {
     const get = (): Promise<MessageHead | undefined> =>
       this.get(stream, query).then((message) => message && toHead(message));
-    return this.isKnownSafe(stream) ? get() : this.readSafely(stream, get, () => deliverHead(this.api, stream, query));
+    const read = (): Promise<MessageHead | undefined> =>
+      this.isKnownSafe(stream, largest)
+        ? get()
+        : this.readSafely(stream, get, () => deliverHead(this.api, stream, query));
+    return largest === undefined ? read() : this.budget.run(stream, largest, read);
   }
 
   private get readable(): number {

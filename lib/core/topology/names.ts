@@ -116,7 +116,17 @@ export function carrierSubject(stream: string, subject: string, id: string): str
   return `${CARRIER_PREFIX}${stream}.${digest(32, subject, id)}`;
 }
 
-/** Returns true for a subject that `carrierSubject` made. A copy of the stream may have put a prefix before it. */
+/** The subject on which a named timer waits. Its digest has three parts, so it is never that of a `carrierSubject`. */
+export function timerSubject(stream: string, subject: string, timer: string): string {
+  return `${CARRIER_PREFIX}${stream}.${digest(32, 'timer', subject, timer)}`;
+}
+
+/** The subject of the empty messages that changes of timers leave. The stream keeps only the last. */
+export function markerSubject(stream: string): string {
+  return `${CARRIER_PREFIX}${stream}.marker`;
+}
+
+/** Returns true for a subject that `carrierSubject` or `timerSubject` made. A copy of the stream may have put a prefix before it. */
 export function isCarrier(subject: string): boolean {
   return subject.includes(CARRIER_PREFIX) && /(^|\.)_NJS1\.delayed\.[^.]+\.[0-9a-f]{32}$/.test(subject);
 }

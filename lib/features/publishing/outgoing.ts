@@ -1,18 +1,12 @@
 import { randomUUID } from 'node:crypto';
 import { types } from 'node:util';
-import {
-  EXPECTED_SUBJECT_SEQUENCE,
-  headerBytes,
-  headersFrom,
-  MESSAGE_ID,
-  type MessageHeaders,
-  VERSION,
-} from '../../broker/headers.js';
+import { headerBytes, headersFrom, MESSAGE_ID, type MessageHeaders, VERSION } from '../../broker/headers.js';
+import { TIMER } from '../../broker/timing-headers.js';
 import { type Codec, decodeWith } from '../../core/delivery/codec.js';
 import { decodeJson, encodeJson } from '../../core/delivery/json.js';
 import type { Notifier } from '../../core/logging/notifier.js';
 import * as check from '../../util/check.js';
-import { DAY, type Duration } from '../../util/duration.js';
+import type { Duration } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
 import { hasParameter, publishSubjectProblem } from '../../util/subject.js';
 import { show } from '../../util/text.js';
@@ -22,13 +16,14 @@ import { isAboutPayload, validate } from '../contracts/validation.js';
 import { readHeaders } from './headers.js';
 import type { HeaderPropagation } from './propagation.js';
 import { PublishError } from './publish-error.js';
-import { addTiming, type Timing } from '../scheduling/timing.js';
+import { timingFields } from '../scheduling/options.js';
+import { addTiming, firingId, type Timing } from '../scheduling/timing.js';
 
 /** Options of one publish. */
 export interface PublishOptions {
   /**
    * The id for deduplication: the stream keeps one message for each id within its duplicate window. Default: a random
-   * UUID.
+   * UUID. With `timer`, nothing is deduplicated by it, and it is only the start of the firing's id.
    */
   id?: string | undefined;
   /** The entity's version, for handlers with `ordered.versioned`. It is sent in the header `Njs-Version`. */
@@ -42,6 +37,16 @@ export interface PublishOptions {
   codec?: Codec | undefined;
   /** Delays the delivery by this long. It needs nats-server 2.12 and a stream with `allow_msg_schedules`. */
   delay?: Duration | undefined;
+  /**
+   * Like `delay`, but delivers at this time: a `Date`, an ISO time with a time zone, or milliseconds since 1970. A time
+   * in the past is due at once.
+   */
+  at?: Date | string | number | undefined;
+  /**
+   * Names a message with `delay` or `at`, so that it can be cancelled. It replaces the message that waits with the same
+   * subject and name. It needs nats-server 2.14.
+   */
+  timer?: string | undefined;
   /**
    * The server removes the message this long after it appears on its subject, in whole seconds. It needs
    * nats-server 2.11 and a stream with `allow_msg_ttl`.
@@ -74,6 +79,8 @@ export interface PublishSetting {
   readonly interceptors: { readonly isEmpty: boolean };
 }
 
+const UUID_LENGTH = 36;
+
 type Encoded = Pick<Outgoing, 'id' | 'idIsOurs' | 'data' | 'headers'>;
 
 /** @internal */
@@ -92,8 +99,7 @@ export const publishFields = {
   version: checkVersion,
   headers: check.isSecret('an object', check.isObject),
   codec: check.codec,
-  delay: check.duration(0, 3650 * DAY),
-  ttl: check.duration(1000, 3650 * DAY),
+  ...timingFields,
 };
 const checkPublishOptions = check.object(publishFields);
 
@@ -115,18 +121,17 @@ export function toOutgoing(
 
     const entries = options?.headers ? readHeaders(options.headers) : new Map<string, string[]>();
     propagation.addTo(entries);
-    const givenId = options?.id ?? (entries.get(MESSAGE_ID)?.[0] || undefined);
+    entries.delete(TIMER);
+    const isTimer = options?.timer !== undefined;
+    const ownId = options?.id ?? (entries.get(MESSAGE_ID)?.[0] || undefined);
+    const givenId = isTimer ? firingId(ownId) : ownId;
     if (options?.version !== undefined) entries.set(VERSION, [String(options.version)]);
     const codec = options?.codec ?? settings.codec;
-    const { id, idIsOurs, data, headers } = codec
+    const encoded = codec
       ? encodeWith(codec, subject, payload, entries, givenId)
       : encodeAsJson(payload, entries, givenId);
-    if (options?.delay && headers.has(EXPECTED_SUBJECT_SEQUENCE)) {
-      throw new TypeError(
-        `${EXPECTED_SUBJECT_SEQUENCE} cannot be checked for a message with \`delay\`, which waits elsewhere.`,
-      );
-    }
-    const isTimed = options?.delay !== undefined || options?.ttl !== undefined;
+    const { id, idIsOurs, data, headers } = isTimer ? asFiring(encoded, givenId!) : encoded;
+    const isTimed = options && (isTimer || (options.delay ?? options.at ?? options.ttl) !== undefined);
     const timing = isTimed ? addTiming(headers, { subject, id }, options, schedules.now()) : undefined;
     const size = data.length + headerBytes(headers);
     const check =
@@ -167,6 +172,13 @@ function checkOf(
 
 function invalid(subject: unknown, cause: unknown): PublishError {
   return new PublishError('invalid', `Cannot publish to ${show(subject)}: ${messageOf(cause)}`, { cause });
+}
+
+/** A codec may take its id from the payload, which two settings of a timer can share. */
+function asFiring(encoded: Encoded, uniqueId: string): Encoded {
+  const id = encoded.id.endsWith(uniqueId.slice(-UUID_LENGTH)) ? encoded.id : firingId(encoded.id);
+  encoded.headers.set(MESSAGE_ID, id);
+  return { ...encoded, id, idIsOurs: true };
 }
 
 function encodeAsJson(payload: unknown, entries: Map<string, string[]>, givenId: string | undefined): Encoded {

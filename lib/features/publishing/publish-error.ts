@@ -2,7 +2,7 @@ import { brand } from '../../util/brand.js';
 
 /** Where a message was stored. */
 export interface PublishResult {
-  /** The message's `Nats-Msg-Id`. */
+  /** The message's `Nats-Msg-Id`. Each setting of a timer has a new one. */
   id: string;
   /** The stream that stored the message. */
   stream: string;
@@ -19,8 +19,8 @@ export interface PublishResult {
  * - `invalid`: a bad subject, header, option or payload, or a payload that its contract rejects.
  * - `too-large`: over the server's `max_payload` or the stream's `max_msg_size`.
  * - `no-stream`: no stream holds the subject.
- * - `refused`: the server rejected it, for example for a full stream or a missing permission, or it lacks what `delay`
- *   or `ttl` needs. Or an interceptor did not send it.
+ * - `refused`: the server rejected it, for example for a full stream or a missing permission, or it lacks what `delay`,
+ *   `at`, `timer` or `ttl` needs. Or an interceptor did not send it.
  * - `overloaded`: too many messages or bytes are waiting to be published.
  * - `timeout`: no ack within `publishTimeout`.
  * - `closed`: the application has shut down.

@@ -3,6 +3,7 @@ import { messageOf } from '../../util/error-text.js';
 import { mapBounded } from '../../util/map-bounded.js';
 import { show } from '../../util/text.js';
 import type { MessageSubject } from '../contracts/contract.js';
+import { toCancellation } from './cancellation.js';
 import { CheckQueue } from './check-queue.js';
 import type { PublishingContext } from './context.js';
 import { checkVersion, type Outgoing, type PublishOptions, type PublishSetting, toOutgoing } from './outgoing.js';
@@ -93,6 +94,23 @@ export class JetStreamPublisher {
     return this.sender.keepOpen(() => {
       const batch = toBatch(this.setting, messages, options);
       return this.checks.after(batch, () => this.sendAll(batch));
+    });
+  }
+
+  /**
+   * Cancels the message that waits with this subject and `timer`. It needs nats-server 2.14.
+   *
+   * @returns True if it was in time: that message is never delivered. False if it has fired, or if none was waiting.
+   * @throws PublishError. After the code `timeout`, the timer may or may not fire.
+   *
+   * @example
+   * await this.publisher.publish(`carts.${id}.abandoned`, cart, { timer: 'reminder', delay: '24h' });
+   * const wasInTime = await this.publisher.cancel(`carts.${id}.abandoned`, 'reminder');
+   */
+  cancel(subject: string | MessageSubject, timer: string): Promise<boolean> {
+    return this.sender.keepOpen(() => {
+      const message = toCancellation(subject, timer);
+      return this.checks.after([message], () => this.sender.cancel(message));
     });
   }
 

@@ -3,11 +3,14 @@ import { finishesWithin, pauseAfter, sleep } from '../../util/clock.js';
 import { clamp, formatDuration } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
 import { IdleWaiters } from '../../util/idle-waiters.js';
+import { show } from '../../util/text.js';
 import type { PublishingContext } from './context.js';
 import { LostStreams } from './lost-streams.js';
 import type { Outgoing } from './outgoing.js';
 import { PublishError, type PublishErrorCode, type PublishResult } from './publish-error.js';
-import { refusalOf } from '../scheduling/schedules.js';
+import { refusalOf } from '../scheduling/refusals.js';
+import { TimerChange } from '../scheduling/timer-change.js';
+import { Turns } from '../scheduling/turns.js';
 import { Slots } from './slots.js';
 
 export const MAX_IN_FLIGHT = 512;
@@ -24,6 +27,7 @@ export const MAX_PENDING_BYTES = 256 * 1024 * 1024;
 /** Sends messages with backpressure, retries each under the same id, and finishes them before the connection closes. */
 export class Sender {
   private readonly slots = new Slots(MAX_IN_FLIGHT, MAX_IN_FLIGHT_BYTES);
+  private readonly timerTurns = new Turns();
   private readonly lostStreams: LostStreams;
   /** The pause after each number of tries. It is cleared when nothing is pending, so that the jitter changes. */
   private readonly pauses = new Map<number, number>();
@@ -60,12 +64,24 @@ export class Sender {
       : interceptors.around('publish', message, (final) => this.trace(final));
   }
 
+  /** Returns true if the timer was stopped. No interceptor or span sees a cancellation, as it is no message. */
+  async cancel(message: Outgoing): Promise<boolean> {
+    const change = new TimerChange(message);
+    await this.sendWithinLimits(message, change);
+    if (change.displacement !== 'unknown') return change.displacement === 'stopped';
+    const reason = 'it fell due before the server answered. It no longer waits, but it may have fired';
+    throw failure('timeout', message, reason);
+  }
+
   private trace(message: Outgoing): Promise<PublishResult> {
     const { tracer } = this.context;
     return tracer ? tracer.send(message, (traced) => this.sendWithinLimits(traced)) : this.sendWithinLimits(message);
   }
 
-  private async sendWithinLimits(message: Outgoing): Promise<PublishResult> {
+  private async sendWithinLimits(
+    message: Outgoing,
+    change = message.timing?.timer === undefined ? undefined : new TimerChange(message),
+  ): Promise<PublishResult> {
     if (this.closed) throw failure('closed', message, 'the application has shut down');
     if (this.pending >= MAX_PENDING || this.pendingBytes + message.size > MAX_PENDING_BYTES) {
       const waiting = `${this.pending} messages (${this.pendingBytes} bytes) are waiting already`;
@@ -75,16 +91,20 @@ export class Sender {
     const deadline = clock.now() + publishTimeout;
     this.pending++;
     this.pendingBytes += message.size;
-    const slot = this.slots.take(message.size);
+    const turn = change && this.timerTurns.take(`${message.subject} ${message.timing!.timer}`);
     try {
+      // An earlier change ends by its own deadline, which is before this one's.
+      if (turn?.earlier) await turn.earlier;
+      const slot = this.slots.take(message.size);
       if (slot) await slot;
       if (!this.isReady) await this.awaitReady(message, deadline);
-      if (this.lastTurn ?? this.needsTtlCheck(message)) return await this.storeInTurn(message, deadline);
-      return await this.store(message, deadline);
+      if (this.lastTurn ?? this.needsTtlCheck(message)) return await this.storeInTurn(message, deadline, change);
+      return await this.store(message, deadline, change);
     } finally {
       if (--this.pending === 0 && this.pauses.size > 0) this.pauses.clear();
       this.pendingBytes -= message.size;
       this.slots.release(message.size);
+      turn?.end();
     }
   }
 
@@ -109,7 +129,7 @@ export class Sender {
   }
 
   /** Stores the message after the `ttl` checks of itself and of all earlier messages, so that none overtakes another. */
-  private async storeInTurn(message: Outgoing, deadline: number): Promise<PublishResult> {
+  private async storeInTurn(message: Outgoing, deadline: number, change?: TimerChange): Promise<PublishResult> {
     const { clock, schedules } = this.context;
     const earlier = this.lastTurn;
     let endTurn!: () => void;
@@ -120,7 +140,7 @@ export class Sender {
         await schedules.checkTtl(message.subject, clamp((deadline - clock.now()) / 2, 0, TTL_CHECK_TIMEOUT));
       }
       // The ack is not awaited here, so the turn ends as soon as the message is sent.
-      return this.store(message, deadline);
+      return this.store(message, deadline, change);
     } catch (error) {
       throw failure('refused', message, messageOf(error), error);
     } finally {
@@ -129,13 +149,14 @@ export class Sender {
     }
   }
 
-  private async store(message: Outgoing, deadline: number): Promise<PublishResult> {
-    const { broker, clock, publishTimeout } = this.context;
+  private async store(message: Outgoing, deadline: number, change?: TimerChange): Promise<PublishResult> {
+    const { broker, clock, publishTimeout, schedules } = this.context;
     const { id, data, headers, size, timing } = message;
     let lastError: unknown = new Error(this.isReady ? 'it waited behind other messages' : 'not connected to NATS');
     for (let tries = 1; this.isReady && clock.now() < deadline; tries++) {
       if (size > broker.maxPayload) throw tooLarge(message, broker.maxPayload);
       try {
+        if (change) return { id, ...(await schedules.changeTimer(change, deadline)), duplicate: false };
         const subject = timing?.dueAt === undefined ? message.subject : await this.scheduleSubjectOf(message, deadline);
         const { stream, sequence, duplicate } = await broker.publish(subject, data, headers, deadline - clock.now());
         // If the id was generated here, a duplicate can only be an earlier try of this publish.
@@ -147,12 +168,10 @@ export class Sender {
       }
     }
     const waited = `no ack within ${formatDuration(publishTimeout)} (${messageOf(lastError)})`;
-    throw failure(
-      'timeout',
-      message,
-      `${waited}. It may have been stored; to be safe, publish it again under the same id`,
-      lastError,
-    );
+    const advice = change
+      ? 'It may have taken effect; to be safe, make the same call again'
+      : 'It may have been stored; to be safe, publish it again under the same id';
+    throw failure('timeout', message, `${waited}. ${advice}`, lastError);
   }
 
   /**
@@ -226,11 +245,9 @@ export class Sender {
 }
 
 export function failure(code: PublishErrorCode, message: Outgoing, reason: string, cause?: unknown): PublishError {
-  const error = new PublishError(
-    code,
-    `Cannot publish to ${message.subject}: ${reason}.`,
-    cause ? { cause } : undefined,
-  );
+  const { subject, timing } = message;
+  const action = timing?.option === 'cancel' ? `cancel the timer ${show(timing.timer)} of` : 'publish to';
+  const error = new PublishError(code, `Cannot ${action} ${subject}: ${reason}.`, cause ? { cause } : undefined);
   error.id = message.id;
   return error;
 }

@@ -1,18 +1,33 @@
 import type { Context } from '../../core/context.js';
 import { JetStreamConfigurationError } from '../../core/errors.js';
-import type { StreamOutline } from '../../core/needs/needs.js';
-import type { Feature } from '../../core/runtime/feature.js';
+import { onStream } from '../../core/needs/grants.js';
+import type { Needs, StreamOutline } from '../../core/needs/needs.js';
+import type { ReadyHandler } from '../../core/runtime/consumer-kind.js';
+import type { Feature, FeatureGauge, StatusPart } from '../../core/runtime/feature.js';
 import type { Route } from '../../core/runtime/route.js';
 import { carrierFilter } from '../../core/topology/names.js';
 import { overlaps } from '../../util/subject.js';
 import { Schedules } from './schedules.js';
 
-/** The publish options `delay` and `ttl`. */
+/** The server walks all timers to count them. So from this many, the gauge reuses a count for `LARGE_COUNT_LIFETIME`. */
+const LARGE_COUNT = 10_000;
+const LARGE_COUNT_LIFETIME = 30_000;
+
+/** The publish options `delay`, `at`, `timer` and `ttl`. */
 export class SchedulingFeature implements Feature {
   readonly schedules: Schedules;
+  readonly gauges: readonly FeatureGauge[] = [
+    {
+      name: 'timers.waiting',
+      description: "Timers and delayed messages that wait in the service's streams",
+      unit: '{message}',
+      read: () => this.readGauge(),
+    },
+  ];
+  private largeCount: { readonly value: number; readonly until: number } | undefined;
 
-  constructor({ broker, clock, timings }: Context) {
-    this.schedules = new Schedules(broker, clock, () => timings.timeOfDay());
+  constructor(private readonly context: Context) {
+    this.schedules = new Schedules(context);
   }
 
   checkRoute({ label, pattern }: Route, { config }: StreamOutline): void {
@@ -22,5 +37,31 @@ export class SchedulingFeature implements Feature {
       `${label}: its subject ${pattern.template} also matches ${carriers}, so it would remove delayed messages from the work ` +
         `queue ${config.name} before they are due. Begin the subject with a token that is not a wildcard.`,
     );
+  }
+
+  /** To replace or cancel a timer, a worker reads it first. An operator counts and lists them. */
+  needs(): Partial<Needs>[] {
+    const streams = this.context.settings.streams.filter((config) => config.allow_msg_schedules);
+    return streams.map((config) => ({ grants: onStream(config, { worker: ['read'], operator: ['inspect', 'read'] }) }));
+  }
+
+  consumersReady(handlers: readonly ReadyHandler[]): void {
+    for (const { stream } of handlers) this.schedules.streams.addStreamOfHandler(stream.config);
+  }
+
+  async serviceStatus(): Promise<StatusPart | undefined> {
+    const { streams } = this.schedules;
+    const timers = await streams.count(await streams.find());
+    return timers && { fields: { timers } };
+  }
+
+  private async readGauge(): Promise<{ value: number }[]> {
+    const { clock } = this.context;
+    const { streams } = this.schedules;
+    if (this.largeCount && clock.now() < this.largeCount.until) return [{ value: this.largeCount.value }];
+    const value = (await streams.count(streams.own))?.waiting;
+    if (value === undefined) return [];
+    if (value >= LARGE_COUNT) this.largeCount = { value, until: clock.now() + LARGE_COUNT_LIFETIME };
+    return [{ value }];
   }
 }

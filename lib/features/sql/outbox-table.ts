@@ -1,7 +1,9 @@
 import { headerBytes, MESSAGE_ID } from '../../broker/headers.js';
 import type { Outgoing } from '../publishing/outgoing.js';
+import { timerTimingOf } from '../scheduling/timing.js';
 import { toError } from '../../util/error-text.js';
 import { publishSubjectProblem } from '../../util/subject.js';
+import { rowSubjectOf, TIMER_ROW_PREFIX } from './outbox-timers.js';
 import { lockKey, type Sql } from './sql.js';
 import { readHeaders, readSubject, shownText } from './stored-message.js';
 import { toBase64, toStored, toStoredKey } from './stored-text.js';
@@ -120,8 +122,9 @@ export async function insertSeveralRows(
   return !condition || inserted.length > 0;
 }
 
-function columnsOf({ id, subject, headers, data }: Outgoing): string[] {
-  return [toStored(id), toStored(subject), JSON.stringify([...headers]), toBase64(data)];
+function columnsOf(message: Outgoing): string[] {
+  const { id, headers, data } = message;
+  return [toStored(id), toStored(rowSubjectOf(message)), JSON.stringify([...headers]), toBase64(data)];
 }
 
 function lockOf({ settings, service }: Sql, key: string): string {
@@ -189,13 +192,17 @@ export async function readRows(sql: Sql, tx: unknown, kind: 'fresh' | 'due'): Pr
 
 function toMessage(storedSubject: string, storedHeaders: string, base64: string): Outgoing | Error {
   try {
-    const subject = readSubject(storedSubject);
+    const rowSubject = readSubject(storedSubject);
+    const isTimer = rowSubject.startsWith(TIMER_ROW_PREFIX);
+    const subject = isTimer ? rowSubject.slice(TIMER_ROW_PREFIX.length) : rowSubject;
     const problem = publishSubjectProblem(subject);
     if (problem) return new Error(`its \`subject\` column is corrupt: ${problem}`);
     const headers = readHeaders(storedHeaders);
+    const timing = isTimer ? timerTimingOf(headers) : undefined;
+    if (isTimer && !timing) return new Error('its `headers` column is corrupt: it describes no timer');
     const data = Buffer.from(base64, 'base64');
     const size = data.length + headerBytes(headers);
-    return { subject, id: headers.get(MESSAGE_ID), idIsOurs: true, headers, data, size };
+    return { subject, id: headers.get(MESSAGE_ID), idIsOurs: true, headers, data, size, timing };
   } catch (error) {
     return toError(error);
   }

@@ -1,15 +1,18 @@
 import { failedWith } from '../../broker/broker.js';
 import type { MessageSubject } from '../contracts/contract.js';
+import { toCancellation } from '../publishing/cancellation.js';
 import { CheckQueue } from '../publishing/check-queue.js';
 import { type Outgoing, publishFields, type PublishOptions, toOutgoing } from '../publishing/outgoing.js';
 import { PublishError } from '../publishing/publish-error.js';
 import { failure, tooLarge } from '../publishing/sender.js';
 import type { PublishingContext } from '../publishing/context.js';
+import { Turns } from '../scheduling/turns.js';
 import * as check from '../../util/check.js';
 import { finishesWithin } from '../../util/clock.js';
 import { show } from '../../util/text.js';
 import { insertInOwnTransaction, insertRow } from './outbox-table.js';
 import { type Mark, OutboxMarks } from './outbox-marks.js';
+import { timerKeyOf } from './outbox-timers.js';
 import { OutboxWriter } from './outbox-writer.js';
 import type { Sql } from './sql.js';
 import { hasState, SqlState } from './sql-state.js';
@@ -18,7 +21,7 @@ import { hasState, SqlState } from './sql-state.js';
 export interface OutboxOptions extends PublishOptions {
   /**
    * Messages with the same key are published in commit order. To guarantee that, the transaction locks the key until it
-   * ends.
+   * ends. It has no effect with `timer`, because a timer is its own key.
    */
   key?: string | number | undefined;
 }
@@ -30,7 +33,7 @@ const NO_TRANSACTION =
   '`tx` is not an open transaction. Pass the transaction itself, and not the pool or the data source. ' +
   '`txHost.tx` is one only inside a @Transactional() method';
 
-/** One call of `publish`. */
+/** One call of `publish` or `cancel`. */
 interface Call {
   readonly tx: object;
   readonly key: string | undefined;
@@ -61,6 +64,8 @@ export class Outbox {
   private readonly marks: OutboxMarks;
   /** Only a transaction that has published a contract has a queue. */
   private readonly checks = new WeakMap<object, CheckQueue>();
+  /** Only a transaction that has changed a timer has an entry. */
+  private readonly timerTurns = new WeakMap<object, Turns>();
 
   /** @internal */
   constructor(
@@ -96,11 +101,37 @@ export class Outbox {
     data?: unknown,
     options: OutboxOptions = {},
   ): Promise<{ id: string }> {
-    if (Object(tx) !== tx) {
-      throw new PublishError('invalid', `outbox.publish takes the transaction first, but got ${show(tx)}.`);
-    }
+    requireTransaction('publish', tx);
     const message = toOutgoing(this.publishing, subject, data, options, checkOptions);
-    const key = options.key?.toString();
+    await this.add(tx, message, options.key?.toString(), (call) => this.checkAndWrite(message, call));
+    return { id: message.id };
+  }
+
+  /**
+   * Cancels the timer after the commit, in commit order with the outbox's other changes of that timer. By then it may
+   * have fired, so its handler should check that it is still wanted. It needs nats-server 2.14.
+   *
+   * @throws PublishError if the stream cannot have timers, or if `tx` is not a transaction.
+   *
+   * @example
+   * await this.outbox.cancel(tx, `orders.${order.id}.expired`, 'payment');
+   */
+  async cancel(tx: object, subject: string | MessageSubject, timer: string): Promise<void> {
+    requireTransaction('cancel', tx);
+    const message = toCancellation(subject, timer);
+    await this.add(tx, message, undefined, (call) => this.write(message, call));
+  }
+
+  private async add(
+    tx: object,
+    message: Outgoing,
+    ownKey: string | undefined,
+    write: (call: Call) => Promise<void>,
+  ): Promise<void> {
+    const timerKey = timerKeyOf(message);
+    const key = timerKey ?? ownKey;
+    if (timerKey && !this.timerTurns.has(tx)) this.timerTurns.set(tx, new Turns());
+    const turn = timerKey ? this.timerTurns.get(tx)!.take(timerKey) : undefined;
     let mark: Mark | undefined;
     const call: Call = {
       tx,
@@ -109,13 +140,14 @@ export class Outbox {
       condition: () => mark?.condition,
     };
     try {
-      await this.checkAndWrite(message, call);
+      if (turn?.earlier) await Promise.all([call.hold(), turn.earlier]);
+      await write(call);
     } catch (error) {
       throw hasState(error, SqlState.noTransaction) ? failure('invalid', message, NO_TRANSACTION) : error;
     } finally {
       mark?.release();
+      turn?.end();
     }
-    return { id: message.id };
   }
 
   private checkAndWrite(message: Outgoing, call: Call): Promise<void> {
@@ -166,7 +198,7 @@ export class Outbox {
     if (!isWritten) throw failure('invalid', message, 'its savepoint was rolled back before its row was written');
   }
 
-  /** Checks `delay` and `ttl` before the row is written, because a row that the stream refuses would block its key. */
+  /** Checks the stream before the row is written, because a row that the stream refuses would block its key. */
   private async checkTiming(message: Outgoing): Promise<void> {
     const { clock, schedules } = this.publishing;
     try {
@@ -179,4 +211,9 @@ export class Outbox {
       if (failedWith(error, 'refused', 'denied')) throw failure('refused', message, error.message, error);
     }
   }
+}
+
+function requireTransaction(method: string, tx: unknown): void {
+  if (Object(tx) === tx) return;
+  throw new PublishError('invalid', `outbox.${method} takes the transaction first, but got ${show(tx)}.`);
 }

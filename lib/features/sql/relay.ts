@@ -4,6 +4,7 @@ import { delayAfter } from '../../core/retries/backoff-policy.js';
 import { LostStreams } from '../publishing/lost-streams.js';
 import type { Outgoing } from '../publishing/outgoing.js';
 import type { PublishResult } from '../publishing/publish-error.js';
+import { type IsEarlier, TimerChange } from '../scheduling/timer-change.js';
 import { delayOf } from '../scheduling/timing.js';
 import type { PublishingContext } from '../publishing/context.js';
 import { sleep } from '../../util/clock.js';
@@ -18,6 +19,8 @@ import { reasonOf } from './sql-state.js';
 import { shownText } from './stored-message.js';
 
 const PUBLISH_TIMEOUT = 2000;
+/** A change of a timer takes several requests, and may have to wait for a firing. */
+const TIMER_TIMEOUT = 5000;
 /**
  * A batch's time limit. A key's rows are published one at a time, and those left after this time wait for the next
  * batch.
@@ -155,10 +158,17 @@ export class Relay {
     const { clock, tracer } = this.publishing;
     for (const row of keyRows) {
       const { message } = row;
+      // A relay that died before it marked this batch may have sent any of the key's rows.
+      const isEarlier: IsEarlier = (id) => {
+        const place = keyRows.findIndex((each) => !(each.message instanceof Error) && each.message.id === id);
+        return place < 0 ? undefined : BigInt(keyRows[place]!.row) < BigInt(row.row);
+      };
       try {
         if (message instanceof Error) throw message;
         const send = (): Promise<PublishResult> =>
-          this.publish(message).catch((error: unknown) => this.publishToLostStream(message, error));
+          this.publish(message, isEarlier).catch((error: unknown) =>
+            this.publishToLostStream(message, isEarlier, error),
+          );
         await (tracer ? tracer.relay(message, send) : send());
       } catch (error) {
         // A lost connection is not the row's fault, so the row is left unchanged.
@@ -170,14 +180,18 @@ export class Relay {
     }
   }
 
-  private async publish(message: Outgoing): Promise<PublishResult> {
-    const { broker, schedules } = this.publishing;
+  private async publish(message: Outgoing, isEarlier: IsEarlier): Promise<PublishResult> {
+    const { broker, clock, schedules } = this.publishing;
     const { data, headers, size } = message;
     if (size > broker.maxPayload) throw new Error(`it is ${size} bytes, and max_payload is ${broker.maxPayload}`);
+    if (message.timing?.timer !== undefined) {
+      const stored = await schedules.changeTimer(new TimerChange(message, isEarlier), clock.now() + TIMER_TIMEOUT);
+      return { id: message.id, ...stored, duplicate: false };
+    }
     const timing = delayOf(headers);
     // A row from before the first connection was not checked, and an old server would silently ignore its TTL.
     if (this.publishing.connection.backgroundStart && headers.has(TTL))
-      schedules.checkServer({ ...message, timing: { dueAt: undefined, expires: true } });
+      schedules.checkServer({ ...message, timing: { option: 'ttl', dueAt: undefined, expires: true } });
     const subject = timing ? await schedules.subjectFor({ ...message, timing }) : message.subject;
     return { id: message.id, ...(await broker.publish(subject, data, headers, PUBLISH_TIMEOUT)) };
   }
@@ -186,11 +200,11 @@ export class Relay {
    * Recreates a missing stream, and publishes again. A core NATS subscriber on the subject turns a missing stream into
    * a timeout. In that case the row waits for its retry.
    */
-  private async publishToLostStream(message: Outgoing, error: unknown): Promise<PublishResult> {
+  private async publishToLostStream(message: Outgoing, isEarlier: IsEarlier, error: unknown): Promise<PublishResult> {
     if (!failedWith(error, 'no-responders', 'unavailable') || !this.publishing.connection.isConnected) throw error;
     const isThere = await this.lostStreams.recreateFor(message.subject);
     if (!isThere || !failedWith(error, 'no-responders')) throw error;
-    return this.publish(message);
+    return this.publish(message, isEarlier);
   }
 
   private failed({ row, key, attempts, subject }: OutboxRow, thrown: unknown, nth: number): Deferral {

@@ -8,7 +8,15 @@ import {
   type StreamConfig,
 } from '../../broker/broker.js';
 import { EXPECTED_SUBJECT_SEQUENCE, headerBytes, MESSAGE_ID, type MessageHeaders } from '../../broker/headers.js';
-import { TTL, TTL_DISABLED } from '../../broker/timing-headers.js';
+import {
+  EXPECTED_SUBJECT,
+  ROLLUP,
+  SCHEDULE,
+  SCHEDULE_NEXT,
+  SCHEDULER,
+  TTL,
+  TTL_DISABLED,
+} from '../../broker/timing-headers.js';
 import type { Clock } from '../../util/clock.js';
 import { NANOS_PER_MILLI, parseDuration } from '../../util/duration.js';
 import { covers } from '../../util/subject.js';
@@ -56,7 +64,7 @@ export class MemoryStream {
     if (earlier && this.clock.now() < earlier.at + window / NANOS_PER_MILLI) {
       return { stream, sequence: earlier.sequence, duplicate: true };
     }
-    const last = this.read({ last_by_subj: subject })?.sequence ?? 0;
+    const last = this.read({ last_by_subj: headers.get(EXPECTED_SUBJECT) || subject })?.sequence ?? 0;
     if (headers.has(EXPECTED_SUBJECT_SEQUENCE) && Number(headers.get(EXPECTED_SUBJECT_SEQUENCE)) !== last) {
       throw new BrokerError('refused', `wrong last sequence: ${last}`, ApiCode.wrongLastSequence);
     }
@@ -65,6 +73,10 @@ export class MemoryStream {
     }
     if (headers.has(TTL) && !this.config.allow_msg_ttl) {
       throw new BrokerError('refused', 'per-message TTL is disabled', TTL_DISABLED);
+    }
+    if (this.config.allow_msg_schedules) {
+      if (headers.has(SCHEDULE) || headers.get(ROLLUP) === 'sub') this.removeSubject(subject);
+      if (headers.get(SCHEDULE_NEXT) === 'purge') this.removeSubject(headers.get(SCHEDULER));
     }
     const { sequence } = this.append(subject, data, headers);
     if (id) this.ids.set(id, { sequence, at: this.clock.now() });
@@ -126,6 +138,11 @@ export class MemoryStream {
     const sequences = this.bySubject.get(this.messages.get(sequence)?.subject ?? '');
     sequences?.splice(sequences.indexOf(sequence), 1);
     this.messages.delete(sequence);
+  }
+
+  private removeSubject(subject: string): void {
+    for (const sequence of this.bySubject.get(subject) ?? []) this.messages.delete(sequence);
+    this.bySubject.delete(subject);
   }
 }
 

@@ -1,0 +1,55 @@
+import { ApiCode, type NewStream, unless } from '../../broker/broker.js';
+import type { Context } from '../../core/context.js';
+import { ControlStore } from '../../core/storage/control-store.js';
+import { carrierFilter, markerSubject } from '../../core/topology/names.js';
+import type { TimerStatus } from './status.js';
+
+/** The streams in which the service's timers can wait: those that it declares or reads, if they allow schedules. */
+export class TimerStreams {
+  private readonly known = new Set<string>();
+  private hasHandlers = false;
+
+  constructor(private readonly context: Context) {
+    for (const config of context.settings.streams) this.add(config);
+  }
+
+  addStreamOfHandler(config: NewStream): void {
+    this.hasHandlers = true;
+    this.add(config);
+  }
+
+  /** Returns those that this process knows without a request. */
+  get own(): string[] {
+    return [...this.known].sort();
+  }
+
+  /** A process with no handlers, such as the CLI, finds their streams in the service's records. */
+  async find(): Promise<string[]> {
+    const { broker } = this.context;
+    if (this.hasHandlers || !(await broker.mayPublish('$JS.API.STREAM.NAMES'))) return this.own;
+    const scheduling = await broker.streamsFor(carrierFilter('*'));
+    const records = scheduling.length > 0 ? await new ControlStore(this.context).allConsumers() : [];
+    const read = scheduling.filter((name) => records.some(({ stream }) => stream === name));
+    return [...new Set([...this.known, ...read])].sort();
+  }
+
+  /** Leaves out a stream that is gone, or that this NATS user may not inspect. Returns `undefined` if none is left. */
+  async count(names: readonly string[]): Promise<TimerStatus | undefined> {
+    const counts = await Promise.all(names.map((name) => unless([ApiCode.streamNotFound], this.countIn(name))));
+    const streams = counts.filter((count) => count !== undefined);
+    return streams.length > 0
+      ? { waiting: streams.reduce((sum, { waiting }) => sum + waiting, 0), streams }
+      : undefined;
+  }
+
+  private async countIn(stream: string): Promise<TimerStatus['streams'][number] | undefined> {
+    const { broker } = this.context;
+    if (!(await broker.mayPublish(`$JS.API.STREAM.INFO.${stream}`))) return undefined;
+    const markers = await broker.countSubjects(stream, markerSubject(stream));
+    return { stream, waiting: Math.max(0, (await broker.countSubjects(stream, carrierFilter(stream))) - markers) };
+  }
+
+  private add({ name, allow_msg_schedules: allowsSchedules }: NewStream): void {
+    if (allowsSchedules) this.known.add(name);
+  }
+}
