@@ -5,13 +5,24 @@ import { KeyValue } from '../../lib/broker/key-value';
 import { NatsBroker } from '../../lib/broker/nats/nats-broker';
 import { ManualClock } from '../../lib/testing/manual-clock';
 import { MemoryBroker } from '../../lib/testing/memory/memory-broker';
+import { schedule } from '../../lib/testing/memory/memory-schedules';
 import { MemoryServer } from '../../lib/testing/memory/memory-server';
+import type { MemoryMessage } from '../../lib/testing/memory/memory-stream';
 import { onCleanup } from '../support/cleanup';
 import { startNats } from '../support/nats-server';
+import { itWith } from '../support/server-features';
 import { range, sleep, until } from '../support/wait';
 
 const bytes = (text: string) => Buffer.from(text);
 const withId = (id: string) => headersFrom([['Nats-Msg-Id', [id]]]);
+
+/** Fires schedules as the harness's server does, without its stand-in streams. */
+class TimedServer extends MemoryServer {
+  protected override stored(message: MemoryMessage) {
+    schedule(message, this.existing(message.stream), this.clock, (...due) => this.store(...due));
+    super.stored(message);
+  }
+}
 
 async function onServer() {
   const broker: Broker = new NatsBroker({ servers: (await startNats()).url });
@@ -25,7 +36,7 @@ async function inMemory() {
     do await sleep(1);
     while (clock.step(target));
   };
-  return { broker: new MemoryBroker(() => new MemoryServer(clock)) as Broker, now: () => clock.now(), pass };
+  return { broker: new MemoryBroker(() => new TimedServer(clock)) as Broker, now: () => clock.now(), pass };
 }
 
 describe.each([
@@ -227,6 +238,52 @@ describe.each([
     await expect(consume({ durable_name: 'e', filter_subject: 's.e', deliver_policy: 'new' })).rejects.toThrow(
       'deliver all',
     );
+  });
+
+  itWith('reliableSourcing')('replaces, cancels and fires a schedule, each only as expected', async () => {
+    const { broker, eventually } = await start({ allow_msg_schedules: true });
+    const send = (subject: string, fields: Record<string, string>) =>
+      broker.publish(subject, bytes(''), headersFrom(Object.entries(fields).map(([name, value]) => [name, [value]])));
+    const expecting = (sequence: number) => ({ 'Nats-Expected-Last-Subject-Sequence': String(sequence) });
+    const set = (year: number, expected: number, more = {}) =>
+      send('s.timer', {
+        'Nats-Schedule': `@at ${year}-01-01T00:00:00Z`,
+        'Nats-Schedule-Target': 's.due',
+        ...expecting(expected),
+        ...more,
+      });
+    const cancel = (expected: number) =>
+      send('s.due', {
+        'Nats-Scheduler': 's.timer',
+        'Nats-Schedule-Next': 'purge',
+        'Nats-Rollup': 'sub',
+        'Nats-Expected-Last-Subject-Sequence-Subject': 's.timer',
+        ...expecting(expected),
+      });
+    const held = async () => {
+      const messages = await Promise.all(range(6).map((index) => broker.read('S', { seq: index + 1 })));
+      return messages.flatMap((message) => message?.sequence ?? []);
+    };
+
+    await set(2200, 0);
+    await expect(set(2200, 0)).rejects.toMatchObject({ code: 10071 });
+    await set(2200, 1);
+    expect(await held()).toEqual([2]);
+    await expect(cancel(1)).rejects.toMatchObject({ code: 10071 });
+    await cancel(2);
+    expect(await held()).toEqual([3]);
+    await set(2001, 0, { 'Nats-Msg-Id': 'a', 'Nats-Schedule-Rollup': 'sub', Tag: 'kept' });
+
+    await eventually(() => broker.read('S', { seq: 5 }));
+    const { headers } = (await broker.read('S', { seq: 5 }))!;
+    expect(await held()).toEqual([5]);
+    expect(Object.fromEntries(headers)).toEqual({
+      Tag: ['kept'],
+      'Nats-Scheduler': ['s.timer'],
+      'Nats-Schedule-Next': ['purge'],
+      'Nats-Rollup': ['sub'],
+    });
+    expect(await set(2200, 0, { 'Nats-Msg-Id': 'a' })).toMatchObject({ duplicate: true, sequence: 4 });
   });
 
   it('sources old and new messages through a transform, into the same partitions', async () => {
