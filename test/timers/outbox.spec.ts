@@ -1,8 +1,7 @@
 import type { Outbox } from 'nest-jetstream/sql';
 import { batchHandler } from '../sql/batch-support';
 import { allSent, type SqlAppOptions, startBoth, startSqlApp } from '../sql/support';
-import { startNats } from '../support/nats-server';
-import { describeOnPostgres, startDatabase } from '../support/postgres';
+import { describeOnPostgres } from '../support/postgres';
 import { gate, range, sleep, until } from '../support/wait';
 import { describeWithoutTimers, describeWithTimers, JOBS, later, recorder, refused, waiting } from './support';
 
@@ -171,9 +170,11 @@ describeWithTimers('a timer in the outbox', () => {
 describeWithoutTimers('the outbox on a server without timers', () => {
   describeOnPostgres('on PostgreSQL', () => {
     it('refuses `cancel` by name', async () => {
-      const { outbox, pool } = await startSqlApp(await startNats(), await startDatabase());
+      const { inTransaction } = await start({ streams: [{ name: 'JOBS', subjects: ['jobs.>'] }] });
 
-      await expect(outbox.cancel(pool, 'jobs.a', 't')).rejects.toMatchObject(refused(/needs nats-server 2\.14/));
+      await expect(inTransaction((tx, outbox) => outbox.cancel(tx, 'jobs.a', 't'))).rejects.toMatchObject(
+        refused(/needs nats-server 2\.14/),
+      );
     });
   });
 });

@@ -34,7 +34,7 @@ const step = fc.record({
   pause: fc.nat(120),
   delay: fc.option(fc.nat(200), { nil: undefined, freq: 3 }),
 });
-const network = fc.array(fc.record({ latency: fc.nat(40), isLost: fc.nat(9).map((n) => n === 0) }), { minLength: 60 });
+const network = fc.array(fc.record({ latency: fc.nat(70), isLost: fc.nat(9).map((n) => n === 0) }), { minLength: 60 });
 
 it.each(['limits', 'workqueue'] as const)(
   'never loses, repeats or misreports a timer, with %s retention',
