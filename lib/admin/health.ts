@@ -11,7 +11,10 @@ import { fullWindowProblem } from './status.js';
 
 /** The time limits after which `JetStreamHealthIndicator` reports work as stuck. */
 export interface HealthOptions {
-  /** Waiting work is reported as stalled when none of it was settled for this long. Default `'30s'`. */
+  /**
+   * Waiting work is reported as stalled when none of it was settled for this long. A message that is retried for this
+   * long without using an attempt causes a warning. Default `'30s'`.
+   */
   stallAfter?: Duration;
   /** A handler that has been running for this long causes a warning. Default `'5m'`. */
   heldTooLong?: Duration;
@@ -57,11 +60,13 @@ export class JetStreamHealthIndicator {
     const mistakes = checkOptions(options, '');
     if (mistakes.length > 0) throw new TypeError(`JetStreamHealthIndicator: ${mistakes.join(' ')}`);
     const found: Findings = { problems: [], warnings: this.longRunners(toMillis(options.heldTooLong ?? '5m')) };
+    const stallAfter = toMillis(options.stallAfter ?? DEFAULT_STALL_AFTER);
+    found.warnings.push(...this.assembly.progress.postponements.warnings(stallAfter));
     const { status, backgroundStart } = this.assembly.engine;
     if (status === 'draining' || status === 'closed') found.problems.push(`The transport is ${status}.`);
     else {
       found.problems.push(...(backgroundStart?.problems ?? []));
-      if (status === 'connected') await this.inspect(found, toMillis(options.stallAfter ?? DEFAULT_STALL_AFTER));
+      if (status === 'connected') await this.inspect(found, stallAfter);
       // Before the first connection, a start in the background has named the reason already.
       else if (found.problems.length === 0 || backgroundStart?.isDone('connection'))
         found.problems.push('NATS is disconnected.');

@@ -1,5 +1,6 @@
 import { brand } from '../util/brand.js';
 import { type Duration, formatDuration, toMillis } from '../util/duration.js';
+import { show } from '../util/text.js';
 
 /**
  * Throw it from a handler, guard, pipe, interceptor or filter to move the message to the dead-letter queue with no more
@@ -20,21 +21,29 @@ export class InvalidPayload extends NonRetryableError {
 }
 
 /**
- * Throw it to choose the delay before the next attempt. It uses an attempt, like any other error.
+ * Throw it to choose the delay before the next attempt. It uses an attempt, like any other error, unless `spendAttempt`
+ * is false.
  *
  * @example
- * if (response.status === 429) throw new RetryAfter('2m');
+ * if (response.status === 429) throw new RetryAfter('2m', { spendAttempt: false });
  */
 export class RetryAfter extends Error {
   /** The name of the class. */
   override name = 'RetryAfter';
   /** The delay in milliseconds. */
   readonly delay: number;
+  /** If false, the retry uses no attempt, so the message is retried for as long as this is thrown. Default true. */
+  readonly spendAttempt: boolean;
 
-  constructor(delay: Duration, options?: { message?: string; cause?: unknown }) {
+  constructor(delay: Duration, options?: { message?: string; cause?: unknown; spendAttempt?: boolean | undefined }) {
     const millis = toMillis(delay);
+    const { spendAttempt = true } = options ?? {};
+    if (typeof spendAttempt !== 'boolean') {
+      throw new TypeError(`RetryAfter: \`spendAttempt\` must be true or false, but it is ${show(spendAttempt)}.`);
+    }
     super(options?.message ?? `The handler asked to be retried after ${formatDuration(millis)}`, options);
     this.delay = millis;
+    this.spendAttempt = spendAttempt;
   }
 }
 brand(RetryAfter, 'RetryAfter');

@@ -3,7 +3,8 @@ import { type BaseRpcContext, type MessageHandler, RpcException } from '@nestjs/
 import { isObservable, lastValueFrom, type Observable } from 'rxjs';
 import { ACK, type DeadLetterReason, type Outcome } from '../core/delivery/delivery.js';
 import type { HeldMessage } from '../core/delivery/held-message.js';
-import { isNonRetryable, isRetryAfter } from '../core/errors.js';
+import { isNonRetryable } from '../core/errors.js';
+import { requestedRetry } from '../core/retries/requested-retry.js';
 import { type AsyncContext, currentContext, runInContext } from '../util/async-context.js';
 import { messageOf, toError } from '../util/error-text.js';
 import { bodyOf, fieldOf, tryTo, validationLines } from '../util/thrown-value.js';
@@ -105,7 +106,7 @@ function decideOutcome(
     runInContext(context, () => observer.onLateError(readable(original), messages[0]!));
     return ACK;
   }
-  const intent = errors.find((error) => isNonRetryable(error) || isRetryAfter(error));
+  const intent = errors.find((error) => isNonRetryable(error) || requestedRetry(error));
   if (intent) throw intent;
   if (method || wasThrownByMethod(thrown.at(-1) as object)) throw readable(original);
   const reason = tryTo(() => rejectionOf(original));

@@ -95,13 +95,13 @@ export const DEAD_LETTER_REASONS: readonly DeadLetterReason[] = [
  * The decision about a delivery.
  *
  * - `ack`: the message is done. `duplicate` is true if the handler was skipped because the work was already done.
- * - `retry`: redeliver the message after `delay` milliseconds. A retry with an `error` uses an attempt. A retry without
- *   one is a hand-back, and uses none.
+ * - `retry`: redeliver the message after `delay` milliseconds. A retry with an `error` uses an attempt, unless
+ *   `spendAttempt` is false. A retry without an error is a hand-back, and uses none.
  * - `terminate`: move the message to the dead-letter queue.
  */
 export type Outcome =
   | { readonly kind: 'ack'; readonly duplicate?: boolean }
-  | { readonly kind: 'retry'; readonly delay: number; readonly error?: Error }
+  | { readonly kind: 'retry'; readonly delay: number; readonly error?: Error; readonly spendAttempt?: boolean }
   | { readonly kind: 'terminate'; readonly reason: DeadLetterReason; readonly error: Error };
 
 /**

@@ -1,5 +1,6 @@
 import type { Outcome } from './delivery.js';
 import type { HeldMessage } from './held-message.js';
+import { MessageState } from './message-state.js';
 
 export type Failure = Exclude<Outcome, { kind: 'ack' }>;
 
@@ -11,6 +12,9 @@ export interface Step {
   /** Handles the failure of a first delivery. Only a step that does nothing else for a first delivery has it. */
   afterFailure?(held: HeldMessage, outcome: Failure): Outcome | Promise<Outcome>;
 }
+
+/** Set by a step that may change its mind. An inner step that makes the message wait asks it before each call. */
+export const MAY_START = new MessageState<() => boolean>('may-start');
 
 export type Pipeline = (held: HeldMessage) => Promise<Outcome>;
 

@@ -11,6 +11,8 @@ export const STAGES = [
   'deadLetter',
   'attempts',
   'concurrency',
+  // It comes before the other waits, so that a message which may not run takes no rate limit and no transaction.
+  'circuitGate',
   // All waits come before the rate limit is charged. Otherwise messages could save up starts and then run in a burst.
   'rateLimitWait',
   'epoch',
@@ -22,6 +24,7 @@ export const STAGES = [
   'propagation',
   // Users' interceptors are outside `backoff`, so that they see the final outcome.
   'interceptors',
+  'circuitBreaker',
   // It turns an error into a retry or a dead letter, so a step inside it may throw.
   'backoff',
   'subjectCheck',

@@ -7,7 +7,7 @@ import { currentContext } from '../../util/async-context.js';
 import { parseDuration } from '../../util/duration.js';
 import { toError } from '../../util/error-text.js';
 import { show } from '../../util/text.js';
-import { MAX_RETRY_DELAY } from '../retries/backoff.js';
+import { MAX_RETRY_DELAY, withoutAttempt } from '../retries/backoff.js';
 
 /** All of a message's interceptors get the same object, so that they can use it as a key. */
 const VIEW = new MessageState<Delivery>('view');
@@ -40,10 +40,15 @@ export class UserInterceptor implements Step {
       const chosen = toOutcome(await this.inner.intercept(view, guardedNext));
       if (chosen.kind !== 'ack') delivery.context ??= currentContext();
       const last = await lastRun();
-      if (chosen.kind !== 'retry' || !chosen.error || (last?.kind === 'retry' && last.error)) return chosen;
+      if (chosen.kind !== 'retry' || !chosen.error || chosen.spendAttempt === false) return chosen;
+      // An interceptor that only rebuilds the outcome, as to change its delay, must not make it use an attempt.
+      if (last?.kind === 'retry' && last.error) {
+        return last.spendAttempt === false ? withoutAttempt(chosen.error, chosen.delay) : chosen;
+      }
       // A retry with an error uses an attempt, so there must be one left.
       const decided = this.decide(delivery, chosen.error);
-      return decided.kind === 'terminate' ? decided : chosen;
+      if (decided.kind !== 'retry') return decided;
+      return decided.spendAttempt === false ? withoutAttempt(chosen.error, chosen.delay) : chosen;
     } catch (thrown) {
       const last = await lastRun();
       if (!last) return this.decide(delivery, toError(thrown));
@@ -61,11 +66,10 @@ function toOutcome(value: Outcome | undefined): Outcome {
   if (value?.kind === 'retry') {
     const delay = parseDuration(value.delay);
     if (delay !== undefined) {
-      return {
-        kind: 'retry',
-        delay: Math.min(delay, MAX_RETRY_DELAY),
-        ...(value.error && { error: toError(value.error) }),
-      };
+      const retry = { kind: 'retry', delay: Math.min(delay, MAX_RETRY_DELAY) } as const;
+      if (!value.error) return retry;
+      const error = toError(value.error);
+      return value.spendAttempt === false ? withoutAttempt(error, delay) : { ...retry, error };
     }
   }
   throw new TypeError(`An interceptor must return an outcome, such as that of next(), but it returned ${show(value)}`);

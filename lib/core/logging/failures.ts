@@ -1,7 +1,7 @@
 import { currentContext, runInContext } from '../../util/async-context.js';
 import { formatDuration } from '../../util/duration.js';
 import type { Context } from '../context.js';
-import type { Delivery } from '../delivery/delivery.js';
+import type { Delivery, Outcome } from '../delivery/delivery.js';
 import { type HeldMessage, messageId } from '../delivery/held-message.js';
 import type { JetStreamFailureInfo } from './hooks.js';
 import { type LogDetails, logField } from './log-entry.js';
@@ -18,11 +18,12 @@ export function logRetry(
   label: string,
   failed: FailedMessage,
   error: Error,
-  delay: number,
+  { delay, spendAttempt }: Outcome & { kind: 'retry' },
 ): void {
   runInContext(failed.context, () => {
     const info = infoOf(label, failed);
-    const text = `${label} failed on ${nameOf(info)}, and is retried in ${formatDuration(delay)}`;
+    const free = spendAttempt === false ? ' without using an attempt' : '';
+    const text = `${label} failed on ${nameOf(info)}, and is retried in ${formatDuration(delay)}${free}`;
     const onRetry = settings.logging?.onRetry;
     notifier.logUnlessHooked(
       { topic: 'retry', level: 'warn', text, error, fields: { ...fieldsOf(info), delay } },

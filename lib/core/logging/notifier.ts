@@ -19,6 +19,10 @@ export type JetStreamEvents = {
   consumerInterrupted: (event: { consumer: string; error: Error }) => unknown;
   /** An interrupted consumer delivers again. */
   consumerResumed: (event: { consumer: string }) => unknown;
+  /** A handler's circuit breaker opened in this process. `error` is the failure that opened it. */
+  circuitOpened: (event: { consumer: string; error: Error }) => unknown;
+  /** A handler's circuit breaker closed in this process, because a message succeeded. */
+  circuitClosed: (event: { consumer: string }) => unknown;
   /** This process stored a dead letter. */
   deadLetter: (event: {
     consumer: string;

@@ -54,6 +54,7 @@ export class Effort {
     private readonly ackWait: number,
     private readonly clock: Clock,
     private readonly onActive: () => void,
+    private readonly isSuspended: () => boolean = () => false,
   ) {}
 
   get held(): Holdings {
@@ -86,7 +87,7 @@ export class Effort {
   }
 
   failed(error: string): void {
-    this.setBack();
+    this.extendSetbacks();
     this.lastError = { message: error, at: this.clock.now() };
   }
 
@@ -101,7 +102,12 @@ export class Effort {
     this.onActive();
   }
 
+  /** A suspended handler hands messages back and lets them wait on purpose, so only its errors are setbacks. */
   setBack(): void {
+    if (!this.isSuspended()) this.extendSetbacks();
+  }
+
+  private extendSetbacks(): void {
     const now = this.expire();
     this.setbacks = { since: this.setbacks?.since ?? now, until: now };
     this.onActive();

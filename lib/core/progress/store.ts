@@ -11,6 +11,13 @@ export const NOTE_LIFETIME = 10_000;
 const MAX_NOTES = 128;
 const MAX_TRIES = 3;
 
+/** A worker's decision not to run a handler, as with an open circuit breaker. It is no stall. */
+export interface Suspension {
+  readonly since: number;
+  /** The latest failure of the handler. */
+  readonly error: string;
+}
+
 /** What one worker knows about one consumer that the server cannot see. Times are the server's, in milliseconds. */
 export interface ProgressNote {
   /** The consumer as `<stream>.<name>`, or `table` for a staged handler's rows. */
@@ -27,6 +34,8 @@ export interface ProgressNote {
   readonly error?: string | undefined;
   /** True if the worker is stuck because the server does not confirm its acks. */
   readonly isOfAcks?: boolean | undefined;
+  /** Set if the worker has suspended the handler. */
+  readonly suspended?: Suspension | undefined;
 }
 
 /** A handler's notes, and when any worker last wrote them. */
@@ -46,6 +55,7 @@ const PROGRESS_RECORD: RecordKind = {
         runningSince: shape.optional(shape.number),
         stuck: shape.optional(shape.pair(shape.number, shape.number)),
         error: shape.optional(shape.text),
+        suspended: shape.optional(shape.object({ since: shape.number, error: shape.text })),
       }),
     ),
   }),

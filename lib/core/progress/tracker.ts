@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import type { ConsumerState } from '../../broker/broker.js';
 import type { JetStreamErrorInfo } from '../logging/hooks.js';
-import { type ProgressNote, ProgressStore } from './store.js';
+import { type ProgressNote, ProgressStore, type Suspension } from './store.js';
+import { Postponements } from './postponements.js';
 import { Ticker } from '../../util/clock.js';
 import { NANOS_PER_MILLI } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
@@ -17,6 +18,7 @@ export const MAX_ERROR_LENGTH = 500;
 interface Tracked {
   readonly efforts: Map<string, Effort>;
   lastError?: { message: string; at: number };
+  suspension?: Suspension | undefined;
   hasNotes: boolean;
   isWriting: boolean;
 }
@@ -28,6 +30,7 @@ export function sourceOf(consumer: Pick<ConsumerState, 'stream' | 'name'> | unde
 /** Tracks the progress of this process's handlers, and tells other processes when one of them settles nothing. */
 export class ProgressTracker {
   readonly store: ProgressStore;
+  readonly postponements: Postponements;
   readonly worker = randomUUID().slice(0, 13);
   private readonly handlers = new Map<string, Tracked>();
   /** The handlers by their own names and by their consumers' names, because an error can carry either. */
@@ -43,6 +46,7 @@ export class ProgressTracker {
   ) {
     const { broker, clock, notifier, settings, timings } = context;
     this.store = new ProgressStore(broker, settings.service, (error) => notifier.report(error, { source: 'consumer' }));
+    this.postponements = new Postponements(clock);
     this.interval = timings.pollInterval(NOTE_INTERVAL);
     this.ticker = new Ticker(
       clock,
@@ -63,7 +67,9 @@ export class ProgressTracker {
     this.byAnyName.set(handler, tracked).set(consumer?.name ?? handler, tracked);
     const source = sourceOf(consumer);
     const ackWait = (consumer?.config.ack_wait ?? 0) / NANOS_PER_MILLI;
-    const effort = tracked.efforts.get(source) ?? new Effort(source, ackWait, this.context.clock, this.start);
+    const effort =
+      tracked.efforts.get(source) ??
+      new Effort(source, ackWait, this.context.clock, this.start, () => tracked.suspension !== undefined);
     tracked.efforts.set(source, effort);
     this.start();
     return effort;
@@ -76,6 +82,13 @@ export class ProgressTracker {
   notesOf(handler: string, now: number): ProgressNote[] | undefined {
     const tracked = this.handlers.get(handler);
     return tracked && this.takeNotes(tracked, now);
+  }
+
+  /** Records that this process has suspended the handler, or with `undefined` that it runs the handler again. */
+  suspend(handler: string, suspension: Suspension | undefined): void {
+    const tracked = this.handlers.get(handler);
+    if (tracked) tracked.suspension = suspension;
+    this.start();
   }
 
   /** Returns the handler's last error in this process, if it is recent. */
@@ -107,7 +120,7 @@ export class ProgressTracker {
     }
   }
 
-  private takeNotes({ efforts }: Tracked, now: number): ProgressNote[] {
+  private takeNotes({ efforts, suspension }: Tracked, now: number): ProgressNote[] {
     const serverAhead = now - this.context.clock.now();
     const onServer = (time: number): number => Math.round(time + serverAhead);
     const samples = Array.from(efforts.values(), (effort) => {
@@ -117,7 +130,7 @@ export class ProgressTracker {
     });
     // A handler's consumers share its concurrency, so one of them may be waiting for another's job.
     const isRunning = samples.some(({ runningSince }) => runningSince !== undefined);
-    return samples.flatMap(({ effort, hasWork, isResting, runningSince }) => {
+    const ofEfforts = samples.flatMap(({ effort, hasWork, isResting, runningSince }) => {
       if (hasWork && !isRunning) effort.setBack();
       const note = { source: effort.source, worker: this.worker, at: now };
       const notes = effort.troubles.map(({ since, until, error, isOfAcks }): ProgressNote => ({
@@ -128,6 +141,12 @@ export class ProgressTracker {
       }));
       return isResting || runningSince !== undefined ? [...notes, { ...note, runningSince, isResting }] : notes;
     });
+    if (!suspension) return ofEfforts;
+    const suspended = { ...suspension, since: onServer(suspension.since) };
+    return [
+      ...ofEfforts,
+      { source: samples[0]!.effort.source, worker: this.worker, at: now, isResting: true, suspended },
+    ];
   }
 
   /** Returns true while there is something to track. */
@@ -138,9 +157,10 @@ export class ProgressTracker {
       const hasReceived = efforts.some((effort) => effort.hasReceived);
       const isFlowing = efforts.some((effort) => effort.hasSettled);
       const notes = this.takeNotes(tracked, this.context.clock.now());
-      // A handler that settles messages writes no note, unless a part of it is stuck.
+      // A handler that settles messages writes no note, unless a part of it is stuck or suspended.
       const isStuck = notes.some(({ stuck }) => stuck && stuck[1] - stuck[0] >= NOTE_INTERVAL);
-      const needsNotes = isStuck || (!isFlowing && (hasReceived || notes.length > 0));
+      const needsNotes =
+        isStuck || tracked.suspension !== undefined || (!isFlowing && (hasReceived || notes.length > 0));
       if (!tracked.isWriting && (needsNotes || tracked.hasNotes)) void this.share(handler, tracked, needsNotes);
       for (const effort of efforts) {
         effort.hasReceived = false;

@@ -16,6 +16,8 @@ const SUSPECT_DELAY = 1000;
 
 /** The decision to give a message up. Each later delivery of the message gets the same value. */
 export const GIVEN_UP = new MessageState<GivenUp>('given-up');
+/** Set if the message's failure used no attempt: the time since which that has been so, in any worker. */
+export const POSTPONED_SINCE = new MessageState<number>('postponed-since');
 
 export interface AttemptRecords {
   describe(error: Error): StoredError;
@@ -44,6 +46,8 @@ export class AttemptHistory implements Step {
   private readonly records = new WeakMap<HeldMessage, AttemptRecord>();
   /** The latest revision of each message's stored record. */
   private readonly revisions = new WeakMap<HeldMessage, number>();
+  /** The messages of partitions whose records are being read. */
+  private readonly reading = new Set<HeldMessage>();
 
   /**
    * Records the crashes of suspects. This step runs inside the scheduler, as it must know when a suspect really starts.
@@ -64,9 +68,16 @@ export class AttemptHistory implements Step {
     return this.recordOutcome(held, emptyRecord(), outcome);
   }
 
+  /** Hands the chosen messages back once their records are read, or they would begin to wait in a later step. */
+  handBackReading(chosen: (held: HeldMessage) => boolean): void {
+    for (const held of this.reading) if (chosen(held)) this.reading.delete(held);
+  }
+
   private async resume(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
+    if (held.inPlace) this.reading.add(held);
     const read = await this.retryUntilSuccess(held, () => this.options.store.read(held));
-    if (!read) return HAND_BACK;
+    const isRecalled = held.inPlace && !this.reading.delete(held);
+    if (!read || isRecalled) return HAND_BACK;
     const record = read.value?.record ?? emptyRecord();
     if (read.value) this.removeWhenSettled(held, read.value.revision);
     held.attempt = record.failures + 1;
@@ -125,8 +136,15 @@ export class AttemptHistory implements Step {
     if (outcome.kind === 'terminate') {
       record.verdict = outcome.reason;
       record.givenUp = GIVEN_UP.set(held, { id: randomUUID(), at: new Date(this.options.clock.now()).toISOString() });
-    } else if (outcome.error) record.failures++;
-    else record.handBacks++;
+    } else if (!outcome.error) record.handBacks++;
+    else if (outcome.spendAttempt === false) {
+      record.postponedSince = POSTPONED_SINCE.set(held, record.postponedSince ?? Math.round(this.options.clock.now()));
+      // The count explains the redelivery, which would otherwise look like a crash. A retry in place causes none.
+      if (!held.inPlace) record.handBacks++;
+    } else {
+      record.failures++;
+      record.postponedSince = undefined;
+    }
     await this.save(held, record);
     return outcome;
   }

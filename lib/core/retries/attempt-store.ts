@@ -40,6 +40,8 @@ export interface AttemptRecord {
   error?: StoredError;
   /** When a retry inside the worker is due. The next owner of the partition reads it. */
   retry?: { at: number; delay: number };
+  /** Since when each failure of the message has used no attempt. */
+  postponedSince?: number | undefined;
   /** Set if the message must become a dead letter, and must not run again. */
   verdict?: DeadLetterReason;
   givenUp?: GivenUp;
@@ -56,6 +58,7 @@ export const ATTEMPT_RECORD: RecordKind = {
     crashes: shape.count,
     error: shape.optional(STORED_ERROR),
     retry: shape.optional(shape.object({ at: shape.number, delay: shape.number })),
+    postponedSince: shape.optional(shape.number),
     givenUp: shape.optional(shape.object({ id: shape.text, at: shape.date })),
   }),
   advice: () => 'It is replaced, and the attempts of its message are counted from the start. There is nothing to do.',

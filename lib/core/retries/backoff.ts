@@ -1,13 +1,21 @@
 import { type Delivery, type DeliveryInterceptor, HAND_BACK, type Outcome } from '../delivery/delivery.js';
 import { DecodeError } from '../delivery/json.js';
-import { InvalidPayload, isNonRetryable, isRetryAfter } from '../errors.js';
+import { InvalidPayload, isNonRetryable } from '../errors.js';
 import { type Clock, systemClock } from '../../util/clock.js';
-import { DAY, type Duration, toMillis } from '../../util/duration.js';
+import { clamp, DAY, type Duration, toMillis } from '../../util/duration.js';
 import { timeoutError, toError } from '../../util/error-text.js';
 import { type Backoff, delayAfter } from './backoff-policy.js';
+import { requestedRetry } from './requested-retry.js';
 
 /** @internal The longest retry delay. Attempt records are kept a little longer than this. */
 export const MAX_RETRY_DELAY = 30 * DAY;
+/** The shortest delay of a retry that uses no attempt, because no limit on attempts would end a busy loop. */
+const MIN_FREE_DELAY = 100;
+
+/** @internal Returns a retry that uses no attempt. */
+export function withoutAttempt(error: Error, delay: number): Outcome {
+  return { kind: 'retry', delay: clamp(delay, MIN_FREE_DELAY, MAX_RETRY_DELAY), error, spendAttempt: false };
+}
 
 /** Options of {@link BackoffInterceptor}. */
 export interface BackoffOptions {
@@ -61,14 +69,16 @@ export class BackoffInterceptor implements DeliveryInterceptor {
       };
     }
     if (shutdownExpired?.aborted) return HAND_BACK;
-    if (delivery.attempt >= attempts || isLastDelivery?.(delivery)) {
+    const requested = requestedRetry(error);
+    const isFree = requested?.spendAttempt === false;
+    if ((delivery.attempt >= attempts && !isFree) || isLastDelivery?.(delivery)) {
       return { kind: 'terminate', reason: 'exhausted', error };
     }
-    return { kind: 'retry', delay: Math.min(this.delay(delivery, error), MAX_RETRY_DELAY), error };
+    if (isFree) return withoutAttempt(error, requested.delay);
+    return { kind: 'retry', delay: Math.min(requested?.delay ?? this.delay(delivery, error), MAX_RETRY_DELAY), error };
   }
 
   private delay(delivery: Delivery, error: Error): number {
-    if (isRetryAfter(error)) return error.delay;
     try {
       return delayAfter(this.options.backoff ?? {}, delivery.attempt, error);
     } catch (thrown) {

@@ -36,6 +36,25 @@ export type Source = ConsumerLimits &
     close(): void;
   };
 
+/** Backpressure: caps how many more messages are pulled. */
+export interface Room {
+  readonly demand: Intake['demand'];
+  /** Calls `wake` when the cap rises. */
+  onGrowth(wake: () => void): void;
+  /** Calls `cancel` when even the messages that are already requested are not wanted. */
+  onClosed?(cancel: () => void): void;
+}
+
+/** Returns a room that allows only what each of these allows. */
+export function joinRooms(rooms: readonly Room[]): Room | undefined {
+  if (rooms.length <= 1) return rooms[0];
+  return {
+    demand: (held, requested) => Math.min(...rooms.map((room) => room.demand(held, requested))),
+    onGrowth: (wake) => rooms.forEach((room) => room.onGrowth(wake)),
+    onClosed: (cancel) => rooms.forEach((room) => room.onClosed?.(cancel)),
+  };
+}
+
 /** What a worker does with its messages. */
 export interface Work {
   readonly pattern: SubjectPattern;
@@ -46,8 +65,7 @@ export interface Work {
   readonly steps: Steps;
   /** Runs inside all steps. */
   readonly handle: Pipeline;
-  /** Backpressure: caps how many more messages are pulled, and calls `wake` when the cap rises. */
-  readonly room?: { demand: Intake['demand']; onGrowth(wake: () => void): void };
+  readonly room?: Room;
   /** Makes the chosen messages stop waiting in a step and return a hand-back, because their partition is stopping. */
   readonly handBackWaiting?: (chosen: (held: HeldMessage) => boolean) => void;
   /** Is called when the byte budget allows no more than these messages. They must stop waiting for others. */

@@ -74,6 +74,7 @@ export class Worker implements Runner {
       settled,
     });
     room?.onGrowth(() => this.consumer.feed.wake());
+    room?.onClosed?.(() => this.consumer.feed.cancelPulls());
   }
 
   get unsettled(): readonly HeldMessage[] {

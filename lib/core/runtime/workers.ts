@@ -16,7 +16,7 @@ import type { Feature, PipelinePart } from './feature.js';
 import { DEFAULT_CONCURRENCY, type Route } from './route.js';
 import { subjectCheck } from './subject-check.js';
 import { type Provisioned, Supervisor } from './supervisor.js';
-import { type ConsumerLimits, countsDeliveries, type Source, type Work } from './work.js';
+import { type ConsumerLimits, countsDeliveries, joinRooms, type Source, type Work } from './work.js';
 import { Worker } from './worker.js';
 
 const DEFAULT_PREFETCH = 2000;
@@ -83,28 +83,40 @@ export class Workers {
   reportOutcome(route: Route, delivery: Delivery, outcome: Outcome | undefined): void {
     this.outcomeListeners ??= this.features.filter((feature) => feature.settled !== undefined);
     for (const feature of this.outcomeListeners) feature.settled!(route, delivery, outcome);
+    if (outcome) this.progress.postponements.note(delivery, outcome);
     if (outcome?.kind === 'retry' && outcome.error) {
-      logRetry(this.context, route.label, delivery, outcome.error, outcome.delay);
+      logRetry(this.context, route.label, delivery, outcome.error, outcome);
     }
   }
 
   /** Joins the steps that every kind of handler has with what the features add. */
   private pipelineOf(route: Route, limits: ConsumerLimits): JoinedPipeline {
     const parts = this.features.flatMap((feature) => feature.pipeline?.(route, limits) ?? []);
-    for (const field of ['handle', 'room', 'outOfBytes'] as const) {
+    for (const field of ['handle', 'outOfBytes'] as const) {
       if (parts.filter((part) => part[field]).length > 1)
         throw new Error(`${route.label}: two features set \`${field}\`.`);
     }
     const overrides = Object.assign({}, ...parts) as PipelinePart;
     const core = this.coreSteps(route, limits, overrides.handle === undefined);
+    const room = joinRooms(parts.flatMap((part) => part.room ?? []));
+    const handBackWaiting: Work['handBackWaiting'] = (chosen) => {
+      core.attempts.handBackReading(chosen);
+      for (const part of parts) part.handBackWaiting?.(chosen);
+    };
     return {
       ...overrides,
+      ...(room && { room }),
+      handBackWaiting,
       steps: joinSteps(core, ...parts.map(({ steps = {} }) => steps)),
       close: () => parts.forEach((part) => part.close?.()),
     };
   }
 
-  private coreSteps(route: Route, limits: ConsumerLimits, appliesTimeout: boolean): Steps {
+  private coreSteps(
+    route: Route,
+    limits: ConsumerLimits,
+    appliesTimeout: boolean,
+  ): Steps & { attempts: AttemptHistory } {
     const { clock, notifier, shutdown } = this.context;
     const { retry, timeout } = route.options;
     const history = new AttemptHistory({

@@ -24,6 +24,8 @@ export interface ConsumerRecord {
   readonly kind: string;
   /** `false` for an ordered handler that reads the user's stream itself. */
   readonly copy?: boolean | undefined;
+  /** True if the handler has that option. */
+  readonly circuitBreaker?: boolean;
   /** The name of this process's own consumer, for a broadcast. It is not stored. */
   readonly instance?: string;
 }
@@ -37,6 +39,7 @@ export class ControlStore {
   readonly serverClock: ServerClock;
   private readonly consumers: KeyValue<ConsumerRecord & { v: 1 }>;
   private readonly epochs: KeyValue<{ v: 1; epoch: number }>;
+  private readonly annotations = new Map<string, Partial<ConsumerRecord>>();
 
   constructor(private readonly context: Context) {
     const { broker, clock } = context;
@@ -77,9 +80,17 @@ export class ControlStore {
     }
   }
 
+  /** Adds a feature's fields to the record that `addConsumer` writes later. */
+  annotateConsumer(consumer: string, fields: Pick<ConsumerRecord, 'circuitBreaker'>): void {
+    this.annotations.set(consumer, fields);
+  }
+
   async addConsumer({ consumer, stream, kind, copy }: ConsumerRecord): Promise<void> {
     const record = { v: 1 as const, consumer, stream, kind, ...(copy === false && { copy }) };
-    await this.describe(this.consumers, controlKey('consumer', consumer), record);
+    await this.describe(this.consumers, controlKey('consumer', consumer), {
+      ...record,
+      ...this.annotations.get(consumer),
+    });
   }
 
   async consumer(name: string): Promise<ConsumerRecord | undefined> {

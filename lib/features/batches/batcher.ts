@@ -3,6 +3,7 @@ import type { Clock } from '../../util/clock.js';
 import { Queue } from '../../util/queue.js';
 import { HAND_BACK, type Outcome } from '../../core/delivery/delivery.js';
 import type { HeldMessage } from '../../core/delivery/held-message.js';
+import { MAY_START } from '../../core/delivery/pipeline.js';
 import type { Results } from './call.js';
 
 /** The wait of a batch that cannot fill. Without it, messages that leave an earlier step one by one would run alone. */
@@ -86,9 +87,12 @@ export class Batcher {
    * fails alone.
    */
   private async run(given: readonly Item[]): Promise<void> {
-    // An aborted message has lost its lease, and may already be running in another worker.
-    for (const { held, resolve } of given) if (held.isAborted) resolve(HAND_BACK);
-    const items = given.filter(({ held }) => !held.isAborted);
+    const items: Item[] = [];
+    for (const item of given) {
+      // An aborted message has lost its lease, and may already be running in another worker.
+      if (item.held.isAborted || MAY_START.get(item.held)?.() === false) item.resolve(HAND_BACK);
+      else items.push(item);
+    }
     if (items.length === 0) return;
     const results = await this.attempt(items.map(({ held }) => held));
     const rest: Item[] = [];

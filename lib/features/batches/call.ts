@@ -1,8 +1,8 @@
 import type { Context } from '../../core/context.js';
 import { ACK, type Outcome } from '../../core/delivery/delivery.js';
 import type { HeldMessage } from '../../core/delivery/held-message.js';
-import { isRetryAfter } from '../../core/errors.js';
 import { logTimeout } from '../../core/logging/failures.js';
+import { requestedRetry } from '../../core/retries/requested-retry.js';
 import type { Route } from '../../core/runtime/route.js';
 import { toMillis } from '../../util/duration.js';
 import { timeoutError, toError } from '../../util/error-text.js';
@@ -83,7 +83,8 @@ export async function callBatch(
  * its cause.
  */
 export function resultsOf(messages: readonly HeldMessage[], ending: Result, verdicts?: Results): Results {
-  const appliesToAll = 'outcome' in ending ? ending.outcome.kind !== 'terminate' : isRetryAfter(ending.error);
+  const appliesToAll =
+    'outcome' in ending ? ending.outcome.kind !== 'terminate' : requestedRetry(ending.error) !== undefined;
   const results: Results = new Map(verdicts);
   if (appliesToAll || messages.length === 1) {
     for (const held of messages) if (!results.has(held)) results.set(held, ending);
