@@ -42,7 +42,7 @@ describe('a retry that uses no attempt', () => {
     expect(() => new RetryAfter('1s', { spendAttempt: 'false' as never })).toThrow(/must be true or false/);
   });
 
-  it.each([{}, ORDERED])('leaves the attempts to real failures, and is not taken for a crash: %j', async (mode) => {
+  it.each([{}, ORDERED])('leaves the attempts to real failures: %j', async (mode) => {
     const attempts: number[] = [];
     const options = { ...mode, circuitBreaker: false, retry: { attempts: 2, backoff: ['1s'] } };
     const { harness } = await startBreaker(options, async (_, { attempt }) => {
@@ -54,6 +54,21 @@ describe('a retry that uses no attempt', () => {
 
     expect(attempts).toEqual([1, 1, 1, 1, 2, 2, 2, 2]);
     expect(harness.deadLetters()).toMatchObject([{ reason: 'exhausted', error: { message: 'real' } }]);
+  });
+
+  it('is not taken for a crash, after which messages would run one at a time', async () => {
+    const steps: string[] = [];
+    const { harness, send } = await startBreaker(NO_BREAKER, async () => {
+      steps.push('start');
+      await new Promise(setImmediate);
+      steps.push('end');
+      throw new RetryAfter('1s', { spendAttempt: false });
+    });
+
+    await send([0, 1]);
+    await harness.advance('5s');
+
+    expect(steps).toEqual(range(6).flatMap(() => ['start', 'start', 'end', 'end']));
   });
 
   it('can be chosen by an interceptor', async () => {

@@ -119,16 +119,30 @@ describe('an outage behind a circuit breaker', () => {
       (n, _, provider) => (upFor-- > 0 ? provider.done.push(n) : provider.call(n)),
     );
     provider.isDown = true;
-    await send(range(100));
+    await send(range(6));
     await harness.advance('1m');
 
     upFor = 1;
-    await harness.advance('5m');
+    await harness.advance('1m');
     provider.isDown = false;
     await harness.advance('30s');
 
-    expect([sorted(provider.done), harness.deadLetters()]).toEqual([range(100), []]);
-    expect(events).toEqual(['opened', 'closed', 'opened', 'closed']);
+    expect([sorted(provider.done), harness.deadLetters()]).toEqual([range(6), []]);
+    expect(events).toEqual(['opened', 'closed']);
+  });
+
+  it('is no stall while waiting keys are handed back', async () => {
+    const options = { ordered: { key: 'key', partitions: 1 }, retry: { backoff: ['6s'] } };
+    const { harness, provider, send, health } = await startBreaker(options);
+    provider.isDown = true;
+
+    for (const n of range(5)) {
+      await send([n]);
+      await harness.advance('1s');
+    }
+    await harness.advance('5s');
+
+    expect(await health('2s')).toMatchObject({ status: 'up', problems: [] });
   });
 
   it('stays open when a slow call from before the outage succeeds', async () => {

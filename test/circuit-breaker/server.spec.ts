@@ -139,12 +139,16 @@ describe('a circuit breaker on a server', () => {
 
   it('hands partitions over while it is open', async () => {
     const nats = await startNats();
-    const options = { ...ORDERED, concurrency: 4, circuitBreaker: { failures: 1, probeAfter: '1h' } };
+    const options = { ...ORDERED, concurrency: 64, circuitBreaker: { failures: 1, probeAfter: '1h' } };
     const broken = await start(nats, options);
+    // Now every partition has an open pull, so the next messages wait in this worker.
+    await send(nats, range(40));
+    await until(() => broken.provider.done.length === 40);
     broken.provider.isDown = true;
     await send(nats, [0]);
     await until(() => broken.events.length > 0);
     await send(nats, range(40).slice(1));
+    await until(async () => (await broken.admin.status()).consumers[0]!.lag === 0);
 
     const well = await start(nats, options);
     await until(() => well.provider.done.length > 0);

@@ -58,6 +58,7 @@ export async function startBreaker(
       await harness.settle();
     },
     dead: () => harness.deadLetters().filter(({ reason }) => reason !== 'parked'),
-    health: async () => (await harness.get(JetStreamHealthIndicator).check()).jetstream,
+    health: async (stallAfter = '30s') =>
+      (await harness.get(JetStreamHealthIndicator).check('jetstream', { stallAfter })).jetstream,
   };
 }
