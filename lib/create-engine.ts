@@ -129,7 +129,7 @@ export async function createEngine(settings: ModuleSettings, environment: Enviro
     publishing.propagation,
     new BatchFeature(context),
     new RateLimitFeature(context, control),
-    new CircuitBreakerFeature(context, { control, engine, progress, workers }),
+    new CircuitBreakerFeature(context, { control, progress }),
     // This feature comes after those that refuse `max_deliver`, so that a refused start leaves no advisory stream.
     deadLetters,
     new IdempotencyFeature(context, control),

@@ -9,6 +9,11 @@ const MODES: [string, JetStreamHandlerOptions][] = [
   ['one slot', { concurrency: 1, retry: { attempts: 1 } }],
   ['ordered', { ...ORDERED, retry: { attempts: 1 } }],
   ['ordered with one slot', { ...ORDERED, concurrency: 1, retry: { attempts: 2 } }],
+  ['many groups', { group: { key: 'key', partitions: 4 }, retry: { attempts: 1 } }],
+  [
+    'one limited group',
+    { group: { key: () => 'a', concurrency: 4, rateLimit: { max: 20, per: '1s' } }, retry: { attempts: 1 } },
+  ],
   ['rateLimit', { rateLimit: { max: 20, per: '1s' }, retry: { attempts: 1 } }],
   ['batch', { batch: { size: 50, wait: '10ms' }, retry: { attempts: 1 } }],
   ['idempotency', { idempotency: true, retry: { attempts: 1 } }],

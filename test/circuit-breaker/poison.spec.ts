@@ -8,6 +8,8 @@ const MODES: [string, JetStreamHandlerOptions][] = [
   ['one slot', { concurrency: 1, prefetch: 0 }],
   ['ordered', ORDERED],
   ['ordered with one slot', { ...ORDERED, concurrency: 1, prefetch: 2 }],
+  ['groups', { group: { key: 'key', partitions: 4 } }],
+  ['one group with one slot', { group: { key: () => 'a', concurrency: 1 } }],
   ['batch', { batch: { size: 10, wait: '10ms' } }],
 ];
 

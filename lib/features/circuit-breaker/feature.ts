@@ -30,7 +30,7 @@ export class CircuitBreakerFeature implements Feature {
 
   constructor(
     private readonly context: Context,
-    private readonly parts: { control: ControlStore; progress: ProgressTracker; [other: string]: unknown },
+    private readonly parts: { control: ControlStore; progress: ProgressTracker },
   ) {}
 
   prepare(routes: readonly BreakerRoute[]): Promise<void> {

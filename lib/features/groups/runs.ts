@@ -24,7 +24,8 @@ export async function runRedriven(turn: Turn, { job, resolve }: Redrive): Promis
     outcome = await turn.parts.ports.attempt(turn.key, job);
   } finally {
     turn.endTurn(job.run);
-    resolve(outcome);
+    // A stopped partition hands the job back without an attempt.
+    resolve(job.run && outcome);
   }
 }
 
@@ -56,14 +57,14 @@ export async function runDelivered(turn: Turn, job: PartitionJob): Promise<void>
 
 /** Reads the next job of the backlog, and runs it. */
 export async function runStored(turn: Turn, backlog: GroupBacklog): Promise<void> {
-  const { key, parts } = turn;
-  const { ports } = parts;
+  const { key } = turn;
+  const { ports } = turn.parts;
   let taken: Taken | undefined;
   let outcome: Outcome;
   try {
     try {
       taken = await backlog.take();
-      if (!taken || parts.isStopped) return;
+      if (!taken) return;
       // The next job can be read while this one runs.
       turn.proceed();
       const { corrupt } = taken.job;

@@ -72,7 +72,8 @@ export class JobRunner {
   async attempt(key: string, job: PartitionJob): Promise<Outcome> {
     if (!this.parts.ownership.isSafe) await this.parts.ownership.whenSafe();
     while (this.outOfOrderRuns.size > 0 && this.outOfOrderRuns.has(key)) await this.outOfOrderRuns.get(key)!.ended;
-    return this.run(key, job);
+    // A job that began now could wait in a step, after the partition has recalled those that wait.
+    return this.stopped ? HAND_BACK : this.run(key, job);
   }
 
   /**
