@@ -4,10 +4,12 @@ import { TRANSPORT_METADATA } from '@nestjs/microservices/constants.js';
 import { handlerProblems } from '../options/handler-options.js';
 import type { ModuleSettings } from '../options/module-options.js';
 import { derivedConsumerName } from '../core/topology/names.js';
+import type { CronJob } from '../features/cron/options.js';
 import { messageOf } from '../util/error-text.js';
 import { covers, filterProblem, SubjectPattern } from '../util/subject.js';
 import { digest, show } from '../util/text.js';
-import { type Declaration, type Declared, DECLARED, TRANSPORT } from './handler.decorator.js';
+import { resolveCron } from './cron-handlers.js';
+import { type Declaration, type Declared, DECLARED, decoratorOf, TRANSPORT } from './handler.decorator.js';
 
 /** A method with `@JetStreamHandler` on it. */
 export interface HandlerMethod {
@@ -23,6 +25,7 @@ export interface Handler extends HandlerMethod {
   readonly declaration: Declaration;
   readonly pattern: SubjectPattern;
   readonly consumer: string;
+  readonly cron?: CronJob | undefined;
 }
 
 const scanner = new MetadataScanner();
@@ -59,8 +62,8 @@ export function providerProblems(modules: ModulesContainer): string[] {
   return providerClasses(modules)
     .flatMap((owner) => (controllers.has(owner) ? [] : methodsOf(owner)))
     .map(
-      ({ owner, name }) =>
-        `${owner.name}.${name}: @JetStreamHandler works on controllers only, but ${owner.name} is a provider. ` +
+      ({ owner, name, declared }) =>
+        `${owner.name}.${name}: ${decoratorOf(declared.declarations[0]!)} works on controllers only, but ${owner.name} is a provider. ` +
         "Mark it @Controller() and list it in its module's `controllers`.",
     );
 }
@@ -80,17 +83,24 @@ export function checkHandlers(
     const refuse = (problem: string): unknown => problems.push(`${label}: ${problem}`);
     if (method.declared.overwritesPattern || Reflect.getMetadata(TRANSPORT_METADATA, method.method) !== TRANSPORT) {
       refuse(
-        '@JetStreamHandler cannot share a method with @EventPattern or @MessagePattern. Give each a method of its own.',
+        `${decoratorOf(method.declared.declarations[0]!)} cannot share a method with @EventPattern or @MessagePattern. Give each a method of its own.`,
       );
     }
-    for (const declaration of method.declared.declarations) {
-      const { options } = declaration;
-      if (!connections.includes(options?.connection)) {
+    for (const written of method.declared.declarations) {
+      const wanted = written.options?.connection;
+      if (!connections.includes(wanted)) {
         refuse(
-          `\`connection\` is ${show(options.connection)}, but no JetStreamModule has that \`name\`. Register one, or correct it.`,
+          `\`connection\` is ${show(wanted)}, but no JetStreamModule has that \`name\`. Register one, or correct it.`,
         );
       }
-      if (options?.connection !== connection) continue;
+      if (wanted !== connection) continue;
+      const resolved = written.cron ? resolveCron(written, settings) : { declaration: written, cron: undefined };
+      if ('problems' in resolved) {
+        resolved.problems.forEach(refuse);
+        continue;
+      }
+      const { declaration, cron } = resolved;
+      const { options } = declaration;
       const pattern = parseSubject(declaration, refuse);
       const optionProblems = handlerProblems(options, settings.defaults, pattern);
       optionProblems.forEach(refuse);
@@ -103,9 +113,11 @@ export function checkHandlers(
       if (conflicting) {
         const hint = conflicting.label === label ? ' If the controller is listed in two modules, list it in one.' : '';
         refuse(
-          `it would share the consumer ${consumer} with ${conflicting.label}, and each would get only some of the messages. Give one a \`durable\` of its own.${hint}`,
+          cron && conflicting.cron
+            ? `${conflicting.label} also has the cron \`name\` ${show(cron.name)}. Give each schedule a name of its own.${hint}`
+            : `it would share the consumer ${consumer} with ${conflicting.label}, and each would get only some of the messages. Give one a \`durable\` of its own.${hint}`,
         );
-      } else byConsumer.set(consumer, { ...method, label, declaration, pattern, consumer });
+      } else byConsumer.set(consumer, { ...method, label, declaration, pattern, consumer, cron });
     }
   }
   return { handlers: [...byConsumer.values()], problems };
@@ -115,7 +127,7 @@ export function checkHandlers(
 function sharedFilters(methods: readonly HandlerMethod[], connection: string | undefined): Set<string> {
   const filters = methods
     .flatMap(({ declared }) => declared.declarations)
-    .filter(({ options }) => options?.connection === connection)
+    .filter(({ cron, options }) => !cron && options?.connection === connection)
     .flatMap((each) => (each.options?.durable ? [] : (parseSubject(each, () => {})?.filter ?? [])));
   return new Set(filters.filter((filter, index) => filters.indexOf(filter) !== index));
 }

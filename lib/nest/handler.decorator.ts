@@ -26,6 +26,8 @@ export interface Declaration {
   readonly options: DeclaredOptions;
   /** Set if the declaration comes from an `@EventPattern`. */
   readonly from?: 'string pattern' | 'object pattern';
+  /** Set if the declaration comes from `@JetStreamCron`. Its `subject` then only tells it apart from others. */
+  readonly cron?: { readonly expression: string };
 }
 
 /** @internal All uses of the decorator on one method. */
@@ -83,6 +85,11 @@ export function JetStreamHandler<
  */
 export function JetStreamHandler(subject: string, options?: JetStreamHandlerOptions): MethodDecorator;
 export function JetStreamHandler(subject: string | MessageContract, options: object = {}): MethodDecorator {
+  return declare(() => toDeclaration(subject, options));
+}
+
+/** @internal Returns a decorator that adds a new declaration to each method that it is used on. */
+export function declare(newDeclaration: () => Declaration): MethodDecorator {
   return (target, key, descriptor: PropertyDescriptor) => {
     const method = descriptor.value as () => unknown;
     let declared = Reflect.getOwnMetadata(DECLARED, method) as Declared | undefined;
@@ -95,7 +102,7 @@ export function JetStreamHandler(subject: string | MessageContract, options: obj
       // Nest's own decorators do not need that.
       Reflect.defineProperty(target, key, { value: watched, configurable: true, writable: true });
     }
-    const declaration = toDeclaration(subject, options);
+    const declaration = newDeclaration();
     // Each application in a process may repeat a manual call. Such a call has a new descriptor, unlike a stacked
     // decorator.
     const repeated = declared.declarations.find(
@@ -119,6 +126,11 @@ export function JetStreamHandler(subject: string | MessageContract, options: obj
 export function toDeclaration(subject: string | MessageContract, options: DeclaredOptions): Declaration {
   if (!(subject instanceof Contract)) return { subject: subject as string, options };
   return { subject: subject.template, options: isObject(options) ? { ...options, messages: [subject] } : options };
+}
+
+/** @internal Names the decorator in errors. */
+export function decoratorOf({ cron }: Declaration): string {
+  return cron ? '@JetStreamCron' : '@JetStreamHandler';
 }
 
 function sharesConsumer(a: Declaration, b: Declaration): boolean {

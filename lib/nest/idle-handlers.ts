@@ -3,7 +3,7 @@ import type { ModulesContainer } from '@nestjs/core';
 import { show } from '../util/text.js';
 import { fieldOf } from '../util/thrown-value.js';
 import { providerClasses } from './discovery.js';
-import { type Declaration, declarationsOn } from './handler.decorator.js';
+import { type Declaration, declarationsOn, decoratorOf } from './handler.decorator.js';
 
 const HIDDEN =
   'a decorator above it, or other code, replaced the method and dropped its metadata. Move @JetStreamHandler above that decorator';
@@ -29,8 +29,9 @@ export function idleHandlers(
       .filter(({ declaration }) => !own.has(declaration))
       .map((use) => {
         const reason = controllers.has(owner) ? reasonOf(owner, use, visible) : PROVIDER;
-        const subject = show(use.declaration.subject);
-        return `${owner.name}.${String(use.key)}: its @JetStreamHandler for ${subject} does not run, as ${reason}.`;
+        const { cron, subject } = use.declaration;
+        const text = `its @JetStreamHandler for ${show(cron ? cron.expression : subject)} does not run, as ${reason}`;
+        return `${owner.name}.${String(use.key)}: ${text.replaceAll('@JetStreamHandler', decoratorOf(use.declaration))}.`;
       });
   });
 }

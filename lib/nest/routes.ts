@@ -8,6 +8,8 @@ import type { Assembly } from '../create-engine.js';
 import type { Batching } from '../features/batches/call.js';
 import { DEFAULT_BATCHES_AT_ONCE } from '../features/batches/options.js';
 import { ContractCheck } from '../features/contracts/contract-check.js';
+import { cronStream } from '../features/cron/names.js';
+import type { CronJob } from '../features/cron/options.js';
 import { toGrouping } from '../features/groups/options.js';
 import type { Idempotency } from '../features/idempotency/options.js';
 import { runInCleanContext } from '../util/async-context.js';
@@ -20,6 +22,7 @@ import { providerResolver } from './providers.js';
 type ResolvedOptions = Omit<MergedOptions, 'batch' | 'idempotency' | 'interceptors' | 'ordered'> & {
   batch: Batching | undefined;
   contractCheck: ContractCheck | undefined;
+  cron: CronJob | undefined;
   idempotency: Idempotency | undefined;
   ordered: Ordering | undefined;
 };
@@ -37,7 +40,7 @@ export function toRoute(
   moduleRef: ModuleRef,
   calls: HandlerCalls,
 ): Route<ResolvedOptions> {
-  const { label, consumer, pattern } = handler;
+  const { label, consumer, pattern, cron } = handler;
   const {
     batch,
     idempotency,
@@ -65,11 +68,13 @@ export function toRoute(
     label,
     consumer,
     pattern,
+    ownStream: cron && cronStream(settings.service),
     handle,
     interceptors: interceptors.map((interceptor) => resolve(interceptor, 'interceptors', 'intercept')),
     options: {
       ...options,
       contractCheck,
+      cron,
       batch: batch ? { ...batch, handle: handleBatch } : undefined,
       ordered: ordering && { ...ordering, key, beforeKey },
       idempotency: idempotency && {
@@ -83,17 +88,20 @@ export function toRoute(
 
 /** Returns a route that says what the handler needs on the server. It resolves no provider, and cannot be called. */
 export function toDescribedRoute(
-  { label, consumer, pattern, declaration }: Handler,
-  { defaults }: ModuleSettings,
+  { label, consumer, pattern, declaration, cron }: Handler,
+  { defaults, service }: ModuleSettings,
 ): Route {
   const { ordered, ...options } = mergeOptions(defaults, declaration.options);
-  const route: Route<{ ordered: Omit<Ordering, 'key'> | undefined }> = {
+  // A cron handler receives no messages from other services, so the AsyncAPI document has no operation for it.
+  const messages = cron ? [] : options.messages;
+  const route: Route<Pick<ResolvedOptions, 'cron' | 'messages'> & { ordered: Omit<Ordering, 'key'> | undefined }> = {
     label,
     consumer,
     pattern,
+    ownStream: cron && cronStream(service),
     handle: () => Promise.reject(new Error(`${label} was read from its module, and not started.`)),
     interceptors: [],
-    options: { ...options, ordered: orderingOf({ ordered, group: options.group }, pattern) },
+    options: { ...options, cron, messages, ordered: orderingOf({ ordered, group: options.group }, pattern) },
   };
   return route;
 }

@@ -1,5 +1,6 @@
 import type { HeldMessage } from '../core/delivery/held-message.js';
 import type { Route } from '../core/runtime/route.js';
+import { CronFeature } from '../features/cron/feature.js';
 import { OPEN_TRANSACTION } from '../features/sql/open-transaction.js';
 import { formatDuration } from '../util/duration.js';
 import type { MemoryServer } from './memory/memory-server.js';
@@ -76,12 +77,18 @@ export class Activity {
 
   async waitUntilIdle(): Promise<void> {
     await this.waitForHandlers();
-    // The applications' own transactions may have committed outbox rows, and nothing polls for those here.
+    // Nothing polls here, so this looks for outbox rows that the applications have committed, and for ticks that a
+    // resume or another instance has let through.
     for (let before = -1; before < this.history.length; await this.waitForHandlers()) {
-      const databases = this.watched.connections.flatMap(({ assembly }) => assembly.database ?? []);
-      if (databases.length === 0) return;
+      const assemblies = this.watched.connections.map(({ assembly }) => assembly);
+      const crons = assemblies.flatMap(({ features }) => features.filter((each) => each instanceof CronFeature));
+      const pollers = [
+        ...assemblies.flatMap(({ database }) => database ?? []),
+        ...(crons.some(({ isWaiting }) => isWaiting) ? crons : []),
+      ];
+      if (pollers.length === 0) return;
       before = this.history.length;
-      for (const database of databases) database.sweep();
+      for (const poller of pollers) poller.sweep();
     }
   }
 

@@ -39,6 +39,8 @@ export interface JetStreamTestHarnessOptions {
    * Default: a new broker and a new clock.
    */
   shareBrokerWith?: JetStreamTestHarness<INestApplicationContext>;
+  /** The time at which the clock starts, such as `'2030-01-01T00:00:00Z'`. `Date` is not changed. Default: now. */
+  now?: Date | string;
   /** How long, in real time, handlers may run without settling a message before the call fails. Default `'2s'`. */
   stallTimeout?: Duration;
   /** The maximum number of deliveries that one call of the harness may cause. Default 10,000. */
@@ -113,8 +115,10 @@ export class JetStreamTestHarness<App extends INestApplicationContext = INestMic
         'JetStreamTestHarness.create takes Test.createTestingModule(...) itself. Leave out compile().',
       );
     }
-    const { shareBrokerWith: other, stallTimeout, maxDeliveries } = options;
-    const system = other ? other.#testApp.system : new TestSystem();
+    const { shareBrokerWith: other, now, stallTimeout, maxDeliveries } = options;
+    const system = other
+      ? other.#testApp.system
+      : new TestSystem(now === undefined ? undefined : new Date(now).getTime());
     const server = other ? other.#own.broker.server : system.server(undefined);
     if (other) system.isShared = true;
     if (options.http) system.servesHttp = true;
@@ -164,8 +168,8 @@ export class JetStreamTestHarness<App extends INestApplicationContext = INestMic
   }
 
   /**
-   * Moves the transport's clock forward without real waiting, and runs each retry, timeout and delayed message that
-   * becomes due. `Date` and the application's own timers do not move.
+   * Moves the transport's clock forward without real waiting, and runs each retry, timeout, delayed message and
+   * cron tick that becomes due. `Date` and the application's own timers do not move.
    *
    * @returns Every outcome during this call, in order. With `http` or `shareBrokerWith`, the list starts where that
    * of the previous call ended.

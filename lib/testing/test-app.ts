@@ -57,7 +57,10 @@ export class TestApp {
         const { assembly, broker, routes } = connection;
         system.record(connection);
         await assembly.engine.ready();
-        broker.server.standIns.supply(broker.service, routes);
+        broker.server.standIns.supply(
+          broker.service,
+          routes.filter(({ ownStream }) => !ownStream),
+        );
       }
       await launch.start();
       await system.join(connections);

@@ -7,7 +7,7 @@ import type { Recorded, TestConnection } from './test-connection.js';
 
 /** What the applications of one test share: the clock, the in-memory servers, and the record of outcomes. */
 export class TestSystem {
-  readonly clock = new ManualClock(Date.now());
+  readonly clock: ManualClock;
   readonly activity = new Activity(this);
   /** Set once a second application joins. From then on, results and errors name the service. */
   isShared = false;
@@ -18,6 +18,10 @@ export class TestSystem {
   private readonly started: TestConnection[] = [];
   /** How many outcomes had happened when the last call of a harness returned. */
   private reported = 0;
+
+  constructor(now = Date.now()) {
+    this.clock = new ManualClock(now);
+  }
 
   get servers(): HarnessServer[] {
     return [...this.serversByName.values()];

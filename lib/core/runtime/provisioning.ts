@@ -126,12 +126,15 @@ export class Provisioner {
     runsHere: boolean,
   ): Promise<{ planned: Planned[]; needs: Needs }> {
     const { preflight, ownStreams } = this;
-    const { clock, settings } = this.context;
+    const { broker, clock, settings } = this.context;
     const wrapped = routes.map((route) => ({ route }));
-    const planned = await setUpEach(clock, wrapped, ({ route }) => this.plan(route));
+    // A stream of the service's own may not exist yet, so its handlers are planned once the needs are applied.
+    const placed = await setUpEach(clock, wrapped, async ({ route }): Promise<Planned | PlacedRoute> =>
+      route.ownStream ? preflight.needs.placeOffline([route], broker.serverVersion)[0]! : this.plan(route),
+    );
     const all = [
       ...earlier.map((each) => ({ ...each, bound: each.route.options.bind ? each.state : undefined })),
-      ...planned,
+      ...placed,
     ];
     const needs = await setUp(clock, this.label, async () => {
       const described = await preflight.needs.describe(all);
@@ -142,7 +145,10 @@ export class Provisioner {
       await ownStreams.apply(`The service ${settings.service}`);
       return fitted;
     });
-    for (const feature of this.features) await feature.resourcesReady?.(all);
+    const planned = await setUpEach(clock, placed, async (each) =>
+      'hadConsumer' in each ? each : this.plan(each.route),
+    );
+    for (const feature of this.features) await feature.resourcesReady?.([...earlier, ...planned]);
     return { planned, needs };
   }
 
@@ -174,7 +180,8 @@ export class Provisioner {
 
   private async plan(route: Route): Promise<Planned> {
     const { broker } = this.context;
-    const name = await findStream(broker, route.label, route.pattern.filter, route.options.stream);
+    const name =
+      route.ownStream?.name ?? (await findStream(broker, route.label, route.pattern.filter, route.options.stream));
     const stream = await broker.stream(name);
     if (!stream) throw notThereYet(name);
     const kind = this.checkRoute(route, stream);

@@ -1,3 +1,4 @@
+import type { NewStream } from '../../broker/broker.js';
 import type { SubjectPattern } from '../../util/subject.js';
 import type { RouteOptions } from '../config/route-options.js';
 import type { DeliveryInterceptor } from '../delivery/delivery.js';
@@ -11,6 +12,8 @@ export interface Route<FeatureOptions = object> {
   readonly label: string;
   readonly consumer: string;
   readonly pattern: SubjectPattern;
+  /** Set if it reads one of the service's own streams, which a feature's `needs` describe, and not a user's. */
+  readonly ownStream?: NewStream | undefined;
   /** Merged with the module's defaults, with providers and key functions resolved. */
   readonly options: RouteOptions & FeatureOptions;
   readonly interceptors: readonly DeliveryInterceptor[];

@@ -4,7 +4,7 @@ import type { Context } from '../context.js';
 import { JetStreamConfigurationError, refuseIfAny } from '../errors.js';
 import { onStream } from '../needs/grants.js';
 import { joinNeeds, type Needs, type StreamOutline } from '../needs/needs.js';
-import { ownStreamNeeds } from '../needs/own-stream-needs.js';
+import { followedFields, ownStreamNeeds } from '../needs/own-stream-needs.js';
 import type { AttemptStore } from '../retries/attempt-store.js';
 import type { ControlStore } from '../storage/control-store.js';
 import { findStream } from '../topology/streams.js';
@@ -26,8 +26,9 @@ export class ServiceNeeds {
     private readonly stores: { readonly attempts: AttemptStore; readonly control: ControlStore },
   ) {}
 
-  async describe(handlers: readonly PlacedRoute[]): Promise<Needs> {
+  async describe(placed: readonly PlacedRoute[]): Promise<Needs> {
     const { context } = this;
+    const handlers = this.withOwnStreamsOutlined(placed);
     const parts: Partial<Needs>[] = [
       ...context.settings.streams.map(declaredStreamNeeds),
       ...this.coreNeeds(handlers),
@@ -64,7 +65,8 @@ export class ServiceNeeds {
     const declared = this.declaredFor(route);
     try {
       const name =
-        declared?.name ?? (await findStream(broker, route.label, route.pattern.filter, route.options.stream));
+        (route.ownStream ?? declared)?.name ??
+        (await findStream(broker, route.label, route.pattern.filter, route.options.stream));
       const present = await broker.stream(name);
       const config = { ...present?.config, ...declared, name };
       const serverVersion = present?.serverVersion ?? (await broker.versionOf()) ?? broker.serverVersion;
@@ -77,6 +79,21 @@ export class ServiceNeeds {
       if (error instanceof JetStreamConfigurationError) return error.message;
       throw error;
     }
+  }
+
+  /**
+   * The service's own streams follow the replicas, placement and storage of the streams that its handlers read. One
+   * that a handler reads itself takes those from the other handlers' streams, or else from the declared ones.
+   */
+  private withOwnStreamsOutlined(handlers: readonly PlacedRoute[]): PlacedRoute[] {
+    const read = handlers.filter(({ route }) => !route.ownStream).map(({ stream }) => stream.config);
+    const followed = read.length > 0 ? read : this.context.settings.streams;
+    const isInMemory = followed.length > 0 && followed.every(({ storage }) => storage === 'memory');
+    const fields = { ...followedFields(followed), ...(isInMemory && { storage: 'memory' as const }) };
+    return handlers.map((handler) => {
+      const { ownStream } = handler.route;
+      return ownStream ? { ...handler, stream: { ...handler.stream, config: { ...ownStream, ...fields } } } : handler;
+    });
   }
 
   private place(route: Route, stream: StreamOutline): PlacedRoute {

@@ -86,6 +86,6 @@ export async function provisionSharedConsumer(
       `${label}: its consumer delivers ${delivered.join(', ')}. Messages outside ${pattern.filter} ${fate}.`,
     );
   }
-  const streamConfig = settings.streams.find(({ name }) => name === stream);
+  const streamConfig = route.ownStream ? config : settings.streams.find(({ name }) => name === stream);
   return { plan, state, streamConfig, streamCreated: created, isResettable: true };
 }

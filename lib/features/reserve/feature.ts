@@ -21,6 +21,7 @@ const WAITING_WORK: readonly (readonly [RegExp, string])[] = [
   [/^\$KV\.njs1-control-[^.]+\.rate\./, 'handlers with `rateLimit`'],
   [/^\$KV\.njs1-control-/, 'the records that `status` reads'],
   [/^_NJS1\.dead\./, 'dead letters'],
+  [/^_NJS1\.cron\./, 'cron ticks'],
   [REDRIVE, 'redrives'],
 ];
 
@@ -117,8 +118,9 @@ export class ReserveFeature implements Feature {
  * handler writes only after a failure, and would use up a reserve without making room.
  */
 function needsReserve({ route, stream }: { route: Route; stream: StreamState }): boolean {
-  const { options }: Route<{ idempotency?: unknown; rateLimit?: unknown; ordered?: unknown }> = route;
+  const { options }: Route<{ idempotency?: unknown; rateLimit?: unknown; ordered?: unknown; cron?: unknown }> = route;
   return (
-    stream.config.retention !== 'limits' || [options.idempotency, options.rateLimit, options.ordered].some(Boolean)
+    stream.config.retention !== 'limits' ||
+    [options.idempotency, options.rateLimit, options.ordered, options.cron].some(Boolean)
   );
 }

@@ -1,0 +1,135 @@
+import { ApiCode, type Broker, type ConsumerState, failedWith, type StoredMessage } from '../../broker/broker.js';
+import { expectSubjectSequence, MESSAGE_ID } from '../../broker/headers.js';
+import type { OwnStreamUse } from '../../core/needs/own-stream-needs.js';
+import { OwnStream } from '../../core/storage/own-stream.js';
+import { readSubject } from '../../core/topology/permissions.js';
+import { storedAtOf } from '../../core/topology/stream-time.js';
+import * as shape from '../../util/shape.js';
+import { cronConsumer, cronStream, cronSubject, scheduleSubject, tickSubject } from './names.js';
+import type { ScheduleDefinition } from './schedule.js';
+
+/** The payload of a `@JetStreamCron` handler. */
+export interface CronTick {
+  /** The handler's `name` option. */
+  name: string;
+  /** When the tick was due, as an ISO 8601 time in UTC. It stays the same when the tick runs late or is retried. */
+  dueAt: string;
+}
+
+/** The schedule that is in force. Its times are the server's, in milliseconds. */
+export interface ScheduleRecord extends ScheduleDefinition {
+  /** No tick up to this time is published. */
+  readonly since: number;
+  /** Set while an instance with another schedule asks whether this one is still in use: when it last was. */
+  readonly lastUsedAt?: number;
+}
+
+/** What the server knows about one cron handler. */
+export interface CronState {
+  /** The server's clock. */
+  readonly now: number;
+  /** `value` is missing if the record is corrupt. */
+  readonly record: { value: ScheduleRecord | undefined; sequence: number; writtenAt: number } | undefined;
+  readonly lastTick: { dueAt: number; sequence: number } | undefined;
+  /** Every tick up to this time was published, or never will be. */
+  readonly handledUpTo: number;
+  /** Why no tick may be published now. */
+  readonly heldBy: 'pause' | 'last tick' | undefined;
+}
+
+const RECORD = shape.object({
+  expression: shape.text,
+  timeZone: shape.text,
+  missed: shape.text,
+  since: shape.count,
+  lastUsedAt: shape.optional(shape.count),
+});
+const TICK = shape.object({ dueAt: shape.date });
+const LOST_RACE = [ApiCode.wrongLastSequence, ApiCode.wrongLastSequenceInFlight, ApiCode.duplicateIdInFlight];
+const text = new TextDecoder();
+
+/**
+ * The service's cron stream. A tick is also the record of how far its schedule has got, and is stored only in place of
+ * the tick that its publisher saw. So one write does both, and a kill or a late instance cannot repeat a tick.
+ */
+export class CronStore {
+  readonly stream: OwnStream;
+
+  constructor(
+    private readonly broker: Broker,
+    private readonly service: string,
+  ) {
+    this.stream = new OwnStream(broker, cronStream(service));
+  }
+
+  get use(): OwnStreamUse {
+    return {
+      stream: this.stream,
+      purpose: 'cron schedules and ticks',
+      essentials: { max_age: 0 },
+      access: { worker: ['write', 'read'], operator: ['inspect', 'read'] },
+      probes: [cronSubject(this.service, '0.0'), readSubject(this.stream.name)],
+    };
+  }
+
+  /** Returns `undefined` while the handler's consumer is gone. */
+  async read(name: string): Promise<CronState | undefined> {
+    const { broker, service, stream } = this;
+    const [stored, tick] = await Promise.all([
+      broker.read(stream.name, { last_by_subj: scheduleSubject(service, name) }),
+      broker.read(stream.name, { last_by_subj: tickSubject(service, name) }),
+    ]);
+    // The consumer is read last, so that its state is not older than the tick.
+    const consumer = await broker.consumer(stream.name, cronConsumer(service, name));
+    if (!consumer) return undefined;
+    const record = stored && {
+      value: shape.parse<ScheduleRecord>(text.decode(stored.data), RECORD),
+      sequence: stored.sequence,
+      writtenAt: storedAtOf(stored),
+    };
+    const lastTick = tick && { dueAt: dueAtOf(tick), sequence: tick.sequence };
+    const isUnfinished = lastTick !== undefined && !hasSettled(consumer, lastTick.sequence);
+    return {
+      now: Math.floor(consumer.now),
+      record,
+      lastTick,
+      handledUpTo: Math.max(record?.value?.since ?? 0, lastTick?.dueAt ?? 0),
+      heldBy: consumer.paused ? 'pause' : isUnfinished ? 'last tick' : undefined,
+    };
+  }
+
+  /** Returns false if another instance has changed the record since `seen` was read. */
+  writeRecord(name: string, record: ScheduleRecord, seen: CronState): Promise<boolean> {
+    const { expression, timeZone, missed, since, lastUsedAt } = record;
+    const value = { v: 1, expression, timeZone, missed, since, lastUsedAt };
+    return this.replace(scheduleSubject(this.service, name), value, seen.record?.sequence);
+  }
+
+  /** Returns false if another instance has published a tick since `seen` was read. */
+  publishTick(name: string, dueAt: number, seen: CronState): Promise<boolean> {
+    const tick: CronTick = { name, dueAt: new Date(dueAt).toISOString() };
+    return this.replace(tickSubject(this.service, name), tick, seen.lastTick?.sequence, `${name}:${tick.dueAt}`);
+  }
+
+  private async replace(subject: string, value: object, sequence = 0, id?: string): Promise<boolean> {
+    const headers = expectSubjectSequence(sequence);
+    if (id) headers.set(MESSAGE_ID, id);
+    try {
+      return !(await this.broker.publish(subject, Buffer.from(JSON.stringify(value)), headers)).duplicate;
+    } catch (error) {
+      if (failedWith(error, ...LOST_RACE)) return false;
+      throw error;
+    }
+  }
+}
+
+/** A message that the library did not write, such as an operator's, counts as due when it was stored. */
+function dueAtOf(message: StoredMessage): number {
+  const tick = shape.parse<CronTick>(text.decode(message.data), TICK);
+  return tick ? Date.parse(tick.dueAt) : storedAtOf(message);
+}
+
+/** `lag` is not used, because it can still be 0 just after a publish was acked. */
+function hasSettled({ unsettled, deliveredUpTo, config }: ConsumerState, sequence: number): boolean {
+  return unsettled === 0 && (deliveredUpTo >= sequence || (config.opt_start_seq ?? 0) > sequence);
+}
