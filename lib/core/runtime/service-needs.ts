@@ -7,6 +7,7 @@ import { joinNeeds, type Needs, type StreamOutline } from '../needs/needs.js';
 import { followedFields, ownStreamNeeds } from '../needs/own-stream-needs.js';
 import type { AttemptStore } from '../retries/attempt-store.js';
 import type { ControlStore } from '../storage/control-store.js';
+import { backlogStream } from '../topology/names.js';
 import { findStream } from '../topology/streams.js';
 import type { PlacedRoute } from './consumer-kind.js';
 import type { ConsumerDirectory } from './directory.js';
@@ -119,6 +120,9 @@ export class ServiceNeeds {
         operator: ['inspect', 'read', 'listConsumers'],
       }),
     );
+    // The list of dead letters looks for those of parked keys, even in a service with no ordered handler.
+    const backlog = { name: backlogStream(this.context.settings.service) };
+    if (served.length > 0) grants.push(...onStream(backlog, { operator: ['read'] }));
     const lookUps = ['$JS.API.STREAM.NAMES', '$JS.API.INFO'];
     return [
       ...(served.length > 0 ? uses : []).map((use) =>
