@@ -17,7 +17,7 @@ export type { GroupOptions } from './features/groups/options.js';
 export type { GroupStatus } from './features/groups/status.js';
 export type { TimerStatus } from './features/scheduling/status.js';
 export type { CronStatus } from './features/cron/status.js';
-export type { CronTick } from './features/cron/store.js';
+export type { CronTick } from './features/cron/schedule.js';
 export type { CloudEventPayload, CloudEventsOptions } from './features/codecs/cloud-event.js';
 export { Codecs } from './features/codecs/codecs.js';
 export type { PatternOptions, RequestOptions } from './features/requests/options.js';

@@ -181,13 +181,13 @@ itWith('consumerPause')('publishes nothing during a pause, and the latest tick a
   expect(Date.now() - Date.parse(job.due[0]!)).toBeLessThan(DAY);
 });
 
-it('recreates its stream, and runs no tick again', async () => {
+it.each(['delete', 'purge'] as const)('resumes after a %s of its stream, and runs no tick again', async (action) => {
   const nats = await startNats();
   const job = cron(EVERY_SECOND, { missed: 'all' });
   await start(nats, job);
   await until(() => job.due.length > 0);
 
-  await nats.jsm.streams.delete(STREAM);
+  await nats.jsm.streams[action](STREAM);
   const deletedAt = Date.now();
 
   await until(() => Date.parse(job.due.at(-1)!) > deletedAt);

@@ -1,5 +1,13 @@
 import { Cron } from 'croner';
 
+/** The payload of a `@JetStreamCron` handler. */
+export interface CronTick {
+  /** The handler's `name` option. */
+  name: string;
+  /** When the tick was due, as an ISO 8601 time in UTC. It stays the same when the tick runs late or is retried. */
+  dueAt: string;
+}
+
 /** What happens to ticks that could not be published when they were due. */
 export type MissedTicks = 'latest' | 'skip' | 'all';
 

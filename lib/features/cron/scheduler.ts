@@ -7,12 +7,12 @@ import type { CronState, CronStore, ScheduleRecord } from './store.js';
 
 /** The longest sleep. It bounds how late a changed schedule, a question or a jump of the clock is noticed. */
 const POLL_INTERVAL = 10_000;
-/** The longest sleep while a tick is held back. The instance that finishes the last tick does not wait for it. */
-const HELD_POLL_INTERVAL = 1000;
+/** The longest sleep while a tick waits for a resume, or while the consumer is gone. */
+const PAUSED_POLL_INTERVAL = 2000;
 /** A schedule that no instance answers for in this time is no longer in use. */
 const ANSWER_TIME = 3 * POLL_INTERVAL;
-/** The pause after another instance wrote first, which a cluster may need a moment to show. */
-const LOST_RACE_PAUSE = 50;
+/** A cluster may need this long to show an ack, or another instance's write. */
+const MOMENT = 50;
 /** A handler that is slower than its schedule skips ticks after every run, which would flood the log. */
 const SKIP_LOG_INTERVAL = 60_000;
 
@@ -33,6 +33,8 @@ export class TickScheduler implements BackgroundService {
   private readonly schedule: Schedule;
   private readonly loop: Loop;
   private hasBeenInForce = false;
+  /** Sets the backoff while a tick is held back. The instance that finishes the last tick is woken at once. */
+  private heldPasses = 0;
   private skipLoggedAt = -Infinity;
   /** The open question, and since when this instance has seen it without a failure that could also stop the answer. */
   private question: { sequence: number; seenAt: number } | undefined;
@@ -63,6 +65,7 @@ export class TickScheduler implements BackgroundService {
   }
 
   wake(): void {
+    this.heldPasses = 0;
     this.loop.wake();
   }
 
@@ -82,7 +85,7 @@ export class TickScheduler implements BackgroundService {
     this.isWaiting = !state;
     if (shutdown.draining.aborted) return Infinity;
     // The handler's worker recreates a consumer that is gone.
-    if (!state) return timings.pollInterval(HELD_POLL_INTERVAL);
+    if (!state) return timings.pollInterval(PAUSED_POLL_INTERVAL);
     const record = state.record?.value;
     if (!record) return this.putInForce(state, state.now);
     if (!isSameSchedule(record, this.job)) {
@@ -99,7 +102,11 @@ export class TickScheduler implements BackgroundService {
     const first = this.schedule.after(handledUpTo);
     if (first > now) return Math.min(first - now, timings.pollInterval(POLL_INTERVAL));
     this.isWaiting = heldBy !== undefined;
-    if (heldBy) return timings.pollInterval(HELD_POLL_INTERVAL);
+    if (heldBy) {
+      const longest = heldBy === 'pause' ? PAUSED_POLL_INTERVAL : POLL_INTERVAL;
+      return timings.pollInterval(Math.min(MOMENT * 2 ** this.heldPasses++, longest, this.schedule.after(now) - now));
+    }
+    this.heldPasses = 0;
     const dueAt = this.schedule.toRun(handledUpTo, now);
     const isWritten = await (dueAt === undefined
       ? this.store.writeRecord(this.job.name, { ...record, since: now }, state)
@@ -142,7 +149,7 @@ export class TickScheduler implements BackgroundService {
   }
 
   private async readAgain(wasFirst: boolean): Promise<number> {
-    if (!wasFirst) await this.context.timings.pause(LOST_RACE_PAUSE, this.context.shutdown.draining);
+    if (!wasFirst) await this.context.timings.pause(MOMENT, this.context.shutdown.draining);
     return 0;
   }
 

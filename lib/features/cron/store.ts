@@ -6,15 +6,7 @@ import { readSubject } from '../../core/topology/permissions.js';
 import { storedAtOf } from '../../core/topology/stream-time.js';
 import * as shape from '../../util/shape.js';
 import { cronConsumer, cronStream, cronSubject, scheduleSubject, tickSubject } from './names.js';
-import type { ScheduleDefinition } from './schedule.js';
-
-/** The payload of a `@JetStreamCron` handler. */
-export interface CronTick {
-  /** The handler's `name` option. */
-  name: string;
-  /** When the tick was due, as an ISO 8601 time in UTC. It stays the same when the tick runs late or is retried. */
-  dueAt: string;
-}
+import type { CronTick, ScheduleDefinition } from './schedule.js';
 
 /** The schedule that is in force. Its times are the server's, in milliseconds. */
 export interface ScheduleRecord extends ScheduleDefinition {
