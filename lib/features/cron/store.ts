@@ -67,12 +67,12 @@ export class CronStore {
   /** Returns `undefined` while the handler's consumer is gone. */
   async read(name: string): Promise<CronState | undefined> {
     const { broker, service, stream } = this;
-    const [stored, tick] = await Promise.all([
+    // The tick is read first. An older consumer state could miss that it runs, and an older record could miss a purge.
+    const tick = await broker.read(stream.name, { last_by_subj: tickSubject(service, name) });
+    const [stored, consumer] = await Promise.all([
       broker.read(stream.name, { last_by_subj: scheduleSubject(service, name) }),
-      broker.read(stream.name, { last_by_subj: tickSubject(service, name) }),
+      broker.consumer(stream.name, cronConsumer(service, name)),
     ]);
-    // The consumer is read last, so that its state is not older than the tick.
-    const consumer = await broker.consumer(stream.name, cronConsumer(service, name));
     if (!consumer) return undefined;
     const record = stored && {
       value: shape.parse<ScheduleRecord>(text.decode(stored.data), RECORD),
