@@ -166,6 +166,20 @@ it('health is down and the gauge rises while a tick cannot be published, and the
   expect(await healthOf(app)).toEqual({ status: 'up', problems: [], warnings: [] });
 });
 
+it('health is down while the server takes a tick for a duplicate of something that is not in its place', async () => {
+  const nats = await startNats();
+  const expression = farFromNow();
+  await leaveMissed(nats, expression, 1);
+  const { config } = await nats.jsm.streams.info(STREAM);
+  await nats.jsm.streams.update(STREAM, { ...config, duplicate_window: 3600e9 });
+  const { overdueSince } = (await statusOf((await startApp(nats)).app)).cron!;
+  await nats.js.publish('_NJS1.cron.shop.other', '', { msgID: `report:${overdueSince!.toISOString()}` });
+
+  const { app } = await start(nats, cron(expression));
+
+  await until(async () => (await healthOf(app)).problems.some((each) => each.includes('as a duplicate')));
+});
+
 itWith('consumerPause')('publishes nothing during a pause, and the latest tick after it', async () => {
   const nats = await startNats();
   const expression = farFromNow();

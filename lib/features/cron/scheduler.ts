@@ -13,6 +13,8 @@ const PAUSED_POLL_INTERVAL = 2000;
 const ANSWER_TIME = 3 * POLL_INTERVAL;
 /** A cluster may need this long to show an ack, or another instance's write. */
 const MOMENT = 50;
+/** After this many refusals with no new tick from another instance, they are not lost races. It is about two seconds. */
+const MAX_REFUSALS = 40;
 /** A handler that is slower than its schedule skips ticks after every run, which would flood the log. */
 const SKIP_LOG_INTERVAL = 60_000;
 
@@ -35,6 +37,7 @@ export class TickScheduler implements BackgroundService {
   private hasBeenInForce = false;
   /** Sets the backoff while a tick is held back. The instance that finishes the last tick is woken at once. */
   private heldPasses = 0;
+  private refusals = { handledUpTo: NaN, count: 0 };
   private skipLoggedAt = -Infinity;
   /** The open question, and since when this instance has seen it without a failure that could also stop the answer. */
   private question: { sequence: number; seenAt: number } | undefined;
@@ -59,7 +62,7 @@ export class TickScheduler implements BackgroundService {
       this.question = undefined;
       // The engine reports a lost connection once, so the errors that it causes here are not reported.
       if (!connection.isConnected || context.shutdown.draining.aborted) return;
-      this.report(new Error(`The ticks of ${route.label} cannot be published: ${cause.message}.`, { cause }));
+      this.report(new Error(`A tick of ${route.label} cannot be published: ${cause.message}.`, { cause }));
     });
     this.loop.wake();
   }
@@ -111,7 +114,8 @@ export class TickScheduler implements BackgroundService {
     const isWritten = await (dueAt === undefined
       ? this.store.writeRecord(this.job.name, { ...record, since: now }, state)
       : this.store.publishTick(this.job.name, dueAt, state));
-    if (isWritten && dueAt !== first) this.logSkipped(first, dueAt ?? now);
+    if (!isWritten) this.countRefusal(handledUpTo);
+    else if (dueAt !== first) this.logSkipped(first, dueAt ?? now);
     return this.readAgain(isWritten);
   }
 
@@ -151,6 +155,14 @@ export class TickScheduler implements BackgroundService {
   private async readAgain(wasFirst: boolean): Promise<number> {
     if (!wasFirst) await this.context.timings.pause(MOMENT, this.context.shutdown.draining);
     return 0;
+  }
+
+  private countRefusal(handledUpTo: number): void {
+    if (this.refusals.handledUpTo !== handledUpTo) this.refusals = { handledUpTo, count: 0 };
+    if (++this.refusals.count < MAX_REFUSALS) return;
+    throw new Error(
+      `stream ${this.store.stream.name} keeps refusing it as a duplicate. Set its duplicate window to 1s`,
+    );
   }
 
   private logSkipped(from: number, until: number): void {
