@@ -124,7 +124,7 @@ export async function createEngine(settings: ModuleSettings, environment: Enviro
     ordering,
     new GroupFeature(ordering.context),
     broadcastFeature(context, workers),
-    new CronFeature(context, { control, engine, progress, workers }),
+    new CronFeature(context, { engine }),
     contractsFeature,
     publishing.propagation,
     new BatchFeature(context),

@@ -6,6 +6,7 @@ export type { OrderedStatus } from './features/ordering/status.js';
 export type { ResetOptions, ResetResult } from './admin/reset.js';
 export type { DeadLetterFilter, DeadLetterQuery, DeadLetterSelection } from './admin/selection.js';
 export type { ConsumerStatus, ServiceStatus, StatusOptions } from './admin/status.js';
+export type { TimerPage, TimerQuery, WaitingTimer } from './admin/timers.js';
 export type { AsyncApiDocument } from './asyncapi/document.js';
 export type { JetStreamAddress } from './broker/address.js';
 export type { InternalStreamOptions } from './core/config/internal-streams.js';

@@ -133,6 +133,7 @@ it.each<Partial<JetStreamModuleOptions>>([
   { defaults: { codec: Codecs.text, batch: { size: 10, wait: '1s' }, maxAckPending: 1 } },
   { defaults: { ordered: { key: 'orderId' }, startAt: 1000 } },
   { defaults: { rateLimit: { max: 1, per: '1d' } } },
+  { defaults: { group: { key: 'tenant' }, circuitBreaker: true } },
   { defaults: { broadcast: true } },
   { defaults: { stream: 'ORDERS', bind: true } },
   { defaults: { idempotency: { key: () => 'the same for every tick' } } },

@@ -240,7 +240,7 @@ describe.each([
     );
   });
 
-  itWith('reliableSourcing')('replaces, cancels and fires a schedule, each only as expected', async () => {
+  itWith('timers')('replaces, cancels and fires a schedule, each only as expected', async () => {
     const { broker, eventually } = await start({ allow_msg_schedules: true });
     const send = (subject: string, fields: Record<string, string>) =>
       broker.publish(subject, bytes(''), headersFrom(Object.entries(fields).map(([name, value]) => [name, [value]])));

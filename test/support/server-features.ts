@@ -12,6 +12,8 @@ const FIRST_VERSION = {
   /** `allow_batched`. */
   batchedPublishing: '2.14',
   consumerReset: '2.14',
+  /** A publish can remove a schedule, which named timers need. */
+  timers: '2.14',
   /** A consumer accepts both forms of ack subject, and delivers v2 with the feature flag `js_ack_fc_v2`. */
   v2Acks: '2.14',
   /** A source or a mirror can read through a consumer, which work-queue and interest streams need. */

@@ -7,9 +7,8 @@ import { until } from '../support/wait';
 
 export const JOBS = { name: 'JOBS', subjects: ['jobs.>'], allow_msg_schedules: true, allow_msg_ttl: true };
 
-// Timers came with the same version of the server as this feature.
-export const describeWithTimers = describeWith('reliableSourcing');
-export const describeWithoutTimers = describeWithout('reliableSourcing');
+export const describeWithTimers = describeWith('timers');
+export const describeWithoutTimers = describeWithout('timers');
 
 export const refused = (reason: RegExp) => ({ code: 'refused', message: expect.stringMatching(reason) });
 export const later = { timer: 't', delay: '1h' } as const;

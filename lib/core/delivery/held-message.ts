@@ -53,7 +53,7 @@ export class HeldMessage implements Delivery {
   runsAlone = false;
   /** The message's start time. The scheduler sets it while the message has a concurrency slot. */
   startedAt: number | undefined = undefined;
-  /** Set by the consumer if the stream was recreated. An ack would then settle the new message at this sequence. */
+  /** Set if settling would act on another delivery: the stream was recreated, or a cron tick was delivered again. */
   isSuperseded = false;
   /** Set by the epoch step. */
   epoch: number | undefined;

@@ -11,7 +11,6 @@ export interface JetStreamErrorInfo {
     | 'dead-letter'
     | 'idempotency'
     | 'rate-limit'
-    | 'circuit-breaker'
     | 'cron'
     | 'ordering'
     | 'sourcing'

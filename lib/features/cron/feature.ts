@@ -44,7 +44,7 @@ export class CronFeature implements Feature {
 
   constructor(
     private readonly context: Context,
-    private readonly parts: { readonly engine: Engine; readonly [other: string]: unknown },
+    private readonly parts: { readonly engine: Engine },
   ) {
     this.store = new CronStore(context.broker, context.settings.service);
   }
