@@ -23,9 +23,11 @@ export async function groups(context) {
   });
 
   const group = { key: 'key', maxBytes: 2 ** 28 };
-  await compare(`${count} messages, an empty handler, 1 worker`, 'messages/s', rounds, {
-    'no groups': () => drainBacklog(context, 1, count, {}),
-    'one group with no limit': () => drainBacklog(context, 1, count, { group }, 0, () => 'bench.large'),
-    '1,000 groups with no limit': () => drainBacklog(context, 1, count, { group }),
-  });
+  for (const keys of [1, 1000]) {
+    const drain = (handler) => () => drainBacklog(context, 1, count, handler, 0, (n) => `bench.k${n % keys}`);
+    await compare(`${count} messages on ${keys} key(s), an empty handler, 1 worker`, 'messages/s', rounds, {
+      'no groups': drain({}),
+      'groups with no limit': drain({ group }),
+    });
+  }
 }

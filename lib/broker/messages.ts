@@ -32,6 +32,8 @@ export interface Message extends StoredMessage {
   readonly epoch?: number;
   /** Bytes on the wire. */
   readonly size: number;
+  /** The sequence in the last `Nats-Stream-Source` header, if that can be read without parsing all headers. */
+  readonly originSequence?: number | undefined;
   /** Returns the same delivery with other content. It can be settled and extended, and keeps none of the old content. */
   withContent?(content: Content): Message;
 }

@@ -4,6 +4,8 @@ import { type MessageHeaders, parseHeaders } from '../headers.js';
 
 const text = new TextDecoder();
 
+const SOURCE_HEADER = Buffer.from('\r\nNats-Stream-Source: ');
+const SPACE = 0x20;
 const DOT = 0x2e;
 const ZERO = 0x30;
 const NINE = 0x39;
@@ -78,6 +80,12 @@ export class NatsMessage implements Delivered {
 
   get headers(): MessageHeaders {
     return (this.parsedHeaders ??= parseHeaders(headerBlockIn(this.content, this.headerSize)));
+  }
+
+  get originSequence(): number | undefined {
+    const block = Buffer.from(this.content.buffer, this.content.byteOffset, Math.max(0, this.headerSize));
+    const at = block.lastIndexOf(SOURCE_HEADER);
+    return at < 0 ? undefined : numberAt(block, block.indexOf(SPACE, at + SOURCE_HEADER.length) + 1);
   }
 
   detach(): void {

@@ -69,11 +69,13 @@ export class JobRunner {
     return held;
   }
 
-  async attempt(key: string, job: PartitionJob): Promise<Outcome> {
-    if (!this.parts.ownership.isSafe) await this.parts.ownership.whenSafe();
-    while (this.outOfOrderRuns.size > 0 && this.outOfOrderRuns.has(key)) await this.outOfOrderRuns.get(key)!.ended;
+  attempt(key: string, job: PartitionJob): Promise<Outcome> {
+    const { ownership } = this.parts;
+    const outOfOrder = this.outOfOrderRuns.size > 0 ? this.outOfOrderRuns.get(key) : undefined;
+    const wait = ownership.isSafe ? outOfOrder?.ended : ownership.whenSafe();
+    if (wait) return wait.then(() => this.attempt(key, job));
     // A job that began now could wait in a step, after the partition has recalled those that wait.
-    return this.stopped ? HAND_BACK : this.run(key, job);
+    return this.stopped ? Promise.resolve(HAND_BACK) : this.run(key, job);
   }
 
   /**

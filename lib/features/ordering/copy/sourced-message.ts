@@ -22,7 +22,7 @@ export class SourcedMessage implements Message {
   }
 
   get sequence(): number {
-    return originSequence(this.headers);
+    return this.copy.originSequence ?? originSequence(this.headers);
   }
 
   /** When the copy was stored. The server does not pass on the time of the original. */
