@@ -1,6 +1,9 @@
 import { JetStreamAdmin, JetStreamHealthIndicator, JetStreamPublisher, NonRetryableError } from 'nest-jetstream';
+import { defineMessage } from 'nest-jetstream/contracts';
+import { z } from 'zod';
 import { startHarness } from '../harness/start';
-import { range, sleep } from '../support/wait';
+import { handler } from '../support/app';
+import { gate, range, sleep } from '../support/wait';
 import { CONSUMER, startMetrics } from '../telemetry/support';
 import { fc } from '../unit/property';
 import { grouped, type Grouping, mostWithin, statusOf } from './support';
@@ -30,11 +33,14 @@ describe('a group', () => {
   it('runs at most `concurrency` messages at once, while other groups run too', async () => {
     const running: string[] = [];
     const most = { ofOne: 0, ofAll: 0 };
+    const bothRun = gate();
     const { send, runs } = await start({ limits: { concurrency: 3 } }, async (job) => {
       running.push(job);
       most.ofOne = Math.max(most.ofOne, running.filter((each) => each[0] === job[0]).length);
       most.ofAll = Math.max(most.ofAll, running.length);
-      await sleep(5);
+      if (running.length >= 6) bothRun.open();
+      await bothRun.opened;
+      await sleep(1);
       running.splice(running.indexOf(job), 1);
     });
 
@@ -87,9 +93,12 @@ describe('a group', () => {
   });
 
   it('takes turns with the others, however many messages it has', async () => {
-    const { send, runs } = await start({ concurrency: 1, limits: { partitions: 1 } }, () => sleep(1));
-
+    const { harness, admin, send, runs } = await start({ concurrency: 1, limits: { partitions: 1 } }, () => sleep(1));
+    await admin.pause('run');
     await send(...jobs('a', 30), ...jobs('b', 3), ...jobs('c', 3));
+
+    await admin.resume('run');
+    await harness.settle();
 
     expect(runs.slice(0, 12).filter((job) => job[0] !== 'a')).toEqual(['b0', 'c0', 'b1', 'c1', 'b2', 'c2']);
   });
@@ -113,6 +122,35 @@ describe('a group', () => {
     expect(harness.deadLetters()).toMatchObject([
       { reason: 'invalid', error: { message: expect.stringMatching(/^The group key must be a string/) } },
     ]);
+  });
+});
+
+describe('a message from the backlog', () => {
+  const rateLimit = { max: 1, per: '1m' };
+
+  it('keeps its idempotency key', async () => {
+    const idempotency = { key: (job: string) => job.slice(0, 2) };
+    const { harness, send, runs } = await start({ idempotency, limits: { rateLimit } });
+
+    await send('a1', 'a2', 'a1 again', 'a2 again', 'a3');
+    await harness.advance('5m');
+
+    expect([runs, harness.deadLetters()]).toEqual([['a1', 'a2', 'a3'], []]);
+  });
+
+  it("has its contract's output, as its key function has", async () => {
+    const schema = z.string().transform((job) => ({ tenant: job[0]!, n: Number(job.slice(1)) }));
+    const runs: unknown[] = [];
+    const group = { key: ({ tenant }: { tenant: string }) => tenant, rateLimit };
+    const contract = defineMessage('jobs.run', { schema });
+    const controller = handler(contract as never, { group }, (job, ctx) => runs.push([ctx.key, job.n]));
+    const harness = await startHarness({ controllers: [controller] });
+
+    for (const job of ['a1', 'a2', 7, 'b3']) await harness.publish('jobs.run', job);
+    await harness.advance('1m');
+
+    expect(runs.join(' ')).toBe('a,1 b,3 a,2');
+    expect(harness.deadLetters()).toMatchObject([{ sequence: 3, reason: 'invalid' }]);
   });
 });
 
@@ -173,6 +211,20 @@ describe('an operator', () => {
     const values = gauges.map((name) => Math.round(value(`nest_jetstream.${name}`, { [CONSUMER]: 'run' })));
     expect(values).toEqual([35, 35, 600]);
     expect((await harness.get(JetStreamHealthIndicator).check()).jetstream).toMatchObject({ status: 'up' });
+  });
+
+  it('can reset a handler with no copy once its backlogs are empty, and the replay keeps the limits', async () => {
+    const { harness, admin, send, runs } = await start({ limits: { ...TEN_A_MINUTE, copy: false } });
+    await send(...jobs('a', 12));
+    await expect(admin.reset('run', { sequence: 1 })).rejects.toThrow(/has groups with a backlog, such as .a./);
+    await harness.advance('1m');
+
+    await admin.reset('run', { sequence: 1 });
+    await harness.settle();
+    expect(runs).toHaveLength(20);
+    await harness.advance('1m');
+
+    expect(runs).toEqual([...jobs('a', 12), ...jobs('a', 12)]);
   });
 
   it('stops the backlogs too with a pause', async () => {

@@ -144,3 +144,8 @@ export function schemeOf(
   const order = versioned ? 'versioned' : 'arrival';
   return `${partitions}:${keyTokens.join(',')}:${option === 'group' ? 'group' : order}${copy ? '' : ':direct'}`;
 }
+
+/** Returns true if `schemeOf` made the scheme for a handler with `group`. */
+export function isGroupScheme(scheme: string): boolean {
+  return scheme.split(':')[2] === 'group';
+}

@@ -2,7 +2,7 @@ import type { ConsumerState, StreamState } from '../../broker/broker.js';
 import { headersFrom } from '../../broker/headers.js';
 import { JetStreamAdminError } from '../../core/errors.js';
 import { Coordinator } from './leases/coordinator.js';
-import { directLayoutOf } from './layout.js';
+import { directLayoutOf, isGroupScheme } from './layout.js';
 import type { LeaseTable } from './leases/lease-table.js';
 import { LoadMeter } from './leases/load-meter.js';
 import { LeaseRecord } from './leases/lease-record.js';
@@ -50,11 +50,14 @@ export function orderedResetGuard(context: OrderingContext): ResetGuard {
 
 /** Throws if a key is parked or waiting, because its backlog would run before the replay of earlier messages. */
 async function refuseBlockedKeys({ order }: OrderingContext, consumer: string): Promise<void> {
-  for await (const { key } of order.allBlockedKeys(consumer)) {
+  for await (const { key, scheme } of order.allBlockedKeys(consumer)) {
     throw new JetStreamAdminError(
       'unsupported',
-      `${consumer} has parked or waiting keys, such as ${show(key)}, whose messages would run out of order with the ` +
-        'replay. Redrive or discard them, and reset it when status() shows none.',
+      isGroupScheme(scheme)
+        ? `${consumer} has groups with a backlog, such as ${show(key)}, which the replay would be mixed with. Let a ` +
+            'worker finish them, and reset it when status() shows no waiting groups.'
+        : `${consumer} has parked or waiting keys, such as ${show(key)}, whose messages would run out of order with the ` +
+            'replay. Redrive or discard them, and reset it when status() shows none.',
     );
   }
 }
