@@ -89,7 +89,8 @@ export class GroupBacklog {
       this.record ??= await ports.store.block(this.key, {});
       await allEnded(
         jobs.map(async (job) => {
-          job.entry = await ports.store.append(this.key, job);
+          // A stopped partition frees no room, so it would wait for a full backlog forever.
+          job.entry = await ports.store.append(this.key, job, () => this.parts.isStopped);
           await ports.ack(job);
         }),
       );
@@ -100,6 +101,18 @@ export class GroupBacklog {
     const entries = jobs.map(({ entry }) => entry!);
     if (Math.min(...entries) <= this.readUpTo) throw new Error("the stream of the groups' backlogs was recreated");
     this.lastEntry = Math.max(this.lastEntry, ...entries);
+  }
+
+  /** Acks a delivered job if an earlier owner has stored it, and returns true if so. It needs no room in the stream. */
+  async ackIfStored(job: PartitionJob): Promise<boolean> {
+    const { ports } = this.parts;
+    const stored = await this.read(() => ports.store.find(this.key, job.order), 0);
+    stored?.release();
+    if (!stored || stored.job.corrupt) return false;
+    const entry = stored.job.entry!;
+    await ports.ack(job);
+    this.lastEntry = Math.max(this.lastEntry, entry);
+    return true;
   }
 
   /** Reads a due retry, or else the next entry. Returns `undefined` if that has been removed. */

@@ -40,13 +40,15 @@ export class Group implements TurnTaker {
   /** The delivered jobs that have failed, and move to the backlog next. */
   private failed: PartitionJob[] | undefined = undefined;
   private redrives: Redrive[] | undefined = undefined;
-  /** How many of the first queued jobs came from an earlier owner, which may have put them in the backlog too. */
-  private inherited = 0;
+  /** The delivered jobs that an earlier owner may have put in the backlog too, until they are looked up there. */
+  private inherited: PartitionJob[] | undefined = undefined;
+  /** How many inherited jobs are neither queued nor acked yet. */
+  private unmerged = 0;
   private running = 0;
   private rate: GroupRate | undefined = undefined;
   private cancelRateWait: (() => void) | undefined = undefined;
   /** The one task at a time that changes what the group has on the server. */
-  private task: 'load' | 'move' | 'merge' | 'end' | undefined = undefined;
+  private task: 'load' | 'move' | 'end' | undefined = undefined;
   /** How many jobs may stay in the queue. */
   private allowance = Infinity;
   private startsSinceReview = 0;
@@ -63,8 +65,7 @@ export class Group implements TurnTaker {
   }
 
   get canStart(): boolean {
-    if (this.parts.isStopped || this.task === 'load' || this.isMerging) return false;
-    return this.hasDueJob && !this.isLimited;
+    return !this.parts.isStopped && this.task !== 'load' && this.hasDueJob && !this.isLimited;
   }
 
   /** Reads what the server knows of the group. `record` is `'unknown'` if the group may have a backlog. */
@@ -75,13 +76,14 @@ export class Group implements TurnTaker {
       const found = record === 'unknown' ? await ports.store.readBlockedKey(this.key) : record;
       if (found) await this.ownBacklog().adopt(found, concurrency);
       this.rate = await loadRate?.(this.key);
-      if (!found) this.inherited = 0;
     });
   }
 
   add(job: PartitionJob): void {
-    this.queue.push(job);
-    if (this.parts.isRecovering && (this.backlog || this.task === 'load')) this.inherited = this.queue.length;
+    if (this.parts.isRecovering && (this.backlog || this.task === 'load')) {
+      (this.inherited ??= []).push(job);
+      this.unmerged++;
+    } else this.queue.push(job);
     this.proceed();
   }
 
@@ -95,17 +97,18 @@ export class Group implements TurnTaker {
   /** Starts whatever the group can do now. It must be called after every change that could allow something. */
   proceed(): void {
     if (this.parts.isStopped || this.task === 'load') return;
-    this.parts.turns.offer(this);
+    if (this.inherited) for (const job of this.inherited.splice(0)) this.parts.track(this, this.merge(job));
+    // The timer is set before the offer. Otherwise a limit that opens between the two would get neither.
     if (this.rate && this.hasDueJob) this.waitForRate(this.rate.opensIn);
+    this.parts.turns.offer(this);
     if (this.task) return;
-    if (this.inherited > 0) this.begin('merge', () => this.move());
-    else if (this.failed?.length || this.queue.length > this.allowance) this.begin('move', () => this.move());
-    else if (this.tasks === 0 && this.backlog?.seemsEmpty) this.begin('end', () => this.endBacklog());
+    if (this.failed?.length || this.queue.length > this.allowance) this.begin('move', () => this.move());
+    else if (this.tasks === 0 && this.mergedBacklog?.seemsEmpty) this.begin('end', () => this.endBacklog());
   }
 
   start(): void {
     const redrive = this.redrives?.shift();
-    const job = redrive?.job ?? (this.backlog?.canTake ? undefined : this.queue.shift());
+    const job = redrive?.job ?? (this.mergedBacklog?.canTake ? undefined : this.queue.shift());
     this.running++;
     this.rate?.reserve();
     if (job) this.startsSinceReview++;
@@ -136,7 +139,7 @@ export class Group implements TurnTaker {
   /** Decides how many jobs may stay in memory. Returns true if it needs another review. */
   review(seconds: number, handlerRate: number): boolean {
     const rate = this.startsSinceReview / seconds;
-    const waits = this.queue.length > 0 || this.hasMovedSinceReview;
+    const waits = this.queue.length + this.unmerged > 0 || this.hasMovedSinceReview;
     const isLimited = this.isLimited || this.backlog?.hasTooManyRetries === true;
     this.startsSinceReview = 0;
     this.hasMovedSinceReview = false;
@@ -154,13 +157,15 @@ export class Group implements TurnTaker {
   close(): void {
     this.cancelRateWait?.();
     this.backlog?.close();
-    for (const job of [...this.queue.splice(0), ...(this.failed?.splice(0) ?? [])]) this.parts.ports.handBack(job);
+    for (const jobs of [this.inherited, this.queue, this.failed]) {
+      for (const job of jobs?.splice(0) ?? []) this.parts.ports.handBack(job);
+    }
     for (const { resolve } of this.redrives?.splice(0) ?? []) resolve(undefined);
   }
 
   private get hasDueJob(): boolean {
-    const { backlog } = this;
-    return (this.queue.length > 0 && !backlog?.hasTooManyRetries) || !!this.redrives?.length || !!backlog?.canTake;
+    if (this.queue.length > 0 && !this.backlog?.hasTooManyRetries) return true;
+    return !!this.redrives?.length || !!this.mergedBacklog?.canTake;
   }
 
   private get isLimited(): boolean {
@@ -168,9 +173,9 @@ export class Group implements TurnTaker {
     return this.running >= concurrency || isPaused || (this.rate !== undefined && this.rate.opensIn > 0);
   }
 
-  /** True while an entry of the backlog may also be a delivered job, which would then run twice. */
-  private get isMerging(): boolean {
-    return this.backlog !== undefined && (this.parts.isRecovering || this.inherited > 0 || this.task === 'merge');
+  /** Is `undefined` while an entry of the backlog may also be a delivered job, which would then run twice. */
+  private get mergedBacklog(): GroupBacklog | undefined {
+    return this.parts.isRecovering || this.unmerged > 0 ? undefined : this.backlog;
   }
 
   private ownBacklog(): GroupBacklog {
@@ -196,12 +201,23 @@ export class Group implements TurnTaker {
     );
   }
 
+  /** Queues an inherited job, unless it is in the backlog. This writes nothing, as the backlog may be full. */
+  private async merge(job: PartitionJob): Promise<void> {
+    const { ports } = this.parts;
+    try {
+      if (await this.backlog?.ackIfStored(job)) ports.report(this.key, job);
+      else this.queue.push(job);
+    } catch (error) {
+      ports.handBack(job);
+      throw error;
+    }
+    this.unmerged--;
+  }
+
   private async move(): Promise<void> {
     const { ports } = this.parts;
-    const count = this.task === 'merge' ? this.inherited : this.queue.length - this.allowance;
-    const waiting = this.queue.splice(0, Math.min(count, MOVE_BATCH));
+    const waiting = this.queue.splice(0, Math.min(this.queue.length - this.allowance, MOVE_BATCH));
     const jobs = [...(this.failed?.splice(0, MOVE_BATCH) ?? []), ...waiting];
-    this.inherited = Math.max(0, this.inherited - waiting.length);
     if (jobs.length === 0) return;
     this.hasMovedSinceReview ||= waiting.length > 0;
     await this.ownBacklog().add(jobs);

@@ -110,8 +110,11 @@ export interface KeyQueueStore<J extends Job> {
   /** Writes the key's record as `parked`. */
   park(key: string, parking: Parking, failed: J | undefined): Promise<BlockedKey>;
   unblock(blockedKey: BlockedKey): Promise<void>;
-  /** Adds the job to the backlog, unless a job of the same order is already there. Returns the entry. */
-  append(key: string, job: J): Promise<number>;
+  /**
+   * Adds the job to the backlog, unless a job of the same order is already there. Returns the entry. It also rejects if
+   * the server refuses the job and `givesUp` returns true.
+   */
+  append(key: string, job: J, givesUp?: () => boolean): Promise<number>;
   /** Returns the first job that was added to the backlog after that entry. */
   after(key: string, entry: number): Promise<J | undefined>;
   /** Returns the backlog's newest entry, or 0. */

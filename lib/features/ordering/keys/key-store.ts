@@ -1,4 +1,4 @@
-import type { Message, StoredMessage } from '../../../broker/broker.js';
+import { failedWith, type Message, type StoredMessage } from '../../../broker/broker.js';
 import { CorruptRecord } from '../../../broker/corrupt-record.js';
 import { headersFrom } from '../../../broker/headers.js';
 import type { HeldMessage } from '../../../core/delivery/held-message.js';
@@ -109,7 +109,7 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
     return this.inBucket(() => this.context.order.blockedKeys.remove(revision));
   }
 
-  append(key: string, job: MessageJob): Promise<number> {
+  async append(key: string, job: MessageJob, givesUp?: () => boolean): Promise<number> {
     const { consumer, partition, context } = this;
     const { backlogs } = context.order;
     const { stream, sequence, storedAt } = job.message;
@@ -122,12 +122,19 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
       addedAt,
     };
     const address = backlogAddress(head, job.order);
-    return this.retryUntilSuccess(async () => {
+    const add = async (): Promise<number> => {
       const letter = (await backlogs.add(address, head, job.message)) ?? (await backlogs.after(address, 0));
       if (!letter) throw new Error(`A message was discarded from the backlog of ${consumer} while it was being added`);
       job.head = letter.head;
       return letter.entry;
-    });
+    };
+    const entry = await this.retryUntilSuccess(() =>
+      add().catch((error: unknown) => {
+        if (!failedWith(error, 'refused') || !givesUp?.()) throw error;
+      }),
+    );
+    if (typeof entry !== 'number') throw new Error(`The backlog of ${consumer} refused a message`);
+    return entry;
   }
 
   after(key: string, entry: number): Promise<MessageJob | undefined> {
