@@ -23,18 +23,22 @@ function mostAtOnce(events: WorkerEvent[]) {
 
 it("a group's concurrency holds across workers through a kill and a deploy, and no message is lost", async () => {
   const { nats, app, send, status } = await startOrdering();
-  const config = configFor(nats.url, { concurrency: 2 }, { retry: { backoff: ['200ms'] } });
-  const workers = [await startOrderedWorker(config), await startOrderedWorker(config)];
+  const config = configFor(nats.url, { concurrency: 2 }, { ackWait: '5s', retry: { backoff: ['200ms'] } });
+  // The first two workers finish nothing until they are signalled, so each is ended with work left, however slow the test is.
+  const workers = await Promise.all(range(2).map(() => startOrderedWorker({ ...config, stalls: true })));
   const owners = async () => (await status()).groups!.partitions.map(({ owner }) => Number(owner?.split('-').at(-2)));
   await untilOwnedBy(owners, workers);
 
-  await send(rounds(8, 0, 150, (_, n) => ({ millis: 50, failures: n % 10 === 0 ? 1 : 0 })));
+  await send(rounds(8, 0, 100, (_, n) => ({ millis: 50, failures: n % 10 === 0 ? 1 : 0 })));
   await until(async () => (await status()).groups!.backlog > 200);
+  workers[0]!.signal('SIGUSR2');
+  await workers[0]!.until('end', 20);
   workers[0]!.signal('SIGKILL');
   workers.push(await startOrderedWorker(config));
-  await workers[2]!.until('start', 20);
+  workers[1]!.signal('SIGUSR2');
+  await workers[1]!.until('end', 20);
   workers[1]!.signal('SIGTERM');
-  await until(() => finished(workers) === 1200, 45_000);
+  await until(() => finished(workers) === 800, 45_000);
 
   const events = timeline(workers).filter(({ key }) => key !== undefined);
   const ends = events.filter(({ event, pid }) => event === 'end' && pid !== workers[0]!.pid);
