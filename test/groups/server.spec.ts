@@ -223,6 +223,20 @@ it('the CLI shows the backlogs, and a problem once no worker runs them', async (
   expect(problem).toMatch(/7 message\(s\) wait in its groups' backlogs, and no worker/);
 });
 
+it('the status has a problem if a backlog has lost its record, so that no worker reads it', async () => {
+  const nats = await startNats();
+  const start = () => startApp(nats, { controllers: [grouped({ limits: ONE_AN_HOUR }, () => {})] });
+  const first = await start();
+  await send(nats, 'acme', 3);
+  await until(async () => (await statusOf(first)).groups!.backlog === 2);
+  await first.app.close();
+  await nats.jsm.streams.delete(ORDER);
+
+  const { problems } = await statusOf(await start());
+
+  expect(problems).toContainEqual(expect.stringMatching(/backlog of the group .acme., because its record/));
+});
+
 describeOnPostgres('with `transactional`', () => {
   it('each message commits once, and the rate limit holds after a wait for a transaction', async () => {
     const { nats, db } = await startBoth();

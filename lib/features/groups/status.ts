@@ -1,6 +1,7 @@
 import type { KindStatus, Located } from '../../core/runtime/consumer-kind.js';
 import { storedAtOf } from '../../core/topology/stream-time.js';
 import { formatDuration } from '../../util/duration.js';
+import { show } from '../../util/text.js';
 import type { OrderingContext } from '../ordering/context.js';
 import { backlogAddress, tableKey } from '../ordering/keys/order-store.js';
 import { type OrderedStatus, readOrdered } from '../ordering/status.js';
@@ -43,10 +44,15 @@ export async function readGroups(
   const { partitions, hotKeys, waitingKeys } = ordered.fields.ordered;
   const isAbandoned = backlog.messages > 0 && (await hasNoWorker(context, located, stallAfter));
   const abandoned = `${backlog.messages} message(s) wait in its groups' backlogs, and no worker has run for ${formatDuration(stallAfter)}`;
+  const stranded = backlog.messages > 0 ? await findStranded(context, consumer) : [];
   return {
     upstream: ordered.upstream + backlog.messages,
     upstreamSince: backlog.messages > 0 ? backlog.since : ordered.upstreamSince,
-    problems: [...ordered.problems, ...(isAbandoned ? [`Consumer ${consumer} is stalled: ${abandoned}.`] : [])],
+    problems: [
+      ...ordered.problems,
+      ...stranded,
+      ...(isAbandoned ? [`Consumer ${consumer} is stalled: ${abandoned}.`] : []),
+    ],
     fields: { groups: { partitions, hotKeys, backlog: backlog.messages, waitingGroups: waitingKeys, backlogs } },
   };
 }
@@ -58,6 +64,19 @@ async function readOldestBacklogs({ order }: OrderingContext, consumer: string):
     if (found.push({ key: record.key, messages: messages ?? 1 }) === BACKLOGS_SHOWN) break;
   }
   return found.filter(({ messages }) => messages > 0).sort((a, b) => b.messages - a.messages);
+}
+
+/** Returns a problem if the oldest backlog has no record, as after the loss of the bucket. No worker then finds it. */
+async function findStranded({ order }: OrderingContext, consumer: string): Promise<string[]> {
+  const first = await order.backlogs.after(`${consumer}.*.*`, 0);
+  if (!first) return [];
+  const address = backlogAddress(first.head, first.head.order);
+  // The entry is read again, because its group may have finished and removed its record meanwhile.
+  if ((await order.blockedKeyAt(address)) || !(await order.backlogs.at(address, first.entry))) return [];
+  return [
+    `No worker of ${consumer} reads the backlog of the group ${show(first.head.key)}, because its record in ` +
+      `${order.stream.name} is lost. Its messages run when another message of the group fails or has to wait.`,
+  ];
 }
 
 /** The consumers cannot show that a backlog has no worker, so the heartbeats in the lease table are read. */
