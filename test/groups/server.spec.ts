@@ -91,12 +91,13 @@ it('a corrupt backlog entry becomes a dead letter, and the rest of its group run
   await first.app.close();
   const { subject } = (await nats.jsm.streams.getMessage(BACKLOG, { seq: 1 }))!;
   await nats.jsm.streams.deleteMessage(BACKLOG, 1);
-  await nats.js.publish(subject, 'hello');
+  await nats.js.publish(subject, '{"n":9}');
 
   const app = await start({});
 
   const [letter] = await deadLetters(app, 1);
-  expect([letter!.reason, Buffer.from(letter!.data).toString()]).toEqual(['undecodable', 'hello']);
+  expect([letter!.reason, Buffer.from(letter!.data).toString()]).toEqual(['undecodable', '{"n":9}']);
+  expect(letter!.error.message).toContain('backlog entry');
   await until(async () => (await statusOf(app)).groups!.waitingGroups === 0);
   expect(done).toHaveLength(3);
 });
