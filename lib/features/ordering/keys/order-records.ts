@@ -62,5 +62,6 @@ export const BACKLOG_ENTRY: LetterKind = {
   name: 'backlog entry',
   shape: shape.object({ ...HEAD_FIELDS, ...KEY_FIELDS, order: shape.count, addedAt: shape.date }),
   advice: (id) =>
-    `It cannot run, so its key is parked when it reaches it. Remove it with \`nest-jetstream dlq discard p${id}\`, and then redrive the key.`,
+    `It cannot run, so its key is parked when it reaches it. Remove it with \`nest-jetstream dlq discard p${id}\`, and then redrive the key. ` +
+    'In a handler with `group`, it becomes an ordinary dead letter instead.',
 };
