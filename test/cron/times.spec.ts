@@ -1,5 +1,7 @@
-import { Schedule, SKIP_AFTER } from '../../lib/features/cron/schedule';
+import { Cron } from 'croner';
+import { MAX_MISSED, Schedule, SKIP_AFTER } from '../../lib/features/cron/schedule';
 import { startHarness } from '../harness/start';
+import { onCleanup } from '../support/cleanup';
 import { range } from '../support/wait';
 import { fc } from '../unit/property';
 import { cron, NOW, startSystem } from './support';
@@ -62,6 +64,8 @@ it('chooses among missed ticks as a walk through all ticks would, around any cha
     ['Europe/Oslo', '2030-10-27T01:00Z'],
     ['Australia/Lord_Howe', '2030-04-06T15:00Z'],
     ['Australia/Lord_Howe', '2030-10-05T15:30Z'],
+    ['Pacific/Chatham', '2030-04-06T14:00Z'],
+    ['Pacific/Chatham', '2030-09-28T14:00Z'],
     ['America/Santiago', '2030-04-07T03:00Z'],
     ['America/Santiago', '2030-09-08T04:00Z'],
   );
@@ -86,4 +90,42 @@ it('chooses among missed ticks as a walk through all ticks would, around any cha
     }),
     { numRuns: 100 },
   );
+});
+
+describe("with `missed: 'all'`", () => {
+  const everySecond = () => new Schedule({ expression: '* * * * * *', timeZone: 'UTC', missed: 'all' });
+
+  it.each([
+    [5, 200],
+    [86_400, 3 * MAX_MISSED],
+  ])('a schedule that stays %i ticks behind does not list the last 1,000 for each tick', (behind, most) => {
+    const [next, previous] = [jest.spyOn(Cron.prototype, 'nextRun'), jest.spyOn(Cron.prototype, 'previousRuns')];
+    onCleanup(() => [next, previous].forEach((spy) => spy.mockRestore()));
+    const schedule = everySecond();
+
+    let handledUpTo = Date.parse(NOW) - behind * 1000;
+    for (const second of range(10)) handledUpTo = schedule.toRun(handledUpTo, Date.parse(NOW) + second * 1000)!;
+
+    expect(previous.mock.calls.reduce((sum, [count]) => sum + count, next.mock.calls.length)).toBeLessThan(most);
+  });
+
+  it('the oldest of the newest 1,000 is next, whichever way the clock and the last tick have moved', () => {
+    const schedule = everySecond();
+    const moves = [
+      [0, 5],
+      [1, 1001],
+      [1, 1002],
+      [1, 1500],
+      [1, 900],
+      [1, 3000],
+      [2990, 3000],
+      [2500, 3001],
+      [3500, 3600],
+      [3400, 3600],
+    ] as const;
+
+    for (const [handled, now] of moves) {
+      expect(schedule.toRun(handled * 1000, now * 1000)).toBe(Math.max(handled + 1, now - MAX_MISSED + 1) * 1000);
+    }
+  });
 });

@@ -26,8 +26,11 @@ export const SKIP_AFTER = 10_000;
 /** The times of one handler's ticks, in milliseconds. It reads no clock. */
 export class Schedule {
   private readonly cron: Cron;
-  /** The start of the last window of `MAX_MISSED` ticks. Finding it takes 50 ms, too long to repeat for each tick. */
-  private window = { latest: NaN, oldest: NaN };
+  /**
+   * Consecutive ticks, oldest first, from the last search for missed ones. Listing `MAX_MISSED` ticks blocks the process
+   * for 50 ms, so doing that for each tick would keep many late schedules from ever catching up.
+   */
+  private recent: number[] = [];
 
   /** @throws if the expression is invalid. An unknown time zone fails on first use. */
   constructor(readonly definition: ScheduleDefinition) {
@@ -52,19 +55,27 @@ export class Schedule {
     const { missed } = this.definition;
     const first = this.after(handledUpTo);
     if (first > now) return undefined;
-    const latest = this.after(first) > now ? first : this.earlier(1, now);
-    if (missed === 'skip') return now - latest <= SKIP_AFTER ? latest : undefined;
-    if (missed === 'latest' || first === latest) return latest;
-    if (this.window.latest !== latest) this.window = { latest, oldest: this.earlier(MAX_MISSED, now) };
-    return Math.max(first, this.window.oldest);
+    if (missed === 'all') return this.oldestKept(first, now);
+    const latest = this.after(first) > now ? first : this.lastTicks(1, now)[0]!;
+    return missed === 'latest' || now - latest <= SKIP_AFTER ? latest : undefined;
   }
 
-  /** Returns the oldest of the last `count` ticks up to that time. */
-  private earlier(count: number, time: number): number {
+  /** Returns the oldest of the newest `MAX_MISSED` ticks from `first` up to `now`. */
+  private oldestKept(first: number, now: number): number {
+    const known = this.recent.filter((at) => at >= first && at <= now);
+    const ticks = known[0] === first || known.length === MAX_MISSED ? known : [first];
+    let next = this.after(ticks.at(-1)!);
+    for (let added = 0; next <= now && added < MAX_MISSED; added++, next = this.after(next)) ticks.push(next);
+    this.recent = next <= now ? this.lastTicks(MAX_MISSED, now) : ticks.slice(-MAX_MISSED);
+    return this.recent[0]!;
+  }
+
+  /** Returns the last `count` ticks up to that time, oldest first. */
+  private lastTicks(count: number, time: number): number[] {
     return this.cron
       .previousRuns(count, new Date(time + 1))
-      .at(-1)!
-      .getTime();
+      .map((at) => at.getTime())
+      .reverse();
   }
 }
 
