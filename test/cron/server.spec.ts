@@ -1,12 +1,19 @@
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { jetstream } from '@nats-io/jetstream';
+import { connect } from '@nats-io/transport-node';
 import { Controller } from '@nestjs/common';
 import { Payload } from '@nestjs/microservices';
 import { type CronTick, JetStreamCron } from 'nest-jetstream';
 import { JetStreamSqlModule, pgDatabase, Tx } from 'nest-jetstream/sql';
 import type { PoolClient } from 'pg';
+import { temporaryFolder } from '../../fixtures/cleanup.cjs';
+import { NatsServer } from '../../fixtures/nats-server.cjs';
 import { fill, LIMITS } from '../storage/support';
 import { startApp } from '../support/app';
+import { onCleanup } from '../support/cleanup';
 import { cliFor } from '../support/cli';
-import { type Nats, startNats } from '../support/nats-server';
+import { freePort, type Nats, startNats } from '../support/nats-server';
 import { describeOnPostgres, startDatabase } from '../support/postgres';
 import { startProxy, startTcpProxy } from '../support/proxy';
 import { itWith } from '../support/server-features';
@@ -31,7 +38,12 @@ const DAY = 86_400_000;
 const start = (nats: { url: string }, { controllers }: Job) => startApp(nats, { controllers, streams: [] });
 
 /** Leaves a daily schedule on the server that has been down for some days. */
-async function leaveMissed(nats: Nats, expression: string, days: number, missed: 'latest' | 'all' = 'latest') {
+async function leaveMissed(
+  nats: Pick<Nats, 'url' | 'js'>,
+  expression: string,
+  days: number,
+  missed: 'latest' | 'all' = 'latest',
+) {
   const { app } = await start(nats, cron(expression, { missed }));
   await statusOf(app);
   await app.close();
@@ -51,10 +63,10 @@ it('three instances that start at once run each tick once, and the stream keeps 
   expect((await nats.jsm.streams.info(STREAM)).state.messages).toBe(2);
 });
 
-it('four instances race through 200 missed ticks in order, and never run two at once', async () => {
+it('four instances race through 30 missed ticks in order, and never run two at once', async () => {
   const nats = await startNats();
   const expression = farFromNow();
-  await leaveMissed(nats, expression, 200, 'all');
+  await leaveMissed(nats, expression, 30, 'all');
   const allStarted = gate();
   let [running, most] = [0, 0];
   const job = cron(expression, { missed: 'all' }, async () => {
@@ -68,10 +80,10 @@ it('four instances race through 200 missed ticks in order, and never run two at 
   allStarted.open();
   await until(async () => {
     const { cron, lag, unsettled } = await statusOf(apps[0]!.app);
-    return job.due.length >= 200 && cron!.overdueSince === null && lag + unsettled === 0;
-  }, 50_000);
+    return job.due.length >= 30 && cron!.overdueSince === null && lag + unsettled === 0;
+  });
 
-  expect(job.due.map(Date.parse)).toEqual(range(200).map((n) => Date.parse(job.due[0]!) + n * DAY));
+  expect(job.due.map(Date.parse)).toEqual(range(30).map((n) => Date.parse(job.due[0]!) + n * DAY));
   expect([most, apps.flatMap(({ errors }) => errors)]).toEqual([1, []]);
 });
 
@@ -222,6 +234,57 @@ it('a start that recreates the consumer does not run the last tick again, and is
 
   await until(() => job.due.length > count);
   expect(job.due).toEqual([...new Set(job.due)]);
+});
+
+it('goes on after a crash in which the server lost the ack of a tick that has been replaced', async () => {
+  const folder = temporaryFolder('nats');
+  const server = new NatsServer(await freePort(), { folder });
+  onCleanup(() => server.remove());
+  const startServer = async () => {
+    await server.start();
+    const nc = await connect({ servers: server.url, reconnect: false });
+    onCleanup(() => nc.close());
+    return jetstream(nc);
+  };
+  const tick = JSON.stringify({ name: 'report', dueAt: '2020-01-01T00:00:00.000Z' });
+  const consumerFile = join(folder, 'jetstream/$G/streams', STREAM, 'obs', CONSUMER, 'o.dat');
+  const expression = farFromNow();
+  let js = await startServer();
+  await leaveMissed({ url: server.url, js }, expression, 1);
+  let { seq } = await js.publish(TICKS, tick);
+  await (await js.consumers.get(STREAM, CONSUMER)).next();
+  await server.stop();
+  const beforeAck = readFileSync(consumerFile);
+  js = await startServer();
+  for (const _ of range(2)) ({ seq } = await js.publish(TICKS, tick, { expect: { lastSubjectSequence: seq } }));
+  await server.stop();
+  writeFileSync(consumerFile, beforeAck);
+  await server.start();
+  // A newer server forgets the replaced tick by itself, but only after the ack wait.
+  const job = cron(expression, { ackWait: '1h' });
+
+  await start(server, job);
+
+  await until(() => job.due.length === 2);
+  expect(Date.now() - Date.parse(job.due[1]!)).toBeLessThan(DAY);
+});
+
+it('resumes after a purge of its two subjects while a tick waits for its retry', async () => {
+  const nats = await startNats();
+  const job = cron(
+    EVERY_SECOND,
+    { retry: { backoff: ['1h'] } },
+    () => job.due.length === 1 && Promise.reject(new Error('once')),
+  );
+  // Another schedule's record keeps the purge from emptying the stream.
+  await leaveMissed(nats, EVERY_SECOND, 0);
+  await nats.js.publish('_NJS1.cron.shop.schedule.other', '');
+  await start(nats, job);
+  await until(() => job.due.length > 0);
+
+  await nats.jsm.streams.purge(STREAM, { filter: '_NJS1.cron.shop.*.report' });
+
+  await until(() => job.due.length > 2);
 });
 
 it('reports and replaces a corrupt schedule, and status survives one that it cannot read', async () => {

@@ -105,6 +105,7 @@ export class TickScheduler implements BackgroundService {
     const first = this.schedule.after(handledUpTo);
     if (first > now) return Math.min(first - now, timings.pollInterval(POLL_INTERVAL));
     this.isWaiting = heldBy !== undefined;
+    if (heldBy === 'last tick') this.store.ackReplaced(this.job.name, state);
     if (heldBy) {
       const longest = heldBy === 'pause' ? PAUSED_POLL_INTERVAL : POLL_INTERVAL;
       return timings.pollInterval(Math.min(MOMENT * 2 ** this.heldPasses++, longest, this.schedule.after(now) - now));

@@ -1,5 +1,5 @@
 import { ApiCode, type Broker, type ConsumerState, failedWith, type StoredMessage } from '../../broker/broker.js';
-import { expectSubjectSequence, MESSAGE_ID } from '../../broker/headers.js';
+import { EXPECTED_SUBJECT_SEQUENCE, expectSubjectSequence, MESSAGE_ID } from '../../broker/headers.js';
 import type { OwnStreamUse } from '../../core/needs/own-stream-needs.js';
 import { OwnStream } from '../../core/storage/own-stream.js';
 import { readSubject } from '../../core/topology/permissions.js';
@@ -27,6 +27,8 @@ export interface CronState {
   readonly handledUpTo: number;
   /** Why no tick may be published now. */
   readonly heldBy: 'pause' | 'last tick' | undefined;
+  /** The sequences among which the consumer may still wait for the ack of a replaced tick. Usually there are none. */
+  readonly replaced: { readonly after: number; readonly upTo: number };
 }
 
 const RECORD = shape.object({
@@ -38,6 +40,8 @@ const RECORD = shape.object({
 });
 const TICK = shape.object({ dueAt: shape.date });
 const LOST_RACE = [ApiCode.wrongLastSequence, ApiCode.wrongLastSequenceInFlight, ApiCode.duplicateIdInFlight];
+/** A lost ack is from just before the crash, so its tick is at most this many messages before the last replaced one. */
+const MAX_REPLACED = 1000;
 const text = new TextDecoder();
 
 /**
@@ -87,7 +91,19 @@ export class CronStore {
       lastTick,
       handledUpTo: Math.max(record?.value?.since ?? 0, lastTick?.dueAt ?? 0),
       heldBy: consumer.paused ? 'pause' : isUnfinished ? 'last tick' : undefined,
+      replaced: replacedTicks(consumer, tick),
     };
+  }
+
+  /**
+   * Acks replaced ticks again. A server that crashes can lose an ack, and nats-server 2.10 then waits permanently for
+   * a tick that it can no longer deliver, which would hold back all later ones. It does not say which tick that is.
+   */
+  ackReplaced(name: string, { replaced }: CronState): void {
+    const prefix = `$JS.ACK.${this.stream.name}.${cronConsumer(this.service, name)}`;
+    for (let sequence = replaced.upTo; sequence > replaced.after; sequence--) {
+      this.broker.signal(`${prefix}.1.${sequence}.0.0.0`);
+    }
   }
 
   /** Returns false if another instance has changed the record since `seen` was read. */
@@ -119,6 +135,12 @@ export class CronStore {
 function dueAtOf(message: StoredMessage): number {
   const tick = shape.parse<CronTick>(text.decode(message.data), TICK);
   return tick ? Date.parse(tick.dueAt) : storedAtOf(message);
+}
+
+function replacedTicks({ settledUpTo, config }: ConsumerState, tick: StoredMessage | undefined): CronState['replaced'] {
+  const expected = Number(tick?.headers.get(EXPECTED_SUBJECT_SEQUENCE));
+  const upTo = tick && expected < tick.sequence ? expected : 0;
+  return { after: Math.max(settledUpTo, (config.opt_start_seq ?? 1) - 1, upTo - MAX_REPLACED), upTo };
 }
 
 /** `lag` is not used, because it can still be 0 just after a publish was acked. */
