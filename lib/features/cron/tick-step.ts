@@ -14,7 +14,8 @@ export function tickStep({ broker, clock, notifier, shutdown }: Context, finishe
       const read = await retryUntilSuccess(
         clock,
         shutdown.draining,
-        (error) => report(error, held),
+        (cause) =>
+          report(new Error(`A tick waits, as its consumer cannot be read: ${cause.message}.`, { cause }), held),
         () => broker.consumer(held.stream, held.consumer),
       );
       if (!read) return HAND_BACK;
