@@ -8,16 +8,18 @@ import type { CronWorkerConfig } from '../workers/cron-worker';
 import {
   CONSUMER,
   cron,
+  DAY,
   EVERY_SECOND,
   expectEverySecondOnce,
   farFromNow,
   healthOf,
+  leaveMissed,
   SCHEDULE,
+  start,
+  statusOf,
   STREAM,
   TICKS,
 } from './support';
-
-const DAY = 86_400_000;
 
 const spawnWorker = ({ url }: { url: string }, config: Partial<CronWorkerConfig> = {}) =>
   spawnScript('cron-worker', { url, expression: EVERY_SECOND, cron: { missed: 'all', ackWait: '2s' }, ...config });
@@ -49,15 +51,17 @@ it('instances whose clocks are a day ahead and behind run each tick once, and no
 it('an instance that was frozen while a tick was delivered to it does not run that tick when it wakes', async () => {
   const nats = await startNats();
   // A tick that the test publishes finds the instance idle, which a schedule could not promise.
-  const config = { expression: farFromNow(), cron: { ackWait: '1s' } };
+  // The default `ackWait` keeps the frozen instance's pull open, and a nak stands in for its expiry.
+  const config = { expression: farFromNow(), cron: {} };
   const publish = (dueAt: string) => nats.js.publish(TICKS, JSON.stringify({ name: 'report', dueAt }));
   const [first, second] = ['2020-01-01T00:00:00.000Z', '2020-01-02T00:00:00.000Z'];
   const frozen = spawnWorker(nats, config);
   await frozen.until('ready');
   await until(async () => (await consumerOf(nats)).num_waiting > 0);
   frozen.signal('SIGSTOP');
-  await publish(first);
+  const { seq } = await publish(first);
   await until(async () => (await consumerOf(nats)).num_ack_pending === 1);
+  await nats.nc.request(`$JS.ACK.${STREAM}.${CONSUMER}.1.${seq}.1.0.0`, '-NAK');
   const other = spawnWorker(nats, config);
   await other.until('run');
   await stopAll(other);
@@ -150,4 +154,36 @@ it("notices that the server's clock has jumped forward, and repeats no tick when
 
   await until(async () => (await healthOf(app)).warnings.some((each) => each.includes("server's clock was set back")));
   expect(job.due).toHaveLength(1);
+});
+
+it('health is down while the server takes a tick for a duplicate of something that is not in its place', async () => {
+  const nats = await startNats();
+  const expression = farFromNow();
+  await leaveMissed(nats, expression, 1);
+  const { config } = await nats.jsm.streams.info(STREAM);
+  await nats.jsm.streams.update(STREAM, { ...config, duplicate_window: 3600e9 });
+  const { overdueSince } = (await statusOf((await startApp(nats)).app)).cron!;
+  await nats.js.publish('_NJS1.cron.shop.other', '', { msgID: `report:${overdueSince!.toISOString()}` });
+
+  const { app } = await start(nats, cron(expression));
+
+  await until(async () => (await healthOf(app)).problems.some((each) => each.includes('as a duplicate')));
+});
+
+it('resumes after a purge of its two subjects while a tick waits for its retry', async () => {
+  const nats = await startNats();
+  const job = cron(
+    EVERY_SECOND,
+    { retry: { backoff: ['1h'] } },
+    () => job.due.length === 1 && Promise.reject(new Error('once')),
+  );
+  // Another schedule's record keeps the purge from emptying the stream.
+  await leaveMissed(nats, EVERY_SECOND, 0);
+  await nats.js.publish('_NJS1.cron.shop.schedule.other', '');
+  await start(nats, job);
+  await until(() => job.due.length > 0);
+
+  await nats.jsm.streams.purge(STREAM, { filter: '_NJS1.cron.shop.*.report' });
+
+  await until(() => job.due.length > 2);
 });

@@ -23,32 +23,18 @@ import {
   backdate,
   CONSUMER,
   cron,
+  DAY,
   EVERY_SECOND,
   expectEverySecondOnce,
   farFromNow,
   healthOf,
-  type Job,
+  leaveMissed,
   SCHEDULE,
+  start,
   statusOf,
   STREAM,
   TICKS,
 } from './support';
-
-const DAY = 86_400_000;
-const start = (nats: { url: string }, { controllers }: Job) => startApp(nats, { controllers, streams: [] });
-
-/** Leaves a daily schedule on the server that has been down for some days. */
-async function leaveMissed(
-  nats: Pick<Nats, 'url' | 'js'>,
-  expression: string,
-  days: number,
-  missed: 'latest' | 'all' = 'latest',
-) {
-  const { app } = await start(nats, cron(expression, { missed }));
-  await statusOf(app);
-  await app.close();
-  await backdate(nats, expression, days * DAY, missed);
-}
 
 it('three instances that start at once run each tick once, and the stream keeps only the last', async () => {
   const nats = await startNats();
@@ -178,20 +164,6 @@ it('health is down and the gauge rises while a tick cannot be published, and the
   expect(await healthOf(app)).toEqual({ status: 'up', problems: [], warnings: [] });
 });
 
-it('health is down while the server takes a tick for a duplicate of something that is not in its place', async () => {
-  const nats = await startNats();
-  const expression = farFromNow();
-  await leaveMissed(nats, expression, 1);
-  const { config } = await nats.jsm.streams.info(STREAM);
-  await nats.jsm.streams.update(STREAM, { ...config, duplicate_window: 3600e9 });
-  const { overdueSince } = (await statusOf((await startApp(nats)).app)).cron!;
-  await nats.js.publish('_NJS1.cron.shop.other', '', { msgID: `report:${overdueSince!.toISOString()}` });
-
-  const { app } = await start(nats, cron(expression));
-
-  await until(async () => (await healthOf(app)).problems.some((each) => each.includes('as a duplicate')));
-});
-
 itWith('consumerPause')('publishes nothing during a pause, and the latest tick after it', async () => {
   const nats = await startNats();
   const expression = farFromNow();
@@ -267,24 +239,6 @@ it('goes on after a crash in which the server lost the ack of a tick that has be
 
   await until(() => job.due.length === 2);
   expect(Date.now() - Date.parse(job.due[1]!)).toBeLessThan(DAY);
-});
-
-it('resumes after a purge of its two subjects while a tick waits for its retry', async () => {
-  const nats = await startNats();
-  const job = cron(
-    EVERY_SECOND,
-    { retry: { backoff: ['1h'] } },
-    () => job.due.length === 1 && Promise.reject(new Error('once')),
-  );
-  // Another schedule's record keeps the purge from emptying the stream.
-  await leaveMissed(nats, EVERY_SECOND, 0);
-  await nats.js.publish('_NJS1.cron.shop.schedule.other', '');
-  await start(nats, job);
-  await until(() => job.due.length > 0);
-
-  await nats.jsm.streams.purge(STREAM, { filter: '_NJS1.cron.shop.*.report' });
-
-  await until(() => job.due.length > 2);
 });
 
 it('reports and replaces a corrupt schedule, and status survives one that it cannot read', async () => {

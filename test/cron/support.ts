@@ -10,6 +10,7 @@ import {
 } from 'nest-jetstream';
 import type { JetStreamTestHarness } from 'nest-jetstream/testing';
 import { startHarness } from '../harness/start';
+import { startApp } from '../support/app';
 import type { Nats } from '../support/nats-server';
 import { range } from '../support/wait';
 
@@ -81,3 +82,20 @@ export async function backdate({ js }: Pick<Nats, 'js'>, expression: string, ago
 
 /** Returns a daily expression whose ticks are half a day away from now. */
 export const farFromNow = () => `0 ${(new Date().getUTCHours() + 12) % 24} * * *`;
+
+export const DAY = 86_400_000;
+/** Starts an instance on a real server. */
+export const start = (nats: { url: string }, { controllers }: Job) => startApp(nats, { controllers, streams: [] });
+
+/** Leaves a daily schedule on the server that has been down for some days. */
+export async function leaveMissed(
+  nats: Pick<Nats, 'url' | 'js'>,
+  expression: string,
+  days: number,
+  missed: 'latest' | 'all' = 'latest',
+) {
+  const { app } = await start(nats, cron(expression, { missed }));
+  await statusOf(app);
+  await app.close();
+  await backdate(nats, expression, days * DAY, missed);
+}

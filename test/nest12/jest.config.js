@@ -5,7 +5,13 @@ const base = require('../../jest.config.js');
 module.exports = {
   ...base,
   rootDir: '../..',
-  roots: ['<rootDir>/test/nest12', '<rootDir>/test/nest', '<rootDir>/test/harness', '<rootDir>/test/cron', '<rootDir>/sample'],
+  roots: [
+    '<rootDir>/test/nest12',
+    '<rootDir>/test/nest',
+    '<rootDir>/test/harness',
+    '<rootDir>/test/cron',
+    '<rootDir>/sample',
+  ],
   // The conformance suite is about brokers, and the other cron tests are about schedules. Nest plays no part in them.
   testPathIgnorePatterns: ['/node_modules/', '<rootDir>/test/harness/conformance', '<rootDir>/test/cron/(?!declaring)'],
   resolver: join(__dirname, 'resolver.js'),
