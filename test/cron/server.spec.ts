@@ -13,7 +13,7 @@ import { fill, LIMITS } from '../storage/support';
 import { startApp } from '../support/app';
 import { onCleanup } from '../support/cleanup';
 import { cliFor } from '../support/cli';
-import { freePort, type Nats, startNats } from '../support/nats-server';
+import { freePort, startNats } from '../support/nats-server';
 import { describeOnPostgres, startDatabase } from '../support/postgres';
 import { startProxy, startTcpProxy } from '../support/proxy';
 import { itWith } from '../support/server-features';
