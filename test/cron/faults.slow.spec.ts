@@ -187,3 +187,17 @@ it('resumes after a purge of its two subjects while a tick waits for its retry',
 
   await until(() => job.due.length > 2);
 });
+
+it.each(['delete', 'purge'] as const)('resumes after a %s of its stream, and runs no tick again', async (action) => {
+  const nats = await startNats();
+  const job = cron(EVERY_SECOND, { missed: 'all' });
+  await start(nats, job);
+  await until(() => job.due.length > 0);
+
+  await nats.jsm.streams[action](STREAM);
+  const deletedAt = Date.now();
+
+  await until(() => Date.parse(job.due.at(-1)!) > deletedAt);
+  expect(job.due).toEqual([...new Set(job.due)]);
+  expect((await nats.jsm.streams.info(STREAM)).config).toMatchObject({ max_msgs_per_subject: 1 });
+});

@@ -179,20 +179,6 @@ itWith('consumerPause')('publishes nothing during a pause, and the latest tick a
   expect(Date.now() - Date.parse(job.due[0]!)).toBeLessThan(DAY);
 });
 
-it.each(['delete', 'purge'] as const)('resumes after a %s of its stream, and runs no tick again', async (action) => {
-  const nats = await startNats();
-  const job = cron(EVERY_SECOND, { missed: 'all' });
-  await start(nats, job);
-  await until(() => job.due.length > 0);
-
-  await nats.jsm.streams[action](STREAM);
-  const deletedAt = Date.now();
-
-  await until(() => Date.parse(job.due.at(-1)!) > deletedAt);
-  expect(job.due).toEqual([...new Set(job.due)]);
-  expect((await nats.jsm.streams.info(STREAM)).config).toMatchObject({ max_msgs_per_subject: 1 });
-});
-
 it('a start that recreates the consumer does not run the last tick again, and is not held back by it', async () => {
   const nats = await startNats();
   const job = cron(EVERY_SECOND);
