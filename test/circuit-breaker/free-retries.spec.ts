@@ -1,6 +1,6 @@
 import { ConflictException } from '@nestjs/common';
 import { RpcException } from '@nestjs/microservices';
-import { type DeliveryInterceptor, RetryAfter } from 'nest-jetstream';
+import { type DeliveryInterceptor, NonRetryableError, RetryAfter } from 'nest-jetstream';
 import { range } from '../support/wait';
 import { ORDERED, startBreaker } from './support';
 
@@ -32,6 +32,7 @@ describe('a retry that uses no attempt', () => {
     ['RetryAfter', new RetryAfter('1m')],
     ['another code', new RpcException({ ...OPEN, code: 'idempotency_key_in_use' })],
     ['an error that only has one as its cause', new Error('failed', { cause: OPEN })],
+    ['an error whose cause is an exception with one', new Error('failed', { cause: new RpcException(OPEN) })],
   ])('is not what this asks for: %s', async (_, thrown) => {
     const { harness } = await startBreaker(NO_BREAKER, throwing(thrown));
 
@@ -92,6 +93,16 @@ describe('a retry that uses no attempt', () => {
     await send(range(8));
 
     expect([calls, harness.deadLetters()]).toEqual([1, []]);
+  });
+
+  it('leaves a non-retryable error with such a code to the one message of a batch that causes it', async () => {
+    const { send, dead } = await startBreaker({ ...NO_BREAKER, batch: { size: 4, wait: '1s' } }, (all: number[]) => {
+      if (all.includes(2)) throw Object.assign(new NonRetryableError(), IN_USE);
+    });
+
+    await send(range(4));
+
+    expect(dead()).toMatchObject([{ subject: 'jobs.2', reason: 'non-retryable' }]);
   });
 
   it('causes a warning if it goes on, even while other messages succeed, until the message ends', async () => {

@@ -1,5 +1,5 @@
 import { bodyOf, fieldOf, tryTo } from '../../util/thrown-value.js';
-import { isRetryAfter } from '../errors.js';
+import { isNonRetryable, isRetryAfter } from '../errors.js';
 
 /** The codes with which `@nestjs/resilience` and `@nestjs/idempotency` refuse to start a call. */
 const CODES = ['CIRCUIT_OPEN', 'IDEMPOTENCY_KEY_IN_USE'] as const;
@@ -21,6 +21,7 @@ export interface RequestedRetry {
 export function requestedRetry(error: unknown): RequestedRetry | undefined {
   // A `RetryAfter` from an older copy of this package has no `spendAttempt`.
   if (isRetryAfter(error)) return { delay: error.delay, spendAttempt: error.spendAttempt !== false };
+  if (isNonRetryable(error)) return undefined;
   const layers = [error];
   while (layers.length <= MAX_WRAPPERS) layers.push(contentOf(layers.at(-1)));
   const code = CODES.find((each) => layers.some((layer) => fieldOf(layer, 'code') === each));
@@ -32,7 +33,8 @@ export function requestedRetry(error: unknown): RequestedRetry | undefined {
 /** Returns the body of a Nest exception, or the thrown plain object that `toError` has kept as the cause. */
 function contentOf(value: unknown): unknown {
   const cause = fieldOf(value, 'cause');
-  const isCopy = fieldOf(cause, 'code') === fieldOf(value, 'code');
+  const code = fieldOf(value, 'code');
+  const isCopy = code !== undefined && code === fieldOf(cause, 'code');
   return bodyOf(value) ?? (isCopy ? cause : undefined);
 }
 
