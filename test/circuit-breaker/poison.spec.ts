@@ -94,6 +94,16 @@ describe('poison messages behind a circuit breaker', () => {
     expect(provider.done).toEqual([1]);
   });
 
+  it('keep it open while they fill the ack window, and the health check says so', async () => {
+    const { harness, send, dead, health } = await startBreaker({ maxAckPending: 6 });
+
+    await send([...poison(8), 1]);
+    await harness.advance('3m');
+
+    expect(dead()).toEqual([]);
+    expect((await health()).warnings).toContainEqual(expect.stringMatching(/ack window of run is full/));
+  });
+
   it('are found out by healthy messages that were in flight with them', async () => {
     const { harness, send, events, dead } = await startBreaker({}, async (n, _, provider) => {
       if (n >= 0) await new Promise(setImmediate);

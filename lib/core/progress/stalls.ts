@@ -2,7 +2,7 @@ import type { ConsumerState } from '../../broker/broker.js';
 import { TABLE } from './effort.js';
 import { NOTE_DELAY, type ProgressTracker, sourceOf } from './tracker.js';
 import type { Context } from '../context.js';
-import { NOTE_LIFETIME, type ProgressNote } from './store.js';
+import type { ProgressNote } from './store.js';
 import { sleep } from '../../util/clock.js';
 import { formatDuration } from '../../util/duration.js';
 import type { Located } from '../runtime/consumer-kind.js';
@@ -45,8 +45,7 @@ export class Stalls {
     const stallAfter = own ? wanted : Math.max(wanted, NOTE_DELAY);
     // Other workers' notes do not apply to a broadcast: each instance gets all messages, and a killed one's consumer
     // remains.
-    const shared = instance ? [] : (await progress.store.read(consumer)).notes;
-    const others = shared.filter(({ worker, at }) => worker !== progress.worker && now - at < NOTE_LIFETIME);
+    const others = instance ? [] : await progress.notesOfOthers(consumer, now);
     // The server does not know whether a table's rows are settled. So each worker relies on its own reads of the table.
     const notes = own ? [...own, ...others.filter(({ source, stuck }) => source !== TABLE || !stuck)] : others;
     const all = [...states, ...redriving];

@@ -36,6 +36,8 @@ export interface ProgressNote {
   readonly isOfAcks?: boolean | undefined;
   /** Set if the worker has suspended the handler. */
   readonly suspended?: Suspension | undefined;
+  /** The sequences of up to two messages that began to fail in the worker after its last success. */
+  readonly failing?: readonly number[] | undefined;
 }
 
 /** A handler's notes, and when any worker last wrote them. */
@@ -56,6 +58,7 @@ const PROGRESS_RECORD: RecordKind = {
         stuck: shape.optional(shape.pair(shape.number, shape.number)),
         error: shape.optional(shape.text),
         suspended: shape.optional(shape.object({ since: shape.number, error: shape.text })),
+        failing: shape.optional(shape.listOf(shape.number)),
       }),
     ),
   }),

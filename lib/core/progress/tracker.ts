@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { ConsumerState } from '../../broker/broker.js';
 import type { JetStreamErrorInfo } from '../logging/hooks.js';
-import { type ProgressNote, ProgressStore, type Suspension } from './store.js';
+import { NOTE_LIFETIME, type ProgressNote, ProgressStore, type Suspension } from './store.js';
 import { Postponements } from './postponements.js';
 import { Ticker } from '../../util/clock.js';
 import { NANOS_PER_MILLI } from '../../util/duration.js';
@@ -19,6 +19,7 @@ interface Tracked {
   readonly efforts: Map<string, Effort>;
   lastError?: { message: string; at: number };
   suspension?: Suspension | undefined;
+  failing?: { sequences: readonly number[]; until: number } | undefined;
   hasNotes: boolean;
   isWriting: boolean;
 }
@@ -91,6 +92,20 @@ export class ProgressTracker {
     this.start();
   }
 
+  /** Tells the other workers, until that time, which of the handler's messages are failing in this process. */
+  noteFailing(handler: string, sequences: readonly number[], until: number): void {
+    const tracked = this.handlers.get(handler);
+    if (tracked) tracked.failing = sequences.length > 0 ? { sequences, until } : undefined;
+    this.start();
+  }
+
+  /** Returns the other workers' notes that are still valid. `now` is the server's time. */
+  async notesOfOthers(handler: string, now?: number): Promise<ProgressNote[]> {
+    const time = now ?? (await this.serverClock.now());
+    const { notes } = await this.store.read(handler);
+    return notes.filter(({ worker, at }) => worker !== this.worker && time - at < NOTE_LIFETIME);
+  }
+
   /** Returns the handler's last error in this process, if it is recent. */
   lastErrorOf(handler: string): string | undefined {
     const { message, at = -Infinity } = this.handlers.get(handler)?.lastError ?? {};
@@ -120,7 +135,7 @@ export class ProgressTracker {
     }
   }
 
-  private takeNotes({ efforts, suspension }: Tracked, now: number): ProgressNote[] {
+  private takeNotes({ efforts, suspension, failing }: Tracked, now: number): ProgressNote[] {
     const serverAhead = now - this.context.clock.now();
     const onServer = (time: number): number => Math.round(time + serverAhead);
     const samples = Array.from(efforts.values(), (effort) => {
@@ -141,11 +156,12 @@ export class ProgressTracker {
       }));
       return isResting || runningSince !== undefined ? [...notes, { ...note, runningSince, isResting }] : notes;
     });
-    if (!suspension) return ofEfforts;
-    const suspended = { ...suspension, since: onServer(suspension.since) };
+    const sequences = failing && this.context.clock.now() < failing.until ? failing.sequences : undefined;
+    if (!suspension && !sequences) return ofEfforts;
+    const resting = suspension && { isResting: true, suspended: { ...suspension, since: onServer(suspension.since) } };
     return [
       ...ofEfforts,
-      { source: samples[0]!.effort.source, worker: this.worker, at: now, isResting: true, suspended },
+      { source: samples[0]!.effort.source, worker: this.worker, at: now, failing: sequences, ...resting },
     ];
   }
 

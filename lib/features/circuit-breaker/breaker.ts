@@ -10,10 +10,13 @@ import { requestedRetry } from '../../core/retries/requested-retry.js';
 import type { Route } from '../../core/runtime/route.js';
 import { runInCleanContext } from '../../util/async-context.js';
 import { formatDuration } from '../../util/duration.js';
-import { messageOf } from '../../util/error-text.js';
+import { messageOf, toError } from '../../util/error-text.js';
 import { Evidence, failureOf } from './evidence.js';
 import { Gate, HEAD_START } from './gate.js';
 import type { BreakerSettings } from './options.js';
+
+/** How long after a retry was due the other workers still hear of the failure. It covers a call that times out. */
+const NOTE_FAILURE_FOR = 60_000;
 
 /** One handler's circuit breaker in this process. As a step, it judges each call, and spares attempts in an outage. */
 export class CircuitBreaker implements Step {
@@ -21,6 +24,7 @@ export class CircuitBreaker implements Step {
   /** Set while the breaker is open. */
   outage: Suspension | undefined;
   private readonly evidence: Evidence;
+  private noteUntil = 0;
 
   constructor(
     private readonly context: Context,
@@ -50,25 +54,47 @@ export class CircuitBreaker implements Step {
     if (outcome.kind === 'retry') evidence.tried(keyOf(held), call);
     else if (evidence.remembersAny) evidence.forget(keyOf(held));
     if (outcome.kind === 'ack' && !outcome.duplicate) {
-      evidence.succeeded(call);
+      if (evidence.succeeded(call)) this.noteFailing();
       if (this.outage && !evidence.isOutage) this.close(this.outage);
     }
     return outcome;
   }
 
-  private failed(held: HeldMessage, call: number, outcome: Outcome, error: Error): Outcome {
+  private async failed(held: HeldMessage, call: number, outcome: Outcome, error: Error): Promise<Outcome> {
     const { evidence } = this;
     const key = keyOf(held);
-    evidence.fail(key, call);
+    evidence.fail(key, { call, sequence: held.sequence, isRedelivery: held.deliveryCount > 1 && !held.inPlace });
+    const nextCallIn = Math.max(outcome.kind === 'retry' ? outcome.delay : 0, this.settings.probeAfter);
+    this.noteUntil = Math.max(this.noteUntil, this.context.clock.now() + nextCallIn + NOTE_FAILURE_FOR);
+    this.noteFailing();
     if (evidence.isOutage) this.open(error);
     else if (outcome.kind === 'retry') return outcome;
-    else if (evidence.blame(key, this.context.clock.now())) {
+    else if (await this.isToBlame(key)) {
       evidence.forget(key);
       return outcome;
     }
     // A failed probe comes back just after the next one is due, so that another message gets that turn.
     const delay = this.settings.probeAfter + (this.outage && held.inPlace ? HEAD_START : 0);
     return withoutAttempt(error, requestedRetry(error)?.delay ?? delay);
+  }
+
+  private noteFailing(): void {
+    this.progress.noteFailing(this.route.consumer, this.evidence.newlyFailing, this.noteUntil);
+  }
+
+  /** With little traffic, each worker may get only one message during an outage. So it asks what the others see. */
+  private async isToBlame(key: string): Promise<boolean> {
+    const { clock, notifier } = this.context;
+    const { consumer } = this.route;
+    const blame = this.evidence.blame(key, clock.now());
+    if (blame !== 'unlessOthersFail') return blame === 'yes';
+    try {
+      const notes = await this.progress.notesOfOthers(consumer);
+      return this.evidence.isAtMostOneFailing(notes.flatMap(({ failing = [] }) => failing));
+    } catch (error) {
+      notifier.report(toError(error), { source: 'consumer', consumer });
+      return false;
+    }
   }
 
   /** If the breaker is open already, only its last error changes. */

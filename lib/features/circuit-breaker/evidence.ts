@@ -22,6 +22,17 @@ interface Failed {
   strike?: Strike;
 }
 
+/** A call in which a message failed for the first time in this worker. */
+export interface FirstFailure {
+  readonly call: number;
+  readonly sequence: number;
+  /** If true, the message may have failed in another worker long before. */
+  readonly isRedelivery: boolean;
+}
+
+/** `unlessOthersFail`: the message is to blame only if the other workers see no outage either. */
+export type Blame = 'yes' | 'no' | 'unlessOthersFail';
+
 /** Returns the error of a failure that an outage could have caused. */
 export function failureOf(outcome: Outcome): Error | undefined {
   if (outcome.kind === 'ack' || (outcome.kind === 'terminate' && outcome.reason !== 'exhausted')) return undefined;
@@ -36,10 +47,10 @@ export function failureOf(outcome: Outcome): Error | undefined {
 export class Evidence {
   private readonly failed = new Map<string, Failed>();
   /**
-   * The current run of failures: the calls in which a message failed for the first time, with no success of a later
-   * call since. Only the latest are kept, in ascending order.
+   * The current run of first failures, with no success of a later call since. Only the latest are kept, in the order of
+   * their calls.
    */
-  private run: number[] = [];
+  private run: FirstFailure[] = [];
   private calls = 0;
   private lastSuccess = 0;
   private openings = 0;
@@ -54,6 +65,16 @@ export class Evidence {
     return this.failed.size > 0;
   }
 
+  /** The sequences that other workers should know of. Two are enough to show that a message does not fail alone. */
+  get newlyFailing(): number[] {
+    return this.run.flatMap(({ sequence, isRedelivery }) => (isRedelivery ? [] : sequence)).slice(-2);
+  }
+
+  /** Returns true if at most one message has begun to fail, counting those that other workers report. */
+  isAtMostOneFailing(elsewhere: readonly number[]): boolean {
+    return new Set([...this.run.map(({ sequence }) => sequence), ...elsewhere]).size <= 1;
+  }
+
   /** Returns the number of a call that starts now. */
   begin(): number {
     return ++this.calls;
@@ -64,18 +85,22 @@ export class Evidence {
     return this.failed.get(message)?.lastCall;
   }
 
-  succeeded(call: number): void {
+  /** Returns true if the success has shortened the run of failures. */
+  succeeded(call: number): boolean {
     this.lastSuccess = Math.max(this.lastSuccess, call);
-    if (this.run.length > 0) this.run = this.run.filter((each) => each > call);
+    if (this.run.length === 0 || this.run[0]!.call > call) return false;
+    this.run = this.run.filter((each) => each.call > call);
+    return true;
   }
 
   /** A message counts only once. So poison messages that keep failing after a success cannot open the breaker again. */
-  fail(message: string, call: number): void {
+  fail(message: string, failure: FirstFailure): void {
+    const { call } = failure;
     if (this.failed.has(message)) return this.tried(message, call);
     const wasOutage = this.isOutage;
     this.failed.set(message, { lastCall: call });
     if (this.failed.size > MAX_REMEMBERED) this.failed.delete(this.failed.keys().next().value!);
-    this.run.splice(this.run.findLastIndex((each) => each < call) + 1, 0, call);
+    this.run.splice(this.run.findLastIndex((each) => each.call < call) + 1, 0, failure);
     if (this.run.length > this.settings.failures) this.run.shift();
     if (this.isOutage && !wasOutage) this.openings++;
   }
@@ -91,21 +116,21 @@ export class Evidence {
   }
 
   /**
-   * Records that the message's last attempt has failed, after `fail`. Returns true if the message is to blame, and
-   * false if this may be the start of an outage.
+   * Records that the message's last attempt has failed, after `fail` and while the breaker is closed. The message is not
+   * to blame if this may be the start of an outage.
    */
-  blame(message: string, now: number): boolean {
-    if (this.isOutage) return false;
+  blame(message: string, now: number): Blame {
     const failed = this.failed.get(message)!;
     const { strike } = failed;
     if (strike?.openings === this.openings) {
-      const isAlone = this.run.length <= 1 && now - strike.at >= PATIENCE * this.settings.probeAfter;
-      return isAlone || this.lastSuccess > strike.calls;
+      if (this.lastSuccess > strike.calls) return 'yes';
+      const isOverdue = now - strike.at >= PATIENCE * this.settings.probeAfter;
+      return isOverdue && this.run.length <= 1 ? 'unlessOthersFail' : 'no';
     }
     // A strike from before an opening may be due to that outage. Only one is excused, or poison messages would never
     // end while others keep opening the breaker.
-    if (strike?.isSecond) return true;
+    if (strike?.isSecond) return 'yes';
     failed.strike = { isSecond: strike !== undefined, at: now, calls: this.calls, openings: this.openings };
-    return false;
+    return 'no';
   }
 }

@@ -1,6 +1,5 @@
 import type { Context } from '../../core/context.js';
 import { refuseIfAny } from '../../core/errors.js';
-import { NOTE_LIFETIME } from '../../core/progress/store.js';
 import type { ProgressTracker } from '../../core/progress/tracker.js';
 import type { Located, ReadyHandler } from '../../core/runtime/consumer-kind.js';
 import type { Feature, FeatureGauge, HealthCheck, PipelinePart, StatusPart } from '../../core/runtime/feature.js';
@@ -67,8 +66,7 @@ export class CircuitBreakerFeature implements Feature {
     const own = this.breakers.get(consumer);
     if (!own && !circuitBreaker) return undefined;
     const now = states[0]?.now ?? this.context.clock.now();
-    const { notes } = await progress.store.read(consumer);
-    const others = notes.filter(({ worker, at }) => worker !== progress.worker && now - at < NOTE_LIFETIME);
+    const others = await progress.notesOfOthers(consumer, now);
     const open = [own?.outage, ...others.map(({ suspended }) => suspended)].filter((each) => each !== undefined);
     return { fields: { circuitBreaker: breakerStatus(open) } };
   }
