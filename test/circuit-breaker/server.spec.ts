@@ -1,4 +1,4 @@
-import { type JetStreamHandlerOptions, JetStreamHealthIndicator } from 'nest-jetstream';
+import { type JetStreamHandlerOptions, JetStreamHealthIndicator, RetryAfter } from 'nest-jetstream';
 import { addEffect, MODES, startBoth, startSqlApp, txHandler } from '../sql/support';
 import { idle, refusal } from '../startup/refusal';
 import { type App, deadLetters, handler, publishAll, startApp } from '../support/app';
@@ -138,23 +138,29 @@ describe('a circuit breaker on a server', () => {
   });
 
   it('hands partitions over while it is open', async () => {
-    const nats = await startNats();
-    const options = { ...ORDERED, concurrency: 64, circuitBreaker: { failures: 1, probeAfter: '1h' } };
-    const broken = await start(nats, options);
-    // Now every partition has an open pull, so the next messages wait in this worker.
-    await send(nats, range(40));
-    await until(() => broken.provider.done.length === 40);
-    broken.provider.isDown = true;
-    await send(nats, [0]);
-    await until(() => broken.events.length > 0);
-    await send(nats, range(40).slice(1));
-    await until(async () => (await broken.admin.status()).consumers[0]!.lag === 0);
+    const [nats, running] = [await startNats(), gate()];
+    const options = { ...QUICK, ...ORDERED, concurrency: 20, prefetch: 200, circuitBreaker: { probeAfter: '1h' } };
+    let calls = 0;
+    const fail = async () => {
+      calls++;
+      await running.opened;
+      throw new RetryAfter(0);
+    };
+    const broken = await startApp(nats, { controllers: [handler('jobs.{key}', options, fail)] });
+    const events = eventsOf(broken.server);
+    await send(nats, range(20));
+    await until(() => calls === 20);
+    // These get their slots once the breaker is open, and then wait for a probe.
+    await send(nats, range(40).slice(20));
+    await until(async () => (await broken.admin.status()).consumers[0]!.unsettled === 40);
+    running.open();
+    await until(() => events.length > 0);
 
     const well = await start(nats, options);
-    await until(() => well.provider.done.length > 0);
+    await until(() => well.provider.done.some((n) => n >= 20));
     await broken.app.close();
 
-    await until(() => well.provider.done.filter((n) => n > 0).length === 39);
+    await until(() => new Set(well.provider.done).size === 40);
     expect(broken.errors).toEqual([]);
   });
 
@@ -178,7 +184,9 @@ describeOnPostgres('a circuit breaker on a transactional handler', () => {
   it.each(MODES)('commits each message once after an outage: %s', async (transactional) => {
     const { nats, db } = await startBoth();
     const provider = new Provider();
-    const controller = txHandler('jobs.{key}', { ...QUICK, transactional }, async ({ payload, tx }) => {
+    // With more `failures`, the first message would fail alone for as long as the others wait for the database.
+    const options = { ...QUICK, circuitBreaker: { failures: 1, probeAfter: '20ms' }, transactional };
+    const controller = txHandler('jobs.{key}', options, async ({ payload, tx }) => {
       await addEffect(tx, payload);
       provider.call(payload);
     });
