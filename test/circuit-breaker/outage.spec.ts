@@ -88,6 +88,20 @@ describe('an outage behind a circuit breaker', () => {
     expect([sorted(provider.done), harness.deadLetters(), events]).toEqual([range(3), [], []]);
   });
 
+  it('gives up only the first message, if messages arrive more than ten times probeAfter apart', async () => {
+    const { harness, provider, send, dead } = await startBreaker({});
+    provider.isDown = true;
+
+    for (const n of range(3)) {
+      await send([n]);
+      await harness.advance('3m');
+    }
+    provider.isDown = false;
+    await harness.advance('10s');
+
+    expect([sorted(provider.done), dead().map(({ subject }) => subject)]).toEqual([[1, 2], ['jobs.0']]);
+  });
+
   it('spares a lone message with `failures: 1`', async () => {
     const { harness, provider, send } = await startBreaker({ circuitBreaker: { failures: 1 }, retry: { attempts: 1 } });
     provider.isDown = true;
