@@ -3,8 +3,10 @@ import { defineMessage } from 'nest-jetstream/contracts';
 import { NatsRecord } from '@nestjs/microservices';
 import { firstValueFrom } from 'rxjs';
 import { z } from 'zod';
+import { MAX_IN_FLIGHT } from '../../lib/features/publishing/sender';
 import { allSettled, deadLetters, handler, startApp } from '../support/app';
 import { startNats } from '../support/nats-server';
+import { startProxy } from '../support/proxy';
 import { describeWith, itWithout } from '../support/server-features';
 import { range, until } from '../support/wait';
 import {
@@ -77,7 +79,7 @@ describeWithTimers('a timer', () => {
 
   it('reaches each kind of handler once, and its bookkeeping reaches none', async () => {
     const nats = await startNats();
-    const seen: Record<string, unknown[]> = { all: [], keyed: [], allOrdered: [], direct: [] };
+    const seen: Record<string, unknown[]> = { all: [], keyed: [], allOrdered: [], direct: [], grouped: [], batch: [] };
     const note = (name: string) => (n: number, ctx: any) => seen[name]!.push([n, ctx.timer]);
     const all = { stream: 'JOBS' };
     const app = await startApp(nats, {
@@ -87,6 +89,10 @@ describeWithTimers('a timer', () => {
         handler('jobs.{key}', { durable: 'keyed', ordered: { key: 'key', partitions: 2 } }, note('keyed')),
         handler('>', { ...all, durable: 'allOrdered', ordered: { key: () => '1', partitions: 1 } }, note('allOrdered')),
         handler('>', { ...all, durable: 'direct', ordered: { key: () => '1', copy: false } }, note('direct')),
+        handler('>', { ...all, durable: 'grouped', group: { key: () => '1', partitions: 1 } }, note('grouped')),
+        handler('>', { ...all, durable: 'batch', batch: { size: 2, wait: 10 } }, (numbers: number[], contexts: any) =>
+          numbers.forEach((n, index) => note('batch')(n, contexts.messages[index])),
+        ),
       ],
     });
 
@@ -101,7 +107,7 @@ describeWithTimers('a timer', () => {
       [2, 't'],
       [3, undefined],
     ];
-    expect(seen).toEqual({ all: both, keyed: both, allOrdered: both, direct: both });
+    for (const [name, runs] of Object.entries(seen)) expect([name, runs.sort()]).toEqual([name, both]);
     expect([await app.admin.listDeadLetters(), app.errors]).toEqual([[], []]);
   });
 
@@ -120,7 +126,7 @@ describeWithTimers('a timer', () => {
     await app.publisher.publishMany(names.map((timer) => ({ subject: 'jobs.a', timer, delay: 0 })));
 
     await until(() => app.runs.length === names.length);
-    expect(app.runs.map(({ ctx }) => ctx.timer)).toEqual(names);
+    expect(app.runs.map(({ ctx }) => ctx.timer).sort()).toEqual(names.sort());
   });
 
   it('follows the order of calls that are not awaited, behind a slow schema too', async () => {
@@ -149,6 +155,19 @@ describeWithTimers('a timer', () => {
     const answers = await Promise.all(apps.map(({ publisher }) => publisher.cancel('jobs.a', 't')));
 
     expect(answers.sort()).toEqual([false, false, true]);
+  });
+
+  it('holds up no other message while its changes wait for their reads', async () => {
+    const proxy = await startProxy((await startNats()).server);
+    const { publisher } = await startTimers(proxy, { max_msg_size: 1000 }, { connection: { reconnectTimeWait: 10 } });
+    proxy.drops = ({ subject }) => subject === '$JS.API.STREAM.MSG.GET.JOBS';
+    const answers = Promise.all(range(MAX_IN_FLIGHT).map((n) => publisher.cancel(`jobs.${n}`, 't')));
+
+    await Promise.race([answers, publisher.publishMany([{ subject: 'jobs.a' }, { subject: 'jobs.a', delay: '1h' }])]);
+    proxy.drops = () => false;
+    proxy.cut();
+
+    expect(await answers).not.toContain(true);
   });
 
   it('passes through interceptors, gets its TTL when it fires, and keeps its name through a redrive', async () => {

@@ -27,6 +27,8 @@ export const MAX_PENDING_BYTES = 256 * 1024 * 1024;
 /** Sends messages with backpressure, retries each under the same id, and finishes them before the connection closes. */
 export class Sender {
   private readonly slots = new Slots(MAX_IN_FLIGHT, MAX_IN_FLIGHT_BYTES);
+  /** A change of a timer can wait long for its reads. In the same slots, a burst would hold up every other publish. */
+  private readonly timerSlots = new Slots(MAX_IN_FLIGHT, MAX_IN_FLIGHT_BYTES);
   private readonly timerTurns = new Turns();
   private readonly lostStreams: LostStreams;
   /** The pause after each number of tries. It is cleared when nothing is pending, so that the jitter changes. */
@@ -92,10 +94,11 @@ export class Sender {
     this.pending++;
     this.pendingBytes += message.size;
     const turn = change && this.timerTurns.take(`${message.subject} ${message.timing!.timer}`);
+    const slots = change ? this.timerSlots : this.slots;
     try {
       // An earlier change ends by its own deadline, which is before this one's.
       if (turn?.earlier) await turn.earlier;
-      const slot = this.slots.take(message.size);
+      const slot = slots.take(message.size);
       if (slot) await slot;
       if (!this.isReady) await this.awaitReady(message, deadline);
       if (this.lastTurn ?? this.needsTtlCheck(message)) return await this.storeInTurn(message, deadline, change);
@@ -103,7 +106,7 @@ export class Sender {
     } finally {
       if (--this.pending === 0 && this.pauses.size > 0) this.pauses.clear();
       this.pendingBytes -= message.size;
-      this.slots.release(message.size);
+      slots.release(message.size);
       turn?.end();
     }
   }
