@@ -5,6 +5,7 @@ import { headersFrom, type MessageHeaders } from '../../lib/broker/headers';
 import type { Context } from '../../lib/core/context';
 import { Schedules } from '../../lib/features/scheduling/schedules';
 import { TimerChange } from '../../lib/features/scheduling/timer-change';
+import { TimerSlot } from '../../lib/features/scheduling/timer-slot';
 import { addCancellation, addTiming, dueAtOf } from '../../lib/features/scheduling/timing';
 import { ManualClock } from '../../lib/testing/manual-clock';
 import { MemoryBroker } from '../../lib/testing/memory/memory-broker';
@@ -108,3 +109,23 @@ it.each(['limits', 'workqueue'] as const)(
       { numRuns: 300 },
     ),
 );
+
+it('asks less and less often, and not past its deadline, while the server fires nothing', async () => {
+  const clock = new ManualClock(1e12);
+  const server = new MemoryServer(clock);
+  server.createStream({ name: 'JOBS', subjects: ['jobs.>', '_NJS1.delayed.JOBS.*'], allow_msg_schedules: true });
+  const broker = new MemoryBroker(() => server);
+  const reads = jest.spyOn(broker, 'readHead');
+  const pause = async (millis: number) => {
+    if (reads.mock.calls.length > 1000) throw new Error('It does not stop.');
+    for (const target = clock.now() + millis; clock.step(target););
+  };
+  const reading = { state: (await broker.stream('JOBS'))!, askedAt: clock.now(), answeredAt: clock.now() };
+  const context = { broker, clock, timings: { pause } } as unknown as Context;
+  const slot = new TimerSlot(context, reading, 'jobs.a', 't', clock.now() + 30_000);
+
+  await expect(slot.awaitFirings(1)).rejects.toThrow('did not finish changing the timer in time');
+
+  expect(reads.mock.calls.length).toBeLessThan(60);
+  expect(clock.now() - reading.askedAt).toBe(30_000);
+});

@@ -9,7 +9,7 @@ import { NANOS_PER_MILLI, parseDuration } from '../../util/duration.js';
 import { dueAtOf, toSchedule } from './timing.js';
 
 const EMPTY = new Uint8Array(0);
-const PROBE_POLL = 40;
+const MIN_PROBE_POLL = 40;
 const PROBE_BYTES = 2048;
 
 export type SlotContext = Pick<Context, 'broker' | 'clock' | 'timings'>;
@@ -118,9 +118,11 @@ export class TimerSlot {
       [header.MARKER_REASON]: 'Timer',
     });
     await this.publish(probe, EMPTY, headers);
+    const sentAt = clock.now();
     while (await this.broker.readHead(this.stream, { last_by_subj: probe }, PROBE_BYTES)) {
-      this.timeLeft();
-      await timings.pause(PROBE_POLL);
+      // The pauses grow, because a server that fires late is busy, and hundreds of changes may be waiting for it.
+      const pause = Math.max(MIN_PROBE_POLL, (clock.now() - sentAt) / 4);
+      await timings.pause(Math.min(Math.ceil(pause), this.timeLeft()));
     }
   }
 
