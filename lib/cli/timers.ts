@@ -27,7 +27,9 @@ async function list({ admin, json }: Session, query: TimerQuery): Promise<ExitCo
   const { timers, next } = page;
   if (json) printJson(page);
   else if (timers.length > 0) print(timerTable(timers));
-  else note(next ? `None of these ${MAX_TIMERS_READ} timers matches.` : 'No timers found.');
+  else if (next) note(`None of these ${MAX_TIMERS_READ} timers matches.`);
+  else if (query.stream) note('No timers found.');
+  else note("No timers found in the streams of the service's handlers. To look in another, use --stream.");
   if (next && !json) note(`There are more. For the next page, run it again with --after ${next}`);
   return Exit.ok;
 }

@@ -2,6 +2,8 @@ import { PGlite } from '@electric-sql/pglite';
 import { JetStreamAdmin, JetStreamPublisher } from 'nest-jetstream';
 import { JetStreamSqlModule, pgliteDatabase } from 'nest-jetstream/sql';
 import { createJetStreamContext } from 'nest-jetstream/testing';
+import { BrokerError } from '../../lib/broker/broker';
+import { MemoryBroker } from '../../lib/testing/memory/memory-broker';
 import { startHarness } from '../harness/start';
 import { txHandler } from '../sql/support';
 import { onCleanup } from '../support/cleanup';
@@ -77,6 +79,18 @@ it('sets and cancels a timer through the outbox, and the inbox runs each firing'
   }
 
   expect(fired).toEqual([0, 2].map((n) => [n, 't']));
+});
+
+it('reports the rest of the status when the timers cannot be counted', async () => {
+  const { admin } = await start();
+  const count = jest.spyOn(MemoryBroker.prototype, 'countSubjects');
+  onCleanup(() => count.mockRestore());
+  count.mockRejectedValue(new BrokerError('unavailable', 'stream is offline'));
+
+  expect(await admin.status()).toMatchObject({
+    consumers: [{ consumer: 'runs' }],
+    problems: [expect.stringMatching(/timers could not be counted: stream is offline/)],
+  });
 });
 
 it('gives a unit test a context with a timer', () => {

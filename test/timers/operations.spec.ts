@@ -22,11 +22,12 @@ describeWithTimers('waiting timers', () => {
     await publisher.cancel('jobs.c', 't');
     const cli = cliFor(nats);
 
-    const [status, first, rest, theirs, tooMany] = await Promise.all([
+    const [status, first, rest, theirs, elsewhere, tooMany] = await Promise.all([
       cli.run('status'),
       cli.run('timers --limit 1'),
       cli.json('timers --after JOBS:1'),
       cli.json('timers --stream THEIRS --subject theirs --timer t'),
+      cli.run('timers --subject theirs'),
       cli.run('timers --limit 10001'),
     ]);
 
@@ -35,6 +36,7 @@ describeWithTimers('waiting timers', () => {
     expect(first.stderr).toContain('--after JOBS:1');
     expect(rest).toMatchObject({ timers: [{ subject: 'jobs.b', timer: null }], next: null });
     expect([theirs.timers, tooMany.code]).toMatchObject([[{ stream: 'THEIRS' }], 2]);
+    expect(elsewhere.stderr).toMatch(/No timers found in the streams of the service's handlers.*--stream/);
     const shop = { 'nest_jetstream.service': 'shop' };
     await metrics.reaches('nest_jetstream.timers.waiting', shop, 2);
   });
@@ -71,6 +73,27 @@ describeWithTimers('waiting timers', () => {
     expect(errors).toEqual([]);
   });
 
+  it('are found for an operator who may not list streams, and a denied listing is not empty', async () => {
+    const denials = { admin: [], operator: ['$JS.API.STREAM.NAMES'], blind: ['$JS.API.STREAM.INFO.JOBS'] };
+    const users = Object.entries(denials).map(([user, deny]) => ({
+      user,
+      password: user,
+      permissions: { publish: { allow: ['>'], deny } },
+    }));
+    const login = (user: string) => ({ user, pass: user });
+    const nats = await startNats(`authorization { users: ${JSON.stringify(users)} }`, login('admin'));
+    const { publisher } = await startTimers(nats, {}, { connection: login('admin') });
+    const operator = await startApp(nats, { connection: login('operator'), streams: [] });
+    const blind = await startApp(nats, { connection: login('blind'), streams: [] });
+
+    await publisher.publish('jobs.a', 1, later);
+
+    expect(await waiting(operator)).toMatchObject([{ subject: 'jobs.a' }]);
+    expect([(await operator.admin.status()).timers, operator.errors]).toMatchObject([{ waiting: 1 }, []]);
+    await expect(waiting(blind)).rejects.toThrow('$JS.API.STREAM.INFO.JOBS');
+    expect(await blind.admin.status()).not.toHaveProperty('timers');
+  });
+
   it('work in the JetStream domain of a hub, with messages that nearly fill max_payload', async () => {
     const { leaf } = await startLeaf();
     const app = await startTimers(leaf, {}, { jetstream: { domain: 'hub' } });
@@ -88,9 +111,10 @@ describeWithTimers('waiting timers', () => {
 
 it('asks nothing about timers for a service whose streams allow no schedules', async () => {
   const proxy = await startProxy((await startNats()).server);
-  const { admin } = await startApp(proxy, { controllers: [handler('jobs.>', {}, () => {})] });
+  const worker = await startApp(proxy, { controllers: [handler('jobs.>', {}, () => {})] });
+  const operator = await startApp(proxy, { streams: [] });
 
-  expect(await admin.status()).not.toHaveProperty('timers');
+  for (const { admin } of [worker, operator]) expect(await admin.status()).not.toHaveProperty('timers');
 
   expect(proxy.sent.filter(({ subject, body }) => `${subject}${body}`.includes('_NJS1.delayed'))).toEqual([]);
 });

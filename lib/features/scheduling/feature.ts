@@ -6,6 +6,7 @@ import type { ReadyHandler } from '../../core/runtime/consumer-kind.js';
 import type { Feature, FeatureGauge, StatusPart } from '../../core/runtime/feature.js';
 import type { Route } from '../../core/runtime/route.js';
 import { carrierFilter } from '../../core/topology/names.js';
+import { messageOf } from '../../util/error-text.js';
 import { overlaps } from '../../util/subject.js';
 import { Schedules } from './schedules.js';
 
@@ -51,8 +52,13 @@ export class SchedulingFeature implements Feature {
 
   async serviceStatus(): Promise<StatusPart | undefined> {
     const { streams } = this.schedules;
-    const timers = await streams.count(await streams.find());
-    return timers && { fields: { timers } };
+    try {
+      const timers = await streams.count(await streams.find());
+      return timers && { fields: { timers } };
+    } catch (error) {
+      // A stream that the service only publishes to can be offline while the rest of the status is needed most.
+      return { fields: {}, problems: [`The waiting timers could not be counted: ${messageOf(error)}.`] };
+    }
   }
 
   private async readGauge(): Promise<{ value: number }[]> {

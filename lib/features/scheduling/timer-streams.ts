@@ -23,17 +23,19 @@ export class TimerStreams {
     return [...this.known].sort();
   }
 
-  /** A process with no handlers, such as the CLI, finds their streams in the service's records. */
+  /**
+   * A process with no handlers, such as the CLI, adds the streams in the service's records. Those may not allow
+   * schedules.
+   */
   async find(): Promise<string[]> {
-    const { broker } = this.context;
-    if (this.hasHandlers || !(await broker.mayPublish('$JS.API.STREAM.NAMES'))) return this.own;
-    const scheduling = await broker.streamsFor(carrierFilter('*'));
-    const records = scheduling.length > 0 ? await new ControlStore(this.context).allConsumers() : [];
-    const read = scheduling.filter((name) => records.some(({ stream }) => stream === name));
-    return [...new Set([...this.known, ...read])].sort();
+    const records = this.hasHandlers ? [] : await new ControlStore(this.context).allConsumers();
+    return [...new Set([...this.known, ...records.map(({ stream }) => stream)])].sort();
   }
 
-  /** Leaves out a stream that is gone, or that this NATS user may not inspect. Returns `undefined` if none is left. */
+  /**
+   * Leaves out a stream that is gone, allows no schedules, or that this NATS user may not inspect. Returns `undefined`
+   * if none is left.
+   */
   async count(names: readonly string[]): Promise<TimerStatus | undefined> {
     const counts = await Promise.all(names.map((name) => unless([ApiCode.streamNotFound], this.countIn(name))));
     const streams = counts.filter((count) => count !== undefined);
@@ -45,6 +47,7 @@ export class TimerStreams {
   private async countIn(stream: string): Promise<TimerStatus['streams'][number] | undefined> {
     const { broker } = this.context;
     if (!(await broker.mayPublish(`$JS.API.STREAM.INFO.${stream}`))) return undefined;
+    if (!this.known.has(stream) && !(await broker.stream(stream))?.config.allow_msg_schedules) return undefined;
     const markers = await broker.countSubjects(stream, markerSubject(stream));
     return { stream, waiting: Math.max(0, (await broker.countSubjects(stream, carrierFilter(stream))) - markers) };
   }
