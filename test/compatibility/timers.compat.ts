@@ -1,6 +1,7 @@
+import { allSettled, startApp } from '../support/app';
 import { startDatabase } from '../support/postgres';
 import { until } from '../support/wait';
-import { describeWithTimers } from '../timers/support';
+import { describeWithTimers, later } from '../timers/support';
 import { current, releases } from './support/builds';
 import { DONE, JOBS, Service } from './support/service';
 import { numbersOf } from './support/worker-process';
@@ -29,5 +30,23 @@ describeWithTimers('a timer in the outbox', () => {
 
     await until(() => worker.starts.length > 0);
     expect([numbersOf(worker.starts), await service.subjectsIn('JOBS')]).toEqual([[1], ['jobs.run']]);
+  });
+});
+
+describeWithTimers('the bookkeeping of timers', () => {
+  it.each(releases)('reaches no handler of the whole stream in release $name', async (release) => {
+    const streams = [{ ...JOBS, allow_msg_schedules: true }];
+    const service = await Service.create({ handlers: { '>': { stream: 'JOBS' } }, module: { streams } });
+    const old = await service.start(release);
+    const { publisher } = await startApp(service.nats, { service: 'other', streams });
+
+    await publisher.publish('jobs.run', { n: 0 }, later);
+    await publisher.cancel('jobs.run', 't');
+    await publisher.publish('jobs.run', { n: 1 }, { timer: 't', at: '2020-01-01' });
+    await publisher.cancel('jobs.run', 't');
+
+    await allSettled(service.nats);
+    await old.until(() => old.starts.length > 0);
+    expect([numbersOf(old.starts), old.errors, (await old.status()).deadLetters]).toEqual([[1], [], 0]);
   });
 });

@@ -113,7 +113,7 @@ describeWithTimers('a timer', () => {
       const { nats, db } = await startBoth();
       const app = await startTimers(nats);
       const proxy = await startProxy(nats.server);
-      // The batch cannot end while this row has no answer.
+      // This row gets no answer, so the next relay has rows that were sent and one that was not.
       proxy.drops = ({ body }) => body.includes('jobs.stuck') && body.includes('Njs-Timer');
       const changes = [
         { subject: 'jobs.fired', n: 1, delay: 0 },

@@ -1,6 +1,7 @@
 import type { Outbox } from 'nest-jetstream/sql';
 import { batchHandler } from '../sql/batch-support';
-import { allSent, type SqlAppOptions, startBoth, startSqlApp } from '../sql/support';
+import { allSent, type SqlAppOptions, startBoth, startSqlApp, txHandler } from '../sql/support';
+import { allSettled } from '../support/app';
 import { describeOnPostgres } from '../support/postgres';
 import { gate, range, sleep, until } from '../support/wait';
 import { describeWithoutTimers, describeWithTimers, JOBS, later, recorder, refused, waiting } from './support';
@@ -152,6 +153,24 @@ describeWithTimers('a timer in the outbox', () => {
 
       expect(before).toMatchObject([{ id }]);
       expect(await waiting(app)).toEqual(before);
+    });
+
+    it('leaves nothing of its cancellation for a staged handler of the whole stream', async () => {
+      const seen: unknown[] = [];
+      const all = txHandler('>', { stream: 'JOBS', durable: 'all', transactional: 'staged' }, ({ ctx }) =>
+        seen.push(ctx.subject),
+      );
+      const { nats, db, app, inTransaction } = await start({ controllers: [all] });
+
+      await inTransaction(async (tx, outbox) => {
+        await outbox.publish(tx, 'jobs.due', 1, { timer: 't', at: '2020-01-01' });
+        await outbox.cancel(tx, 'jobs.due', 't');
+      });
+
+      await allSent(db);
+      await allSettled(nats);
+      await until(async () => (await db.count('njs_staged')) === 0);
+      expect([seen, await app.admin.listDeadLetters(), app.errors]).toEqual([['jobs.due'], [], []]);
     });
 
     it('is refused before the commit on a stream without schedules', async () => {

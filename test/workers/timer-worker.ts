@@ -16,10 +16,18 @@ export interface TimerWorkerConfig {
 const { url, changes, db } = JSON.parse(process.argv[2]!) as TimerWorkerConfig;
 const pool = db && new Pool(db.config);
 
+/** The relay can never mark a row as sent, so a kill comes before the mark however late it is. */
+function withoutMarks(database: ReturnType<typeof pgDatabase>): typeof database {
+  const query = database.query.bind(database);
+  database.query = (sql, ...rest) =>
+    sql.includes('set sent_at') ? Promise.reject(new Error('Rows are not marked.')) : query(sql, ...rest);
+  return database;
+}
+
 @Module({
   imports: [
     JetStreamModule.forRoot({ service: 'shop', connection: { servers: url } }),
-    ...(pool ? [JetStreamSqlModule.forRoot({ database: pgDatabase(pool), schema: db.schema })] : []),
+    ...(pool ? [JetStreamSqlModule.forRoot({ database: withoutMarks(pgDatabase(pool)), schema: db.schema })] : []),
   ],
 })
 class AppModule {}
