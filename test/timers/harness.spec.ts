@@ -150,7 +150,7 @@ describe('the list of timers', () => {
     await publisher.cancel('carts.2', 'b');
     const pagesOf = async (query: object) => {
       const pages: string[][] = [];
-      for (let after: string | null | undefined; after !== null;) {
+      for (let after: string | null | undefined; after !== null && pages.length < 10;) {
         const page = await admin.listTimers({ ...query, after });
         pages.push(page.timers.map(({ subject, timer }) => `${subject} ${timer}`));
         after = page.next;
