@@ -6,6 +6,9 @@ import { describeOnPostgres } from '../support/postgres';
 import { gate, range, sleep, until } from '../support/wait';
 import { describeWithoutTimers, describeWithTimers, JOBS, later, recorder, refused, waiting } from './support';
 
+/** It holds back a publish, and does not see a cancellation. */
+const publishInterceptors = [{ intercept: (_: unknown, next: () => Promise<unknown>) => sleep(20).then(next) }];
+
 async function start(options: SqlAppOptions = {}) {
   const { nats, db } = await startBoth();
   const { controller, payloads } = recorder();
@@ -45,7 +48,6 @@ describeWithTimers('a timer in the outbox', () => {
     });
 
     it('keeps the order of calls that are not awaited, behind a slow interceptor', async () => {
-      const publishInterceptors = [{ intercept: (_: unknown, next: () => Promise<unknown>) => sleep(20).then(next) }];
       const { inTransaction, waitingIds } = await start({ publishInterceptors });
 
       const [, , , { id }] = await inTransaction((tx, outbox) =>
@@ -67,7 +69,7 @@ describeWithTimers('a timer in the outbox', () => {
           ...range(3).map((n) => outbox.cancel(tx, `jobs.${n}`, 't')),
         ]),
       );
-      const { app, db } = await start({ controllers: [run] });
+      const { app, db } = await start({ controllers: [run], publishInterceptors });
 
       await app.publisher.publish('jobs.run', 1);
 
