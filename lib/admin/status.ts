@@ -51,8 +51,8 @@ export interface ConsumerStatus {
   /** True if an operator has paused the consumer. */
   paused: boolean;
   /**
-   * True if messages are waiting, but no worker holds or pulls any. Either no worker is running, or a rate limit or
-   * `maxBacklog` holds the workers back.
+   * True if messages are waiting, but no worker holds or pulls any. Either no worker is running, or a rate limit, a
+   * circuit breaker or `maxBacklog` holds the workers back.
    */
   idle: boolean;
   /** Problems that stop messages from being processed, each with its fix. */

@@ -66,8 +66,12 @@ function sourceTable(sources: readonly SourceStatus[]): string[] {
   );
 }
 
-function stateOf({ paused, problems, idle }: Pick<ConsumerStatus, 'paused' | 'problems'> & { idle?: boolean }): string {
-  return (
-    [paused && 'paused', idle && 'nobody pulls', problems.length > 0 && 'problem'].filter(Boolean).join(', ') || 'ok'
-  );
+function stateOf({
+  paused,
+  problems,
+  idle,
+  circuitBreaker,
+}: Pick<ConsumerStatus, 'paused' | 'problems'> & Partial<Pick<ConsumerStatus, 'idle' | 'circuitBreaker'>>): string {
+  const pulls = circuitBreaker?.state === 'open' ? 'circuit open' : idle && 'nobody pulls';
+  return [paused && 'paused', pulls, problems.length > 0 && 'problem'].filter(Boolean).join(', ') || 'ok';
 }

@@ -83,6 +83,38 @@ describe('poison messages behind a circuit breaker', () => {
     expect(provider.done).toEqual([1]);
   });
 
+  it.each([{ concurrency: 2, rateLimit: { max: 10, per: '1s' } }, {}])(
+    'of one group with the limits %j delay the other groups once, by at most three probes',
+    async (limits) => {
+      const { harness, provider, send, events, dead } = await startBreaker({
+        group: { key: 'key', partitions: 1, ...limits },
+        retry: { attempts: 2 },
+      });
+      await send(poison(100), () => 0);
+
+      for (const n of range(90)) {
+        await send([n], () => 1);
+        await harness.advance('1s');
+        if (n >= 35) expect(provider.done).toContain(n);
+      }
+
+      expect([events, dead().length, provider.done.length]).toEqual([['opened', 'closed'], 100, 90]);
+    },
+  );
+
+  it('of a group no longer hide an outage once that group has succeeded', async () => {
+    const { harness, provider, send, events } = await startBreaker({ group: { key: 'key', concurrency: 1 } });
+    await send(poison(10), () => 0);
+    await send([1], () => 1);
+    await harness.advance('1m');
+    await send([2], () => 0);
+    provider.isDown = true;
+
+    await send([3, 4, 5, 6, 7], () => 0);
+
+    expect(events).toEqual(['opened', 'closed', 'opened']);
+  });
+
   it('let it find a healthy key behind long queues of poisoned keys', async () => {
     const options = { ordered: { key: 'key', partitions: 1 }, concurrency: 2, prefetch: 4 };
     const { harness, provider, send } = await startBreaker(options);

@@ -3,6 +3,8 @@ import { startHarness } from '../harness/start';
 import { idle, refusal } from '../startup/refusal';
 import { handler, startApp } from '../support/app';
 import { startNats } from '../support/nats-server';
+import { until } from '../support/wait';
+import { send, statusOf } from './support';
 
 const group = { key: 'key' };
 const controllers = (options: object) => [
@@ -51,4 +53,28 @@ it.each([
   await (await startApp(nats, { controllers: controllers(before) })).app.close();
 
   expect(await refusal(nats, { controllers: controllers(after) })).toContain(change);
+});
+
+it('a start without `group` is refused while backlogs are left, even after the partition stream is removed', async () => {
+  const nats = await startNats();
+  const app = await startApp(nats, {
+    controllers: controllers({ group: { ...group, rateLimit: { max: 1, per: '1h' } } }),
+  });
+  await send(nats, 'acme', 3);
+  await until(async () => (await statusOf(app)).groups!.backlog === 2);
+  await app.app.close();
+  const withoutGroup = () => refusal(nats, { controllers: controllers({ startAt: 4 }) });
+
+  expect(await withoutGroup()).toMatch(/groups such as .acme. still have a backlog/);
+  await nats.jsm.streams.delete((await nats.jsm.streams.names('_NJS1.partitions.>').next())[0]!);
+  expect(await withoutGroup()).toMatch(/still have a backlog/);
+});
+
+it('a start that adds `group` needs `startAt`, so that it does not replay the stream', async () => {
+  const nats = await startNats();
+  await (await startApp(nats, { controllers: controllers({}) })).app.close();
+  await send(nats, 'acme', 1);
+  await nats.jsm.consumers.delete('JOBS', 'run');
+
+  expect(await refusal(nats, { controllers: controllers({ group }) })).toMatch(/`group` has changed.*Set `startAt`/);
 });

@@ -7,13 +7,13 @@ import type { Suspension } from '../../core/progress/store.js';
 import type { ProgressTracker } from '../../core/progress/tracker.js';
 import { withoutAttempt } from '../../core/retries/backoff.js';
 import { requestedRetry } from '../../core/retries/requested-retry.js';
-import type { Route } from '../../core/runtime/route.js';
 import { runInCleanContext } from '../../util/async-context.js';
 import { formatDuration } from '../../util/duration.js';
 import { messageOf, toError } from '../../util/error-text.js';
 import { Evidence, failureOf } from './evidence.js';
+import { FailingGroups } from './failing-groups.js';
 import { Gate, HEAD_START } from './gate.js';
-import type { BreakerSettings } from './options.js';
+import type { BreakerRoute, BreakerSettings } from './options.js';
 
 /** How long after a retry was due the other workers still hear of the failure. It covers a call that times out. */
 const NOTE_FAILURE_FOR = 60_000;
@@ -24,21 +24,25 @@ export class CircuitBreaker implements Step {
   /** Set while the breaker is open. */
   outage: Suspension | undefined;
   private readonly evidence: Evidence;
+  /** Set for a handler with `group`. */
+  private readonly groups: FailingGroups | undefined;
   private noteUntil = 0;
 
   constructor(
     private readonly context: Context,
     private readonly progress: ProgressTracker,
-    private readonly route: Pick<Route, 'consumer' | 'label'>,
+    private readonly route: BreakerRoute,
     private readonly settings: BreakerSettings,
   ) {
     this.evidence = new Evidence(settings);
+    const groups = (this.groups = route.options.group ? new FailingGroups(settings.failures) : undefined);
     this.gate = new Gate({
       clock: context.clock,
       probeAfter: settings.probeAfter,
       draining: context.shutdown.draining,
       keyOf,
       lastCallOf: (key) => this.evidence.lastCallOf(key),
+      lastCallOfGroup: groups && ((held) => groups.lastCallOf(held.ordering!.key)),
     });
   }
 
@@ -54,6 +58,7 @@ export class CircuitBreaker implements Step {
     if (outcome.kind === 'retry') evidence.tried(keyOf(held), call);
     else if (evidence.remembersAny) evidence.forget(keyOf(held));
     if (outcome.kind === 'ack' && !outcome.duplicate) {
+      this.groups?.succeeded(held.ordering!.key);
       if (evidence.succeeded(call)) this.noteFailing();
       if (this.outage && !evidence.isOutage) this.close(this.outage);
     }
@@ -63,7 +68,12 @@ export class CircuitBreaker implements Step {
   private async failed(held: HeldMessage, call: number, outcome: Outcome, error: Error): Promise<Outcome> {
     const { evidence } = this;
     const key = keyOf(held);
-    evidence.fail(key, { call, sequence: held.sequence, isRedelivery: held.deliveryCount > 1 && !held.inPlace });
+    const counts = this.groups?.failed(held.ordering!.key, call) ?? true;
+    evidence.fail(
+      key,
+      { call, sequence: held.sequence, isRedelivery: held.deliveryCount > 1 && !held.inPlace },
+      counts,
+    );
     const nextCallIn = Math.max(outcome.kind === 'retry' ? outcome.delay : 0, this.settings.probeAfter);
     this.noteUntil = Math.max(this.noteUntil, this.context.clock.now() + nextCallIn + NOTE_FAILURE_FOR);
     this.noteFailing();
@@ -124,6 +134,7 @@ export class CircuitBreaker implements Step {
     const { clock, notifier } = this.context;
     const { consumer, label } = this.route;
     this.outage = undefined;
+    this.groups?.blameRemaining();
     this.progress.suspend(consumer, undefined);
     runInCleanContext(() => {
       this.gate.lift();

@@ -94,12 +94,13 @@ export class Evidence {
   }
 
   /** A message counts only once. So poison messages that keep failing after a success cannot open the breaker again. */
-  fail(message: string, failure: FirstFailure): void {
+  fail(message: string, failure: FirstFailure, counts: boolean): void {
     const { call } = failure;
     if (this.failed.has(message)) return this.tried(message, call);
     const wasOutage = this.isOutage;
     this.failed.set(message, { lastCall: call });
     if (this.failed.size > MAX_REMEMBERED) this.failed.delete(this.failed.keys().next().value!);
+    if (!counts) return;
     this.run.splice(this.run.findLastIndex((each) => each.call < call) + 1, 0, failure);
     if (this.run.length > this.settings.failures) this.run.shift();
     if (this.isOutage && !wasOutage) this.openings++;

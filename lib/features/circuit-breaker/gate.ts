@@ -21,6 +21,8 @@ export interface GateParts {
   keyOf(held: HeldMessage): string;
   /** Returns `undefined` if the message has not failed in this worker. */
   lastCallOf(key: string): number | undefined;
+  /** Set for a handler with `group`. Returns 0 if the message's group is not failing. */
+  readonly lastCallOfGroup: ((held: HeldMessage) => number) | undefined;
 }
 
 /** The search for one probe. */
@@ -89,7 +91,11 @@ export class Gate implements Step, Room {
 
   demand(held: number, requested: number): number {
     if (!this.turn) return Infinity;
-    const wantsOne = this.waiting.size === 0 && (this.wantsProbe || this.parts.clock.now() < this.searchUntil);
+    const isSearching = this.parts.clock.now() < this.searchUntil;
+    // The messages of failing groups move to their backlogs, so reading on finds a group that has not failed.
+    const { lastCallOfGroup } = this.parts;
+    if (isSearching && lastCallOfGroup && [...this.waiting.keys()].every(lastCallOfGroup)) return Infinity;
+    const wantsOne = this.waiting.size === 0 && (this.wantsProbe || isSearching);
     // A call that still hangs from before the opening must not keep a probe from being pulled.
     return wantsOne ? 1 - requested - Math.max(0, held - this.passed) : 0;
   }
@@ -175,8 +181,11 @@ export class Gate implements Step, Room {
   }
 
   private proceed(): void {
-    const [first] = this.waiting.keys();
-    if (first && this.wantsProbe) {
+    const { lastCallOfGroup = (): number => 0 } = this.parts;
+    const [first] = this.wantsProbe
+      ? [...this.waiting.keys()].sort((a, b) => lastCallOfGroup(a) - lastCallOfGroup(b))
+      : [];
+    if (first) {
       this.probe = first;
       this.release(first, true);
     }

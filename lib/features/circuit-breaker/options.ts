@@ -12,7 +12,7 @@ export interface CircuitBreakerOptions {
 }
 
 /** @internal */
-export type BreakerRoute = Route<{ circuitBreaker?: boolean | CircuitBreakerOptions }>;
+export type BreakerRoute = Route<{ circuitBreaker?: boolean | CircuitBreakerOptions; group?: unknown }>;
 
 /** @internal */
 export interface BreakerSettings {

@@ -32,8 +32,10 @@ export interface GroupOptions {
   maxBytes?: number;
 }
 
+// An error names the first fields as an example.
+const { key, ...otherFields } = splitFields;
 const checkGroup = check.object(
-  { ...splitFields, concurrency: check.wholeNumber(1), rateLimit: rateLimitRules.check },
+  { key, concurrency: check.wholeNumber(1), rateLimit: rateLimitRules.check, ...otherFields },
   ['key'],
 );
 

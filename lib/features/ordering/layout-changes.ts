@@ -4,6 +4,7 @@ import { JetStreamConfigurationError } from '../../core/errors.js';
 import { corruptLayoutProblem, directLayoutOf, findLayout, type Layout, schemeOf } from './layout.js';
 import { blockedKeyFilter } from './keys/order-store.js';
 import { LAYOUT_METADATA, orderStream, orderStreamSubject } from '../../core/topology/names.js';
+import { readSubject } from '../../core/topology/permissions.js';
 import { show } from '../../util/text.js';
 import type { Route } from '../../core/runtime/route.js';
 import type { ConsumerRecord } from '../../core/storage/control-store.js';
@@ -52,10 +53,11 @@ export async function refuseIfWasOrdered(
   startsAtEnd: boolean,
 ): Promise<void> {
   const { broker, control, settings } = context;
+  const former = await control.consumer(route.consumer);
+  if (former?.kind === 'group') await refuseLeftBacklogs(context, route);
   const hadCopy = layouts.some(({ consumer }) => consumer === route.consumer);
   const copy = hadCopy && (await broker.stream(orderStream(settings.service, route.consumer)));
   if (copy) throw await changedCopy(context, route, keyedBefore(findLayout(copy.config)), copy);
-  const former = await control.consumer(route.consumer);
   const origin = isKeyed(former) && (await broker.stream(former.stream));
   if (!origin) return;
   const consumer = await broker.consumer(former.stream, route.consumer);
@@ -64,9 +66,22 @@ export async function refuseIfWasOrdered(
   if (!consumer && !startsAtEnd) await guardSwitch(context, route, origin);
 }
 
+/** Throws if groups have a backlog. Its messages are acked, so a handler without `group` would never get them. */
+async function refuseLeftBacklogs({ broker, order }: OrderingContext, { label, consumer }: Route): Promise<void> {
+  const { backlogs } = order;
+  const filter = `${consumer}.*.*`;
+  // The permissions of a handler with no `group` may not cover that stream.
+  const left = (await broker.mayPublish(readSubject(backlogs.stream.name))) && (await backlogs.after(filter, 0));
+  if (!left) return;
+  throw new JetStreamConfigurationError(
+    `${label}: it had \`group\` before, and groups such as ${show(left.head.key)} still have a backlog, which would never run. ` +
+      'Run the old version until status() shows no lag, if need be with higher limits.',
+  );
+}
+
 /**
  * Guards a handler that is about to get a new consumer or partition stream. If it read the stream in another way
- * before, it needs `startAt`. A switch between a copy and no ordering only logs a warning, because the first release
+ * before, it needs `startAt`. A switch between an ordered copy and no ordering only logs a warning, because the first release
  * lets such a handler start.
  */
 export async function guardSwitch(context: OrderingContext, route: OrderableRoute, origin: StreamState): Promise<void> {
@@ -79,7 +94,7 @@ export async function guardSwitch(context: OrderingContext, route: OrderableRout
   if (former?.stream !== name || before === now) return;
   const option = options.ordered?.option ?? former.kind;
   const what = `${label}: its \`${option}\` has changed, and without \`startAt\` it replays every message in ${name}.`;
-  if (before !== false && now !== false) return context.notifier.log('warn', what);
+  if (option === 'ordered' && before !== false && now !== false) return context.notifier.log('warn', what);
   throw new JetStreamConfigurationError(
     `${what} Set \`startAt\` to the sequence after the last that it handled, or to 'first'.`,
   );
@@ -148,6 +163,6 @@ function unsafeChange(
         `\`startAt: '${retention === 'workqueue' ? 'first' : 'new'}'\`, and only then resume the publishers.`;
   return new JetStreamConfigurationError(
     `${label}: ${change}, and that cannot change in place without replaying or reordering messages. Undo the change, or: ` +
-      `(1) pause the publishers until the old version has no lag, nothing unsettled, and no parked or waiting keys; ${steps}`,
+      `(1) pause the publishers until the old version has no lag, nothing unsettled, and no parked or waiting keys or groups; ${steps}`,
   );
 }
