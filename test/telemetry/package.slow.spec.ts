@@ -20,6 +20,7 @@ async function runApp(format: string, api: 'installed' | 'absent' | 'broken', te
   for (const name of [
     '@nestjs',
     '@nats-io',
+    'croner',
     'rxjs',
     'reflect-metadata',
     ...(api === 'installed' ? ['@opentelemetry'] : []),
