@@ -13,6 +13,7 @@ import type { MessageStore } from '../features/dead-letters/message-store.js';
 import type { Failure } from '../features/dead-letters/store.js';
 import {
   backlogAddress,
+  backlogFilter,
   type BacklogHead,
   blockedKeyName,
   type OrderStore,
@@ -192,5 +193,5 @@ function ordinaryAddresses({ consumer = '*' }: Filter): string {
 }
 
 function parkedAddresses({ consumer = '*', key }: Filter): string {
-  return key === undefined ? `${consumer}.*.*` : backlogAddress({ consumer, key }, '*');
+  return key === undefined ? backlogFilter(consumer) : backlogAddress({ consumer, key }, '*');
 }

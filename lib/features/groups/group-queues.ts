@@ -5,7 +5,7 @@ import type { PartitionJob } from '../ordering/job-runner.js';
 import { ReadCancelled } from '../ordering/keys/backlog.js';
 import { KeyLoader } from '../ordering/keys/key-loader.js';
 import type { BlockedKey } from '../ordering/keys/key-queue-ports.js';
-import { PULL_BELOW } from '../ordering/keys/key-queues.js';
+import { stopsPulls } from '../ordering/keys/key-queues.js';
 import type { PartitionQueues, QueueParts } from '../ordering/partition-queues.js';
 import type { Rate } from '../rate-limit/rate-window.js';
 import { REVIEW_INTERVAL } from './allowance.js';
@@ -83,10 +83,7 @@ export class GroupQueues implements PartitionQueues {
   }
 
   isFull(): boolean {
-    const { limits, mayPull } = this.parts.ports;
-    if (limits.keys.retry.fill() < PULL_BELOW) return false;
-    if (!this.shared.isStopped) limits.keys.retry.whenBelow(PULL_BELOW, mayPull);
-    return true;
+    return stopsPulls(this.parts.ports, this.shared.isStopped);
   }
 
   async open(): Promise<void> {

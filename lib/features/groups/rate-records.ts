@@ -1,16 +1,12 @@
 import { KeyValue, type RecordKind } from '../../broker/key-value.js';
 import { orderBucket } from '../../core/topology/names.js';
-import * as shape from '../../util/shape.js';
 import { digest } from '../../util/text.js';
 import type { OrderingContext } from '../ordering/context.js';
 import type { QueueParts } from '../ordering/partition-queues.js';
 import type { Starts } from '../rate-limit/rate-window.js';
+import { RATE_RECORD } from '../rate-limit/store.js';
 
-const GROUP_STARTS: RecordKind = {
-  name: "record of a group's starts",
-  shape: shape.object({ starts: shape.listOf(shape.pair(shape.number, shape.count)) }),
-  advice: () => 'It is replaced, and the limit counts from now, so this period may have up to twice its starts.',
-};
+const GROUP_STARTS: RecordKind = { ...RATE_RECORD, name: "record of a group's starts" };
 /** The shortest time between two searches for expired records. */
 const SWEEP_INTERVAL = 10_000;
 

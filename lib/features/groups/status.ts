@@ -3,7 +3,7 @@ import { storedAtOf } from '../../core/topology/stream-time.js';
 import { formatDuration } from '../../util/duration.js';
 import { show } from '../../util/text.js';
 import type { OrderingContext } from '../ordering/context.js';
-import { backlogAddress, tableKey } from '../ordering/keys/order-store.js';
+import { backlogAddress, backlogFilter, type BacklogHead, tableKey } from '../ordering/keys/order-store.js';
 import { type OrderedStatus, readOrdered } from '../ordering/status.js';
 
 /** The state of a handler with `group`. `partitions` and `hotKeys` are as for an ordered handler. */
@@ -18,15 +18,17 @@ export interface GroupStatus extends Pick<OrderedStatus, 'partitions' | 'hotKeys
 
 const BACKLOGS_SHOWN = 20;
 
-/** @internal Returns how many messages wait in the handler's backlogs, and when the first of them was published. */
+type BacklogEntry = { readonly head: BacklogHead; readonly entry: number };
+
+/** @internal Returns how many messages wait in the handler's backlogs, the first of them, and when that was published. */
 export async function readBacklog(
   { order: { backlogs } }: OrderingContext,
   consumer: string,
-): Promise<{ messages: number; since: number }> {
-  const filter = `${consumer}.*.*`;
+): Promise<{ messages: number; since: number; first?: BacklogEntry }> {
+  const filter = backlogFilter(consumer);
   const first = await backlogs.after(filter, 0);
   if (!first) return { messages: 0, since: Infinity };
-  return { messages: (await backlogs.countAddresses(filter)) ?? 1, since: storedAtOf(first.head) };
+  return { messages: (await backlogs.countAddresses(filter)) ?? 1, since: storedAtOf(first.head), first };
 }
 
 /** @internal */
@@ -44,7 +46,7 @@ export async function readGroups(
   const { partitions, hotKeys, waitingKeys } = ordered.fields.ordered;
   const isAbandoned = backlog.messages > 0 && (await hasNoWorker(context, located, stallAfter));
   const abandoned = `${backlog.messages} message(s) wait in its groups' backlogs, and no worker has run for ${formatDuration(stallAfter)}`;
-  const stranded = backlog.messages > 0 ? await findStranded(context, consumer) : [];
+  const stranded = backlog.first ? await findStranded(context, consumer, backlog.first) : [];
   return {
     upstream: ordered.upstream + backlog.messages,
     upstreamSince: backlog.messages > 0 ? backlog.since : ordered.upstreamSince,
@@ -67,9 +69,7 @@ async function readOldestBacklogs({ order }: OrderingContext, consumer: string):
 }
 
 /** Returns a problem if the oldest backlog has no record, as after the loss of the bucket. No worker then finds it. */
-async function findStranded({ order }: OrderingContext, consumer: string): Promise<string[]> {
-  const first = await order.backlogs.after(`${consumer}.*.*`, 0);
-  if (!first) return [];
+async function findStranded({ order }: OrderingContext, consumer: string, first: BacklogEntry): Promise<string[]> {
   const address = backlogAddress(first.head, first.head.order);
   // The entry is read again, because its group may have finished and removed its record meanwhile.
   if ((await order.blockedKeyAt(address)) || !(await order.backlogs.at(address, first.entry))) return [];

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { ConsumerState, NewStream, StreamState } from '../../broker/broker.js';
 import { JetStreamConfigurationError } from '../../core/errors.js';
 import { corruptLayoutProblem, directLayoutOf, findLayout, type Layout, schemeOf } from './layout.js';
-import { blockedKeyFilter } from './keys/order-store.js';
+import { backlogFilter, blockedKeyFilter } from './keys/order-store.js';
 import { LAYOUT_METADATA, orderStream, orderStreamSubject } from '../../core/topology/names.js';
 import { readSubject } from '../../core/topology/permissions.js';
 import { show } from '../../util/text.js';
@@ -69,7 +69,7 @@ export async function refuseIfWasOrdered(
 /** Throws if groups have a backlog. Its messages are acked, so a handler without `group` would never get them. */
 async function refuseLeftBacklogs({ broker, order }: OrderingContext, { label, consumer }: Route): Promise<void> {
   const { backlogs } = order;
-  const filter = `${consumer}.*.*`;
+  const filter = backlogFilter(consumer);
   // The permissions of a handler with no `group` may not cover that stream.
   const left = (await broker.mayPublish(readSubject(backlogs.stream.name))) && (await backlogs.after(filter, 0));
   if (!left) return;

@@ -12,7 +12,7 @@ import {
   partitionConsumer,
 } from './layout.js';
 import { provisionOrderedSource } from './copy/source.js';
-import { tableKey } from './keys/order-store.js';
+import { backlogFilter, tableKey } from './keys/order-store.js';
 import type { Needs, StreamNeed, StreamOutline } from '../../core/needs/needs.js';
 import { applyConsumer } from '../../core/topology/consumers.js';
 import { COPY_ID_METADATA, nudgeSubject, ORIGIN_CREATED_METADATA, orderStream } from '../../core/topology/names.js';
@@ -138,7 +138,7 @@ async function startAboveBacklogs(
   { consumer, ordering }: OrderedRoute,
 ): Promise<{ first_seq?: number }> {
   let highest = 0;
-  for await (const { head } of order.backlogs.all(`${consumer}.*.*`)) highest = Math.max(highest, head.order);
+  for await (const { head } of order.backlogs.all(backlogFilter(consumer))) highest = Math.max(highest, head.order);
   return highest > 0 && !ordering.versioned ? { first_seq: highest + 1 } : {};
 }
 

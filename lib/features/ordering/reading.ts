@@ -3,7 +3,7 @@ import { type Layout, partitionFilter } from './layout.js';
 import { inspectCopy } from './copy/inspect.js';
 import { SourcedMessage } from './copy/sourced-message.js';
 import type { Letter } from '../dead-letters/letter-format.js';
-import type { BacklogHead } from './keys/order-store.js';
+import { backlogFilter, type BacklogHead } from './keys/order-store.js';
 import { orderStream } from '../../core/topology/names.js';
 import { storedAtOf } from '../../core/topology/stream-time.js';
 import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
@@ -123,7 +123,7 @@ export class DirectReading implements Reading {
   private async newestInBacklog(): Promise<Letter<BacklogHead> | undefined> {
     const { broker, order } = this.context;
     const { backlogs } = order;
-    const filter = `${this.layout.consumer}.*.*`;
+    const filter = backlogFilter(this.layout.consumer);
     const query = { last_by_subj: backlogs.subject(filter) };
     const last = await backlogs.stream.use(() => broker.readHead(backlogs.stream.name, query));
     const entry = last && (await backlogs.next(filter, last.sequence - 1));

@@ -3,7 +3,7 @@ import { controlKey, type ControlStore } from '../../core/storage/control-store.
 import * as shape from '../../util/shape.js';
 import { type Rate, type Starts, takeStarts } from './rate-window.js';
 
-const RATE_RECORD: RecordKind = {
+export const RATE_RECORD: RecordKind = {
   name: 'rate limit record',
   shape: shape.object({ starts: shape.listOf(shape.pair(shape.number, shape.count)) }),
   advice: () => 'It is replaced, and the limit counts from now, so this period may have up to twice its starts.',

@@ -10,7 +10,17 @@ import { KeyTally } from './key-tally.js';
  * How full the limit on retrying keys is when a handler stops taking new messages, which would probably fail too. It
  * leaves room for the messages that are already pulled, and for keys from the server, so that older work goes first.
  */
-export const PULL_BELOW = 0.8;
+const PULL_BELOW = 0.8;
+
+/** Returns true if the limit allows no new message. Unless the partition has stopped, it calls `mayPull` when that ends. */
+export function stopsPulls(
+  { limits, mayPull }: Pick<KeyQueuePorts<Job>, 'limits' | 'mayPull'>,
+  isStopped: boolean,
+): boolean {
+  if (limits.keys.retry.fill() < PULL_BELOW) return false;
+  if (!isStopped) limits.keys.retry.whenBelow(PULL_BELOW, mayPull);
+  return true;
+}
 
 /**
  * The queues of one partition's keys. A key with nothing to do and no backlog takes no memory. Neither does a blocked
@@ -73,11 +83,8 @@ export class KeyQueues<J extends Job> {
 
   /** Returns true if so many keys wait for a retry that no new message is wanted. It calls `mayPull` when that ends. */
   isFull(): boolean {
-    const { limits, mayPull } = this.ports;
     // A gap ends only after the messages behind it are read, so the limit must not wait for the gap.
-    if (limits.keys.retry.fill() < PULL_BELOW || this.parts.catchUp.needsMessages) return false;
-    if (!this.parts.isStopped) limits.keys.retry.whenBelow(PULL_BELOW, mayPull);
-    return true;
+    return !this.parts.catchUp.needsMessages && stopsPulls(this.ports, this.parts.isStopped);
   }
 
   /** Starts to load the blocked keys that earlier owners left. */

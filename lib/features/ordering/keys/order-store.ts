@@ -119,6 +119,11 @@ export function backlogAddress({ consumer, key }: Omit<KeyAddress, 'partition'>,
   return `${consumer}.${digest(32, key)}.${order}`;
 }
 
+/** Returns the filter for the backlogs of all of a handler's keys. */
+export function backlogFilter(consumer: string): string {
+  return `${consumer}.*.*`;
+}
+
 /** Returns the order in a backlog entry's address, or 0 if it has none. */
 export function orderAt(address: string): number {
   return Number(/\.(\d{1,15})$/.exec(address)?.[1] ?? 0);
