@@ -9,7 +9,7 @@ import type { MessageHead, StoredMessage } from './messages.js';
 import type { ConsumerState, StreamState } from './states.js';
 
 export { BrokerError, type BrokerFailure };
-export { ApiCode, failedWith, isStorageFull, unless } from './error-codes.js';
+export { ApiCode, failedWith, isStorageFull, isUnplaceable, unless } from './error-codes.js';
 export type { Feed, FeedListener, PullBytes } from './feed.js';
 export { type Content, type Message, type MessageHead, type StoredMessage, toHead } from './messages.js';
 export type { ConsumerState, SourceState, StreamState } from './states.js';

@@ -36,6 +36,11 @@ export function isStorageFull(error: unknown): error is BrokerError {
   return failedWith(error, ApiCode.serverFull, ApiCode.accountFull);
 }
 
+/** Returns true if a cluster found too few servers for a stream, and that is one of its reasons. */
+export function isUnplaceable(error: unknown, reason: 'insufficient storage' | 'peer offline'): boolean {
+  return failedWith(error, ApiCode.noSuitablePeers) && error.message.includes(reason);
+}
+
 /** Returns the work's result, or `undefined` if it fails with one of those codes. */
 export async function unless<T>(codes: number[], work: Promise<T>): Promise<T | undefined> {
   try {

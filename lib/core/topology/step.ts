@@ -1,4 +1,4 @@
-import { ApiCode, BrokerError, failedWith } from '../../broker/broker.js';
+import { ApiCode, BrokerError, failedWith, isUnplaceable } from '../../broker/broker.js';
 import { JetStreamConfigurationError, refuseIfAny } from '../errors.js';
 import { fullClusterHint } from '../storage/pressure.js';
 import type { Clock } from '../../util/clock.js';
@@ -24,7 +24,9 @@ export function setUp<T>(clock: Clock, what: string, step: () => Promise<T>): Pr
       return await step();
     } catch (error) {
       if (!(error instanceof BrokerError)) throw error;
-      if (failedWith(error, 'unavailable') && clock.now() <= deadline) return TRY_AGAIN;
+      // A cluster counts a server that has just connected as offline, until that server reports its storage.
+      const isTemporary = failedWith(error, 'unavailable') || isUnplaceable(error, 'peer offline');
+      if (isTemporary && clock.now() <= deadline) return TRY_AGAIN;
       throw new JetStreamConfigurationError(`${what}: ${error.message}.${fixFor(error)}`, { cause: error });
     }
   });

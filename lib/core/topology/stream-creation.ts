@@ -1,4 +1,4 @@
-import { ApiCode, type Broker, failedWith, type NewStream } from '../../broker/broker.js';
+import { ApiCode, type Broker, failedWith, isUnplaceable, type NewStream } from '../../broker/broker.js';
 import { type AccountLimits, refusedDuplicateWindow } from '../../broker/limits.js';
 import { clamp } from '../../util/duration.js';
 import { SMALLEST_INTERNAL_STREAM } from '../config/internal-streams.js';
@@ -10,7 +10,7 @@ import { SMALLEST_INTERNAL_STREAM } from '../config/internal-streams.js';
 export const DEFAULT_MAX_BYTES = 60 * 1024 * 1024;
 /** A stream that is created by itself leaves most of the account's free storage to those that come later. */
 const SHARE_OF_FREE_STORAGE = 1 / 8;
-const NOT_RESERVABLE = [ApiCode.storageNotReservable, ApiCode.memoryNotReservable, ApiCode.noSuitablePeers];
+const SIZE_REFUSALS = [ApiCode.storageNotReservable, ApiCode.memoryNotReservable, ApiCode.maxBytesTooLarge];
 
 /** The values in a stream's configuration that the library chose, and may change to fit the server's limits. */
 export interface Leeway {
@@ -29,7 +29,7 @@ export interface Leeway {
 
 /** Returns true if a stream was refused because of its size. */
 export function isSizeRefusal(error: unknown): boolean {
-  return failedWith(error, ...NOT_RESERVABLE, ApiCode.maxBytesTooLarge);
+  return failedWith(error, ...SIZE_REFUSALS) || isUnplaceable(error, 'insufficient storage');
 }
 
 export function hasSize({ max_bytes: bytes = -1 }: Pick<NewStream, 'max_bytes'>): boolean {
