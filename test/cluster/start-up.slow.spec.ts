@@ -1,5 +1,5 @@
 import { ordered } from '../ordering/support';
-import { publishAll, startApp } from '../support/app';
+import { handler, publishAll, startApp } from '../support/app';
 import { startNats } from '../support/nats-server';
 import { startProxy } from '../support/proxy';
 import { until } from '../support/wait';
@@ -24,4 +24,39 @@ describe('start-up', () => {
 
     expect(denials).toBe(1);
   });
+
+  it('waits while a cluster counts a server as offline, and shrinks no stream for that', async () => {
+    const nats = await startNats();
+    const proxy = await startProxy(nats.server);
+    const sizes: number[] = [];
+    proxy.drops = ({ subject, reply, body }) => {
+      if (!subject.includes('STREAM.CREATE.njs1-partitions') || sizes.push(JSON.parse(body).max_bytes) > 2)
+        return false;
+      const error = { code: 400, err_code: 10005, description: 'no suitable peers for placement, peer offline' };
+      nats.nc.publish(reply!, JSON.stringify({ error }));
+      return true;
+    };
+
+    await startApp(proxy, { controllers: [ordered({}, () => {})] });
+
+    expect(sizes[0]).toBeGreaterThan(0);
+    expect(sizes).toEqual([sizes[0], sizes[0], sizes[0]]);
+  });
 });
+
+it.each(['STREAM', 'CONSUMER'])(
+  'a %s.INFO request is answered even if a cluster drops it, as it does just after an election',
+  async (kind) => {
+    const nats = await startNats();
+    const proxy = await startProxy(nats.server);
+    await (await startApp(nats, { controllers: [handler('jobs.run', { durable: 'run' }, () => {})] })).app.close();
+    const { admin, errors } = await startApp(proxy);
+    const expected = await admin.reset('run', { sequence: 1, dryRun: true });
+    let sent = 0;
+    proxy.drops = ({ subject }) => subject.includes(`${kind}.INFO.`) && ++sent === 1;
+
+    expect(await admin.reset('run', { sequence: 1, dryRun: true })).toEqual(expected);
+    expect(sent).toBeGreaterThan(1);
+    expect(errors).toEqual([]);
+  },
+);

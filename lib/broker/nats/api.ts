@@ -1,5 +1,6 @@
 import { type JetStreamManager, jetstreamManager } from '@nats-io/jetstream';
 import type { NatsConnection } from '@nats-io/transport-node';
+import { systemClock } from '../../util/clock.js';
 import { clamp } from '../../util/duration.js';
 import { domainIn, type JetStreamAddress, LOCAL_API, prefixOf, translate } from '../address.js';
 import { BrokerError, failedWith } from '../broker.js';
@@ -10,6 +11,8 @@ import { type ApiError, fromApiError, toBrokerError } from './failures.js';
 
 /** Bounds both the wait for a lost connection and the wait for an answer. */
 const REQUEST_TIMEOUT = 5000;
+/** How long after the first try `inspect` sends its request again, if there is no answer yet. */
+const RESEND_AFTER = [1000, 3000];
 
 interface RequestOptions {
   readonly headers?: MessageHeaders | undefined;
@@ -19,8 +22,9 @@ interface RequestOptions {
 }
 
 /**
- * Sends requests to one JetStream system. Each is tried once, and fails with a `BrokerError`. Callers pass logical
- * subjects, `$JS.API...` and `$KV...`, and this class translates them for the system's domain or API prefix.
+ * Sends requests to one JetStream system. Only `inspect` sends one more than once. A failure is a `BrokerError`.
+ * Callers pass logical subjects, `$JS.API...` and `$KV...`, and this class translates them for the system's domain or
+ * API prefix.
  */
 export class JetStreamApi {
   readonly prefix: string;
@@ -77,6 +81,21 @@ export class JetStreamApi {
   manage<T>(work: (manager: JetStreamManager) => Promise<T>): Promise<T> {
     const options = { apiPrefix: this.prefix, checkAPI: false, timeout: REQUEST_TIMEOUT };
     return this.call(async (nats) => work(await jetstreamManager(nats, options)));
+  }
+
+  /**
+   * Like `manage`, for a request that reads the state of one stream or consumer. A cluster drops such a request if it
+   * arrives just after an election, so it is sent again within the same timeout, and the first answer counts.
+   */
+  inspect<T>(read: (manager: JetStreamManager) => Promise<T>): Promise<T> {
+    return this.manage((manager) => {
+      let cancels: (() => void)[] = [];
+      return new Promise<T>((resolve, reject) => {
+        const send = (): void => void read(manager).then(resolve, reject);
+        cancels = RESEND_AFTER.map((delay) => systemClock.after(delay, send));
+        send();
+      }).finally(() => cancels.forEach((cancel) => cancel()));
+    });
   }
 
   /** Sends a request that JetStream answers with JSON. */

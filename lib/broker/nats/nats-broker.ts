@@ -128,7 +128,7 @@ export class NatsBroker implements Broker {
   async stream(name: string): Promise<StreamState | undefined> {
     const info = await unless(
       [ApiCode.streamNotFound],
-      this.api.manage((api) => api.streams.info(name)),
+      this.api.inspect((api) => api.streams.info(name)),
     );
     // The domain is asked for only now, so that an application that just publishes needs nothing of the API.
     if (this.holdsStreams) await this.api.learnDomain();
@@ -282,7 +282,7 @@ export class NatsBroker implements Broker {
   private async consumerInfo(stream: string, name: string): Promise<ConsumerInfo | undefined> {
     const info = await unless(
       [ApiCode.consumerNotFound, ApiCode.streamNotFound],
-      this.api.manage((api) => api.consumers.info(stream, name)),
+      this.api.inspect((api) => api.consumers.info(stream, name)),
     );
     if (info?.cluster?.replicas?.length) this.replicated.add(stream);
     // A server that has just started answers instead of the leader, with zeros or with old counts.

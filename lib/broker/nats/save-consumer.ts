@@ -14,7 +14,7 @@ export async function updateConsumer(api: JetStreamApi, stream: string, changes:
   if (await suitsClient(api, stream, changes)) {
     return api.manage(({ consumers }) => consumers.update(stream, name, changes));
   }
-  const { config } = await api.manage(({ consumers }) => consumers.info(stream, name));
+  const { config } = await api.inspect(({ consumers }) => consumers.info(stream, name));
   return save(api, stream, 'update', { ...config, ...changes });
 }
 
