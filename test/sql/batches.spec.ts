@@ -5,6 +5,7 @@ import { type DeliveryInterceptor, JetStreamHandler, NonRetryableError, RetryAft
 import { pgDatabase, type SqlDatabase, Tx } from 'nest-jetstream/sql';
 import { allSettled, deadLetters, publishAll } from '../support/app';
 import { type Database, describeOnPostgres } from '../support/postgres';
+import { type Command, startProxy } from '../support/proxy';
 import { itWith } from '../support/server-features';
 import { gate, range, sorted, until } from '../support/wait';
 import {
@@ -586,5 +587,29 @@ describeOnPostgres('transactional batches beside other transactions', () => {
     await allSettled(nats);
 
     expect([await committed(db), first.errors]).toEqual([range(4), []]);
+  });
+
+  it('are handed back if shutdown begins before they ask for a slot, even if one is free', async () => {
+    const { nats, db } = await startBoth();
+    const proxy = await startProxy(nats.server);
+    const controllers = [batchHandler(full(2), addEffects)];
+    const first = await startSqlApp(proxy, db, { controllers });
+    let isDraining = false;
+    first.server.status.subscribe((status) => (isDraining ||= status === 'draining'));
+    const epochReads: Command[] = [];
+    proxy.drops = (command) => !isDraining && command.body.includes('.epoch.') && epochReads.push(command) > 0;
+    await publishAll(nats, 'jobs.run', [0, 1]);
+    // The consumer reads the epoch to notice a reset, and the batch reads it before it asks for a slot.
+    await until(() => epochReads.length >= 2);
+
+    const closed = first.app.close();
+    await until(() => isDraining);
+    for (const { subject, body, reply } of epochReads) nats.nc.publish(subject, body, { reply });
+    await closed;
+    expect(await committed(db)).toEqual([]);
+    await startSqlApp(nats, db, { controllers });
+    await allSettled(nats);
+
+    expect([await committed(db), first.errors]).toEqual([[0, 1], []]);
   });
 });

@@ -27,10 +27,10 @@ export class TransactionLimiter {
     return { intercept: (_, next) => this.run(next, HAND_BACK, mustNotHandBack()) };
   }
 
-  /** Runs the work in a slot. Returns `handedBack` instead if shutdown begins before a slot is free. */
+  /** Runs the work in a slot. Returns `handedBack` instead if shutdown begins before it has one. */
   async run<T>(work: () => Promise<T>, handedBack: T, mustNotHandBack = false): Promise<T> {
+    if (this.draining.aborted && !mustNotHandBack) return handedBack;
     if (this.free > 0) this.free--;
-    else if (this.draining.aborted && !mustNotHandBack) return handedBack;
     else if (!(await new Promise((resolve) => this.queue.push({ mustNotHandBack, resolve })))) return handedBack;
     try {
       return await work();
