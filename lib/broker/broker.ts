@@ -46,7 +46,7 @@ export type OriginApi = Pick<
   'stream' | 'consumer' | 'consumers' | 'createConsumer' | 'updateConsumer' | 'pauseConsumer'
 >;
 
-/** Everything that the transport needs from NATS. Each call is tried once, and fails with a `BrokerError`. */
+/** Everything that the transport needs from NATS. No change is sent twice, and a failure is a `BrokerError`. */
 export interface Broker {
   /** The connected server's version. It says nothing about JetStream: use a stream's `serverVersion` for that. */
   readonly serverVersion: string;

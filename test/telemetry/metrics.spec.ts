@@ -145,7 +145,7 @@ describe('gauges', () => {
     expect(errors.filter(({ message }) => message.includes('for metrics'))).toEqual([]);
   });
 
-  it('give up on a silent server, and do not ask again while the question is out', async () => {
+  it('give up on a silent server, and share the read that is still out', async () => {
     const meter = startMetrics();
     const proxy = await startProxy((await startNats()).server);
     const { errors } = await startApp(proxy, { controllers: idle() });
@@ -156,7 +156,8 @@ describe('gauges', () => {
       expect([value(LAG), value(IN_FLIGHT)]).toEqual([undefined, 0]);
     }
 
-    expect(dropped).toBe(1);
+    // One read sends its request up to three times. Two reads would have sent at least four by now.
+    expect(dropped).toBeLessThanOrEqual(3);
     expect(errors).toMatchObject([
       { source: 'consumer', consumer: 'run', message: 'The lag could not be read for metrics: no answer within 2s.' },
     ]);
