@@ -4,6 +4,10 @@ import { startNats } from '../support/nats-server';
 import { startProxy } from '../support/proxy';
 import { until } from '../support/wait';
 
+const PEER_OFFLINE = JSON.stringify({
+  error: { code: 400, err_code: 10005, description: 'no suitable peers for placement, peer offline' },
+});
+
 describe('start-up', () => {
   it("goes on when a server denies a stream that was just made, as a cluster's can for a moment", async () => {
     const nats = await startNats();
@@ -32,8 +36,7 @@ describe('start-up', () => {
     proxy.drops = ({ subject, reply, body }) => {
       if (!subject.includes('STREAM.CREATE.njs1-partitions') || sizes.push(JSON.parse(body).max_bytes) > 2)
         return false;
-      const error = { code: 400, err_code: 10005, description: 'no suitable peers for placement, peer offline' };
-      nats.nc.publish(reply!, JSON.stringify({ error }));
+      nats.nc.publish(reply!, PEER_OFFLINE);
       return true;
     };
 
@@ -41,6 +44,22 @@ describe('start-up', () => {
 
     expect(sizes[0]).toBeGreaterThan(0);
     expect(sizes).toEqual([sizes[0], sizes[0], sizes[0]]);
+  });
+
+  it('waits for such a server when it changes a stream too', async () => {
+    const nats = await startNats();
+    await nats.jsm.streams.add({ name: 'JOBS', subjects: ['jobs.>'] });
+    const proxy = await startProxy(nats.server);
+    let updates = 0;
+    proxy.drops = ({ subject, reply }) => {
+      if (!subject.includes('STREAM.UPDATE.JOBS') || ++updates > 1) return false;
+      nats.nc.publish(reply!, PEER_OFFLINE);
+      return true;
+    };
+
+    await startApp(proxy, { streams: [{ name: 'JOBS', subjects: ['jobs.>'], max_msgs: 7 }] });
+
+    expect([updates, (await nats.jsm.streams.info('JOBS')).config.max_msgs]).toEqual([2, 7]);
   });
 });
 

@@ -6,7 +6,7 @@ import { messageOf } from '../../util/error-text.js';
 import { mapBounded } from '../../util/map-bounded.js';
 import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
 
-/** How long start-up retries an unavailable server, for example while a cluster elects a leader. */
+/** How long start-up retries while a server is unavailable, for example while a cluster elects a leader. */
 const UNAVAILABLE_TIMEOUT = 15_000;
 export const STEPS_AT_ONCE = 16;
 const ELSEWHERE =
@@ -14,8 +14,8 @@ const ELSEWHERE =
   'see docs/domains.md.';
 
 /**
- * Runs one repeatable step of start-up, and retries it while the server is unavailable. Any other server failure
- * becomes an error that says what was being set up.
+ * Runs one repeatable step of start-up, and retries it while a server that it needs is unavailable. Any other
+ * failure of the server becomes an error that says what was being set up.
  */
 export function setUp<T>(clock: Clock, what: string, step: () => Promise<T>): Promise<T> {
   const deadline = clock.now() + UNAVAILABLE_TIMEOUT;

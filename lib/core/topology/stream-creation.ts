@@ -27,7 +27,10 @@ export interface Leeway {
   readonly memory?: boolean;
 }
 
-/** Returns true if a stream was refused because of its size. */
+/**
+ * Returns true if a stream was refused because of its size. That holds even if an offline server may have room, because
+ * it may never return.
+ */
 export function isSizeRefusal(error: unknown): boolean {
   return failedWith(error, ...SIZE_REFUSALS) || isUnplaceable(error, 'insufficient storage');
 }

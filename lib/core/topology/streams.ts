@@ -3,6 +3,7 @@ import {
   type Broker,
   BrokerError,
   failedWith,
+  isUnplaceable,
   type NewStream,
   type StreamConfig,
 } from '../../broker/broker.js';
@@ -12,7 +13,7 @@ import { overlaps, widen } from '../../util/subject.js';
 import { show } from '../../util/text.js';
 import { withServerSources } from './sources.js';
 import { notThereYet } from './step.js';
-import { createFitting, type Leeway } from './stream-creation.js';
+import { createFitting, isSizeRefusal, type Leeway } from './stream-creation.js';
 
 /**
  * The fields that are removed from a source if its declaration leaves them out. A stream's own fields are kept instead.
@@ -65,6 +66,8 @@ export async function updateStream(broker: Broker, existing: StreamConfig, decla
     return wanted;
   } catch (error) {
     if (!failedWith(error, 'refused')) throw error;
+    // Start-up waits for an offline server, so this error stays a `BrokerError`.
+    if (isUnplaceable(error, 'peer offline') && !isSizeRefusal(error)) throw error;
     // A 2.10 cluster can mistake a stream that another instance has just changed for a second one with the same
     // subjects.
     const present = (await broker.stream(declared.name))?.config;
