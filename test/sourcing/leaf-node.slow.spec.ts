@@ -23,13 +23,17 @@ describeWith('durableSourcing')('an origin behind a leaf link', () => {
     for (const { name } of cases) await contents(hub, name, 10);
     expect(app.errors).toEqual([]);
 
+    // Nothing is published until the origins know of the cut, because nats-server can skip deliveries that a link has
+    // dropped. See "Limits" in docs/sourcing.md.
     link.silence();
-    await publish(all.slice(10, 510));
     const asked = performance.now();
     await operate(app).sources();
     expect(performance.now() - asked).toBeLessThan(3000);
     link.cut();
-    await publish(all.slice(510, 1010));
+    for (const { name } of cases) {
+      await until(async () => (await leaf.jsm.consumers.list(name).next()).every((info) => !info.push_bound));
+    }
+    await publish(all.slice(10, 1010));
     await link.restore();
     await publish(all.slice(1010));
 
@@ -39,6 +43,30 @@ describeWith('durableSourcing')('an origin behind a leaf link', () => {
     expect(await operate(app).sources()).toMatchObject(
       cases.map(({ name, kind }) => ({ stream: name, kind, ...healthy })),
     );
+  });
+
+  it('with limits retention and no named consumer is copied whole, though the link drops 500 deliveries', async () => {
+    const { hub, leaf, link } = await startHubAndLeaf();
+    await leaf.jsm.streams.add(jobs('limits'));
+    const origin = { name: 'JOBS', domain: 'edge' };
+    const streams = [
+      { name: 'MIRROR', mirror: origin },
+      { name: 'COPY', sources: [origin] },
+    ];
+    await startApp(hub, { streams });
+    const all = range(1020);
+    await send(leaf, 'jobs.run', all.slice(0, 10));
+    for (const { name } of streams) await contents(hub, name, 10);
+
+    link.silence();
+    await send(leaf, 'jobs.run', all.slice(10, 510));
+    await until(async () => (await leaf.jsm.consumers.list('JOBS').next()).every((info) => info.num_pending === 0));
+    link.cut();
+    await send(leaf, 'jobs.run', all.slice(510, 1010));
+    await link.restore();
+    await send(leaf, 'jobs.run', all.slice(1010));
+
+    for (const { name } of streams) expect(await contents(hub, name, all.length)).toEqual(all);
   });
 
   it('does not stop the start when it is out of reach, and is set up when it appears', async () => {
