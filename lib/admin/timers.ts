@@ -3,6 +3,7 @@ import { scan } from '../broker/scan.js';
 import { DELAYED_ID, SCHEDULE_TARGET } from '../broker/timing-headers.js';
 import { JetStreamAdminError } from '../core/errors.js';
 import { carrierFilter, timerSubject } from '../core/topology/names.js';
+import { storedAtOf } from '../core/topology/stream-time.js';
 import type { Assembly } from '../create-engine.js';
 import { checkTimerName } from '../features/scheduling/options.js';
 import { dueAtOf, timerOf } from '../features/scheduling/timing.js';
@@ -82,12 +83,8 @@ export async function listTimers(assembly: Assembly, query: TimerQuery): Promise
   let read = 0;
   let position: string | null = null;
   for (const stream of streams.filter((name) => name >= firstStream)) {
-    for await (const message of candidates(
-      assembly,
-      stream,
-      stream === firstStream ? Number(afterSequence) : 0,
-      query,
-    )) {
+    const after = stream === firstStream ? Number(afterSequence) : 0;
+    for await (const message of candidates(assembly, stream, after, query)) {
       const timer = toTimer(message);
       const isMatch = timer !== undefined && matches(timer, query);
       if (++read > MAX_TIMERS_READ || (isMatch && timers.length === limit)) return { timers, next: position };
@@ -118,7 +115,7 @@ function toTimer({ headers, stream, sequence, storedAt }: StoredMessage): Waitin
   const dueAt = dueAtOf(headers);
   const id = headers.get(DELAYED_ID);
   if (dueAt === undefined || !id) return undefined;
-  const times = { dueAt: new Date(dueAt), setAt: new Date(Number(storedAt.slice(0, -6))) };
+  const times = { dueAt: new Date(dueAt), setAt: new Date(storedAtOf({ storedAt })) };
   return { subject: headers.get(SCHEDULE_TARGET), timer: timerOf(headers) ?? null, ...times, id, stream, sequence };
 }
 
