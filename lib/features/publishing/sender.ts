@@ -10,7 +10,7 @@ import type { Outgoing } from './outgoing.js';
 import { PublishError, type PublishErrorCode, type PublishResult } from './publish-error.js';
 import { refusalOf } from '../scheduling/refusals.js';
 import { TimerChange } from '../scheduling/timer-change.js';
-import { Turns } from '../scheduling/turns.js';
+import { TimerTurns } from '../scheduling/timer-turns.js';
 import { Slots } from './slots.js';
 
 export const MAX_IN_FLIGHT = 512;
@@ -29,7 +29,7 @@ export class Sender {
   private readonly slots = new Slots(MAX_IN_FLIGHT, MAX_IN_FLIGHT_BYTES);
   /** A change of a timer can wait long for its reads. In the same slots, a burst would hold up every other publish. */
   private readonly timerSlots = new Slots(MAX_IN_FLIGHT, MAX_IN_FLIGHT_BYTES);
-  private readonly timerTurns = new Turns();
+  private readonly timerTurns = new TimerTurns();
   private readonly lostStreams: LostStreams;
   /** The pause after each number of tries. It is cleared when nothing is pending, so that the jitter changes. */
   private readonly pauses = new Map<number, number>();

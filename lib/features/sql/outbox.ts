@@ -6,7 +6,7 @@ import { type Outgoing, publishFields, type PublishOptions, toOutgoing } from '.
 import { PublishError } from '../publishing/publish-error.js';
 import { failure, tooLarge } from '../publishing/sender.js';
 import type { PublishingContext } from '../publishing/context.js';
-import { Turns } from '../scheduling/turns.js';
+import { TimerTurns } from '../scheduling/timer-turns.js';
 import * as check from '../../util/check.js';
 import { finishesWithin } from '../../util/clock.js';
 import { show } from '../../util/text.js';
@@ -65,7 +65,7 @@ export class Outbox {
   /** Only a transaction that has published a contract has a queue. */
   private readonly checks = new WeakMap<object, CheckQueue>();
   /** Only a transaction that has changed a timer has an entry. */
-  private readonly timerTurns = new WeakMap<object, Turns>();
+  private readonly timerTurns = new WeakMap<object, TimerTurns>();
 
   /** @internal */
   constructor(
@@ -130,7 +130,7 @@ export class Outbox {
   ): Promise<void> {
     const timerKey = timerKeyOf(message);
     const key = timerKey ?? ownKey;
-    if (timerKey && !this.timerTurns.has(tx)) this.timerTurns.set(tx, new Turns());
+    if (timerKey && !this.timerTurns.has(tx)) this.timerTurns.set(tx, new TimerTurns());
     const turn = timerKey ? this.timerTurns.get(tx)!.take(timerKey) : undefined;
     let mark: Mark | undefined;
     const call: Call = {

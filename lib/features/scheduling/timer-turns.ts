@@ -6,7 +6,7 @@ export interface Turn {
 }
 
 /** Keeps the changes of each timer in the order of the calls. It holds one entry for each timer with a running call. */
-export class Turns {
+export class TimerTurns {
   private readonly last = new Map<string, Promise<unknown>>();
 
   take(key: string): Turn {
