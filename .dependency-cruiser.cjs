@@ -5,7 +5,7 @@ const TIERS = [
   ['core', '^lib/core/'],
   ['features', '^lib/features/'],
   ['assembly', '^lib/(options/|create-engine\\.ts$)'],
-  ['ways-in', '^lib/(admin|asyncapi|cli|nest)/'],
+  ['ways-in', '^lib/(admin|asyncapi|cli|dashboard|nest)/'],
   ['entry-points', '^lib/(index\\.ts$|jetstream\\.module\\.ts$|contracts/|sql/|testing/)'],
 ];
 const pathsOf = (tiers) => tiers.map(([, path]) => path);
@@ -60,7 +60,7 @@ module.exports = {
       {
         path: '^lib/',
         pathNot:
-          '^lib/(nest/|sql/|testing/|jetstream\\.module\\.ts$|features/requests/|features/contracts/validation\\.ts$)',
+          '^lib/(nest/|dashboard/nest/|sql/|testing/|jetstream\\.module\\.ts$|features/requests/|features/contracts/validation\\.ts$)',
       },
       { path: 'node_modules/@nestjs/' },
     ),

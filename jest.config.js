@@ -15,8 +15,10 @@ module.exports = {
   moduleNameMapper: {
     '^nest-jetstream$': '<rootDir>/lib/index.ts',
     '^nest-jetstream/contracts$': '<rootDir>/lib/contracts/index.ts',
+    '^nest-jetstream/dashboard$': '<rootDir>/lib/dashboard/index.ts',
     '^nest-jetstream/sql$': '<rootDir>/lib/sql/index.ts',
     '^nest-jetstream/testing$': '<rootDir>/lib/testing/index.ts',
+    '/built-page\\.js$': '<rootDir>/dist/cjs/dashboard/built-page.js',
     '^(\\.{1,2}/.*)\\.js$': '$1',
   },
   globalSetup: '<rootDir>/test/jest/choose-seed.js',

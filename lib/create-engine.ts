@@ -52,6 +52,7 @@ export interface Environment {
  */
 export interface Assembly extends Core {
   readonly settings: ModuleSettings;
+  readonly log: Log;
   readonly deadLetters: DeadLetterFeature;
   readonly ordering: OrderingFeature;
   readonly sourcing: SourcingFeature;
@@ -139,6 +140,7 @@ export async function createEngine(settings: ModuleSettings, environment: Enviro
   const assembly: Assembly = {
     ...core,
     settings,
+    log: environment.log,
     deadLetters,
     ordering,
     sourcing,

@@ -5,7 +5,11 @@ export { type HealthOptions, type JetStreamHealth, JetStreamHealthIndicator } fr
 export type { OrderedStatus } from './features/ordering/status.js';
 export type { ResetOptions, ResetResult } from './admin/reset.js';
 export type { DeadLetterFilter, DeadLetterQuery, DeadLetterSelection } from './admin/selection.js';
-export type { ConsumerStatus, ServiceStatus, StatusOptions } from './admin/status.js';
+export type { DeadLetterGroup, DeadLetterGroupQuery, DeadLetterGroups } from './admin/groups/types.js';
+export type { RetryPage, RetryQuery, WaitingRetry } from './admin/retries/types.js';
+export type { ServiceSummary } from './admin/services.js';
+export type { ConsumerStatus, HandlerDescription, ServiceStatus, StatusOptions } from './admin/status.js';
+export type { TracedHandler, TracedMessage, TracePage, TraceQuery, TraceState } from './admin/trace/types.js';
 export type { TimerPage, TimerQuery, WaitingTimer } from './admin/timers.js';
 export type { AsyncApiDocument } from './asyncapi/document.js';
 export type { JetStreamAddress } from './broker/address.js';

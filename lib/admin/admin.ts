@@ -8,9 +8,14 @@ import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
 import { applyToSelection } from './change.js';
 import { Discarder } from './discarder.js';
 import { isPassed } from './found.js';
+import type { DeadLetterGroupQuery, DeadLetterGroups } from './groups/types.js';
 import { Letters } from './letters.js';
+import { Peers } from './peers.js';
 import { Redriver } from './redriver.js';
 import { reset, type ResetOptions, type ResetResult } from './reset.js';
+import { listRetries, retryQueryProblems } from './retries/list.js';
+import { retryNow } from './retries/retry-now.js';
+import type { RetryPage, RetryQuery } from './retries/types.js';
 import {
   checkDate,
   checkLetterId,
@@ -19,8 +24,11 @@ import {
   type DeadLetterSelection,
   selectionProblems,
 } from './selection.js';
+import { listServices, type ServiceSummary } from './services.js';
 import { type ServiceStatus, type StatusOptions, StatusReader } from './status.js';
 import { checkTimerQuery, listTimers, type TimerPage, type TimerQuery } from './timers.js';
+import { trace, traceProblems } from './trace/trace.js';
+import type { TracePage, TraceQuery } from './trace/types.js';
 
 const checkStatus = check.object({ stallAfter: check.duration(1) });
 
@@ -45,12 +53,55 @@ const checkSource = check.object({ stream: check.natsName, origin: check.natsNam
  */
 export class JetStreamAdmin {
   private readonly letters: Letters;
+  private readonly peers: Peers;
   private readonly statusReader: StatusReader;
 
   /** @internal */
   constructor(private readonly assembly: Assembly) {
     this.letters = new Letters(assembly);
+    this.peers = new Peers(assembly);
     this.statusReader = new StatusReader(assembly);
+  }
+
+  /** Returns the services of the NATS account, by name. */
+  async services(): Promise<ServiceSummary[]> {
+    await this.assembly.engine.ready();
+    return listServices(this.assembly.context.broker, this.peers);
+  }
+
+  /**
+   * Finds the messages on a subject, which may have wildcards, and says what each handler of each service has done with
+   * them. It returns one page, so go on until `next` is `null`.
+   *
+   * @example
+   * const { messages } = await admin.trace('orders.42.>');
+   */
+  async trace(subject: string, query: TraceQuery = {}): Promise<TracePage> {
+    throwIfInvalid('trace', traceProblems(subject, query));
+    await this.assembly.engine.ready();
+    return trace(this.assembly, this.peers, subject, query);
+  }
+
+  /** Returns one page of the service's messages that have failed and wait for their next attempt. */
+  async listRetries(query: RetryQuery = {}): Promise<RetryPage> {
+    throwIfInvalid('listRetries', retryQueryProblems(query));
+    await this.assembly.engine.ready();
+    return listRetries(this.assembly, query);
+  }
+
+  /**
+   * Ends the backoff of the message with this stream sequence, so that its next attempt starts now. The attempt counts as
+   * usual.
+   *
+   * @returns False if the message is not waiting for a retry.
+   */
+  async retryNow(consumer: string, sequence: number): Promise<boolean> {
+    throwIfInvalid('retryNow', [
+      ...check.natsName(consumer, 'consumer'),
+      ...check.wholeNumber(1)(sequence, 'sequence'),
+    ]);
+    await this.assembly.engine.ready();
+    return retryNow(this.assembly, consumer, sequence);
   }
 
   /** Returns the backlog and the problems of the service: its consumers, sources, dead letters and SQL tables. */
@@ -79,6 +130,30 @@ export class JetStreamAdmin {
     throwIfInvalid('listDeadLetters', checkQuery(query, ''));
     await this.assembly.engine.ready();
     yield* this.letters.page(query);
+  }
+
+  /**
+   * Like `listDeadLetters`, for a page that must appear quickly. It holds no payloads, and returns after about
+   * `timeLimit` milliseconds, so even an empty page can have a `next`.
+   *
+   * @internal
+   */
+  browseDeadLetters(
+    _query: DeadLetterQuery,
+    _timeLimit: number,
+  ): Promise<{ letters: (Omit<DeadLetter, 'data'> & { size: number })[]; next: string | null }> {
+    throw new Error('TODO');
+  }
+
+  /**
+   * Groups the dead letters by handler, reason and error. To list, redrive or discard a group, pass its `id` as `group`.
+   *
+   * @example
+   * const [largest] = (await admin.groupDeadLetters()).groups;
+   * if (largest) await admin.redrive({ group: largest.id });
+   */
+  groupDeadLetters(_query: DeadLetterGroupQuery = {}): Promise<DeadLetterGroups> {
+    throw new Error('TODO');
   }
 
   /**

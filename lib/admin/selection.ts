@@ -8,6 +8,8 @@ import { BATCH_SIZE } from './found.js';
 export interface DeadLetterFilter {
   /** Only dead letters of this consumer. */
   consumer?: string | undefined;
+  /** Only dead letters of the group with this `id`, as `groupDeadLetters` returns it. */
+  group?: string | undefined;
   /** Only dead letters of this parked key. */
   key?: string | undefined;
   /** Only dead letters whose original subject matches. The wildcards `*` and `>` are allowed. */
@@ -65,6 +67,7 @@ const checkBatchSize = check.is(
 
 const filters: Record<keyof DeadLetterFilter, check.Check> = {
   consumer: check.natsName,
+  group: check.is('a string', (group) => typeof group === 'string'),
   key: check.is('a string', (key) => typeof key === 'string'),
   subject: check.is('a subject, which may contain `*` and `>`', (subject) => !filterProblem(subject as string)),
   reason: check.oneOf(...DEAD_LETTER_REASONS),

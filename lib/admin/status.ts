@@ -13,6 +13,7 @@ import type { TimerStatus } from '../features/scheduling/status.js';
 import type { OrderedStatus } from '../features/ordering/status.js';
 import { DEFAULT_STALL_AFTER, isWindowFull, Stalls } from '../core/progress/stalls.js';
 import { WaitingMessages } from '../core/progress/waiting.js';
+import { LetterCounter } from './letter-counts.js';
 
 /** The result of `JetStreamAdmin.status()`. It includes `inbox` and `outbox` if `JetStreamSqlModule` is registered. */
 export interface ServiceStatus extends Partial<DatabaseStatus> {
@@ -20,10 +21,7 @@ export interface ServiceStatus extends Partial<DatabaseStatus> {
   consumers: ConsumerStatus[];
   /** One entry for each source or mirror of the service's declared streams. */
   sources: SourceStatus[];
-  /**
-   * The number of messages in the dead-letter stream. A dead letter above three quarters of `max_payload` counts as
-   * several, and those of parked keys are not counted.
-   */
+  /** The number of dead letters, with those of parked keys: as many as `listDeadLetters` returns. */
   deadLetters: number;
   /** The waiting timers. The field is missing if none of the service's streams allows schedules. */
   timers?: TimerStatus;
@@ -37,6 +35,12 @@ export interface ConsumerStatus {
   consumer: string;
   /** The application's stream that the consumer reads. */
   stream: string;
+  /** The handler, as it was when a worker last started. It is missing if an earlier release started it. */
+  handler?: HandlerDescription;
+  /** How many deliveries there were since the consumer was created or reset. Two readings give a rate. */
+  deliveries: number;
+  /** The number of the handler's dead letters, with those of its parked keys. */
+  deadLetters: number;
   /** Messages that have not been delivered yet. */
   lag: number;
   /** Messages that were delivered and are not settled: running, queued, or waiting for a retry. */
@@ -67,6 +71,16 @@ export interface ConsumerStatus {
   cron?: CronStatus;
 }
 
+/** A handler's declaration, for people to read. */
+export interface HandlerDescription {
+  /** The class and the method, such as `OrdersController.charge`. */
+  name: string;
+  /** The subject as it was declared, such as `orders.{orderId}.placed`. */
+  subject: string;
+  /** The options in effect, as text, such as `{ concurrency: '16', 'retry.attempts': '5' }`. The names can change. */
+  options: Record<string, string>;
+}
+
 /** Options of `JetStreamAdmin.status()`. */
 export interface StatusOptions {
   /** Waiting work is reported as stalled when none of it was settled for this long. Default `'30s'`. */
@@ -77,10 +91,12 @@ export interface StatusOptions {
 export class StatusReader {
   private readonly messages: WaitingMessages;
   private readonly stalls: Stalls;
+  private readonly letters: LetterCounter;
 
   constructor(private readonly assembly: Assembly) {
     this.messages = new WaitingMessages(assembly.context.broker);
     this.stalls = new Stalls(assembly.context, assembly.progress, this.messages);
+    this.letters = new LetterCounter(assembly);
   }
 
   /** A handler of another process whose consumer is gone counts as removed, and is left out. */
@@ -94,13 +110,17 @@ export class StatusReader {
       ({ consumer, states }) => states.length > 0 || own.some((each) => each.consumer === consumer),
     );
     const redriving = await deadLetters.redrives.allConsumers();
-    const consumers = await Promise.all(present.map((each) => this.consumerStatus(each, redriving, stallAfter)));
-    const letters = await deadLetters.queue.store.status();
+    const letters = await this.letters.count([...records.keys()]);
+    const consumers = await Promise.all(
+      present.map((each) =>
+        this.consumerStatus(each, redriving, letters.byConsumer.get(each.consumer) ?? 0, stallAfter),
+      ),
+    );
     const ofFeatures = await this.fromFeatures((feature) => feature.serviceStatus?.(stallAfter));
     return {
       consumers: consumers.sort((a, b) => a.consumer.localeCompare(b.consumer)),
       sources: await sourcing.status(stallAfter),
-      deadLetters: letters.messages,
+      deadLetters: letters.total,
       problems: [...letters.problems, ...relayStall(await this.relayTrouble(), stallAfter), ...ofFeatures.problems],
       ...(await database?.status()),
       ...ofFeatures.fields,
@@ -129,10 +149,11 @@ export class StatusReader {
   private async consumerStatus(
     located: Located,
     redriving: readonly ConsumerState[],
+    deadLetters: number,
     stallAfter: number,
   ): Promise<ConsumerStatus> {
     const { consumer, stream, kind, states } = located;
-    const sum = (some: readonly ConsumerState[], field: 'lag' | 'unsettled'): number =>
+    const sum = (some: readonly ConsumerState[], field: 'lag' | 'unsettled' | 'deliveries'): number =>
       some.reduce((total, state) => total + state[field], 0);
     const ownRedrives = redriving.filter(({ name }) => name === consumer);
     const paused = states.some((state) => state.paused);
@@ -149,6 +170,8 @@ export class StatusReader {
     return {
       consumer,
       stream,
+      deliveries: sum(states, 'deliveries'),
+      deadLetters,
       lag: sum(states, 'lag') + (ofKind?.upstream ?? 0),
       unsettled: sum(states, 'unsettled'),
       oldestAt: oldest === Infinity ? null : new Date(oldest),

@@ -12,9 +12,13 @@ import { note, withoutUserInfo } from './output.js';
 import { addPauseAndResume } from './pause.js';
 import { addPlanAndApply } from './provisioning.js';
 import { addReset } from './reset.js';
+import { addRetries } from './retries.js';
+import { addServices } from './services.js';
 import { type Perform, withSession } from './session.js';
 import { addStatus } from './status.js';
 import { addTimers } from './timers.js';
+import { addTrace } from './trace.js';
+import { addUi } from './ui.js';
 
 const EXIT_CODES = `
 Exit codes:
@@ -29,13 +33,17 @@ export async function run(args: readonly string[]): Promise<ExitCode> {
     const perform: Perform = async (work) => {
       code = await withSession(program, work);
     };
+    addServices(program);
     addStatus(program, perform);
+    addTrace(program);
+    addRetries(program, perform);
     const dlq = program.command('dlq').description('list, show, redrive and discard dead letters');
     addLetterReading(dlq, perform);
     addLetterChanges(dlq, perform);
     addTimers(program, perform);
     addReset(program, perform);
     addPauseAndResume(program, perform);
+    addUi(program);
     addManifest(program);
     addPlanAndApply(program, (result) => (code = result));
     addAsyncApi(program);

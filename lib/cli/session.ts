@@ -15,6 +15,8 @@ import { addressOf, connectionOf } from './connection.js';
 import { CliError, Exit, type ExitCode, usage } from './exit.js';
 import { note, print, printJson } from './output.js';
 
+const NO_SERVICE = 'nest-jetstream-cli';
+
 /** What a command uses after it has connected and found the service. */
 export interface Session {
   readonly admin: JetStreamAdmin;
@@ -40,6 +42,12 @@ export async function withSession(program: Command, work: Work): Promise<ExitCod
     const answer: Session['answer'] = (value, lines) => (json ? printJson(value) : print(lines));
     return work({ admin: new JetStreamAdmin(assembly), assembly, json, answer });
   });
+}
+
+/** Like `withConnection`, for a command that is about all services. The assembly's own service does not exist. */
+export function withAccount<T>(program: Command, work: (assembly: Assembly) => Promise<T>): Promise<T> {
+  const options = { service: NO_SERVICE, connection: connectionOf(program), jetstream: addressOf(program) };
+  return withConnection(toSettings(options), work);
 }
 
 /** Connects, runs the work, and closes the connection. It creates no declared stream. */

@@ -1,7 +1,7 @@
 import { main } from '../support/process.mjs';
 import { setUp } from '../support/set-up.mjs';
 
-const ENTRY_POINTS = ['api/contracts.json', 'api/main.json', 'api/sql.json', 'api/testing.json'];
+const ENTRY_POINTS = ['api/contracts.json', 'api/dashboard.json', 'api/main.json', 'api/sql.json', 'api/testing.json'];
 
 await main(async (args) => {
   const update = args.includes('--update');

@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto';
 import { chmodSync, existsSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { buildPage } from './page.mjs';
 import { fromRoot } from './paths.mjs';
 import { withScratch } from './scratch.mjs';
 import { compile } from './tools.mjs';
@@ -27,6 +28,7 @@ export async function buildLibrary() {
     ];
     await Promise.allSettled(builds);
     await Promise.all(builds);
+    await buildPage(dist);
     writeFileSync(join(dist, 'esm/package.json'), '{ "type": "module" }\n');
     // npm does this when it installs, but not again for a linked checkout that is rebuilt.
     chmodSync(join(dist, 'cjs/cli/bin.js'), 0o755);
@@ -38,9 +40,11 @@ export async function buildLibrary() {
 }
 
 function hashInputs() {
-  const sources = readdirSync(fromRoot('lib'), { recursive: true })
-    .filter((file) => file.endsWith('.ts'))
-    .map((file) => join('lib', file));
+  const sources = ['lib', 'page'].flatMap((folder) =>
+    readdirSync(fromRoot(folder), { recursive: true })
+      .filter((file) => /\.(tsx?|css|html|svg)$/.test(file))
+      .map((file) => join(folder, file)),
+  );
   const hash = createHash('sha256');
   for (const file of [...CONFIGURATION, ...sources.sort()]) {
     hash.update(`\0${file}\0`).update(readFileSync(fromRoot(file)));

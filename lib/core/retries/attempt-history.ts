@@ -128,9 +128,10 @@ export class AttemptHistory implements Step {
   }
 
   private async recordOutcome(held: HeldMessage, record: AttemptRecord, outcome: Failure): Promise<Outcome> {
-    if (held.inPlace && outcome.kind === 'retry') {
-      if (!outcome.error) return outcome;
-      record.retry = { at: Math.round(this.options.clock.now() + outcome.delay), delay: outcome.delay };
+    if (outcome.kind === 'retry') {
+      const { error, delay } = outcome;
+      if (error) record.retry = { at: Math.round(this.options.clock.now() + delay), delay };
+      else if (held.inPlace) return outcome;
     }
     if (outcome.error) record.error = this.options.store.describe(outcome.error);
     if (outcome.kind === 'terminate') {

@@ -38,7 +38,7 @@ export interface AttemptRecord {
   /** The number of consecutive runs in isolation that started and never ended. */
   crashes: number;
   error?: StoredError;
-  /** When a retry inside the worker is due. The next owner of the partition reads it. */
+  /** When the retry is due. Operators read it, and so does the next owner of a partition. */
   retry?: { at: number; delay: number };
   /** Since when each failure of the message has used no attempt. */
   postponedSince?: number | undefined;
