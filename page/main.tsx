@@ -1,2 +1,4 @@
 import { render } from 'preact';
-render(<h1>nest-jetstream</h1>, document.body);
+import { App } from './app.js';
+
+render(<App />, document.body.appendChild(document.createElement('div')));

@@ -25,7 +25,7 @@ async function bundle(entry) {
     bundle: true,
     minify: true,
     write: false,
-    target: ['chrome111', 'firefox120', 'safari17.5'],
+    target: ['chrome123', 'firefox124', 'safari17.5'],
   });
   return outputFiles[0].text;
 }

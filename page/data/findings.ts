@@ -1,0 +1,90 @@
+import { counted } from '../format.js';
+import { links } from '../links.js';
+import type { Handler, Status } from './history.js';
+
+export type Tone = 'bad' | 'warn' | 'info' | 'good' | 'plain';
+
+/** Something that an operator should look at. */
+export interface Finding {
+  tone: 'bad' | 'warn';
+  /** A word or two, for a badge. */
+  label: string;
+  /** What it is about, and where to go for it. */
+  about: string;
+  href: string;
+  text: string;
+}
+
+/** `status()` lists no more parked keys than this. */
+const MAX_PARKED_KEYS = 1000;
+
+export function nameOf({ consumer, handler }: Handler): string {
+  return handler?.name ?? consumer;
+}
+
+/** Returns what is wrong with a handler, the worst first. */
+export function findingsOfHandler(service: string, handler: Handler): Finding[] {
+  const { consumer, problems, circuitBreaker, ordered, paused, idle, deadLetters } = handler;
+  const found: Finding[] = [];
+  const add = (tone: Finding['tone'], label: string, text: string, href = links.handler(service, consumer)): void => {
+    found.push({ tone, label, text, href, about: nameOf(handler) });
+  };
+  for (const problem of problems) add('bad', 'Problem', problem);
+  if (circuitBreaker?.state === 'open') {
+    const { openWorkers, lastError } = circuitBreaker;
+    add('bad', 'Breaker open', `The circuit breaker is open in ${counted(openWorkers, 'worker')}: ${lastError}`);
+  }
+  if (paused) add('warn', 'Paused', 'It gets no messages until it is resumed.');
+  if (idle && found.length === 0) {
+    add(
+      'warn',
+      'Not pulling',
+      'Messages wait, and no worker asks for them. None is running, or a limit holds them back.',
+    );
+  }
+  const parked = ordered?.parkedKeys.length ?? 0;
+  if (parked > 0) {
+    const keys = `${parked === MAX_PARKED_KEYS ? 'At least ' : ''}${counted(parked, 'parked key')}`;
+    add('warn', 'Parked keys', `${keys}. A parked key's messages wait until it is freed.`);
+  }
+  if (deadLetters > 0) {
+    const text = `${counted(deadLetters, 'dead letter')} to redrive or discard.`;
+    add('warn', 'Dead letters', text, links.letters(service, { consumer }));
+  }
+  return found;
+}
+
+/** Returns what is wrong anywhere in a service, the worst first. */
+export function findingsOfService(service: string, status: Status): Finding[] {
+  const ofService = { about: service, href: links.overview(service) };
+  const found = [
+    ...status.problems.map((text): Finding => ({ ...ofService, tone: 'bad', label: 'Problem', text })),
+    ...status.consumers.flatMap((handler) => findingsOfHandler(service, handler)),
+    ...findingsOfFlows(service, status),
+  ];
+  const orphans = status.deadLetters - status.consumers.reduce((sum, { deadLetters }) => sum + deadLetters, 0);
+  if (orphans > 0) {
+    const text = `${counted(orphans, 'dead letter')} of handlers that no longer exist.`;
+    found.push({ tone: 'warn', label: 'Dead letters', about: service, href: links.letters(service), text });
+  }
+  return found.sort((a, b) => Number(b.tone === 'bad') - Number(a.tone === 'bad'));
+}
+
+function findingsOfFlows(service: string, { sources, outbox }: Status): Finding[] {
+  const href = links.outbox(service);
+  const found = sources.flatMap(({ stream, origin, problems, paused }): Finding[] => {
+    const about = `${stream} from ${origin}`;
+    const ofProblems = problems.map((text): Finding => ({ tone: 'bad', label: 'Problem', about, href, text }));
+    if (!paused) return ofProblems;
+    return [
+      ...ofProblems,
+      { tone: 'warn', label: 'Paused', about, href, text: 'Nothing is copied until it is resumed.' },
+    ];
+  });
+  const [first] = outbox?.failing ?? [];
+  if (!first) return found;
+  return [
+    ...found,
+    { tone: 'bad', label: 'Failing', about: 'Outbox', href, text: `A row is not published: ${first.error}` },
+  ];
+}

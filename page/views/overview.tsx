@@ -1,0 +1,69 @@
+import type { VNode } from 'preact';
+import { Rate, Sparkline } from '../components/charts.js';
+import { Figures } from '../components/figures.js';
+import { FindingBadges, FindingList } from '../components/finding-list.js';
+import { Panel, Title } from '../components/layout.js';
+import { Table } from '../components/table.js';
+import { Count, HandlerLink, Time } from '../components/values.js';
+import type { ServiceView } from '../context.js';
+import { findingsOfHandler, findingsOfService, nameOf } from '../data/findings.js';
+import { type Handler, TOTAL } from '../data/history.js';
+import { links } from '../links.js';
+
+export function Overview({ service, status, history }: ServiceView): VNode {
+  const findings = findingsOfService(service, status);
+  return (
+    <>
+      <Title text="Overview" />
+      <Figures
+        handlers={status.consumers}
+        points={history.get(TOTAL)}
+        deadLetters={status.deadLetters}
+        deadLettersHref={links.letters(service)}
+      />
+      {findings.length > 0 ? <FindingList findings={findings} /> : <p class="banner good">Nothing needs attention.</p>}
+      <Panel title="Handlers">
+        <HandlerTable service={service} status={status} history={history} />
+      </Panel>
+    </>
+  );
+}
+
+function HandlerTable({ service, status: { consumers }, history }: ServiceView): VNode {
+  const name = ({ consumer, handler, stream, cron }: Handler): VNode => (
+    <>
+      <HandlerLink service={service} consumer={consumer} handlers={consumers} />
+      <span class="sub code">{cron?.expression ?? handler?.subject ?? stream}</span>
+    </>
+  );
+  const rate = ({ consumer }: Handler): VNode => (
+    <span class="trend">
+      <Sparkline points={history.get(consumer)} measure="rate" />
+      <span>
+        <Rate points={history.get(consumer)} />
+      </span>
+    </span>
+  );
+  return (
+    <Table
+      rows={consumers.toSorted((a, b) => nameOf(a).localeCompare(nameOf(b)))}
+      keyOf={({ consumer }) => consumer}
+      empty="This service has no handlers."
+      columns={[
+        { title: 'Handler', kind: 'wide', cell: name },
+        { title: 'State', cell: (each) => <FindingBadges findings={findingsOfHandler(service, each)} /> },
+        { title: 'Deliveries/s', kind: 'number', cell: rate },
+        { title: 'Lag', kind: 'number', cell: ({ lag }) => <Count value={lag} /> },
+        { title: 'Unsettled', kind: 'number', cell: ({ unsettled }) => <Count value={unsettled} /> },
+        { title: 'Oldest', kind: 'number', cell: ({ oldestAt }) => <Time at={oldestAt} isAge /> },
+        {
+          title: 'Dead letters',
+          kind: 'number',
+          cell: ({ consumer, deadLetters }) => (
+            <Count value={deadLetters} href={links.letters(service, { consumer })} />
+          ),
+        },
+      ]}
+    />
+  );
+}

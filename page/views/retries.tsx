@@ -1,0 +1,98 @@
+import type { VNode } from 'preact';
+import { RetryButton } from '../actions/buttons.js';
+import { Filters, handlerFilter } from '../components/filters.js';
+import { Panel, Title } from '../components/layout.js';
+import { Loaded } from '../components/states.js';
+import { Pages, Table } from '../components/table.js';
+import { ErrorText, HandlerLink, SubjectLink, Time } from '../components/values.js';
+import { useDashboard } from '../context.js';
+import type { Answer } from '../data/api.js';
+import type { Handler } from '../data/history.js';
+import { useRead } from '../data/use-read.js';
+import { links, type Parameters } from '../links.js';
+
+type Retry = Answer<'retries'>['retries'][number];
+
+const INTERVAL = 3000;
+const SHOWN_ON_HANDLER = 5;
+
+interface Props {
+  service: string;
+  parameters: Parameters;
+  handlers: readonly Handler[];
+}
+
+export function RetriesView({ service, parameters, handlers }: Props): VNode {
+  const { consumer, after } = parameters;
+  const reading = useRead('retries', { service, consumer, after }, INTERVAL);
+  return (
+    <>
+      <Title text="Retries" detail="Messages that have failed, and will run again by themselves." />
+      <Filters filters={[handlerFilter(handlers)]} parameters={parameters} />
+      <Panel title="Waiting for the next attempt">
+        <Loaded reading={reading}>
+          {({ retries, next }) => (
+            <>
+              <RetryTable service={service} retries={retries} handlers={handlers} hasMore={next !== null} />
+              <Pages after={after} next={next} />
+            </>
+          )}
+        </Loaded>
+      </Panel>
+    </>
+  );
+}
+
+export function RetriesOfHandler({ service, consumer }: { service: string; consumer: string }): VNode {
+  const reading = useRead('retries', { service, consumer }, INTERVAL);
+  const hasMore = !!reading.data && (reading.data.retries.length > SHOWN_ON_HANDLER || reading.data.next !== null);
+  return (
+    <Panel title="Retries" actions={hasMore && <a href={links.retries(service, consumer)}>Show all</a>}>
+      <Loaded reading={reading}>
+        {({ retries }) => (
+          <RetryTable service={service} retries={retries.slice(0, SHOWN_ON_HANDLER)} hasMore={hasMore} />
+        )}
+      </Loaded>
+    </Panel>
+  );
+}
+
+interface TableProps {
+  service: string;
+  retries: readonly Retry[];
+  /** Without them, the table is of one handler. */
+  handlers?: readonly Handler[];
+  hasMore: boolean;
+}
+
+function RetryTable({ service, retries, handlers, hasMore }: TableProps): VNode {
+  const { readOnly } = useDashboard();
+  const message = ({ subject, stream, sequence, consumer }: Retry): VNode => (
+    <>
+      {subject ? <SubjectLink subject={subject} /> : <code>{`${stream} #${sequence}`}</code>}
+      {handlers && (
+        <span class="sub">
+          <HandlerLink service={service} consumer={consumer} handlers={handlers} />
+        </span>
+      )}
+    </>
+  );
+  return (
+    <Table
+      rows={retries}
+      keyOf={({ consumer, sequence }) => `${consumer} ${sequence}`}
+      empty={hasMore ? 'None so far. There is more to search.' : 'No message waits for a retry.'}
+      columns={[
+        { title: 'Message', kind: 'wide', cell: message },
+        { title: 'Last error', kind: 'wide', cell: ({ error }) => <ErrorText error={error} /> },
+        { title: 'Failed attempts', kind: 'number', cell: ({ attempts }) => attempts },
+        { title: 'Next try', kind: 'number', cell: ({ nextTryAt }) => <Time at={nextTryAt} /> },
+        !readOnly && {
+          title: 'Actions',
+          kind: 'actions',
+          cell: ({ consumer, sequence }) => <RetryButton service={service} consumer={consumer} sequence={sequence} />,
+        },
+      ]}
+    />
+  );
+}
