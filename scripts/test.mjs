@@ -1,4 +1,5 @@
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { findChromium, HOW_TO_GET_CHROMIUM } from '../fixtures/chromium.cjs';
 import { HOW_TO_GET_POSTGRES, withPostgres } from './postgres/temporary.mjs';
 import { findServer } from './server/find.mjs';
 import { OLDEST } from './server/versions.mjs';
@@ -18,6 +19,8 @@ await main(async (args) => {
   // The tests of mixed versions need it too, and should not each download it.
   await findServer({ line: OLDEST });
   await compileWorkers();
+  const noBrowser = !findChromium() && `the dashboard's tests in a browser. ${HOW_TO_GET_CHROMIUM}`;
+  if (noBrowser && process.env.CI) throw new Error(`CI cannot leave out ${noBrowser}`);
   return withPostgres({ fsync: 'off', max_connections: 200 }, async (postgres) => {
     const leftOut = whatIsLeftOut(postgres);
     if (leftOut && process.env.CI) throw new Error(`CI cannot leave out ${leftOut}. ${HOW_TO_GET_POSTGRES}`);
@@ -36,6 +39,7 @@ await main(async (args) => {
         '\nThe slow tests, which wait for timeouts or run long fault scenarios, run with `npm run test:slow`.',
       );
     if (leftOut) console.error(`\nLeft out: ${leftOut}. ${HOW_TO_GET_POSTGRES}`);
+    if (noBrowser) console.error(`\nLeft out: ${noBrowser}`);
     return code;
   });
 });

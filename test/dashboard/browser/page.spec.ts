@@ -1,0 +1,186 @@
+import { once } from 'node:events';
+import { createServer, request } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { source as axe } from 'axe-core';
+import { NonRetryableError } from 'nest-jetstream';
+import type { Page } from 'playwright-core';
+import { deadLetters, handler, startApp } from '../../support/app';
+import { onCleanup } from '../../support/cleanup';
+import { cliFor } from '../../support/cli';
+import { freePort, NatsServer, startNats } from '../../support/nats-server';
+import { until } from '../../support/wait';
+import { describeInBrowser, openTab, panel, row, sees, startShop } from './browser';
+
+/** It has no space, dot or wildcard, so it can be a subject's token. */
+const MARKUP = `<img/src=x/onerror=alert(1)/><script>alert(2)</script><b/id="planted">${'W'.repeat(80)}`;
+
+/** A shop with that markup in a subject, a key, a header, a payload and errors, and what each view shows of it. */
+async function startWithMarkup(dashboard = {}) {
+  const fail = (error: Error) => () => Promise.reject(error);
+  const controllers = [
+    handler(
+      'jobs.{id}',
+      { durable: 'track', ordered: { key: 'id', partitions: 2 } },
+      fail(new NonRetryableError(MARKUP)),
+    ),
+    handler('jobs.*', { durable: 'charge', retry: { backoff: '1h' } }, fail(new Error(MARKUP))),
+  ];
+  const shop = await startShop(await startNats(), { controllers }, dashboard);
+  await shop.publisher.publish(`jobs.${MARKUP}`, { note: MARKUP }, { headers: { 'X-Note': MARKUP } });
+  const [letter] = await deadLetters(shop, 1);
+  await until(async () => (await shop.admin.listRetries()).retries.length > 0);
+  const views = {
+    '/services/shop': 'Parked keys',
+    '/services/shop/handlers/track': MARKUP,
+    '/services/shop/handlers/charge': MARKUP,
+    '/services/shop/retries': MARKUP,
+    '/services/shop/dead-letters': `jobs.${MARKUP}`,
+    [`/services/shop/dead-letters/${letter!.id}`]: 'X-Note',
+    '/services/shop/schedules': 'This service has no cron handler',
+    '/services/shop/outbox': 'There are no figures from a database',
+    [`/trace?subject=${encodeURIComponent(`jobs.${MARKUP}`)}`]: 'Retrying',
+  };
+  async function inEachView(page: Page, look: () => Promise<unknown>) {
+    const seen: Record<string, unknown> = {};
+    for (const [view, text] of Object.entries(views)) {
+      // A new document for each view shows that its address is enough.
+      await page.goto('about:blank');
+      await page.goto(`${shop.url}#${view}`);
+      await sees(page, text);
+      await page.locator('.loading').first().waitFor({ state: 'detached' });
+      const found = await look();
+      if (found) seen[view] = found;
+    }
+    return seen;
+  }
+  return { ...shop, letter: letter!, inEachView };
+}
+
+describeInBrowser("the dashboard's page", () => {
+  it('shows HTML in a payload, a header, a subject, a key and an error as text', async () => {
+    const shop = await startWithMarkup();
+    const page = await shop.open(`/dead-letters/${shop.letter.id}`);
+
+    expect(JSON.parse((await panel(page, 'Payload').locator('pre').textContent())!)).toEqual({ note: MARKUP });
+    expect(await panel(page, 'Headers').textContent()).toContain(`X-Note${MARKUP}`);
+    expect(await panel(page, 'Stack trace').textContent()).toContain(MARKUP);
+    expect(await page.getByRole('heading', { level: 1 }).textContent()).toBe(`jobs.${MARKUP}`);
+    expect(await shop.inEachView(page, () => page.locator('img, b, div script').count())).toEqual({});
+  });
+
+  it("fits every view into a phone's width, with no button for a change if it is read-only", async () => {
+    const shop = await startWithMarkup({ readOnly: true });
+    const page = await shop.open('', { viewport: { width: 360, height: 700 } });
+
+    const faults = await shop.inEachView(page, async () => {
+      const overflow = await page.evaluate<number>('document.documentElement.scrollWidth - 360');
+      const buttons = await page.locator('main button:not([type=submit])').allTextContents();
+      return (overflow > 0 || buttons.length > 0) && { overflow, buttons };
+    });
+
+    expect(faults).toEqual({});
+    await sees(page, 'Read-only');
+  });
+
+  it.each(['light', 'dark'] as const)(
+    "passes axe's accessibility checks in the %s theme",
+    async (colorScheme) => {
+      const shop = await startWithMarkup();
+      const page = await shop.open('', { colorScheme });
+
+      const violations = await shop.inEachView(page, async () => {
+        await page.evaluate(axe);
+        const { violations } = await page.evaluate<any>(`axe.run({ resultTypes: ['violations'] })`);
+        return violations.map(({ id, nodes }: any) => `${id}: ${nodes[0].html}`).join('\n');
+      });
+
+      expect(violations).toEqual({});
+    },
+    120_000,
+  );
+
+  it("follows the system's theme until one is chosen, and remembers that", async () => {
+    const shop = await startShop(await startNats());
+    const page = await shop.open('', { colorScheme: 'dark' });
+    const background = () => page.evaluate('getComputedStyle(document.body).backgroundColor');
+    const dark = await background();
+
+    await page.getByRole('button', { name: 'Use the light theme' }).click();
+    await page.reload();
+
+    await page.getByRole('button', { name: 'Use the dark theme' }).waitFor();
+    expect(await background()).not.toBe(dark);
+  });
+
+  it('draws the rate of deliveries while it is open', async () => {
+    const shop = await startShop(await startNats(), { controllers: [handler('jobs.*', {}, () => {})] });
+    const page = await shop.open();
+    const tile = page.locator('.tile', { hasText: 'Deliveries a second' });
+    await sees(page, 'Nothing needs attention');
+
+    await shop.publisher.publishMany(Array(200).fill({ subject: 'jobs.a', data: {} }));
+
+    await until(async () => /At most [1-9]/.test((await tile.textContent())!));
+  });
+
+  it('says that it is disconnected, and not that all is well, until NATS is back', async () => {
+    const server = await new NatsServer(await freePort()).start();
+    const shop = await startShop(server, { controllers: [handler('jobs.*', { durable: 'charge' }, () => {})] });
+    const page = await shop.open();
+    const allIsWell = page.getByText('Nothing needs attention');
+    await allIsWell.waitFor();
+
+    await server.stop();
+    await sees(page.getByRole('alert'), /Disconnected.*What you see is from/);
+    expect(await allIsWell.isVisible()).toBe(false);
+    await server.start();
+    await allIsWell.waitFor();
+
+    await page.context().clearCookies();
+    await sees(page.getByRole('alert'), 'You are no longer signed in');
+    await shop.app.close();
+    await sees(page.getByRole('alert'), "The dashboard's server does not answer");
+  });
+
+  it('works behind a proxy that gives it another path and host, changes included', async () => {
+    const controllers = [handler('jobs.*', {}, () => Promise.reject(new NonRetryableError('Broken')))];
+    const shop = await startShop(await startNats(), { controllers });
+    await shop.publisher.publish('jobs.a', {});
+    await deadLetters(shop, 1);
+    const proxy = createServer((incoming, outgoing) => {
+      const [, rest] = /^\/ops\/queues(.*)/.exec(incoming.url!) ?? [];
+      if (rest === undefined) return outgoing.writeHead(404).end();
+      const options = { method: incoming.method, headers: { ...incoming.headers, host: 'shop.internal' } };
+      request(shop.url + rest, options, (answer) => answer.pipe(outgoing.writeHead(answer.statusCode!, answer.headers)))
+        .on('error', () => outgoing.destroy())
+        .end();
+    }).listen(0, '127.0.0.1');
+    onCleanup(() => proxy.close().closeAllConnections());
+    await once(proxy, 'listening');
+    const page = await openTab(`http://127.0.0.1:${(proxy.address() as AddressInfo).port}/ops/queues/`);
+
+    await page.getByRole('navigation').getByRole('link', { name: 'Dead letters' }).click();
+    await page.getByRole('button', { name: 'Discard all…' }).click();
+    await page.getByRole('button', { name: 'Discard 1 dead letter' }).click();
+
+    await sees(page, 'Discarded 1 dead letter.');
+    expect(await shop.admin.listDeadLetters()).toEqual([]);
+  });
+
+  it('shows every service at the address that `ui` prints', async () => {
+    const nats = await startNats();
+    const failing = handler('jobs.*', {}, () => Promise.reject(new NonRetryableError('Broken')));
+    await startApp(nats, { controllers: [handler('jobs.*', {}, () => {})] });
+    const billing = await startApp(nats, { service: 'billing', controllers: [failing] });
+    await billing.publisher.publish('jobs.a', {});
+    await deadLetters(billing, 1);
+    const ui = cliFor(nats).start('ui --port 0');
+    const page = await openTab(await until(() => /http:\S+/.exec(ui.stdout())?.[0]));
+
+    await sees(page.getByRole('listitem').filter({ hasText: 'shop' }), 'OK');
+    await page.getByRole('link', { name: 'billing' }).click();
+
+    await row(panel(page, 'Handlers'), 'Dead letters').waitFor();
+    expect(page.url()).not.toContain('token');
+  });
+});
