@@ -16,6 +16,8 @@ export interface Dashboard extends Session {
 export interface ServiceView {
   service: string;
   status: Status;
+  /** When the status was read, in milliseconds. */
+  now: number;
   history: History;
 }
 

@@ -35,8 +35,8 @@ export function View({ route: { path, parameters }, status, history }: Props): V
   if (tab === 'retries') return <RetriesView service={service} parameters={parameters} handlers={handlers} />;
   return (
     <Loaded reading={status}>
-      {({ status, redactedKeys }) => {
-        const props = { service, status, history };
+      {({ at, status, redactedKeys }) => {
+        const props = { service, status, now: Date.parse(at), history };
         if (!tab) return <Overview {...props} />;
         if (tab === 'handlers' && item) return <HandlerView {...props} consumer={item} redactedKeys={redactedKeys} />;
         if (tab === 'schedules') return <SchedulesView {...props} parameters={parameters} />;

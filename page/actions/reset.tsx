@@ -135,5 +135,6 @@ function describe({ sequence, from, deliveredUpTo }: ResetResult): string {
     sequence <= deliveredUpTo
       ? `Its messages from ${sequence} to ${deliveredUpTo} would be delivered again.`
       : 'No message would be delivered again.';
-  return `It would move from sequence ${from} to ${sequence}. ${again}`;
+  const move = sequence === from ? `stay at sequence ${from}` : `move from sequence ${from} to ${sequence}`;
+  return `It would ${move}. ${again}`;
 }

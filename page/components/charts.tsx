@@ -14,7 +14,7 @@ export function Sparkline({ points = [], measure }: { points?: readonly Point[];
   const [first, last] = [points[0]?.at ?? 0, points.at(-1)?.at ?? 0];
   const highest = Math.max(0, ...points.map((point) => point[measure]));
   const x = (at: number): number => WIDTH * (1 - (last - at) / Math.max(last - first, SHORTEST_SPAN));
-  const y = (value: number): number => HEIGHT - 1 - ((HEIGHT - 3) * value) / Math.max(highest, 1);
+  const y = (value: number): number => HEIGHT - 1 - (0.85 * HEIGHT * value) / Math.max(highest, 1);
   const line = points.map((point) => `${x(point.at)},${y(point[measure])}`).join(' ');
   const summary =
     points.length > 1 ? `At most ${number(highest)} in the last ${duration(last - first)}` : 'No history yet';

@@ -24,7 +24,7 @@ export function Figures({ handlers, points, deadLetters, deadLettersHref }: Prop
       <Tile title="Lag" value={<Count value={sum('lag')} />}>
         <Sparkline points={points} measure="lag" />
       </Tile>
-      <Tile title="Oldest unfinished message" value={<Time at={oldest} isAge />}>
+      <Tile title="Oldest message" value={<Time at={oldest} isAge />}>
         <span class="muted">
           {number(sum('unsettled'))} running or retrying
           {sum('redriving') > 0 && `, ${number(sum('redriving'))} redriven`}

@@ -5,37 +5,42 @@ import { Badge } from './values.js';
 
 const SHOWN_AT_FIRST = 6;
 
-export function FindingList({ findings }: { findings: readonly Finding[] }): VNode {
+interface Props {
+  findings: readonly Finding[];
+  /** What the view itself is about, which the findings need not repeat. */
+  about?: string | undefined;
+}
+
+export function FindingList({ findings, about }: Props): VNode {
   const rest = findings.slice(SHOWN_AT_FIRST);
   return (
     <Panel title="Needs attention">
-      <Items findings={findings.slice(0, SHOWN_AT_FIRST)} />
+      <Items findings={findings.slice(0, SHOWN_AT_FIRST)} about={about} />
       {rest.length > 0 && (
         <details class="more">
           <summary>{rest.length} more</summary>
-          <Items findings={rest} />
+          <Items findings={rest} about={about} />
         </details>
       )}
     </Panel>
   );
 }
 
-function Items({ findings }: { findings: readonly Finding[] }): VNode {
+function Items({ findings, about: known }: Props): VNode {
   return (
     <ul class="findings">
       {findings.map(({ tone, label, about, href, text }, index) => (
         <li key={index}>
           <Badge tone={tone}>{label}</Badge>
           <span>
-            {href === location.hash ? (
-              ''
-            ) : (
-              <a class="name" href={href}>
-                {about}
-              </a>
-            )}{' '}
+            {about !== known && <span class="name">{about}: </span>}
             {text}
           </span>
+          {href !== location.hash && (
+            <a href={href} aria-label={`Show ${label} of ${about}`}>
+              Show
+            </a>
+          )}
         </li>
       ))}
     </ul>

@@ -1,4 +1,4 @@
-import { counted } from '../format.js';
+import { counted, duration } from '../format.js';
 import { links } from '../links.js';
 import type { Handler, Status } from './history.js';
 
@@ -17,14 +17,16 @@ export interface Finding {
 
 /** `status()` lists no more parked keys than this. */
 const MAX_PARKED_KEYS = 1000;
+/** With the default backoff, a message has had all of its attempts by then. */
+const LONG_WAIT = 60_000;
 
 export function nameOf({ consumer, handler }: Handler): string {
   return handler?.name ?? consumer;
 }
 
 /** Returns what is wrong with a handler, the worst first. */
-export function findingsOfHandler(service: string, handler: Handler): Finding[] {
-  const { consumer, problems, circuitBreaker, ordered, paused, idle, deadLetters } = handler;
+export function findingsOfHandler(service: string, handler: Handler, now: number): Finding[] {
+  const { consumer, problems, circuitBreaker, ordered, paused, idle, oldestAt, deadLetters } = handler;
   const found: Finding[] = [];
   const add = (tone: Finding['tone'], label: string, text: string, href = links.handler(service, consumer)): void => {
     found.push({ tone, label, text, href, about: nameOf(handler) });
@@ -42,6 +44,10 @@ export function findingsOfHandler(service: string, handler: Handler): Finding[] 
       'Messages wait, and no worker asks for them. None is running, or a limit holds them back.',
     );
   }
+  const age = oldestAt ? now - Date.parse(oldestAt) : 0;
+  if (age >= LONG_WAIT && found.length === 0) {
+    add('warn', 'Long wait', `A message has been unfinished for ${duration(age)}. It retries, waits or still runs.`);
+  }
   const parked = ordered?.parkedKeys.length ?? 0;
   if (parked > 0) {
     const keys = `${parked === MAX_PARKED_KEYS ? 'At least ' : ''}${counted(parked, 'parked key')}`;
@@ -55,11 +61,11 @@ export function findingsOfHandler(service: string, handler: Handler): Finding[] 
 }
 
 /** Returns what is wrong anywhere in a service, the worst first. */
-export function findingsOfService(service: string, status: Status): Finding[] {
+export function findingsOfService(service: string, status: Status, now: number): Finding[] {
   const ofService = { about: service, href: links.overview(service) };
   const found = [
     ...status.problems.map((text): Finding => ({ ...ofService, tone: 'bad', label: 'Problem', text })),
-    ...status.consumers.flatMap((handler) => findingsOfHandler(service, handler)),
+    ...status.consumers.flatMap((handler) => findingsOfHandler(service, handler, now)),
     ...findingsOfFlows(service, status),
   ];
   const orphans = status.deadLetters - status.consumers.reduce((sum, { deadLetters }) => sum + deadLetters, 0);

@@ -16,7 +16,7 @@ import { RetriesOfHandler } from './retries.js';
 
 type Props = ServiceView & { consumer: string; redactedKeys: readonly string[] };
 
-export function HandlerView({ service, status, history, consumer, redactedKeys }: Props): VNode {
+export function HandlerView({ service, status, now, history, consumer, redactedKeys }: Props): VNode {
   const handler = status.consumers.find((each) => each.consumer === consumer);
   if (!handler) {
     return (
@@ -28,7 +28,7 @@ export function HandlerView({ service, status, history, consumer, redactedKeys }
   }
   const { ordered, groups, paused, deadLetters } = handler;
   const name = nameOf(handler);
-  const findings = findingsOfHandler(service, handler);
+  const findings = findingsOfHandler(service, handler, now);
   const partitioned = ordered ?? groups;
   return (
     <>
@@ -42,7 +42,7 @@ export function HandlerView({ service, status, history, consumer, redactedKeys }
         deadLetters={deadLetters}
         deadLettersHref={links.letters(service, { consumer })}
       />
-      {findings.length > 0 && <FindingList findings={findings} />}
+      {findings.length > 0 && <FindingList findings={findings} about={name} />}
       {ordered && <ParkedKeys service={service} consumer={consumer} ordered={ordered} redactedKeys={redactedKeys} />}
       <RetriesOfHandler service={service} consumer={consumer} />
       {groups && <GroupBacklogs groups={groups} />}

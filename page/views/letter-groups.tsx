@@ -67,18 +67,22 @@ function GroupTable({ service, filter, handlers, groups }: LettersProps & { grou
   );
   const summary = (group: Group): VNode => (
     <>
-      <a href={withParameters({ group: group.id, after: undefined })} title={group.error.message}>
-        {errorOf(group)}
-      </a>
+      <a href={withParameters({ group: group.id, after: undefined })}>{errorOf(group)}</a>
       <span class="sub">
         <HandlerLink service={service} consumer={group.consumer} handlers={handlers} />
+        {group.error.message !== group.pattern && <span class="error-text">For example: {group.error.message}</span>}
       </span>
     </>
   );
   const buttons = (group: Group): VNode => (
     <LetterButtons
       selection={{ service, ...filter, consumer: group.consumer, group: group.id }}
-      what={errorOf(group)}
+      what={
+        <>
+          {errorOf(group)}
+          <span class="sub">The whole group, in the consumer {group.consumer}</span>
+        </>
+      }
     />
   );
   return (

@@ -2,7 +2,7 @@ import type { VNode } from 'preact';
 import { LetterButtons } from '../actions/letter-change.js';
 import { Facts, Panel, Title } from '../components/layout.js';
 import { Empty, Loaded } from '../components/states.js';
-import { HandlerLink, Time } from '../components/values.js';
+import { Badge, HandlerLink, Time } from '../components/values.js';
 import type { Answer } from '../data/api.js';
 import type { Handler } from '../data/history.js';
 import { useRead } from '../data/use-read.js';
@@ -64,7 +64,7 @@ function Details({ service, handlers, letter }: Props & { letter: Letter }): VNo
             [
               'Reason',
               <>
-                {reason} <span class="muted">{REASONS[reason]}</span>
+                <Badge tone="plain">{reason}</Badge> {REASONS[reason]}
               </>,
             ],
             ['Handler', <HandlerLink service={service} consumer={consumer} handlers={handlers} />],
@@ -75,7 +75,7 @@ function Details({ service, handlers, letter }: Props & { letter: Letter }): VNo
               <>
                 {moment(failedAt)}{' '}
                 <span class="muted">
-                  <Time at={failedAt} />
+                  (<Time at={failedAt} />)
                 </span>
               </>,
             ],

@@ -31,10 +31,7 @@ export function LettersView({
   const conditions = describe(props.filter);
   return (
     <>
-      <Title
-        text="Dead letters"
-        detail="Messages that a handler gave up on. They stay until you redrive or discard them."
-      >
+      <Title text="Dead letters" detail="Messages that a handler gave up on. Redrive one to run it again.">
         <LetterButtons
           selection={{ service, ...props.filter }}
           texts={conditions ? ['Redrive matching…', 'Discard matching…'] : ['Redrive all…', 'Discard all…']}

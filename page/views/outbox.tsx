@@ -22,7 +22,7 @@ export function OutboxView({ service, status }: ServiceView): VNode {
   );
 }
 
-function Database({ service, status }: Omit<ServiceView, 'history'>): VNode {
+function Database({ service, status }: Pick<ServiceView, 'service' | 'status'>): VNode {
   const { inbox, outbox, consumers } = status;
   if (!inbox || !outbox) {
     return (

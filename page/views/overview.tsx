@@ -10,8 +10,9 @@ import { findingsOfHandler, findingsOfService, nameOf } from '../data/findings.j
 import { type Handler, TOTAL } from '../data/history.js';
 import { links } from '../links.js';
 
-export function Overview({ service, status, history }: ServiceView): VNode {
-  const findings = findingsOfService(service, status);
+export function Overview(view: ServiceView): VNode {
+  const { service, status, now, history } = view;
+  const findings = findingsOfService(service, status, now);
   return (
     <>
       <Title text="Overview" />
@@ -23,13 +24,13 @@ export function Overview({ service, status, history }: ServiceView): VNode {
       />
       {findings.length > 0 ? <FindingList findings={findings} /> : <p class="banner good">Nothing needs attention.</p>}
       <Panel title="Handlers">
-        <HandlerTable service={service} status={status} history={history} />
+        <HandlerTable {...view} />
       </Panel>
     </>
   );
 }
 
-function HandlerTable({ service, status: { consumers }, history }: ServiceView): VNode {
+function HandlerTable({ service, status: { consumers }, now, history }: ServiceView): VNode {
   const name = ({ consumer, handler, stream, cron }: Handler): VNode => (
     <>
       <HandlerLink service={service} consumer={consumer} handlers={consumers} />
@@ -51,7 +52,7 @@ function HandlerTable({ service, status: { consumers }, history }: ServiceView):
       empty="This service has no handlers."
       columns={[
         { title: 'Handler', kind: 'wide', cell: name },
-        { title: 'State', cell: (each) => <FindingBadges findings={findingsOfHandler(service, each)} /> },
+        { title: 'State', cell: (each) => <FindingBadges findings={findingsOfHandler(service, each, now)} /> },
         { title: 'Deliveries/s', kind: 'number', cell: rate },
         { title: 'Lag', kind: 'number', cell: ({ lag }) => <Count value={lag} /> },
         { title: 'Unsettled', kind: 'number', cell: ({ unsettled }) => <Count value={unsettled} /> },

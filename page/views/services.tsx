@@ -42,9 +42,9 @@ function ServiceCard({ service }: { service: string }): VNode {
         <a href={links.overview(service)}>{service}</a>
       </h2>
       <Loaded reading={reading}>
-        {({ status }) => (
+        {({ status, at }) => (
           <>
-            <FindingBadges findings={findingsOfService(service, status)} />
+            <FindingBadges findings={findingsOfService(service, status, Date.parse(at))} />
             <dl>
               <dt>Handlers</dt>
               <dd>{status.consumers.length}</dd>
