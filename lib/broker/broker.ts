@@ -101,6 +101,11 @@ export interface Broker {
   pauseConsumer(stream: string, name: string, paused: boolean): Promise<void>;
   /** Restarts delivery at that sequence, or by default at the consumer's ack floor. Needs nats-server 2.14. */
   resetConsumer(stream: string, name: string, sequence?: number): Promise<void>;
+  /**
+   * Sends one nak with no delay for an unsettled message. The server also redelivers a message that is running, so the
+   * caller must know that it is not.
+   */
+  redeliver(consumer: ConsumerState, sequence: number): Promise<void>;
   consume(consumer: ConsumerState, listener: FeedListener): Feed;
 
   publish(subject: string, data: Uint8Array, headers?: MessageHeaders, timeout?: number): Promise<PublishAck>;

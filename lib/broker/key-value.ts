@@ -7,6 +7,7 @@ import { expectSubjectSequence } from './headers.js';
 import { scan } from './scan.js';
 
 export interface Entry<T> {
+  key: string;
   /** The value, or `undefined` if an operator deleted the key or a corrupt record cannot be recovered. */
   value: T | undefined;
   /** Set if the record is corrupt. The error has already been reported. */
@@ -120,7 +121,7 @@ export class KeyValue<T> {
   private async toEntry(message: StoredMessage): Promise<Entry<T>> {
     const key = message.subject.slice(this.subject('').length);
     const value = parse<T>(text.decode(message.data), this.kind.shape);
-    const entry = { value, revision: message.sequence, writtenAt: Number(message.storedAt) / NANOS_PER_MILLI };
+    const entry = { key, value, revision: message.sequence, writtenAt: Number(message.storedAt) / NANOS_PER_MILLI };
     if (value === undefined) return isDeleteMarker(message) ? entry : this.recover(key, entry);
     if (this.kind.isRemembered) this.remembered.set(key, value);
     return entry;

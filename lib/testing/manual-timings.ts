@@ -15,6 +15,8 @@ export function manualTimings(clock: Clock): Timings {
     timeOfDay: () => clock.now(),
     databaseTime: () => clock.now(),
     epochLifetime: 0,
+    // No retry falls due unless the test moves the clock.
+    retryMargin: 0,
     // The harness stands in for an origin that the application does not declare.
     requiresOrigins: false,
     // The broker is always up, so a failed step is a mistake. Its retry would wait for the test to move the clock.

@@ -30,8 +30,13 @@ export interface RetryQuery {
 
 /** One page of `JetStreamAdmin.listRetries()`. */
 export interface RetryPage {
-  /** The retries, in the order of their last failures. */
+  /** The retries, in the order of their last changes. Those of staged handlers come last, by consumer and sequence. */
   retries: WaitingRetry[];
+  /**
+   * The consumers whose retries this process cannot see: broadcasts, and staged handlers if it has no database. The
+   * field is missing if there are none.
+   */
+  unlisted?: string[];
   /** The `after` of the next page, or `null` on the last. Even an empty page can have a next one. */
   next: string | null;
 }

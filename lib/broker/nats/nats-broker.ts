@@ -29,6 +29,7 @@ import type { Limits } from '../limits.js';
 import { scan } from '../scan.js';
 import { JetStreamApi } from './api.js';
 import { Connection } from './connection.js';
+import { toBrokerError } from './failures.js';
 import { listConsumers } from './list-consumers.js';
 import { listSequences } from './list-sequences.js';
 import { NatsCore } from './nats-core.js';
@@ -42,6 +43,7 @@ import { StreamServers } from './stream-servers.js';
 
 /** A pause needs an end time, which must fit in 64 bits of nanoseconds. */
 const FAR_FUTURE = new Date('2200-01-01');
+const NAK_TIMEOUT = 5000;
 
 /** The module options that the broker applies. */
 export interface BrokerOptions {
@@ -196,6 +198,17 @@ export class NatsBroker implements Broker {
     // The client's own method refuses if the connected server is old, even if the stream's server is not.
     const body = sequence === undefined ? '' : JSON.stringify({ seq: sequence });
     await this.api.request(`$JS.API.CONSUMER.RESET.${stream}.${name}`, body);
+  }
+
+  async redeliver({ stream, name, deliveries }: ConsumerState, sequence: number): Promise<void> {
+    const usual = `$JS.ACK.${stream}.${name}.`;
+    const prefix = (await this.api.ackForms.choose(usual)) ?? usual;
+    // The server finds the message by its stream sequence. 2.10 also wants a delivery sequence above the ack floor.
+    const subject = `${prefix}1.${sequence}.${deliveries}.0.0`;
+    if (!this.connection.live) throw this.connection.notConnectedError;
+    await this.connection.request(subject, '-NAK', NAK_TIMEOUT).catch((error: unknown) => {
+      throw toBrokerError(error);
+    });
   }
 
   consume(consumer: ConsumerState, listener: FeedListener): Feed {

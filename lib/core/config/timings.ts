@@ -20,6 +20,8 @@ export interface Timings {
   databaseTime(): number | undefined;
   /** How long a worker trusts an epoch that it has read. An operator who raises the epoch waits this long. */
   readonly epochLifetime: number;
+  /** The server is asked for an early retry only if the retry is not due for this long. It is the same in all releases. */
+  readonly retryMargin: number;
   /** True if a missing origin of a mirror or source counts as a problem. */
   readonly requiresOrigins: boolean;
   /** If false, start-up waits for its steps even with `connect: 'background'`. */
@@ -35,6 +37,7 @@ export function realTimings(clock: Clock): Timings {
     timeOfDay: () => Date.now(),
     databaseTime: () => undefined,
     epochLifetime: 1000,
+    retryMargin: 2000,
     requiresOrigins: true,
     mayStartInBackground: true,
   };

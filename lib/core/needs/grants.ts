@@ -24,6 +24,7 @@ const CONSUMER_SUBJECTS = {
   inspect: (path: string) => [`$JS.API.CONSUMER.INFO.${path}`],
   manage: (path: string) => [`$JS.API.CONSUMER.CREATE.${path}`, `$JS.API.CONSUMER.CREATE.${path}.>`],
   pull: (path: string) => [`$JS.API.CONSUMER.MSG.NEXT.${path}`, `$JS.ACK.${path}.>`],
+  nak: (path: string) => [`$JS.ACK.${path}.>`],
   delete: (path: string) => [`$JS.API.CONSUMER.DELETE.${path}`],
   pause: (path: string) => [`$JS.API.CONSUMER.PAUSE.${path}`],
   reset: (path: string) => [`$JS.API.CONSUMER.RESET.${path}`],

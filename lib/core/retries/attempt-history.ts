@@ -8,6 +8,7 @@ import { type AttemptRecord, emptyRecord, type GivenUp } from './attempt-store.j
 import type { Clock } from '../../util/clock.js';
 import { reviveError, type StoredError, toError } from '../../util/error-text.js';
 import { retryUntilSuccess } from '../../util/retry.js';
+import { digest } from '../../util/text.js';
 import type { CrashIsolation } from './crash-isolation.js';
 
 /** A message becomes a suspect after this many unexplained redeliveries. A single one is normal. */
@@ -31,6 +32,8 @@ export interface AttemptHistoryOptions {
   store: AttemptRecords;
   maxCrashes: number;
   suspects: CrashIsolation;
+  /** An operator can end a wait on the server that is longer than this. So the record must say when such a wait is over. */
+  longWait: number;
   /** Returns true if the consumer has `max_deliver`, because a hand-back counts against that limit. */
   mustNotHandBack: () => boolean;
   shutdown: Shutdown;
@@ -92,6 +95,9 @@ export class AttemptHistory implements Step {
       if (delay > 0) return { kind: 'retry', delay };
     }
 
+    const isHeldByServer = !held.inPlace || held.generation > 0;
+    if (isHeldByServer && record.retry && record.retry.delay > this.options.longWait) await this.endWait(held, record);
+
     const unexplained = unexplainedDeliveries(held, record);
     const suspectAfter = Math.max(1, Math.min(SUSPECT_AFTER, this.options.maxCrashes - 1));
     if (record.crashes > 0 && suspectAfter + record.crashes >= this.options.maxCrashes) {
@@ -104,6 +110,20 @@ export class AttemptHistory implements Step {
     this.records.set(held, record);
     const outcome = await (held.runsAlone ? this.isolate(held, next) : next());
     return outcome.kind === 'ack' ? outcome : this.recordOutcome(held, record, outcome);
+  }
+
+  /**
+   * Records that the message is back. After a lost nak it is back early, and an operator who took it for waiting would
+   * start it a second time. The write is tried once, because a full server gets room only if messages run.
+   */
+  private async endWait(held: HeldMessage, record: AttemptRecord): Promise<void> {
+    const { clock, store, onError } = this.options;
+    record.retry = { ...record.retry, at: Math.min(record.retry!.at, Math.round(clock.now())), delay: 0 };
+    try {
+      this.removeWhenSettled(held, await store.write(held, record));
+    } catch (error) {
+      onError(toError(error), held);
+    }
   }
 
   /**
@@ -128,11 +148,7 @@ export class AttemptHistory implements Step {
   }
 
   private async recordOutcome(held: HeldMessage, record: AttemptRecord, outcome: Failure): Promise<Outcome> {
-    if (outcome.kind === 'retry') {
-      const { error, delay } = outcome;
-      if (error) record.retry = { at: Math.round(this.options.clock.now() + delay), delay };
-      else if (held.inPlace) return outcome;
-    }
+    if (outcome.kind === 'retry' && !outcome.error && held.inPlace) return outcome;
     if (outcome.error) record.error = this.options.store.describe(outcome.error);
     if (outcome.kind === 'terminate') {
       record.verdict = outcome.reason;
@@ -145,6 +161,16 @@ export class AttemptHistory implements Step {
     } else {
       record.failures++;
       record.postponedSince = undefined;
+    }
+    if (outcome.kind === 'retry' && outcome.error) {
+      record.retry = {
+        at: Math.round(this.options.clock.now() + outcome.delay),
+        delay: outcome.delay,
+        failures: record.failures,
+        handBacks: record.handBacks,
+        delivery: held.deliveryCount,
+        ...(held.ordering && { key: digest(32, held.ordering.key) }),
+      };
     }
     await this.save(held, record);
     return outcome;

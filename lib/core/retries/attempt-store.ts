@@ -17,6 +17,7 @@ import { Overflow } from './overflow.js';
  */
 const RECORD_LIFETIME = 35 * DAY;
 const MAX_ERROR_BYTES = 16 * 1024;
+const KEY = /^(\w+)\.(\d+)\.(\d+)(?:\.(\d+))?$/;
 
 /** Identifies a message for one consumer permanently. A recreated stream reuses sequences, but not storage times. */
 export type Position = Pick<Delivery, 'stream' | 'consumer' | 'sequence' | 'storedAt'> & {
@@ -30,6 +31,21 @@ export interface GivenUp {
   readonly at: string;
 }
 
+/** The wait after a message's last failure. */
+export interface Retry {
+  /** When it ends, by the worker's clock. */
+  at: number;
+  /** Its length from the writing of the record. It becomes 0 when an operator ends the wait, or a long wait is over. */
+  delay: number;
+  /** The record's counts when it began. If they differ now, the message has been delivered since. */
+  failures?: number;
+  handBacks?: number;
+  /** The count of the delivery that failed. */
+  delivery?: number;
+  /** The digest of the message's key, if the handler has keys. */
+  key?: string;
+}
+
 export interface AttemptRecord {
   v: 1;
   failures: number;
@@ -39,12 +55,23 @@ export interface AttemptRecord {
   crashes: number;
   error?: StoredError;
   /** When the retry is due. Operators read it, and so does the next owner of a partition. */
-  retry?: { at: number; delay: number };
+  retry?: Retry;
+  /** When an operator last ended a wait, by the clock of the server, or of the database for a staged message. */
+  hurriedAt?: number;
   /** Since when each failure of the message has used no attempt. */
   postponedSince?: number | undefined;
   /** Set if the message must become a dead letter, and must not run again. */
   verdict?: DeadLetterReason;
   givenUp?: GivenUp;
+}
+
+/** A record as the bucket holds it. */
+export interface StoredAttempts {
+  readonly position: Position;
+  readonly record: AttemptRecord;
+  readonly revision: number;
+  /** When it was written, in milliseconds by the server's clock. */
+  readonly writtenAt: number;
 }
 
 export const STORED_ERROR = shape.object({ name: shape.text, message: shape.text, stack: shape.text });
@@ -57,7 +84,8 @@ export const ATTEMPT_RECORD: RecordKind = {
     handBacks: shape.count,
     crashes: shape.count,
     error: shape.optional(STORED_ERROR),
-    retry: shape.optional(shape.object({ at: shape.number, delay: shape.number })),
+    retry: shape.optional(shape.object({ at: shape.number, delay: shape.number, key: shape.optional(shape.text) })),
+    hurriedAt: shape.optional(shape.number),
     postponedSince: shape.optional(shape.number),
     givenUp: shape.optional(shape.object({ id: shape.text, at: shape.date })),
   }),
@@ -66,6 +94,17 @@ export const ATTEMPT_RECORD: RecordKind = {
 
 export function emptyRecord(): AttemptRecord {
   return { v: 1, failures: 0, handBacks: 0, crashes: 0 };
+}
+
+/** Returns the record of a message whose wait an operator has ended at that time. */
+export function hurried(record: AttemptRecord, now: number): AttemptRecord {
+  const at = Math.round(now);
+  return { ...record, retry: { ...record.retry, at, delay: 0 }, hurriedAt: at };
+}
+
+/** Returns true if an operator has only just ended a wait of the message, so that this request is a double click. */
+export function wasJustHurried({ hurriedAt = -Infinity }: AttemptRecord, now: number, margin: number): boolean {
+  return Math.abs(now - hurriedAt) < margin;
 }
 
 /** Returns the error in its stored form, truncated so that the record fits in one message. */
@@ -93,7 +132,7 @@ export class AttemptStore {
     return {
       stream,
       purpose: 'attempts of failed messages',
-      access: { worker: ['write', 'read', 'delete'], operator: ['read', 'delete'] },
+      access: { worker: ['write', 'read', 'delete'], operator: ['write', 'read', 'delete'] },
       probes: [this.bucket.subject('0.0.0'), readSubject(stream.name), deleteSubject(stream.name)],
     };
   }
@@ -125,6 +164,36 @@ export class AttemptStore {
       this.report(new Error(`Attempts are counted in this process only, because ${error.message}.`, { cause: error }));
       return this.overflow.put(key, record);
     }
+  }
+
+  /**
+   * Yields the revision of each record that was written after that revision, oldest first, with the record itself if
+   * it is readable and belongs to one of the handlers. With `sequence`, there must be one handler.
+   */
+  async *scan(
+    handlers: readonly Pick<Position, 'stream' | 'consumer'>[],
+    { after = 0, sequence }: { after?: number; sequence?: number },
+  ): AsyncGenerator<{ revision: number; found: StoredAttempts | undefined }> {
+    const byDigest = new Map(
+      handlers.map(({ stream, consumer }) => [digest(16, stream, consumer), { stream, consumer }]),
+    );
+    const filter = `${byDigest.size === 1 ? [...byDigest.keys()][0] : '*'}.${sequence ?? '*'}.>`;
+    for await (const { key, value: record, revision, writtenAt } of this.bucket.all(filter, after)) {
+      const [, name = '', ownSequence, storedAt = '', generation = 0] = KEY.exec(key) ?? [];
+      const handler = byDigest.get(name);
+      const position = handler && {
+        ...handler,
+        sequence: Number(ownSequence),
+        storedAt,
+        generation: Number(generation),
+      };
+      yield { revision, found: position && record && { position, record, revision, writtenAt } };
+    }
+  }
+
+  /** Writes the record if it is still at that revision. Returns the new revision, or `undefined` if it has changed. */
+  replace(position: Position, record: AttemptRecord, revision: number): Promise<number | undefined> {
+    return this.bucket.replace(keyOf(position), record, revision);
   }
 
   async remove(revision: number): Promise<void> {

@@ -53,7 +53,7 @@ export function sharedConsumerNeeds(
   { route, stream: { config } }: PlacedRoute,
   plan = planOf(context, route, config.name),
 ): Partial<Needs> {
-  const access = { worker: ['inspect', 'pull'], operator: ['inspect', 'pause', 'reset'] } as const;
+  const access = { worker: ['inspect', 'pull'], operator: ['inspect', 'pause', 'reset', 'nak'] } as const;
   return {
     consumers: [{ ...pullConsumerNeed(context.broker, plan, config, route.label), handler: route.consumer }],
     grants: onConsumer(config.name, plan.name, {

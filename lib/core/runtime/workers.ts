@@ -11,6 +11,8 @@ import { AttemptHistory } from '../retries/attempt-history.js';
 import type { AttemptStore } from '../retries/attempt-store.js';
 import { BackoffInterceptor } from '../retries/backoff.js';
 import { CrashIsolation } from '../retries/crash-isolation.js';
+import { RetryRequests } from '../retries/retry-requests.js';
+import { RetryTimers } from '../retries/retry-timers.js';
 import type { ControlStore } from '../storage/control-store.js';
 import type { Feature, PipelinePart } from './feature.js';
 import { DEFAULT_CONCURRENCY, type Route } from './route.js';
@@ -26,6 +28,7 @@ type JoinedPipeline = PipelinePart & Required<Pick<PipelinePart, 'steps' | 'clos
 /** Builds workers. It is the one place where a handler's steps are collected from the core and the features. */
 export class Workers {
   readonly budget: ByteBudget;
+  readonly retryRequests: RetryRequests;
   private readonly crashIsolation = new CrashIsolation();
   /** Found at the first outcome, when the list of features is final, so that each message asks only these. */
   private outcomeListeners: Feature[] | undefined;
@@ -38,6 +41,7 @@ export class Workers {
     private readonly progress: ProgressTracker,
   ) {
     const { broker, clock, notifier, settings } = context;
+    this.retryRequests = new RetryRequests(context, control.serverClock);
     this.budget = new ByteBudget({
       limit: settings.maxBufferedBytes,
       clock,
@@ -77,6 +81,13 @@ export class Workers {
     if (ignored)
       throw new Error(`${route.label}: a feature sets \`${ignored}\`, which this kind of handler cannot apply.`);
     return { steps, close, room, handBackWaiting };
+  }
+
+  /** Returns the timers for a handler whose retries wait inside the worker, and lets operators end them. */
+  retryTimersOf({ consumer }: Route): RetryTimers {
+    const timers = new RetryTimers(this.context.clock, this.attempts, this.control.serverClock);
+    this.retryRequests.serve(consumer, timers);
+    return timers;
   }
 
   /** With no outcome, the message was put aside to wait for others of its key. */
@@ -125,6 +136,7 @@ export class Workers {
       mustNotHandBack: () => countsDeliveries(limits),
       onError: notifier.reporter('attempts'),
       suspects: this.crashIsolation,
+      longWait: limits.attempts ? Infinity : this.context.timings.retryMargin,
       shutdown,
       clock,
     });

@@ -44,10 +44,10 @@ function redriveNeeds(
   const grants = [
     ...onConsumer(base.name, '*', {
       worker: ['inspect', 'pull'],
-      operator: ['inspect', 'pause'],
+      operator: ['inspect', 'pause', 'nak'],
       'provisioning operator': ['manage'],
     }),
-    { role: 'worker', subscribe: nudge } as const,
+    { role: 'worker', publish: nudge, subscribe: nudge } as const,
     { role: 'operator', publish: nudge } as const,
   ];
   const served = handlers.map(({ stream }) => stream.config);

@@ -47,7 +47,11 @@ export class RedriveWatch implements BackgroundService {
       });
     };
     this.loop = new Loop(clock, () => this.startNewWorkers(), report);
-    this.unlisten = broker.listen(redriveNudgeSubject(settings.service), () => this.loop.wake());
+    this.unlisten = broker.listen(redriveNudgeSubject(settings.service), () => {
+      this.loop.wake();
+      // Requests for retries share this subscription, because an account can limit their number.
+      context.workers.retryRequests.check();
+    });
     this.loop.wake();
   }
 

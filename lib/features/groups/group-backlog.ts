@@ -140,10 +140,13 @@ export class GroupBacklog {
     return this.parts.ports.store.remove(job);
   }
 
-  retryLater({ job: { order }, handBacks: before }: Taken, delay: number, hasFailed: boolean): void {
+  retryLater({ job, handBacks: before }: Taken, delay: number, hasFailed: boolean): void {
+    const { ports } = this.parts;
+    const { order } = job;
+    const clock = ports.retryClock?.(job) ?? ports.clock;
     // A hand-back needs a backoff, because it uses no attempt.
     const handBacks = hasFailed ? 0 : before + 1;
-    const cancel = this.parts.ports.clock.after(hasFailed ? delay : Math.max(delay, pauseAfter(handBacks)), () => {
+    const cancel = clock.after(hasFailed ? delay : Math.max(delay, pauseAfter(handBacks)), () => {
       this.timers.delete(cancel);
       this.due.push({ order, handBacks });
       this.changed();

@@ -4,6 +4,7 @@ import type { Step } from '../../core/delivery/pipeline.js';
 import { RecentlyFinished } from '../../core/delivery/recently-finished.js';
 import { Scheduler } from '../../core/delivery/scheduler.js';
 import { inOrder } from '../../core/delivery/stages.js';
+import type { RetryTimers } from '../../core/retries/retry-timers.js';
 import { Coordinator } from './leases/coordinator.js';
 import type { LeaseTable } from './leases/lease-table.js';
 import { LoadMeter } from './leases/load-meter.js';
@@ -64,6 +65,7 @@ export class OrderedWorker implements Runner {
   private readonly left: Promise<void>;
   private readonly copyMaintenance: CopyMaintenance;
   private readonly keyLimits: HandlerKeyLimits;
+  private readonly retryTimers: RetryTimers;
   private reportedFullAt = -Infinity;
   private draining = false;
   private isMaintaining = false;
@@ -96,6 +98,7 @@ export class OrderedWorker implements Runner {
     this.keyLimits = new HandlerKeyLimits(settings.maxBufferedBytes, () => broker.maxPayload);
     this.copyMaintenance = new CopyMaintenance(context, layout, timing.beat * BEATS_PER_MAINTENANCE);
     this.meter = new LoadMeter(clock.now());
+    this.retryTimers = workers.retryTimersOf(route);
 
     const nudges = nudgeSubject(settings.service, route.consumer);
     const record = new LeaseRecord(order, layout, partitioned.created);
@@ -193,6 +196,7 @@ export class OrderedWorker implements Runner {
       reading: this.reading,
       bytes: this.bytes,
       limits: this.keyLimits,
+      retryTimers: this.retryTimers,
       createQueues: this.createQueues,
       reportFull: () => this.reportFull(),
       share: () => Math.ceil((concurrency + prefetch) / this.partitions.size),

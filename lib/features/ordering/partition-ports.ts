@@ -1,4 +1,5 @@
 import { ACK, HAND_BACK, type Outcome } from '../../core/delivery/delivery.js';
+import type { RetryTimers } from '../../core/retries/retry-timers.js';
 import type { Provisioned } from '../../core/runtime/supervisor.js';
 import type { OrderingContext } from './context.js';
 import type { JobRunner, PartitionJob } from './job-runner.js';
@@ -20,6 +21,7 @@ export interface QueuePortParts {
   readonly jobs: JobRunner;
   readonly store: KeyStore;
   readonly limits: KeyLimits;
+  readonly retryTimers: RetryTimers;
   readonly ownership: PartitionLease;
   /** Returns the outcome for a job whose pipeline failed. */
   readonly faulted: (job: PartitionJob, error: unknown) => Outcome;
@@ -41,6 +43,7 @@ export function queuePorts(parts: QueuePortParts): QueueParts['ports'] {
     store,
     limits: parts.limits,
     attempt: (key, job) => jobs.attempt(key, job).catch((error: unknown) => parts.faulted(job, error)),
+    retryClock: ({ message }) => parts.retryTimers.clockOf(message),
     forgetAttempt: (job) => (job.run = undefined),
     ack: (job) => jobs.ack(job),
     sendAck: (job) => {

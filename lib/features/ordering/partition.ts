@@ -13,6 +13,7 @@ import { Barrier } from './barrier.js';
 import type { KeyLimits } from './keys/key-queue-ports.js';
 import { messageOf, toError } from '../../util/error-text.js';
 import type { Effort, Holdings } from '../../core/progress/effort.js';
+import type { RetryTimers } from '../../core/retries/retry-timers.js';
 import type { Provisioned, Supervisor } from '../../core/runtime/supervisor.js';
 import type { Work } from '../../core/runtime/work.js';
 import { JobRunner, type JobRunnerParts, type PartitionJob } from './job-runner.js';
@@ -37,6 +38,7 @@ export interface PartitionParts
   readonly finished: RecentlyFinished;
   readonly bytes: ByteGroup;
   readonly limits: KeyLimits;
+  readonly retryTimers: RetryTimers;
   readonly createQueues: CreateQueues;
   /** Reports that waiting keys stop the handler, and returns the report's text. */
   reportFull(): string;

@@ -1,3 +1,5 @@
+import type { AttemptRecord } from '../../core/retries/attempt-store.js';
+
 /** The rows of one table that are waiting to be processed. */
 export interface Backlog {
   /** The number of rows. */
@@ -24,6 +26,17 @@ export interface RelayTrouble {
   readonly reason: string;
 }
 
+/** @internal A staged row that has an attempt record. */
+export interface StagedRetry {
+  readonly stream: string;
+  readonly sequence: number;
+  readonly subject: string;
+  /** It is `undefined` if the record is corrupt. */
+  readonly record: AttemptRecord | undefined;
+  /** When the row can be claimed, if it waits for a retry. */
+  readonly dueAt: Date | undefined;
+}
+
 /**
  * @internal What the Nest layer, the admin and the harness need from the SQL feature, whose code the main entry point
  * does not load.
@@ -36,6 +49,10 @@ export interface Database {
   status(): Promise<DatabaseStatus>;
   /** Returns `undefined` if no outbox row waits. It never rejects, and answers within two seconds. */
   relayTrouble(): Promise<RelayTrouble | undefined>;
+  /** Returns the first rows after that stream sequence that have an attempt record. */
+  stagedRetries(consumer: string, after: number, limit: number): Promise<StagedRetry[]>;
+  /** Makes the staged row due, and returns true, if it waits for a retry. */
+  retryNow(consumer: string, sequence: number): Promise<boolean>;
   /** True while the transport waits for the database, outside the handlers' own code. */
   readonly isBusy: boolean;
   /** Immediately looks for rows that the application's own transactions have committed. */

@@ -12,7 +12,7 @@ import type { OrderStore } from '../ordering/keys/order-store.js';
 import type { PublishingContext } from '../publishing/context.js';
 import type { TransactionHostLike } from './adapters/cls.js';
 import { BatchInbox } from './batch-inbox.js';
-import type { Database, DatabaseStatus, RelayTrouble } from './database-status.js';
+import type { Database, DatabaseStatus, RelayTrouble, StagedRetry } from './database-status.js';
 import { Fence } from './fence.js';
 import { gatherAcks } from './gather-acks.js';
 import { InboxTransactions } from './inbox-transactions.js';
@@ -26,6 +26,7 @@ import { relayStall, shareRelayTrouble } from './relay-stall.js';
 import { Relay } from './relay.js';
 import { Sql } from './sql.js';
 import { StagedKind } from './staged/kind.js';
+import { listStagedRetries } from './staged/retries.js';
 import { checkStranded } from './staged/stranded.js';
 import { readDatabaseStatus } from './status.js';
 import { TransactionLimiter } from './transaction-limiter.js';
@@ -132,6 +133,14 @@ export class SqlFeature implements Feature, BackgroundService, Database {
 
   relayTrouble(): Promise<RelayTrouble | undefined> {
     return this.relay.progress.trouble();
+  }
+
+  stagedRetries(consumer: string, after: number, limit: number): Promise<StagedRetry[]> {
+    return listStagedRetries(this.sql, consumer, after, limit);
+  }
+
+  retryNow(consumer: string, sequence: number): Promise<boolean> {
+    return this.kind.retryNow(consumer, sequence);
   }
 
   sweep(): void {

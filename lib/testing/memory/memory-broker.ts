@@ -138,6 +138,10 @@ export class MemoryBroker<Server extends MemoryServer = MemoryServer> implements
     return this.answer((server) => server.existingConsumer(stream, name).reset(sequence));
   }
 
+  redeliver({ stream, name }: ConsumerState, sequence: number): Promise<void> {
+    return this.answer((server) => server.existingConsumer(stream, name).retry(sequence, 0));
+  }
+
   consume({ stream, name }: ConsumerState, listener: FeedListener): Feed {
     const feed = new MemoryFeed(this.server.findConsumer(stream, name)!, listener, this);
     this.feeds.add(feed);

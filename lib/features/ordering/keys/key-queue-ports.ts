@@ -80,6 +80,8 @@ export interface KeyQueuePorts<J extends Job> {
   readonly limits: KeyLimits;
   /** Runs the handler once. */
   attempt(key: string, job: J): Promise<Outcome>;
+  /** Returns the clock for the job's wait for a retry, which an operator can end early. Default `clock`. */
+  retryClock?(job: J): Pick<Clock, 'after'>;
   /** Drops what the job's last attempt left in memory, such as its payload and its error. */
   forgetAttempt(job: J): void;
   /** Resolves once the server has confirmed the ack. */

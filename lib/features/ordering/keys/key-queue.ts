@@ -216,7 +216,7 @@ export class KeyQueue<J extends Job> {
     ports.forgetAttempt(job);
     if (delay <= 0) return;
     if (job.entry !== undefined) this.current = undefined;
-    this.wait = new KeyWait(ports.clock, delay, undefined, this);
+    this.wait = new KeyWait(ports.retryClock?.(job) ?? ports.clock, delay, undefined, this);
   }
 
   private async nextOfBacklog(): Promise<J | undefined> {

@@ -13,7 +13,7 @@ export class KeyWait {
 
   /** With `catchUp`, the wait also lasts until the worker has read the messages that were published during it. */
   constructor(
-    clock: Clock,
+    clock: Pick<Clock, 'after'>,
     millis: number,
     private readonly catchUp: CatchUp | undefined,
     private readonly waiter: { waitEnded(): void },

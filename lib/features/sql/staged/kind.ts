@@ -15,6 +15,7 @@ import type { Sql } from '../sql.js';
 import type { SqlRoute } from '../transactional.js';
 import { StagedFeed } from './feed.js';
 import { Receiver } from './receiver.js';
+import { hurryStaged } from './retries.js';
 import { type StagedMessage, StagedTable } from './table.js';
 
 /** This is enough to store one batch while the next arrives. */
@@ -24,6 +25,7 @@ const DEFAULT_PREFETCH = 64;
 /** A staged handler is two workers: one from the consumer to the table, and one from the table to the handler. */
 export class StagedKind implements ConsumerKind {
   readonly name = 'staged';
+  private readonly feeds = new Map<string, StagedFeed>();
 
   constructor(
     private readonly sql: Sql,
@@ -39,6 +41,13 @@ export class StagedKind implements ConsumerKind {
   async provision(route: Route, stream: StreamState, refuseReplay: () => Promise<void>): Promise<ProvisionedHandler> {
     const provisioned = await provisionSharedConsumer(this.sql.context, route, stream, refuseReplay);
     return { state: provisioned.state, start: () => this.start(route, provisioned) };
+  }
+
+  /** Returns false if the row does not wait for a retry. The handler may run in another process. */
+  async retryNow(consumer: string, sequence: number): Promise<boolean> {
+    const isHurried = await hurryStaged(this.sql, consumer, sequence);
+    if (isHurried) this.feeds.get(consumer)?.expect();
+    return isHurried;
   }
 
   private start(route: Route, provisioned: Provisioned): Started {
@@ -67,11 +76,16 @@ export class StagedKind implements ConsumerKind {
         removed: (count) => receiver.removed(count),
         onError: reporter('The staged messages could not be reached'),
       });
+      this.feeds.set(consumer, feed);
       return feed;
     });
     const prefetch = options.prefetch ?? DEFAULT_PREFETCH;
     const processing = workers.start(source, { ...workers.workOf(route, supervisor, source), prefetch });
     this.notifications.on(table.notification, () => feed.expect());
+    workers.retryRequests.serve(consumer, {
+      has: () => true,
+      end: ({ sequence }) => this.retryNow(consumer, sequence),
+    });
     // A redriven message is not staged again. It runs from the redrive stream, in the same kind of transaction.
     const redriveWork = (): Work => ({ ...workers.workOf(route, supervisor), scheduler: processing.scheduler });
     return { runners: [receiving, processing], redriveWork };
