@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
 import { JetStreamAdmin } from '../admin/admin.js';
+import { serviceNames } from '../admin/services.js';
 import { failedWith } from '../broker/broker.js';
 import { NatsBroker } from '../broker/nats/nats-broker.js';
 import { type ModuleSettings, toSettings } from '../options/module-options.js';
@@ -7,7 +8,6 @@ import { realTimings } from '../core/config/timings.js';
 import type { Context } from '../core/context.js';
 import type { Engine } from '../core/runtime/engine.js';
 import { type Assembly, createEngine } from '../create-engine.js';
-import { controlBucket } from '../core/topology/names.js';
 import { systemClock } from '../util/clock.js';
 import { messageOf } from '../util/error-text.js';
 import { show } from '../util/text.js';
@@ -33,8 +33,7 @@ export type Perform = (work: Work) => Promise<void>;
 
 export async function withSession(program: Command, work: Work): Promise<ExitCode> {
   const { service: given = '', json = false } = program.opts<{ service?: string; json?: boolean }>();
-  const service = given.trim() || usage('Name the service with --service or NEST_JETSTREAM_SERVICE.');
-  if (!/^[\w-]{1,64}$/.test(service)) usage("A service's name has at most 64 letters, digits, '-' and '_'.");
+  const service = toService(given);
   const connection = connectionOf(program);
   const jetstream = addressOf(program);
   return withConnection(toSettings({ service, connection, jetstream }), async (assembly) => {
@@ -42,6 +41,15 @@ export async function withSession(program: Command, work: Work): Promise<ExitCod
     const answer: Session['answer'] = (value, lines) => (json ? printJson(value) : print(lines));
     return work({ admin: new JetStreamAdmin(assembly), assembly, json, answer });
   });
+}
+
+/** Returns the value of `--service` as a name. */
+export function toService(given: string): string {
+  const service =
+    given.trim() ||
+    usage('Name the service with --service or NEST_JETSTREAM_SERVICE. `nest-jetstream services` lists them.');
+  if (!/^[\w-]{1,64}$/.test(service)) usage("A service's name has at most 64 letters, digits, '-' and '_'.");
+  return service;
 }
 
 /** Like `withConnection`, for a command that is about all services. The assembly's own service does not exist. */
@@ -100,10 +108,8 @@ async function requireService({ context, control, settings }: Assembly): Promise
 }
 
 async function otherServices({ broker }: Context): Promise<string> {
-  const prefix = `KV_${controlBucket('')}`;
   try {
-    const buckets = (await broker.streamsFor('$KV.>')).filter((name) => name.startsWith(prefix));
-    const names = buckets.map((name) => name.slice(prefix.length)).sort();
+    const names = await serviceNames(broker);
     return names.length > 0 ? `The known services are: ${names.join(', ')}.` : 'No other service is known.';
   } catch (error) {
     if (failedWith(error, 'denied')) return `The others cannot be listed, as ${error.message}.`;

@@ -48,10 +48,12 @@ export interface TracedMessage {
   stream: string;
   /** Its sequence in that stream. */
   sequence: number;
-  /** Its `Nats-Msg-Id`, or `null` if it has none. */
+  /** The id that it was published with, or `null` if it has none. */
   id: string | null;
-  /** When the stream stored it. */
+  /** When the stream stored it, or copied it for an ordered handler if only that time is left. */
   storedAt: Date;
+  /** Set if the stream no longer has it, and it was found in a dead letter, a redrive, a backlog or a partition stream. */
+  isRemoved?: boolean;
   /** When it is due, if it is a timer or a delayed message that still waits. */
   dueAt?: Date;
   /** The name of that timer, if it has one. */
@@ -74,10 +76,10 @@ export interface TraceQuery {
 
 /** One page of `JetStreamAdmin.trace()`. */
 export interface TracePage {
-  /** The matching messages. */
+  /** The matching messages: each stream's, oldest first, and then the timers and those that have left their stream. */
   messages: TracedMessage[];
   /** The `after` of the next page, or `null` on the last. Even an empty page can have a next one. */
   next: string | null;
-  /** What could not be searched, and why. */
+  /** What could not be searched and why, or which subject may have been meant. */
   notes: string[];
 }
