@@ -79,7 +79,7 @@ describe('a trace', () => {
     const allowed = { ok: ['settled', 'unknown'], hold: ['running', 'unknown'], fail: ['retrying'] };
     const commands: (keyof typeof allowed)[] = [];
     for (const n of range(25)) {
-      commands.push((['ok', 'ok', 'ok', 'fail', 'hold'] as const)[Math.floor(random() * 5)]!);
+      commands.push((['ok', 'ok', 'ok', 'fail', 'hold'] as const)[random(5)]!);
       await publisher.publish(`jobs.${n}`, commands[n]);
       await publisher.publish('jobs.not.handled');
       const count = (...kinds: string[]) => commands.filter((command) => kinds.includes(command)).length;
@@ -89,7 +89,8 @@ describe('a trace', () => {
         const found = (await traceAll(admin, 'jobs.*', { limit: 50 })).map(({ handlers }) => handlers[0]!.state);
         return found.filter((state) => state === 'retrying').length === count('fail') && found;
       });
-      for (const [index, command] of commands.entries()) expect(allowed[command]).toContain((states as string[])[index]);
+      for (const [index, command] of commands.entries())
+        expect(allowed[command]).toContain((states as string[])[index]);
     }
   });
 
@@ -105,6 +106,45 @@ describe('a trace', () => {
       await traced(admin, 'jobs.*', ['jobs.old unknown', 'jobs.new settled']);
     },
   );
+
+  it('never calls a message settled while it moves towards a dead letter', async () => {
+    const nats = await startNats();
+    const kinds = [
+      {},
+      { batch: { size: 5 } },
+      { idempotency: true, circuitBreaker: true },
+      { ordered: { key: 'id' } },
+      { ordered: { key: 'id', onExhausted: 'skip' as const } },
+      { group: { key: 'id' } },
+    ];
+    const die = () => Promise.reject(new NonRetryableError('broken'));
+    const controllers = kinds.map((options, n) => handler('jobs.{id}', { durable: `h${n}`, ...options }, die));
+    const { admin, publisher } = await startApp(nats, { controllers });
+    const seen = new Set<string>();
+    for (const n of range(10)) {
+      await publisher.publish(`jobs.${n}`);
+      await until(async () => {
+        const states = (await traceAll(admin, `jobs.${n}`))[0]!.handlers.map(({ state }) => state);
+        for (const state of states) seen.add(state);
+        return states.filter((state) => state === 'dead-letter' || state === 'parked').length === kinds.length;
+      });
+    }
+    expect(seen).not.toContain('settled');
+  });
+
+  it('shows a broadcast by its least advanced instance', async () => {
+    const nats = await startNats();
+    const [slow, quick] = [obedient(), { run() {} }];
+    const instance = ({ run }: { run(command: string): unknown }) =>
+      startApp(nats, { controllers: [handler('jobs.a', { broadcast: true }, run)] });
+    const [{ admin, publisher }] = [await instance(quick), await instance(slow)];
+    slow.releaseAtEnd();
+    await publisher.publish('jobs.a', 'hold');
+    await until(async () => (await traceAll(admin, 'jobs.a'))[0]!.handlers[0]!.detail!.includes('1 of 2 instances'));
+    await traced(admin, 'jobs.a', ['jobs.a running']);
+    slow.release();
+    await traced(admin, 'jobs.a', ['jobs.a settled']);
+  });
 
   it('follows a dead letter through many redrives', async () => {
     const nats = await startNats();
@@ -158,7 +198,7 @@ describe('a trace', () => {
       const expected = ['jobs.die dead-letter', 'jobs.ok1 settled', 'jobs.ok2 settled'];
       await traced(admin, 'jobs.*', expected);
       const [copy] = await nats.jsm.streams.names('_NJS1.partitions.>').next();
-      await until(async () => (await nats.jsm.streams.info(copy!)).state.messages === 1, 30_000);
+      await nats.jsm.streams.purge(copy!, { keep: 1 });
       expect(statesOf(await traceAll(admin, 'jobs.*'))).toEqual(expected);
     },
   );
@@ -188,7 +228,7 @@ describe('a trace', () => {
     await deadLetters({ admin }, 2);
     await app.close();
     const operator = (await startApp(nats, { streams: [] })).admin;
-    await operator.redrive({ subject: 'jobs.die2' });
+    await operator.redrive({ consumer: 'run', subject: 'jobs.die2' });
     await traced(operator, 'jobs.*', ['jobs.die1 dead-letter', 'jobs.die2 undelivered']);
   });
 
@@ -220,10 +260,10 @@ describe('a trace', () => {
 
   itWith('timers')('shows timers by their subject, and none of the markers', async () => {
     const { admin, publisher } = await start({}, { allow_msg_schedules: true });
-    const at = new Date('2100-01-01');
+    const at = new Date(Date.now() + 86_400_000);
     await publisher.publish('jobs.a', 'ok', { timer: 'reminder', at });
     await publisher.publish('jobs.b', 'ok', { timer: 'reminder', at });
-    await publisher.cancelTimer('jobs.b', 'reminder');
+    await publisher.cancel('jobs.b', 'reminder');
     await publisher.publish('jobs.c', 'ok', { delay: '1s', id: 'soon' });
     const [fired, waiting] = await traced(admin, '>', ['jobs.c settled', 'jobs.a scheduled']);
     expect([fired, waiting]).toMatchObject([{ id: 'soon' }, { timer: 'reminder', dueAt: at }]);

@@ -1,5 +1,6 @@
 import { canStore } from '../../core/topology/stored-subjects.js';
 import { isOwnSubject } from '../../core/topology/names.js';
+import { readSubject } from '../../core/topology/permissions.js';
 import { covers } from '../../util/subject.js';
 import type { Scope } from './scope.js';
 import type { Search } from './search.js';
@@ -16,7 +17,8 @@ export async function noteHints(search: Search, scope: Scope): Promise<void> {
   const found = new Set<string>();
   const subjects: string[] = [];
   for (const name of new Set([...scope.streams.keys(), ...names].slice(0, MAX_STREAMS))) {
-    const config = (await search.tolerate(`The stream ${name}`, () => search.stream(name)))?.config;
+    // A stream that this user may not read is no loss here, since it does not hold the subject.
+    const config = (await broker.mayPublish(readSubject(name))) && (await search.stream(name))?.config;
     if (!config) continue;
     const own = config.subjects?.filter((subject) => !isOwnSubject(subject)) ?? [];
     subjects.push(...own);
@@ -27,7 +29,8 @@ export async function noteHints(search: Search, scope: Scope): Promise<void> {
   }
   const meant = found.size > 0 ? `Did you mean ${[...found].join(' or ')}?` : '';
   const held = subjects.length > 0 ? `The streams hold subjects such as ${subjects.slice(0, 10).join(', ')}.` : '';
-  if (scope.streams.size === 0) search.note(`No stream holds the subject ${filter}. ${meant || held}`.trim());
+  const isHeld = scope.streams.size > 0 || (await broker.streamsFor(filter)).length > 0;
+  if (!isHeld) search.note(`No stream holds the subject ${filter}. ${meant || held}`.trim());
   else if (meant) search.note(`No message has the subject ${filter}. ${meant}`);
 }
 

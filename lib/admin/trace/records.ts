@@ -25,7 +25,11 @@ interface Listing {
 }
 
 export function storeOf({ assembly: { deadLetters, ordering } }: Handler, place: RecordPlace): MessageStore<Head> {
-  const stores = { backlog: ordering.store.backlogs, dead: deadLetters.queue.store.box, redrive: deadLetters.redrives.box };
+  const stores = {
+    backlog: ordering.store.backlogs,
+    dead: deadLetters.queue.store.box,
+    redrive: deadLetters.redrives.box,
+  };
   return stores[place];
 }
 

@@ -10,7 +10,8 @@ import { mapBounded } from '../../util/map-bounded.js';
 import { overlaps } from '../../util/subject.js';
 import { show } from '../../util/text.js';
 import type { Peers } from '../peers.js';
-import { serviceNames } from '../services.js';
+import { requirePermission } from '../require-permission.js';
+import { consumerRecords, serviceNames } from '../services.js';
 import type { Search } from './search.js';
 import { isOwnStream } from './streams.js';
 
@@ -53,8 +54,10 @@ export async function findScope(search: Search, peers: Peers, services: readonly
   const readStream = (name: string): Promise<void> =>
     search.tolerate(`The stream ${name}`, async () => {
       const stream = await search.stream(name);
-      if (!stream) deleted.add(name);
-      else if (listed.includes(name) || canStore(stream.config, filter)) streams.set(name, stream);
+      if (!stream) return void deleted.add(name);
+      if (!listed.includes(name) && !canStore(stream.config, filter)) return;
+      await requirePermission(broker, 'MSG.GET', name);
+      streams.set(name, stream);
     });
   await mapBounded(names, readStream, LOOK_UPS_AT_ONCE);
   const reading = known.filter(({ stream }) => streams.has(stream) || deleted.has(stream));
@@ -84,9 +87,8 @@ export function hasCopy(record: ConsumerRecord): boolean {
 
 async function handlersOf(search: Search, peers: Peers, service: string): Promise<Known[]> {
   const assembly = await peers.of(service);
-  const records = await search.tolerate(`The handlers of ${service}`, () => assembly.control.allConsumers());
-  const latest = new Map(records?.map((record) => [record.consumer, record]));
-  return [...latest.keys()].sort().map((consumer) => ({ ...latest.get(consumer)!, service, assembly }));
+  const records = await search.tolerate(`The handlers of ${service}`, () => consumerRecords(assembly));
+  return (records ?? []).map((record) => ({ ...record, service, assembly }));
 }
 
 async function locate(search: Search, known: Known): Promise<Handler> {

@@ -1,6 +1,7 @@
 import { type Broker, type BrokerError, failedWith, type StreamState } from '../../broker/broker.js';
 import { sequenceAt } from '../../core/topology/stream-time.js';
 import type { Clock } from '../../util/clock.js';
+import { requirePermission } from '../require-permission.js';
 
 /** A page ends early when it has used one of these. They are checked between messages. */
 const PAGE_MILLIS = 2000;
@@ -63,7 +64,10 @@ export class Search {
   }
 
   stream(name: string): Promise<StreamState | undefined> {
-    return this.once(`stream ${name}`, () => this.broker.stream(name));
+    return this.once(`stream ${name}`, async () => {
+      await requirePermission(this.broker, 'INFO', name);
+      return this.broker.stream(name);
+    });
   }
 
   /** Returns the last sequence that the stream stored before that time. */
