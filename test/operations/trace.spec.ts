@@ -111,7 +111,7 @@ describe('a trace', () => {
     const nats = await startNats();
     const kinds = [
       {},
-      { batch: { size: 5 } },
+      { batch: { size: 5, wait: 5 } },
       { idempotency: true, circuitBreaker: true },
       { ordered: { key: 'id' } },
       { ordered: { key: 'id', onExhausted: 'skip' as const } },

@@ -65,7 +65,7 @@ export async function whyNoCopy(search: Search, handler: Handler, message: Candi
     return { state: 'undelivered', detail: 'It has not been copied to the partition stream yet.' };
   }
   // A worker purges only what it has compared with the origin, and records the result in the checkpoint.
-  if (!isUncopied && sequence <= record.originSequence) return undefined;
+  if (last && !isUncopied && sequence <= record.originSequence) return undefined;
   return unknown('The partition stream does not have it, and no worker has checked that it was copied.');
 }
 

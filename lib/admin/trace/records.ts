@@ -21,6 +21,8 @@ export type Lookup = Kept | 'none' | 'too-many';
 
 interface Listing {
   readonly records: Kept[];
+  /** The entry that was read last. */
+  readonly last: number;
   readonly isComplete: boolean;
 }
 
@@ -87,8 +89,7 @@ export class RecordFinder {
     const redrive = await this.scanFor('redrive', addresses);
     if (redrive !== 'none' || dead === 'too-many') return redrive === 'none' ? dead : redrive;
     // A redrive may have failed between the two searches.
-    const after = (await this.listAll('dead', addresses)).records.at(-1)?.entry ?? 0;
-    return this.pick(await this.listOnce('dead', addresses, after, 'again'));
+    return this.scanFor('dead', addresses);
   }
 
   private async at(place: RecordPlace, address: string): Promise<Kept | undefined> {
@@ -105,37 +106,37 @@ export class RecordFinder {
   /** Searches all records at those addresses, or if they are too many, the first that were written after the message. */
   private async scanFor(place: RecordPlace, addresses: string): Promise<Lookup> {
     const { search, handler, message } = this;
-    const found = this.pick(await this.listAll(place, addresses));
-    const stream = found === 'too-many' && (await search.stream(storeOf(handler, place).stream.name));
-    if (!stream) return found;
-    const after = await search.sequenceBefore(stream, storedAtOf(message) - CLOCK_SKEW);
-    return this.pick(await this.listOnce(place, addresses, after));
+    const store = storeOf(handler, place);
+    const listOnce = (after: number): Promise<Listing> =>
+      search.once(`records ${store.subject(addresses)} ${after}`, () => this.list(place, addresses, after));
+    let listing = await listOnce(0);
+    if (this.pick(listing) === 'too-many') {
+      const stream = await search.stream(store.stream.name);
+      if (stream) listing = await listOnce(await search.sequenceBefore(stream, storedAtOf(message) - CLOCK_SKEW));
+    }
+    const found = this.pick(listing);
+    // The page's messages share a listing, so this one's record may have been written since.
+    return found === 'none' ? this.pick(await this.list(place, addresses, listing.last)) : found;
   }
 
   private pick({ records, isComplete }: Listing): Lookup {
     return records.find(({ head }) => isSameMessage(this.message, head)) ?? (isComplete ? 'none' : 'too-many');
   }
 
-  private listAll(place: RecordPlace, addresses: string): Promise<Listing> {
-    return this.listOnce(place, addresses, 0);
-  }
-
-  /** The page's messages share each listing. One with another `round` is read anew. */
-  private listOnce(place: RecordPlace, addresses: string, after: number, round = ''): Promise<Listing> {
+  private async list(place: RecordPlace, addresses: string, after: number): Promise<Listing> {
     const { search, handler } = this;
     const store = storeOf(handler, place);
-    return search.once(`records ${store.subject(addresses)} ${after} ${round}`, async () => {
-      const records: Kept[] = [];
-      let [count, bytes] = [0, 0];
-      for await (const letter of store.allWithCorrupt(addresses, after)) {
-        if (count++ === MAX_RECORDS || bytes > MAX_BYTES) return { records, isComplete: false };
-        const size = (letter.head ? letter.rest : letter.message.data).length;
-        search.spend(size);
-        bytes += size;
-        if (letter.head) records.push({ place, head: letter.head, entry: letter.entry });
-        else search.note(store.corruption(letter).message);
-      }
-      return { records, isComplete: true };
-    });
+    const records: Kept[] = [];
+    let [count, bytes, last] = [0, 0, after];
+    for await (const letter of store.allWithCorrupt(addresses, after)) {
+      if (count++ === MAX_RECORDS || bytes > MAX_BYTES) return { records, last, isComplete: false };
+      const size = (letter.head ? letter.rest : letter.message.data).length;
+      search.spend(size);
+      bytes += size;
+      last = letter.entry;
+      if (letter.head) records.push({ place, head: letter.head, entry: letter.entry });
+      else search.note(store.corruption(letter).message);
+    }
+    return { records, last, isComplete: true };
   }
 }
