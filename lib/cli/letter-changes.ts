@@ -1,7 +1,6 @@
 import type { Command } from 'commander';
-import { BATCH_SIZE } from '../admin/found.js';
+import { changeLetters } from '../admin/change-all.js';
 import type { DeadLetterFilter, DeadLetterSelection } from '../admin/selection.js';
-import { JetStreamAdminError } from '../core/errors.js';
 import { CliError, Exit, type ExitCode, toCliError, usage } from './exit.js';
 import { addFilterFlags, filterOf } from './letter-filter.js';
 import { noSuchLetters } from './letter-reading.js';
@@ -88,39 +87,21 @@ async function askAndDiscard(session: Session, wanted: DeadLetterSelection): Pro
   return apply(session, 'discard', selection);
 }
 
-async function apply(session: Session, verb: Verb, selection: DeadLetterSelection): Promise<Tally> {
-  const { admin, assembly } = session;
-  const { ids, consumer, dryRun } = selection;
-  const consumers = ids || consumer ? [consumer] : (await assembly.control.allConsumers()).map((each) => each.consumer);
-  const tally: Tally = { count: 0, missing: [] };
-  const work = async (signal?: AbortSignal): Promise<void> => {
-    const refusals: JetStreamAdminError[] = [];
-    for (const consumer of consumers) {
-      const before = tally.count;
-      const onProgress = (count: number): void => {
-        tally.count = before + count;
-        signal?.throwIfAborted();
-      };
-      const part = { ...selection, consumer, onProgress, batchSize: BATCH_SIZE };
-      try {
-        const { missing } = await (verb === 'redrive' ? admin.redrive(part) : admin.discard({ ...part, all: !ids }));
-        tally.missing.push(...missing);
-      } catch (error) {
-        // The error is thrown at the end, so that one consumer that cannot be redriven does not block the others.
-        if (!(error instanceof JetStreamAdminError)) throw error;
-        refusals.push(error);
-      }
-    }
-    if (refusals[0]) throw new JetStreamAdminError(refusals[0].code, refusals.map(({ message }) => message).join(' '));
-  };
+async function apply({ admin, assembly }: Session, verb: Verb, selection: DeadLetterSelection): Promise<Tally> {
+  const { dryRun } = selection;
+  let count = 0;
+  const work = (signal?: AbortSignal): Promise<Tally> =>
+    changeLetters(admin, assembly, verb, selection, (soFar) => {
+      count = soFar;
+      signal?.throwIfAborted();
+    });
   const { doing, done } = WORDS[verb];
   try {
-    const describe = (): string => `${dryRun ? 'Counting' : doing}: ${letters(tally.count)} so far`;
-    await withProgress(describe, dryRun ? work() : runChange(work));
-    return tally;
+    const describe = (): string => `${dryRun ? 'Counting' : doing}: ${letters(count)} so far`;
+    return await withProgress(describe, dryRun ? work() : runChange(work));
   } catch (error) {
-    if (dryRun || tally.count === 0) throw error;
+    if (dryRun || count === 0) throw error;
     const { exitCode, message } = toCliError(error);
-    throw new CliError(exitCode, `${message.replace(/\.?$/, '.')} It stopped with ${letters(tally.count)} ${done}.`);
+    throw new CliError(exitCode, `${message.replace(/\.?$/, '.')} It stopped with ${letters(count)} ${done}.`);
   }
 }

@@ -1,0 +1,40 @@
+import { JetStreamAdminError } from '../core/errors.js';
+import type { Assembly } from '../create-engine.js';
+import type { JetStreamAdmin } from './admin.js';
+import { BATCH_SIZE } from './found.js';
+import type { DeadLetterSelection } from './selection.js';
+
+/**
+ * Redrives or discards the dead letters in `ids`, or all that match the filters. Without `consumer`, it covers every
+ * handler of the service.
+ *
+ * @param onProgress Receives the count so far. If it throws, the work stops after the current batch.
+ */
+export async function changeLetters(
+  admin: JetStreamAdmin,
+  assembly: Assembly,
+  verb: 'redrive' | 'discard',
+  selection: DeadLetterSelection,
+  onProgress: (count: number) => void,
+): Promise<{ count: number; missing: string[] }> {
+  const { ids, consumer } = selection;
+  await assembly.engine.ready();
+  const consumers = ids || consumer ? [consumer] : (await assembly.control.allConsumers()).map((each) => each.consumer);
+  const tally = { count: 0, missing: [] as string[] };
+  const refusals: JetStreamAdminError[] = [];
+  for (const consumer of consumers) {
+    const before = tally.count;
+    const report = (count: number): void => onProgress((tally.count = before + count));
+    const part = { ...selection, consumer, onProgress: report, batchSize: BATCH_SIZE };
+    try {
+      const { missing } = await (verb === 'redrive' ? admin.redrive(part) : admin.discard({ ...part, all: !ids }));
+      tally.missing.push(...missing);
+    } catch (error) {
+      // The error is thrown at the end, so that one consumer that cannot be redriven does not block the others.
+      if (!(error instanceof JetStreamAdminError)) throw error;
+      refusals.push(error);
+    }
+  }
+  if (refusals[0]) throw new JetStreamAdminError(refusals[0].code, refusals.map(({ message }) => message).join(' '));
+  return tally;
+}
