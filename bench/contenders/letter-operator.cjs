@@ -18,6 +18,8 @@ const operations = {
   // Nothing matches, so the filter reads every dead letter.
   filter: async (admin, { count }) => count - (await admin.listDeadLetters({ consumer, subject: 'bench.none' })).length,
   count: async (admin) => (await admin.discard({ consumer, all: true, dryRun: true })).discarded,
+  group: async (admin) => (await admin.groupDeadLetters()).groups.reduce((sum, { count }) => sum + count, 0),
+  regroup: (admin) => operations.group(admin),
   redrive: async (admin) => (await admin.redrive({ consumer })).redriven,
   discard: async (admin) => (await admin.discard({ consumer, all: true })).discarded,
 };
@@ -38,6 +40,8 @@ async function bare({ url, stream, count, limit = 1000 }) {
 
 async function ours(config) {
   const app = await listen(moduleOf([], { connection: { servers: config.url } }));
+  // `regroup` measures the second call, which finds the dead letters in the admin's index.
+  if (config.operation === 'regroup') await operations.group(app.get(JetStreamAdmin));
   return { run: () => operations[config.operation](app.get(JetStreamAdmin), config), close: () => app.close() };
 }
 

@@ -17,6 +17,8 @@ function compareOperations(context, title, store) {
     list: contender('list'),
     filter: contender('filter'),
     count: contender('count'),
+    group: contender('group'),
+    'group again': contender('regroup'),
     redrive: contender('redrive'),
     discard: contender('discard'),
   });

@@ -8,7 +8,11 @@ import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
 import { applyToSelection } from './change.js';
 import { Discarder } from './discarder.js';
 import { isPassed } from './found.js';
+import { Grouper } from './groups/grouper.js';
 import type { DeadLetterGroupQuery, DeadLetterGroups } from './groups/types.js';
+import { browse } from './letter-index/browse.js';
+import { KeptWhileUsed } from './letter-index/kept-while-used.js';
+import { LetterIndex } from './letter-index/letter-index.js';
 import { Letters } from './letters.js';
 import { Peers } from './peers.js';
 import { Redriver } from './redriver.js';
@@ -18,6 +22,7 @@ import { retryNow } from './retries/retry-now.js';
 import type { RetryPage, RetryQuery } from './retries/types.js';
 import {
   checkDate,
+  checkGroupQuery,
   checkLetterId,
   checkQuery,
   type DeadLetterQuery,
@@ -53,12 +58,16 @@ const checkSource = check.object({ stream: check.natsName, origin: check.natsNam
  */
 export class JetStreamAdmin {
   private readonly letters: Letters;
+  private readonly index: KeptWhileUsed<LetterIndex>;
+  private readonly grouper: KeptWhileUsed<Grouper>;
   private readonly peers: Peers;
   private readonly statusReader: StatusReader;
 
   /** @internal */
   constructor(private readonly assembly: Assembly) {
     this.letters = new Letters(assembly);
+    this.index = new KeptWhileUsed(() => new LetterIndex(assembly));
+    this.grouper = new KeptWhileUsed(() => new Grouper(assembly.context.clock, this.letters));
     this.peers = new Peers(assembly);
     this.statusReader = new StatusReader(assembly);
   }
@@ -138,22 +147,27 @@ export class JetStreamAdmin {
    *
    * @internal
    */
-  browseDeadLetters(
-    _query: DeadLetterQuery,
-    _timeLimit: number,
+  async browseDeadLetters(
+    query: DeadLetterQuery,
+    timeLimit: number,
   ): Promise<{ letters: (Omit<DeadLetter, 'data'> & { size: number })[]; next: string | null }> {
-    throw new Error('TODO');
+    throwIfInvalid('listDeadLetters', checkQuery(query, ''));
+    await this.assembly.engine.ready();
+    return browse(this.assembly.context, this.letters, this.index.get(), query, timeLimit);
   }
 
   /**
    * Groups the dead letters by handler, reason and error. To list, redrive or discard a group, pass its `id` as `group`.
+   * The first call reads every dead letter. Calls in the next five minutes read only what has changed.
    *
    * @example
    * const [largest] = (await admin.groupDeadLetters()).groups;
    * if (largest) await admin.redrive({ group: largest.id });
    */
-  groupDeadLetters(_query: DeadLetterGroupQuery = {}): Promise<DeadLetterGroups> {
-    throw new Error('TODO');
+  async groupDeadLetters(query: DeadLetterGroupQuery = {}): Promise<DeadLetterGroups> {
+    throwIfInvalid('groupDeadLetters', checkGroupQuery(query, ''));
+    await this.assembly.engine.ready();
+    return this.grouper.get().group(this.index.get(), query);
   }
 
   /**
@@ -174,12 +188,18 @@ export class JetStreamAdmin {
    * Runs dead letters again, with fresh attempts, and only in the handler that failed. Selecting any dead letter of a
    * parked key frees the whole key. It is safe to repeat the call, and for two operators to make it at the same time.
    *
-   * @returns The number of dead letters that this call redrove, and the `ids` that were not found.
+   * @returns The number of dead letters that this call redrove, and the `ids` or the `group` that it did not find.
    */
   async redrive(selection: DeadLetterSelection): Promise<{ redriven: number; missing: string[] }> {
     throwIfInvalid('redrive', selectionProblems(selection));
     await this.assembly.engine.ready();
-    const { count, missing } = await applyToSelection(this.assembly, this.letters, selection, Redriver);
+    const { count, missing } = await applyToSelection(
+      this.assembly,
+      this.letters,
+      this.index.peek(),
+      selection,
+      Redriver,
+    );
     return { redriven: count, missing };
   }
 
@@ -187,13 +207,19 @@ export class JetStreamAdmin {
    * Permanently deletes the dead letters in `ids`, or with `all: true` all that match the filters. A parked key is
    * freed when it has no dead letters left.
    *
-   * @returns The number of deleted dead letters, and the `ids` that were not found.
+   * @returns The number of deleted dead letters, and the `ids` or the `group` that it did not find.
    */
   async discard(selection: DeadLetterSelection & { all?: boolean }): Promise<{ discarded: number; missing: string[] }> {
     throwIfInvalid('discard', selectionProblems(selection, { all: check.boolean }));
     if (!selection.ids === !selection.all) throwIfInvalid('discard', ['Give either `ids` or `all: true`.']);
     await this.assembly.engine.ready();
-    const { count, missing } = await applyToSelection(this.assembly, this.letters, selection, Discarder);
+    const { count, missing } = await applyToSelection(
+      this.assembly,
+      this.letters,
+      this.index.peek(),
+      selection,
+      Discarder,
+    );
     return { discarded: count, missing };
   }
 

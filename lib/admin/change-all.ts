@@ -2,7 +2,7 @@ import { JetStreamAdminError } from '../core/errors.js';
 import type { Assembly } from '../create-engine.js';
 import type { JetStreamAdmin } from './admin.js';
 import { BATCH_SIZE } from './found.js';
-import type { DeadLetterSelection } from './selection.js';
+import { type DeadLetterSelection, namesHandlers } from './selection.js';
 
 /**
  * Redrives or discards the dead letters in `ids`, or all that match the filters. Without `consumer`, it covers every
@@ -17,9 +17,12 @@ export async function changeLetters(
   selection: DeadLetterSelection,
   onProgress: (count: number) => void,
 ): Promise<{ count: number; missing: string[] }> {
-  const { ids, consumer } = selection;
+  const { ids } = selection;
   await assembly.engine.ready();
-  const consumers = ids || consumer ? [consumer] : (await assembly.control.allConsumers()).map((each) => each.consumer);
+  const consumers =
+    ids || namesHandlers(selection)
+      ? [selection.consumer]
+      : (await assembly.control.allConsumers()).map((each) => each.consumer);
   const tally = { count: 0, missing: [] as string[] };
   const refusals: JetStreamAdminError[] = [];
   for (const consumer of consumers) {

@@ -3,6 +3,9 @@ import type { Assembly } from '../create-engine.js';
 import { inBatches } from '../util/batches.js';
 import { mapBounded } from '../util/map-bounded.js';
 import { BATCH_SIZE, batchLimits, type Found, isParkedId } from './found.js';
+import type { IndexView } from './letter-index/index-view.js';
+import type { LetterIndex } from './letter-index/letter-index.js';
+import type { LetterRow } from './letter-index/rows.js';
 import type { Letters } from './letters.js';
 import type { DeadLetterFilter, DeadLetterSelection } from './selection.js';
 import { Tally } from './tally.js';
@@ -25,16 +28,37 @@ export interface Action {
   finish(): Promise<void>;
 }
 
-/** Applies an action to the selected dead letters, one batch at a time. */
+/** The class of an `Action`. */
+export interface ActionClass {
+  new (change: Change): Action;
+  /** True if one dead letter of a parked key selects all of them. */
+  readonly takesWholeKeys: boolean;
+  /** Does a dry run on the rows of the selected dead letters, and reads none of them. */
+  countRows(change: Change, rows: readonly LetterRow[], view: IndexView): Promise<void>;
+}
+
+/**
+ * Applies an action to the selected dead letters, one batch at a time. An index that exists already says where they
+ * are, but each one is read and tested against the filter before it is changed.
+ */
 export async function applyToSelection(
   assembly: Assembly,
   letters: Letters,
-  { ids, dryRun = false, onProgress, batchSize = onProgress ? 1 : BATCH_SIZE, ...filter }: DeadLetterSelection,
-  ActionOfCall: new (change: Change) => Action,
+  index: LetterIndex | undefined,
+  selection: DeadLetterSelection,
+  ActionOfCall: ActionClass,
 ): Promise<{ count: number; missing: string[] }> {
-  const record = filter.consumer ? await assembly.directory.recordOf(filter.consumer) : undefined;
+  const {
+    ids,
+    dryRun = false,
+    onProgress,
+    onDifference,
+    batchSize = onProgress ? 1 : BATCH_SIZE,
+    ...filter
+  } = selection;
+  if (filter.consumer) await assembly.directory.recordOf(filter.consumer);
   const named = new Set(ids);
-  const tally = new Tally(named, onProgress);
+  const tally = new Tally(named, onProgress, onDifference);
   const change = { assembly, letters, tally, dryRun, batchSize };
   const action = new ActionOfCall(change);
   const applyTo = async (selected: AsyncIterable<Found>): Promise<void> => {
@@ -46,6 +70,14 @@ export async function applyToSelection(
   };
   const applyToAll = async (): Promise<void> => {
     if (ids) return applyTo(byIds(change, [...named], filter.consumer));
+    // Without a group, reading in order is as quick, and a parked key's messages need only one pass.
+    const view = dryRun || filter.group ? await index?.view(Infinity) : undefined;
+    if (view && !view.unindexed) {
+      const rows = [...view.matching(filter)];
+      if (rows.length === 0) return;
+      if (dryRun) return ActionOfCall.countRows(change, rows, view);
+      return applyTo(byRows(change, ActionOfCall.takesWholeKeys ? oneOfEachKey(rows) : rows, filter));
+    }
     const { ordinary, parked } = await letters.existing(filter);
     await applyTo(letters.matching(filter, ordinary));
     await (action.applyToParked?.(parked, filter) ?? applyTo(letters.matching(filter, parked)));
@@ -53,8 +85,31 @@ export async function applyToSelection(
   await applyToAll().catch((error: unknown) => tally.stop(error));
   await action.finish().catch((error: unknown) => tally.stop(error));
   tally.throwIfStopped();
-  if (record && !ids && !dryRun) await assembly.ordering.parkedKeys.freeEmptyKeys(record, filter.key);
+  if (filter.group) return { count: tally.count, missing: tally.hasCounted ? [] : [filter.group] };
+  if (!ids && !dryRun) await freeEmptyKeys(assembly, filter);
   return { count: tally.count, missing: tally.missing };
+}
+
+async function freeEmptyKeys({ control, ordering }: Assembly, { consumer, key }: DeadLetterFilter): Promise<void> {
+  for (const record of consumer ? [await control.consumer(consumer)] : await control.allConsumers()) {
+    if (record) await ordering.parkedKeys.freeEmptyKeys(record, key);
+  }
+}
+
+function oneOfEachKey(rows: readonly LetterRow[]): LetterRow[] {
+  const keys = new Set<string>();
+  return rows.filter(({ keyName }) => keyName === undefined || (!keys.has(keyName) && keys.add(keyName)));
+}
+
+async function* byRows(
+  { assembly, letters, tally }: Change,
+  rows: readonly LetterRow[],
+  filter: DeadLetterFilter,
+): AsyncGenerator<Found> {
+  for await (const some of inBatches(rows, { maxCount: readsInFlight(assembly.context.broker.maxPayload) })) {
+    tally.throwIfStopped();
+    yield* await letters.matchingAt(some, filter);
+  }
 }
 
 /** Yields the dead letters with these ids, in that order, and records the ids that are missing. */

@@ -2,14 +2,21 @@ import { BacklogDiscard, type BacklogEntry } from '../features/ordering/parked/b
 import { mapBounded } from '../util/map-bounded.js';
 import type { Action, Change } from './change.js';
 import { type Found, isParkedId, isPassed } from './found.js';
+import type { LetterRow } from './letter-index/rows.js';
 
 /** Carries out one call of `discard`. A dead letter counts only if this call discarded it. */
 export class Discarder implements Action {
+  static readonly takesWholeKeys = false;
   private readonly backlogs: BacklogDiscard;
 
   constructor(private readonly change: Change) {
     const { store, parkedKeys } = change.assembly.ordering;
     this.backlogs = new BacklogDiscard(store, parkedKeys);
+  }
+
+  static countRows({ tally }: Change, rows: readonly LetterRow[]): Promise<void> {
+    tally.add(rows.length);
+    return Promise.resolve();
   }
 
   async apply(batch: readonly Found[]): Promise<void> {

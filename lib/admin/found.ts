@@ -75,3 +75,9 @@ export function failureOf(found: FoundOrdinary | FoundParked): Failure {
     failedAt: head.addedAt,
   };
 }
+
+/** Names the message of an ordinary dead letter. A replay can give one message several dead letters. */
+export function messageOf({ consumer, sequence, storedAt }: Head): string {
+  // `join` makes one flat string, which takes less memory than the pieces that a template keeps.
+  return [consumer, sequence, storedAt].join(' ');
+}

@@ -73,7 +73,9 @@ export class KeyRedriver {
         const name = blockedKeyName(backlog);
         if (this.freed.has(name)) return;
         this.freed.add(name);
-        tally.add(await assembly.ordering.parkedKeys.free(backlog, dryRun));
+        const count = await assembly.ordering.parkedKeys.free(backlog, dryRun);
+        if (count > 0) tally.noteDifference('whole-key', count);
+        tally.add(count);
       });
       tally.throwIfStopped();
     }

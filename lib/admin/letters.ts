@@ -34,12 +34,25 @@ import {
   type FoundParked,
   isPassed,
 } from './found.js';
+import { groupOf } from './groups/group-of.js';
 import { type DeadLetterFilter as Filter, type DeadLetterQuery as Query, LETTER_ID } from './selection.js';
 
 /** The entries to read in one of the two streams. */
 interface Span {
   readonly after?: number;
   readonly upTo?: number;
+}
+
+/** A place in the list of dead letters. */
+export interface Place {
+  readonly isParked: boolean;
+  readonly entry: number;
+}
+
+/** Returns the place of the dead letter with that id, or the start of the list. */
+export function placeOf(id = ''): Place {
+  const [, isParked, entry = 0] = LETTER_ID.exec(id) ?? [];
+  return { isParked: Boolean(isParked), entry: Number(entry) };
 }
 
 /** Reads both kinds of dead letter as one list: first the ordinary ones, then those of parked keys. */
@@ -55,20 +68,31 @@ export class Letters {
   }
 
   /** Yields one page. The dead letter named by `after` may be gone. */
-  async *page({ after = '', limit = 1000, ...filter }: Query): AsyncGenerator<DeadLetter> {
-    const [, isParked, entry = 0] = LETTER_ID.exec(after) ?? [];
-    const span = { after: Number(entry) };
-    const sources: AsyncIterable<Found>[] = isParked
-      ? [this.parked(filter, span)]
-      : [this.ordinary(filter, span), this.parked(filter, {})];
+  async *page({ after, limit = 1000, ...filter }: Query): AsyncGenerator<DeadLetter> {
+    const matching = this.matching(filter, this.after(placeOf(after), filter));
     let wanted = limit;
-    for await (const batch of inBatches(this.matching(filter, ...sources), batchLimits(), () => wanted)) {
+    for await (const batch of inBatches(matching, batchLimits(), () => wanted)) {
       const opened = await mapBounded(batch, async (found) => (isPassed(found) ? undefined : this.openOrReport(found)));
       const letters = opened.filter((letter) => letter !== undefined);
       yield* letters;
       wanted -= letters.length;
       if (wanted === 0) return;
     }
+  }
+
+  /** Yields the dead letters after that place, selected only by `consumer` and `key`. */
+  async *after({ isParked, entry }: Place, filter: Filter): AsyncGenerator<Found> {
+    if (!isParked) yield* this.ordinary(filter, { after: entry });
+    yield* this.parked(filter, { after: isParked ? entry : 0 });
+  }
+
+  /** Reads the dead letters at these places, and returns those that exist and match. */
+  async matchingAt(places: readonly Place[], filter: Filter): Promise<Found[]> {
+    const found = await mapBounded(places, async (place) => {
+      const each = await this.at(place, filter);
+      return each && (await this.matches(each, filter)) ? [each] : [];
+    });
+    return found.flat();
   }
 
   /** Returns the dead letters that exist now, selected only by `consumer` and `key`. They are read on demand. */
@@ -90,31 +114,25 @@ export class Letters {
     for (const source of sources) for await (const found of source) if (await this.matches(found, filter)) yield found;
   }
 
-  async matches(found: Found, { subject, reason, since, until }: Filter): Promise<boolean> {
+  async matches(found: Found, { group, subject, reason, since, until }: Filter): Promise<boolean> {
     const isInTime = (time: number): boolean => time >= +(since ?? 0) && time < +(until ?? Infinity);
     if ('corrupt' in found) {
-      // A corrupt dead letter has no known subject or reason, so those filters never select it for a discard.
-      if (!subject && !reason) return isInTime(Number(found.letter.message.storedAt) / NANOS_PER_MILLI);
+      // A corrupt dead letter has no known group, subject or reason, so those filters never select it for a discard.
+      if (!group && !subject && !reason) return isInTime(Number(found.letter.message.storedAt) / NANOS_PER_MILLI);
       this.report(found.corrupt);
       return false;
     }
     const failure = failureOf(found);
     if ((reason && reason !== failure.reason) || !isInTime(Date.parse(failure.failedAt))) return false;
-    if (!subject) return true;
+    if (group && group !== groupOf(found).id) return false;
+    if (!subject && !group) return true;
+    // A dead letter whose message is corrupt is in no group.
     const letter = await this.openOrReport(found);
-    return letter !== undefined && covers(subject, letter.subject);
+    return letter !== undefined && (!subject || covers(subject, letter.subject));
   }
 
   async byId(id: string, consumer?: string): Promise<Found | undefined> {
-    const [, isParked, entry] = LETTER_ID.exec(id)!;
-    let found: Found | undefined;
-    if (isParked) {
-      const letter = await this.order.backlogs.at(parkedAddresses({ consumer }), Number(entry));
-      found = letter && (await this.ofParkedKeys([letter]))[0];
-    } else {
-      const letter = await this.box.at(ordinaryAddresses({ consumer }), Number(entry));
-      found = letter && this.toOrdinary(letter);
-    }
+    const found = await this.at(placeOf(id), { consumer });
     return found?.id === id ? found : undefined;
   }
 
@@ -150,6 +168,15 @@ export class Letters {
       failedAt: new Date(failedAt),
       ...key,
     };
+  }
+
+  private async at({ isParked, entry }: Place, filter: Filter): Promise<Found | undefined> {
+    if (isParked) {
+      const letter = await this.order.backlogs.at(parkedAddresses(filter), entry);
+      return letter && (await this.ofParkedKeys([letter]))[0];
+    }
+    const letter = filter.key === undefined ? await this.box.at(ordinaryAddresses(filter), entry) : undefined;
+    return letter && this.toOrdinary(letter);
   }
 
   private async *ordinary(filter: Filter, { after, upTo }: Span): AsyncGenerator<FoundOrdinary | FoundCorrupt> {

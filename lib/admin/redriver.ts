@@ -8,8 +8,10 @@ import type { Head } from '../features/dead-letters/letter-format.js';
 import { mapBounded } from '../util/map-bounded.js';
 import { retryPaced, TRY_AGAIN } from '../util/retry.js';
 import type { Action, Change } from './change.js';
-import type { Found, FoundOrdinary } from './found.js';
+import { type Found, type FoundOrdinary, messageOf } from './found.js';
 import { KeyRedriver } from './key-redriver.js';
+import type { IndexView } from './letter-index/index-view.js';
+import type { LetterRow } from './letter-index/rows.js';
 import type { DeadLetterFilter } from './selection.js';
 
 /** How many messages a redrive remembers at least, and half of the most. One takes about 100 bytes. */
@@ -24,6 +26,7 @@ const PROVISION_RETRY_TIME = 9000;
  * time.
  */
 export class Redriver implements Action {
+  static readonly takesWholeKeys = true;
   private readonly keys: KeyRedriver;
   private readonly readyConsumers = new Set<string>();
   /**
@@ -37,6 +40,26 @@ export class Redriver implements Action {
 
   constructor(private readonly change: Change) {
     this.keys = new KeyRedriver(change);
+  }
+
+  static async countRows({ assembly, tally }: Change, rows: readonly LetterRow[], view: IndexView): Promise<void> {
+    const consumers = new Set<string>();
+    const messages = new Set<string>();
+    const keys = new Set<string>();
+    for (const { consumer, subject, keyName, message } of rows) {
+      if (keyName !== undefined) keys.add(keyName);
+      if (message === undefined || subject === undefined) continue;
+      consumers.add(consumer);
+      if (messages.has(message)) tally.noteDifference('repeated', 1);
+      messages.add(message);
+    }
+    let count = messages.size;
+    for (const length of view.backlogLengths(keys)) {
+      tally.noteDifference('whole-key', length);
+      count += length;
+    }
+    for (const consumer of consumers) await assembly.directory.findOperable(consumer);
+    tally.add(count);
   }
 
   async apply(batch: readonly Found[]): Promise<void> {
@@ -80,14 +103,16 @@ export class Redriver implements Action {
   private async redrive(group: readonly FoundOrdinary[]): Promise<void> {
     const { assembly, letters, tally, dryRun } = this.change;
     await this.prepare(group[0]!.letter.head.consumer);
-    if (dryRun) return group.forEach(({ letter }) => tally.add(Number(this.claim(letter.head, Infinity))));
+    // A dry run opens the dead letters too, because a corrupt one cannot be redriven.
     const originals = await mapBounded(group, (found) => letters.openOrReport(found));
+    if (dryRun)
+      return group.forEach(({ letter }, at) => originals[at] && this.count(this.claim(letter.head, Infinity)));
     const copied: FoundOrdinary[] = [];
     try {
       await mapBounded(group, async (found, index) => {
         const original = originals[index];
         if (!original) return;
-        tally.add(Number(await this.copy(found, original)));
+        this.count(await this.copy(found, original));
         copied.push(found);
       });
     } finally {
@@ -97,6 +122,12 @@ export class Redriver implements Action {
       await this.removing;
       this.removing = mapBounded(copied, ({ letter }) => box.remove(letter)).catch((error) => tally.stop(error));
     }
+  }
+
+  private count(isNew: boolean): void {
+    const { tally } = this.change;
+    if (!isNew) tally.noteDifference('repeated', 1);
+    tally.add(Number(isNew));
   }
 
   /** Returns true if the copy is new. */
@@ -161,9 +192,4 @@ export class Redriver implements Action {
       }),
     );
   }
-}
-
-function messageOf({ consumer, sequence, storedAt }: Head): string {
-  // `join` makes one flat string, which takes less memory than the pieces that a template keeps.
-  return [consumer, sequence, storedAt].join(' ');
 }

@@ -3,6 +3,7 @@ import { DEAD_LETTER_REASONS, type DeadLetterReason } from '../core/delivery/del
 import * as check from '../util/check.js';
 import { filterProblem } from '../util/subject.js';
 import { BATCH_SIZE } from './found.js';
+import { GROUP_ID } from './groups/group-of.js';
 
 /** Filters dead letters. A dead letter must match every field that is set. */
 export interface DeadLetterFilter {
@@ -30,7 +31,7 @@ export interface DeadLetterQuery extends DeadLetterFilter {
   limit?: number | undefined;
 }
 
-/** Which dead letters to redrive or discard: `ids`, or those of a `consumer` that match the other filters. */
+/** Which dead letters to redrive or discard: `ids`, or those of a `consumer`, `group` or `key` that match all filters. */
 export interface DeadLetterSelection extends DeadLetterFilter {
   /** Only the dead letters with these ids. */
   ids?: readonly string[] | undefined;
@@ -46,7 +47,17 @@ export interface DeadLetterSelection extends DeadLetterFilter {
    * that a throw stops the operation at that dead letter.
    */
   batchSize?: number | undefined;
+  /** @internal Told what makes a redrive's count differ from the number of selected dead letters. */
+  onDifference?: ((difference: Difference, count: number) => void) | undefined;
 }
+
+/**
+ * `whole-key`: one parked key was freed, with `count` messages. `repeated`: `count` dead letters belong to messages that
+ * were redriven already.
+ *
+ * @internal
+ */
+export type Difference = 'whole-key' | 'repeated';
 
 /** @internal */
 export const LETTER_ID = /^(p?)(\d{1,15})-[0-9a-f]{8}$/;
@@ -55,6 +66,12 @@ export const LETTER_ID = /^(p?)(\d{1,15})-[0-9a-f]{8}$/;
 export const checkLetterId = check.is(
   "a dead letter's id, such as '12-0a1b2c3d'",
   (id) => typeof id === 'string' && LETTER_ID.test(id),
+);
+
+/** @internal */
+export const checkGroupId = check.is(
+  "a group's id, which has 16 hex digits, such as '9f86d081884c7d65'",
+  (id) => typeof id === 'string' && GROUP_ID.test(id),
 );
 
 /** @internal */
@@ -67,7 +84,7 @@ const checkBatchSize = check.is(
 
 const filters: Record<keyof DeadLetterFilter, check.Check> = {
   consumer: check.natsName,
-  group: check.is('a string', (group) => typeof group === 'string'),
+  group: checkGroupId,
   key: check.is('a string', (key) => typeof key === 'string'),
   subject: check.is('a subject, which may contain `*` and `>`', (subject) => !filterProblem(subject as string)),
   reason: check.oneOf(...DEAD_LETTER_REASONS),
@@ -79,6 +96,9 @@ const filters: Record<keyof DeadLetterFilter, check.Check> = {
 export const checkQuery = check.object({ ...filters, after: checkLetterId, limit: check.wholeNumber(1) });
 
 /** @internal */
+export const checkGroupQuery = check.object({ ...filters, timeLimit: check.duration() });
+
+/** @internal */
 export function selectionProblems(selection: DeadLetterSelection | undefined, more = {}): string[] {
   const fields = {
     ...filters,
@@ -86,12 +106,20 @@ export function selectionProblems(selection: DeadLetterSelection | undefined, mo
     dryRun: check.boolean,
     onProgress: check.callable,
     batchSize: checkBatchSize,
+    ...(selection?.onDifference && { onDifference: check.callable }),
   };
   const problems = check.object({ ...fields, ...more })(selection ?? {}, '');
   if (problems.length > 0) return problems;
-  if (!selection?.ids) return selection?.consumer ? [] : ['Give `consumer`, as status() names it, or `ids`.'];
-  const filter = (['key', 'subject', 'reason', 'since', 'until'] as const).find(
+  if (!selection?.ids) {
+    return namesHandlers(selection ?? {}) ? [] : ['Give `consumer`, as status() names it, or `ids`, `group` or `key`.'];
+  }
+  const filter = (['group', 'key', 'subject', 'reason', 'since', 'until'] as const).find(
     (name) => selection[name] !== undefined,
   );
   return filter ? [`Give either \`ids\` or \`${filter}\`.`] : [];
+}
+
+/** @internal Returns true if the filter is narrow enough to be a selection by itself. */
+export function namesHandlers({ consumer, group, key }: DeadLetterFilter): boolean {
+  return consumer !== undefined || group !== undefined || key !== undefined;
 }

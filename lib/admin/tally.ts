@@ -1,6 +1,10 @@
+import type { DeadLetterSelection } from './selection.js';
+
 /** The result so far of one call of `redrive` or `discard`. */
 export class Tally {
   count = 0;
+  /** True once a dead letter has been dealt with, even if it added nothing to `count`. */
+  hasCounted = false;
   /** The ids that the caller named and that were not found. */
   private readonly notFound = new Set<string>();
   private failure: { error: unknown } | undefined;
@@ -8,6 +12,7 @@ export class Tally {
   constructor(
     private readonly ids: ReadonlySet<string>,
     private readonly onProgress: ((count: number) => void) | undefined,
+    readonly noteDifference: NonNullable<DeadLetterSelection['onDifference']> = () => {},
   ) {}
 
   /** In the caller's order. */
@@ -22,6 +27,7 @@ export class Tally {
   /** Counts finished work. It never throws, so that the work that is already in flight is still counted. */
   add(count: number): void {
     this.count += count;
+    this.hasCounted = true;
     try {
       this.onProgress?.(this.count);
     } catch (error) {

@@ -131,6 +131,12 @@ export interface Broker {
   sequences(stream: string, range: SequenceRange): Promise<number[]>;
   /** Counts the subjects that match the filter and have a message. It needs the permission for `STREAM.INFO`. */
   countSubjects(stream: string, filter: string): Promise<number>;
+  /**
+   * Lists the sequences that were removed between the stream's first and last message. Returns `undefined` if the
+   * server's list is incomplete. It needs the permission for `STREAM.INFO`. A broker whose reads are cheap has no such
+   * method.
+   */
+  gaps?(stream: string): Promise<{ firstSequence: number; removed: number[] } | undefined>;
   /** Returns false if the message was already gone. */
   remove(stream: string, sequence: number): Promise<boolean>;
   /** Removes every message below that sequence. With a filter, it removes only those that match. */

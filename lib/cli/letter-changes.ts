@@ -1,10 +1,13 @@
 import type { Command } from 'commander';
 import { changeLetters } from '../admin/change-all.js';
-import type { DeadLetterFilter, DeadLetterSelection } from '../admin/selection.js';
+import { type DeadLetterFilter, type DeadLetterSelection, namesHandlers } from '../admin/selection.js';
 import { CliError, Exit, type ExitCode, toCliError, usage } from './exit.js';
+import { Differences } from './letter-differences.js';
 import { addFilterFlags, filterOf } from './letter-filter.js';
+import { withParkedKey } from './letter-key.js';
 import { noSuchLetters } from './letter-reading.js';
-import { counted } from './output.js';
+import { noLettersFound } from './letter-view.js';
+import { counted, note } from './output.js';
 import type { Perform, Session } from './session.js';
 import { runChange } from './stop.js';
 import { confirm, withProgress } from './terminal.js';
@@ -32,7 +35,9 @@ export function addLetterChanges(dlq: Command, perform: Perform): void {
       .option('--dry-run', 'only count the dead letters, and change nothing')
       .action((ids: string[], flags: Flags) => {
         const selection = selectionOf(verb, ids, flags);
-        return perform((session) => change(session, verb, selection, verb === 'discard' && !flags.yes));
+        return perform(async (session) =>
+          change(session, verb, await withParkedKey(session, selection), verb === 'discard' && !flags.yes),
+        );
       });
   add(
     'redrive',
@@ -49,7 +54,9 @@ function selectionOf(verb: Verb, ids: string[], flags: Flags): DeadLetterSelecti
     if (all || narrowedBy) usage(`Give either ids or --${narrowedBy ?? 'all'}.`);
     return { ids, consumer, dryRun };
   }
-  if (!consumer && !all) usage(`Say what to ${verb}: ids, --consumer, or --all for every consumer.`);
+  if (!namesHandlers(flags) && !all) {
+    usage(`Say what to ${verb}: ids, --consumer, or --all for every consumer. --group or --key is enough too.`);
+  }
   if (verb === 'discard' && !all && !narrowedBy)
     usage(`Add a filter, or --all to discard every dead letter of ${consumer}.`);
   return { ...filter, consumer, dryRun };
@@ -62,11 +69,15 @@ async function change(
   mustConfirm: boolean,
 ): Promise<ExitCode> {
   const { dryRun } = wanted;
+  const differences = new Differences();
   const { count, missing } = await (mustConfirm && !dryRun
     ? askAndDiscard(session, wanted)
-    : apply(session, verb, wanted));
+    : apply(session, verb, { ...wanted, onDifference: differences.add }));
   const { did, done } = WORDS[verb];
   session.answer({ [done]: count, missing, dryRun }, [`${dryRun ? `Would ${verb}` : did} ${letters(count)}.`]);
+  differences.explain(wanted).forEach(note);
+  if (wanted.group && missing.length > 0) throw new CliError(Exit.notFound, noLettersFound(wanted));
+  if (wanted.key !== undefined && count === 0) note(noLettersFound(wanted));
   if (missing.length > 0) throw noSuchLetters(missing, wanted.consumer);
   return Exit.ok;
 }

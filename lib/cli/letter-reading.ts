@@ -3,7 +3,9 @@ import type { DeadLetterQuery } from '../admin/selection.js';
 import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
 import { CliError, Exit, type ExitCode, usage } from './exit.js';
 import { addFilterFlags, filterOf } from './letter-filter.js';
-import { letterJson, letterLines, letterTable } from './letter-view.js';
+import { addLetterGroups } from './letter-groups.js';
+import { withParkedKey } from './letter-key.js';
+import { letterJson, letterLines, letterTable, noLettersFound } from './letter-view.js';
 import { note, print, printJson } from './output.js';
 import type { Perform, Session } from './session.js';
 import { withProgress } from './terminal.js';
@@ -17,8 +19,10 @@ export function addLetterReading(dlq: Command, perform: Perform): void {
     .option('--after <id>', 'start after this dead letter, to get the next page', toLetterId)
     .action((flags: Page) => {
       const page = { ...filterOf(flags), limit: flags.limit, after: flags.after };
-      return perform((session) => list(session, page));
+      return perform(async (session) => list(session, await withParkedKey(session, page)));
     });
+
+  addLetterGroups(dlq, perform);
 
   dlq
     .command('show')
@@ -50,7 +54,7 @@ async function list({ admin, assembly, json }: Session, page: Page): Promise<Exi
   const letters = found.slice(0, page.limit);
   const next = found.length > page.limit ? letters.at(-1)!.id : null;
   if (json) printJson({ letters: letters.map(letterJson), next });
-  else if (letters.length === 0) note('No dead letters found.');
+  else if (letters.length === 0) note(noLettersFound(page));
   else print(letterTable(letters));
   if (next && !json) note(`There are more. For the next page, run it again with --after ${next}`);
   return Exit.ok;

@@ -1,7 +1,15 @@
 import { isUtf8 } from 'node:buffer';
+import type { DeadLetterFilter } from '../admin/selection.js';
 import type { DeadLetter } from '../features/dead-letters/dead-letter.js';
+import { show } from '../util/text.js';
 import { counted } from './output.js';
 import { shortened, table, timestamp } from './table.js';
+
+export function noLettersFound({ group, key }: DeadLetterFilter): string {
+  if (group) return `No dead letters found in the group ${group}. \`dlq groups\` lists the groups that have some.`;
+  if (key !== undefined) return `No dead letters found for the key ${show(key)}. \`status\` lists the parked keys.`;
+  return 'No dead letters found.';
+}
 
 export function letterJson({ headers, data, ...letter }: DeadLetter): object {
   return { ...letter, headers: Object.fromEntries(headers), ...payloadOf(data) };

@@ -30,7 +30,7 @@ export interface DeadLetterGroupQuery extends DeadLetterFilter {
 
 /** The result of `JetStreamAdmin.groupDeadLetters()`. */
 export interface DeadLetterGroups {
-  /** The groups, largest first. */
+  /** The groups, largest first. Only the 500 largest are listed. */
   groups: DeadLetterGroup[];
   /** The number of matching dead letters that are in no listed group: corrupt ones, and those past the limit of groups. */
   ungrouped: number;

@@ -247,6 +247,13 @@ export class NatsBroker implements Broker {
     return sequences;
   }
 
+  async gaps(stream: string): Promise<{ firstSequence: number; removed: number[] } | undefined> {
+    const { state } = await this.api.inspect((api) => api.streams.info(stream, { deleted_details: true }));
+    const removed = state.deleted ?? [];
+    const isComplete = removed.length === state.last_seq - state.first_seq + 1 - state.messages;
+    return isComplete ? { firstSequence: state.first_seq, removed } : undefined;
+  }
+
   async countSubjects(stream: string, filter: string): Promise<number> {
     // An offset past the end makes the server send the total without the subjects.
     const query = JSON.stringify({ subjects_filter: filter, offset: 2 ** 31 - 1 });

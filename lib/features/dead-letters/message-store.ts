@@ -68,6 +68,11 @@ export class MessageStore<H extends Head> {
     this.stream = new RecordStream(broker, { name, subjects: [`${prefix}.>`], discard: 'new', ...config });
   }
 
+  /** The filter for the parts of all large records. */
+  get partFilter(): string {
+    return `${this.prefix}.part.>`;
+  }
+
   subject(address: string): string {
     return `${this.prefix}.letter.${address}`;
   }

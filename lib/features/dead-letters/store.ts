@@ -1,4 +1,4 @@
-import type { Broker, StoredMessage } from '../../broker/broker.js';
+import type { Broker, StoredMessage, StreamState } from '../../broker/broker.js';
 import { CorruptRecord } from '../../broker/corrupt-record.js';
 import type { DeadLetterReason, Delivery } from '../../core/delivery/delivery.js';
 import type { OwnStreamUse } from '../../core/needs/own-stream-needs.js';
@@ -58,10 +58,10 @@ export class DeadLetterStore {
     };
   }
 
-  /** Returns how many messages the stream holds, and a problem if it is full. */
-  async status(): Promise<{ messages: number; problems: string[] }> {
+  /** Returns the stream's state, and a problem if it is full. */
+  async status(): Promise<{ state?: StreamState; problems: string[] }> {
     const stream = await this.broker.stream(this.box.stream.name);
-    if (!stream) return { messages: 0, problems: [] };
+    if (!stream) return { problems: [] };
     const { messages, bytes, config } = stream;
     // The stream counts as full when a dead letter of the average size would not fit.
     const isFull =
@@ -69,7 +69,7 @@ export class DeadLetterStore {
       (config.max_bytes > 0 && bytes + bytes / messages > config.max_bytes);
     const fix = 'Redrive or discard some, or raise the limits in `deadLetters`.';
     return {
-      messages,
+      state: stream,
       problems: isFull ? [`The dead letters are at their limit, so messages that fail stay unsettled. ${fix}`] : [],
     };
   }
