@@ -10,6 +10,9 @@ export interface LetterCounts {
   readonly problems: readonly string[];
 }
 
+const ESTIMATE =
+  'So much is parked or waiting that the number of dead letters is an estimate. `dlq groups` counts them exactly.';
+
 type Counts = Omit<LetterCounts, 'problems'>;
 
 /** Lets the server count the dead letters by their subjects, and asks again only when their stream has changed. */
@@ -28,7 +31,9 @@ export class LetterCounter {
     const byConsumer = new Map(ordinary?.byConsumer);
     let total = ordinary?.total ?? 0;
     try {
-      for (const [consumer, count] of await this.parked.count()) {
+      const parked = await this.parked.count();
+      if (parked.isEstimate && [...parked.byConsumer.values()].some((count) => count > 0)) problems.push(ESTIMATE);
+      for (const [consumer, count] of parked.byConsumer) {
         byConsumer.set(consumer, (byConsumer.get(consumer) ?? 0) + count);
         total += count;
       }

@@ -2,15 +2,29 @@ import { ApiCode, unless } from '../broker/broker.js';
 import type { Assembly } from '../create-engine.js';
 import { backlogFilter } from '../features/ordering/keys/order-store.js';
 import { mapBounded } from '../util/map-bounded.js';
+import { isPassed } from './found.js';
 import { KeptWhileUsed } from './letter-index/kept-while-used.js';
 import { KeyIndex } from './letter-index/key-index.js';
 import { MAX_INDEX_BYTES } from './letter-index/letter-index.js';
+import { mayInspect } from './letter-index/may-inspect.js';
+import { Letters } from './letters.js';
 
 /** The most keys of one handler whose backlogs are counted one by one. */
 const MAX_COUNTED_KEYS = 1000;
 /** Up to this many parked keys are always counted directly. */
 const FEW_KEYS = 100;
 const COUNTS_AT_ONCE = 16;
+/** How long one call may read. For the records of blocked keys, the next call continues. */
+const READ_TIME = 3000;
+
+/** The messages of parked keys. */
+export interface ParkedCounts {
+  readonly byConsumer: ReadonlyMap<string, number>;
+  /** True if there were too many to look at each one. */
+  readonly isEstimate: boolean;
+}
+
+const NONE: ParkedCounts = { byConsumer: new Map(), isEstimate: false };
 
 interface BlockedKey {
   readonly consumer: string;
@@ -20,7 +34,7 @@ interface BlockedKey {
 /** Counts the messages of parked keys without reading them. They share a stream with those of waiting keys. */
 export class ParkedCounter {
   private readonly keys: KeptWhileUsed<KeyIndex<BlockedKey>>;
-  private last: { index: WeakRef<object>; mark: string; counts: ReadonlyMap<string, number> } | undefined;
+  private last: { index: WeakRef<object>; mark: string; counts: ParkedCounts } | undefined;
 
   constructor(private readonly assembly: Assembly) {
     this.keys = new KeptWhileUsed(
@@ -29,16 +43,37 @@ export class ParkedCounter {
     );
   }
 
-  /** Returns the counts by consumer. */
-  async count(): Promise<ReadonlyMap<string, number>> {
+  async count(): Promise<ParkedCounts> {
     const { context, control, ordering } = this.assembly;
     // A service without an ordered handler has no permissions for these streams.
-    if (!(await control.allConsumers()).some(({ kind }) => kind === 'ordered')) return new Map();
+    if (!(await control.allConsumers()).some(({ kind }) => kind === 'ordered')) return NONE;
+    const { backlogs, blockedKeys } = ordering.store;
+    return (await mayInspect(context.broker, backlogs.stream.name, blockedKeys.stream))
+      ? this.askServer()
+      : this.readAll();
+  }
+
+  /** For a NATS user who may read the messages, but may not ask for the streams' states. */
+  private async readAll(): Promise<ParkedCounts> {
+    const { clock } = this.assembly.context;
+    const deadline = clock.now() + READ_TIME;
+    const byConsumer = new Map<string, number>();
+    for await (const found of new Letters(this.assembly).after({ isParked: true, entry: 0 }, {})) {
+      if (clock.now() >= deadline) return { byConsumer, isEstimate: true };
+      if (!found.blockedKey || isPassed(found)) continue;
+      const { consumer } = found.letter.head;
+      byConsumer.set(consumer, (byConsumer.get(consumer) ?? 0) + 1);
+    }
+    return { byConsumer, isEstimate: false };
+  }
+
+  private async askServer(): Promise<ParkedCounts> {
+    const { context, ordering } = this.assembly;
     const state = await context.broker.stream(ordering.store.backlogs.stream.name);
-    if (!state?.messages) return new Map();
+    if (!state?.messages) return NONE;
     const index = this.keys.get();
-    await index.update(Infinity);
-    const mark = [state.created, state.lastSequence, state.messages, index.records.version].join(' ');
+    let isEstimate = !(await index.update(context.clock.now() + READ_TIME)) || index.records.isFull;
+    const mark = [state.created, state.lastSequence, state.messages, index.records.version, isEstimate].join(' ');
     if (this.last?.mark === mark && this.last.index.deref() === index) return this.last.counts;
 
     const handlers = new Map<string, { parked: Set<string>; waiting: Set<string> }>();
@@ -48,16 +83,17 @@ export class ParkedCounter {
       handlers.set(summary.consumer, keys);
       keys[summary.isParked ? 'parked' : 'waiting'].add(name.slice(name.lastIndexOf('.') + 1));
     }
-    const counts = new Map<string, number>();
+    const byConsumer = new Map<string, number>();
     for (const [consumer, { parked, waiting }] of handlers) {
       const count =
         parked.size <= Math.max(FEW_KEYS, waiting.size)
           ? await this.countKeys(consumer, parked)
           : (await this.countEntries(backlogFilter(consumer))) - (await this.countKeys(consumer, waiting));
-      counts.set(consumer, Math.max(0, count));
+      byConsumer.set(consumer, Math.max(0, count));
+      isEstimate ||= Math.min(parked.size, waiting.size) > MAX_COUNTED_KEYS;
     }
-    this.last = { index: new WeakRef(index), mark, counts };
-    return counts;
+    this.last = { index: new WeakRef(index), mark, counts: { byConsumer, isEstimate } };
+    return this.last.counts;
   }
 
   /** For more than `MAX_COUNTED_KEYS` keys, the result is an estimate. */

@@ -25,6 +25,19 @@ describe('an operator in the harness', () => {
     expect(runs).toBe(3);
   });
 
+  it('groups and counts dead letters, and discards a group', async () => {
+    const { harness, admin } = await start((n) =>
+      Promise.reject(new NonRetryableError(n ? `Job ${n} failed` : 'Empty')),
+    );
+    for (const n of [1, 0, 2]) await harness.publish('jobs.a', n);
+    const { groups } = await admin.groupDeadLetters();
+
+    expect(await admin.discard({ group: groups[1]!.id, all: true })).toMatchObject({ discarded: 1 });
+
+    expect((await admin.groupDeadLetters()).groups).toMatchObject([{ pattern: 'Job … failed', count: 2 }]);
+    expect(await admin.status()).toMatchObject({ deadLetters: 2, consumers: [{ deadLetters: 2 }] });
+  });
+
   it('does not take a spent rate limit for a stall', async () => {
     const controllers = [handler('jobs.a', { rateLimit: { max: 1, per: '1h' } }, () => {})];
     const harness = await startHarness({ controllers });

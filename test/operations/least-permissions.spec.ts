@@ -74,6 +74,8 @@ it.each([
   const [first] = await deadLetters(operator, 2);
   isBroken = false;
 
+  expect((await admin.groupDeadLetters()).groups).toMatchObject([{ count: 2 }]);
+  for (const each of [admin, worker.admin]) expect((await each.status()).deadLetters).toBe(2);
   await admin.discard({ ids: [first!.id] });
   await admin.redrive({ consumer });
   await until(async () => runs === 1 && (await admin.status()).consumers[0]!.redriving === 0);

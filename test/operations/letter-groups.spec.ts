@@ -1,5 +1,6 @@
 import type { DeadLetterFilter, JetStreamAdmin } from 'nest-jetstream';
 import { LetterIndex } from '../../lib/admin/letter-index/letter-index';
+import { startApp } from '../support/app';
 import { startNats } from '../support/nats-server';
 import { range, until } from '../support/wait';
 import { DEAD, startFailing, summary } from './letter-groups';
@@ -215,4 +216,38 @@ it('notices expiry and a recreated stream, and never acts on the dead letter tha
 
   await nats.jsm.streams.update(DEAD, { max_age: 1e8, duplicate_window: 1e8 });
   await until(async () => (await summary(admin)).length === 0);
+});
+
+describe('a NATS user who may not ask for the state of the backlog stream', () => {
+  async function start() {
+    const permissions = { publish: { deny: ['$JS.API.STREAM.INFO.njs1-backlog-shop'] } };
+    const users = [
+      { user: 'full', password: 'full' },
+      { user: 'less', password: 'less', permissions },
+    ];
+    const shop = await startFailing(`no_auth_user: full\nauthorization { users: ${JSON.stringify(users)} }`);
+    return {
+      ...shop,
+      operator: await startApp(shop.nats, { streams: [], connection: { user: 'less', pass: 'less' } }),
+    };
+  }
+
+  it('has the index while no key is blocked', async () => {
+    const { fail, operator } = await start();
+    await fail('pay.a', ...range(50).map(String));
+    await operator.admin.groupDeadLetters();
+    const cost = measure(operator);
+
+    expect(await summary(operator.admin)).toEqual(['50 pay non-retryable: …']);
+    expect(cost.requests).toBeLessThan(5);
+  });
+
+  it('still gets all groups, and the whole count', async () => {
+    const { fail, operator } = await start();
+    await fail('pay.a', 'broken');
+    await fail('ship.a', { key: 'anna', error: 'broken' });
+
+    expect(await summary(operator.admin)).toHaveLength(2);
+    expect(await operator.admin.status()).toMatchObject({ deadLetters: 2, problems: [] });
+  });
 });

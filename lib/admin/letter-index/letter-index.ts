@@ -1,10 +1,11 @@
-import { failedWith, type StoredMessage } from '../../broker/broker.js';
+import type { StoredMessage } from '../../broker/broker.js';
 import type { Assembly } from '../../create-engine.js';
 import { IndexView, type IndexedRows } from './index-view.js';
 import { KeyIndex } from './key-index.js';
+import { mayInspect } from './may-inspect.js';
 import { removedEntries } from './removed-letters.js';
 import { type BacklogRow, type LetterRow, type ParkedKey, RowMaker } from './rows.js';
-import { StreamIndex } from './stream-index.js';
+import { type Goal, StreamIndex } from './stream-index.js';
 
 /** The most memory for the rows of each of the three streams. It holds about 250,000 dead letters. */
 export const MAX_INDEX_BYTES = 80 * 1024 * 1024;
@@ -22,7 +23,10 @@ export class LetterIndex {
   private readonly backlog: StreamIndex<number, BacklogRow>;
   private readonly keys: KeyIndex<ParkedKey | undefined>;
 
-  constructor(assembly: Assembly, maxBytes = MAX_INDEX_BYTES) {
+  constructor(
+    private readonly assembly: Assembly,
+    maxBytes = MAX_INDEX_BYTES,
+  ) {
     const { broker, clock } = assembly.context;
     const maker = new RowMaker(assembly);
     const indexOf = <Row extends LetterRow | BacklogRow>(
@@ -48,18 +52,30 @@ export class LetterIndex {
 
   /** Brings the index up to date, as far as the deadline allows. */
   async view(deadline: number): Promise<IndexView> {
-    const coverage = await this.update(deadline).catch((error: unknown): Coverage => {
-      // A NATS user may read dead letters without the permission for the streams' states, which the index needs.
-      if (!failedWith(error, 'denied')) throw error;
-      return { end: { isParked: false, entry: 0 }, unread: 0, overflow: 1 };
-    });
+    const coverage = await this.update(deadline);
     const parkedKey = (name: string): ParkedKey | undefined => this.keys.records.rows.get(name)?.summary;
     return new IndexView({ ordinary: this.ordinary.rows, backlog: this.backlog.rows, parkedKey, ...coverage });
   }
 
+  /** Returns `undefined` if the NATS user lacks a permission that the index needs. */
+  private async checkOrdinary(): Promise<Goal | undefined> {
+    const { context, deadLetters } = this.assembly;
+    const isAllowed = await mayInspect(context.broker, deadLetters.queue.store.box.stream.name);
+    return isAllowed ? this.ordinary.check() : undefined;
+  }
+
+  /** Like `checkOrdinary`. An empty stream needs no permission, which an operator without ordered handlers lacks. */
+  private async checkBacklog(): Promise<Goal | undefined> {
+    const { backlogs, blockedKeys } = this.assembly.ordering.store;
+    if (!this.backlog.state && !(await backlogs.next('>', 0))) return { pass: 0, upTo: 0 };
+    const isAllowed = await mayInspect(this.assembly.context.broker, backlogs.stream.name, blockedKeys.stream);
+    return isAllowed ? this.backlog.check() : undefined;
+  }
+
   private async update(deadline: number): Promise<Coverage> {
     const { ordinary, backlog, keys } = this;
-    const [ordinaryGoal, backlogGoal] = await Promise.all([ordinary.check(), backlog.check()]);
+    const [ordinaryGoal, backlogGoal] = await Promise.all([this.checkOrdinary(), this.checkBacklog()]);
+    if (!ordinaryGoal) return { end: { isParked: false, entry: 0 }, unread: 0, overflow: 1 };
     const entries = backlog.state?.messages ?? 0;
     await ordinary.readUntil(ordinaryGoal, deadline);
     let unread = ordinary.unread(ordinaryGoal);
@@ -68,11 +84,11 @@ export class LetterIndex {
       if (!ordinary.isFull) return { end, unread: unread + entries };
       return { end, unread, overflow: beyond(ordinary) + entries };
     }
-    if (entries === 0 && backlog.rows.size === 0) return { unread };
+    if (backlogGoal && entries === 0) return { unread };
 
     const start = { isParked: true, entry: 0 };
-    const hasKeys = await keys.update(deadline);
-    if (keys.records.isFull) return { end: start, unread, overflow: entries };
+    const hasKeys = backlogGoal && (await keys.update(deadline));
+    if (!backlogGoal || keys.records.isFull) return { end: start, unread, overflow: Math.max(1, entries) };
     // While the records are only being read again, those that are known still hold.
     if (!hasKeys && keys.records.covered < (keys.records.state?.lastSequence ?? 0) && backlog.covered === 0) {
       return { end: start, unread: unread + entries };
