@@ -14,12 +14,13 @@ export interface Call {
 }
 
 /** Gives the HTTP status for an order's nth call, counted from 1. */
-type Behaviour = (nth: number) => number | Promise<number>;
+type Behaviour = (nth: number, orderId: string) => number | Promise<number>;
 
 /** Plays the payment or the mail provider. It acts as often as it is asked to, so a repeated job would show. */
 export class Provider {
-  private readonly calls: Call[] = [];
+  private readonly calls = new Map<string, Call[]>();
   private readonly behaviours = new Map<string, Behaviour>();
+  private otherwise: Behaviour = () => 204;
   private readonly server = createServer((request, response) => {
     this.answer(request).then(
       (status) => response.writeHead(status).end(),
@@ -40,8 +41,13 @@ export class Provider {
     this.behaviours.set(orderId, behaviour);
   }
 
+  /** Sets the behaviour for every order that has no script of its own. */
+  scriptOthers(behaviour: Behaviour): void {
+    this.otherwise = behaviour;
+  }
+
   callsFor(orderId: string): Call[] {
-    return this.calls.filter((call) => call.orderId === orderId);
+    return this.calls.get(orderId) ?? [];
   }
 
   close(): void {
@@ -52,8 +58,9 @@ export class Provider {
     const { orderId, step } = (await json(request)) as Pick<Call, 'orderId' | 'step'>;
     const worker = request.url?.split('/')[1] ?? '';
     const call: Call = { orderId, step, worker, startedAt: performance.now() };
-    this.calls.push(call);
-    call.status = (await this.behaviours.get(orderId)?.(this.callsFor(orderId).length)) ?? 204;
+    const calls = [...this.callsFor(orderId), call];
+    this.calls.set(orderId, calls);
+    call.status = await (this.behaviours.get(orderId) ?? this.otherwise)(calls.length, orderId);
     call.endedAt = performance.now();
     return call.status;
   }

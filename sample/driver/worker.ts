@@ -4,6 +4,7 @@ import { until } from './until.js';
 
 /** PGlite alone can take many seconds on a busy machine. */
 const START_MS = 60_000;
+const MAX_LOG_LENGTH = 100_000;
 
 /** The order service or the stock service, in a process of its own. */
 export class Worker {
@@ -19,7 +20,7 @@ export class Worker {
       env: { ...process.env, ...urls, NO_COLOR: '1' },
     });
     for (const output of [this.process.stdout, this.process.stderr]) {
-      output.setEncoding('utf8').on('data', (text: string) => (this.log += text));
+      output.setEncoding('utf8').on('data', (text: string) => (this.log = (this.log + text).slice(-MAX_LOG_LENGTH)));
     }
     // However the driver ends, no worker outlives it.
     process.once('exit', () => this.process.kill('SIGKILL'));

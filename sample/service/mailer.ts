@@ -12,6 +12,6 @@ export class Mailer {
       body: JSON.stringify({ orderId, step }),
       signal,
     });
-    if (!response.ok) throw new Error(`The mail provider answered ${response.status}`);
+    if (!response.ok) throw new Error(`The mail provider answered ${response.status} for order ${orderId}`);
   }
 }

@@ -13,7 +13,7 @@ export class PaymentGateway {
       body: JSON.stringify({ orderId, cents }),
       signal,
     });
-    if (response.status === 402) throw new NonRetryableError('The card was declined');
-    if (!response.ok) throw new Error(`The payment provider answered ${response.status}`);
+    if (response.status === 402) throw new NonRetryableError(`The card of order ${orderId} was declined`);
+    if (!response.ok) throw new Error(`The payment provider answered ${response.status} for order ${orderId}`);
   }
 }
