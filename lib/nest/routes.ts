@@ -15,6 +15,7 @@ import type { Idempotency } from '../features/idempotency/options.js';
 import { runInCleanContext } from '../util/async-context.js';
 import type { SubjectPattern } from '../util/subject.js';
 import { contextOf, payloadOf } from './contract-context.js';
+import { describeOptions } from './describe-options.js';
 import type { Handler } from './discovery.js';
 import { providerResolver } from './providers.js';
 
@@ -41,13 +42,8 @@ export function toRoute(
   calls: HandlerCalls,
 ): Route<ResolvedOptions> {
   const { label, consumer, pattern, cron } = handler;
-  const {
-    batch,
-    idempotency,
-    ordered,
-    interceptors = [],
-    ...options
-  } = mergeOptions(settings.defaults, handler.declaration.options);
+  const merged = mergeOptions(settings.defaults, handler.declaration.options);
+  const { batch, idempotency, ordered, interceptors = [], ...options } = merged;
   if (options.transactional) {
     const wanted = options.concurrency ?? (batch ? DEFAULT_BATCHES_AT_ONCE : Infinity);
     options.concurrency = Math.min(wanted, database!.maxTransactions);
@@ -69,6 +65,7 @@ export function toRoute(
     consumer,
     pattern,
     ownStream: cron && cronStream(settings.service),
+    describeOptions: (state) => describeOptions({ options: { ...merged, ...options }, ordering, cron }, state),
     handle,
     interceptors: interceptors.map((interceptor) => resolve(interceptor, 'interceptors', 'intercept')),
     options: {

@@ -7,6 +7,8 @@ import { timeoutError, toError } from '../../util/error-text.js';
 import { type Backoff, delayAfter } from './backoff-policy.js';
 import { requestedRetry } from './requested-retry.js';
 
+/** @internal */
+export const DEFAULT_ATTEMPTS = 5;
 /** @internal The longest retry delay. Attempt records are kept a little longer than this. */
 export const MAX_RETRY_DELAY = 30 * DAY;
 /** The shortest delay of a retry that uses no attempt, because no limit on attempts would end a busy loop. */
@@ -58,7 +60,7 @@ export class BackoffInterceptor implements DeliveryInterceptor {
 
   /** @internal */
   decide(delivery: Delivery, error: Error): Outcome {
-    const { attempts = 5, isLastDelivery, shutdownExpired } = this.options;
+    const { attempts = DEFAULT_ATTEMPTS, isLastDelivery, shutdownExpired } = this.options;
     this.options.onFailure?.(delivery);
     if (error instanceof InvalidPayload) return { kind: 'terminate', reason: 'invalid', error };
     if (isNonRetryable(error)) {

@@ -4,6 +4,7 @@ import { findDifferences } from '../needs/differences.js';
 import type { Needs, StreamOutline } from '../needs/needs.js';
 import type { OwnStreams } from '../needs/own-streams.js';
 import type { ControlStore } from '../storage/control-store.js';
+import { fitDescription } from '../storage/handler-description.js';
 import { applyConsumer } from '../topology/consumers.js';
 import { applyDeclaredStream, refuseOldServer } from '../topology/declared-streams.js';
 import { type IndirectReader, ReplayGuard } from '../topology/replay-guard.js';
@@ -209,7 +210,13 @@ export class Provisioner {
       if (!options.durable) await guard.check(label, name, pattern.filter);
     };
     const provisioned = await kind.provision(route, stream, refuseReplay, needs);
-    const record = { consumer, stream: name, kind: kind.name, ...provisioned.record };
+    const description = {
+      name: label,
+      subject: pattern.template,
+      options: route.describeOptions?.(provisioned.state) ?? {},
+    };
+    const handler = fitDescription(description, this.context.broker.maxPayload);
+    const record = { consumer, stream: name, kind: kind.name, handler, ...provisioned.record };
     return { ...provisioned, route, kind, stream, record };
   }
 }

@@ -1,4 +1,4 @@
-import type { NewStream } from '../../broker/broker.js';
+import type { ConsumerState, NewStream } from '../../broker/broker.js';
 import type { SubjectPattern } from '../../util/subject.js';
 import type { RouteOptions } from '../config/route-options.js';
 import type { DeliveryInterceptor } from '../delivery/delivery.js';
@@ -17,6 +17,8 @@ export interface Route<FeatureOptions = object> {
   /** Merged with the module's defaults, with providers and key functions resolved. */
   readonly options: RouteOptions & FeatureOptions;
   readonly interceptors: readonly DeliveryInterceptor[];
+  /** Returns the options in effect as text, for operators' tools, given the handler's consumer or its first partition. */
+  readonly describeOptions?: (consumer: ConsumerState) => Record<string, string>;
   /** Calls the handler through Nest's pipeline. It rejects when the handler fails. */
   readonly handle: Pipeline;
 }

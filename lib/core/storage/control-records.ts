@@ -1,5 +1,6 @@
 import type { RecordKind } from '../../broker/key-value.js';
 import * as shape from '../../util/shape.js';
+import { DESCRIPTION_SHAPE } from './handler-description.js';
 
 /** Returns the advice for a corrupt record of a kind that every start-up writes. */
 export const rewrittenAtStart = (remove: string): string =>
@@ -7,7 +8,12 @@ export const rewrittenAtStart = (remove: string): string =>
 
 export const CONSUMER_RECORD: RecordKind = {
   name: 'consumer record',
-  shape: shape.object({ consumer: shape.text, stream: shape.text, kind: shape.text }),
+  shape: shape.object({
+    consumer: shape.text,
+    stream: shape.text,
+    kind: shape.text,
+    handler: shape.optional(DESCRIPTION_SHAPE),
+  }),
   isRemembered: true,
   advice: (remove) => `Operators' tools do not know its handler. ${rewrittenAtStart(remove)}`,
 };

@@ -9,6 +9,7 @@ import { toError } from '../../util/error-text.js';
 import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
 import { digest } from '../../util/text.js';
 import { CONSUMER_RECORD, EPOCH_RECORD } from './control-records.js';
+import type { HandlerDescription } from './handler-description.js';
 import { OwnStream } from './own-stream.js';
 import { ServerClock } from './server-clock.js';
 
@@ -26,6 +27,8 @@ export interface ConsumerRecord {
   readonly copy?: boolean | undefined;
   /** True if the handler has that option. */
   readonly circuitBreaker?: boolean;
+  /** It is missing if an earlier release wrote the record. */
+  readonly handler?: HandlerDescription | undefined;
   /** The name of this process's own consumer, for a broadcast. It is not stored. */
   readonly instance?: string;
 }
@@ -85,11 +88,12 @@ export class ControlStore {
     this.annotations.set(consumer, fields);
   }
 
-  async addConsumer({ consumer, stream, kind, copy }: ConsumerRecord): Promise<void> {
+  async addConsumer({ consumer, stream, kind, copy, handler }: ConsumerRecord): Promise<void> {
     const record = { v: 1 as const, consumer, stream, kind, ...(copy === false && { copy }) };
     await this.describe(this.consumers, controlKey('consumer', consumer), {
       ...record,
       ...this.annotations.get(consumer),
+      handler,
     });
   }
 
@@ -97,8 +101,10 @@ export class ControlStore {
     return (await unlessNeverStarted(this.consumers.get(controlKey('consumer', name))))?.value;
   }
 
-  allConsumers(): Promise<ConsumerRecord[]> {
-    return allRecords(this.consumers, 'consumer.*');
+  async allConsumers(): Promise<ConsumerRecord[]> {
+    // An instance that starts meanwhile can write a record again with other options. The later one counts.
+    const records = await allRecords(this.consumers, 'consumer.*');
+    return [...new Map(records.map((record) => [record.consumer, record])).values()];
   }
 
   async epoch(consumer: string): Promise<number> {

@@ -21,7 +21,9 @@ export interface BreakerSettings {
 }
 
 /** @internal Returns `undefined` if the handler has no circuit breaker. */
-export function settingsOf({ options: { circuitBreaker } }: BreakerRoute): BreakerSettings | undefined {
+export function settingsOf({
+  options: { circuitBreaker },
+}: Pick<BreakerRoute, 'options'>): BreakerSettings | undefined {
   if (!circuitBreaker) return undefined;
   const { failures = 5, probeAfter = '10s' } = circuitBreaker === true ? {} : circuitBreaker;
   return { failures, probeAfter: toMillis(probeAfter) };
