@@ -13,9 +13,16 @@ import type { TimerStatus } from '../features/scheduling/status.js';
 import type { OrderedStatus } from '../features/ordering/status.js';
 import { DEFAULT_STALL_AFTER, isWindowFull, Stalls } from '../core/progress/stalls.js';
 import { WaitingMessages } from '../core/progress/waiting.js';
+import type { HandlerDescription } from '../core/storage/handler-description.js';
 import { LetterCounter } from './letter-counts.js';
+import { SqlStatusReader } from './sql-status.js';
 
-/** The result of `JetStreamAdmin.status()`. It includes `inbox` and `outbox` if `JetStreamSqlModule` is registered. */
+export type { HandlerDescription };
+
+/**
+ * The result of `JetStreamAdmin.status()`. It includes `inbox` and `outbox` if `JetStreamSqlModule` is registered in this
+ * process, or else if a worker of the service has reported them.
+ */
 export interface ServiceStatus extends Partial<DatabaseStatus> {
   /** One entry for each handler, whether or not it runs in this process. */
   consumers: ConsumerStatus[];
@@ -25,6 +32,15 @@ export interface ServiceStatus extends Partial<DatabaseStatus> {
   deadLetters: number;
   /** The waiting timers. The field is missing if none of the service's streams allows schedules. */
   timers?: TimerStatus;
+  /** When a worker counted `inbox` and `outbox`. It is set only if they come from a worker's report. */
+  sqlReportedAt?: Date;
+  /**
+   * True if the workers' report is not current, because no worker runs or the database cannot be read. `inbox` and
+   * `outbox` are then those of `sqlReportedAt`, and are missing if no count has ever succeeded.
+   */
+  sqlIsStale?: boolean;
+  /** Why the database could not be read, the last time that it was tried. It is set only with `sqlIsStale`. */
+  sqlError?: string;
   /** Problems of the service as a whole, each with its fix. */
   problems: string[];
 }
@@ -35,7 +51,7 @@ export interface ConsumerStatus {
   consumer: string;
   /** The application's stream that the consumer reads. */
   stream: string;
-  /** The handler, as it was when a worker last started. It is missing if an earlier release started it. */
+  /** The handler, as it was when a worker last started. It is missing if an earlier release started it last. */
   handler?: HandlerDescription;
   /** How many deliveries there were since the consumer was created or reset. Two readings give a rate. */
   deliveries: number;
@@ -71,20 +87,16 @@ export interface ConsumerStatus {
   cron?: CronStatus;
 }
 
-/** A handler's declaration, for people to read. */
-export interface HandlerDescription {
-  /** The class and the method, such as `OrdersController.charge`. */
-  name: string;
-  /** The subject as it was declared, such as `orders.{orderId}.placed`. */
-  subject: string;
-  /** The options in effect, as text, such as `{ concurrency: '16', 'retry.attempts': '5' }`. The names can change. */
-  options: Record<string, string>;
-}
-
 /** Options of `JetStreamAdmin.status()`. */
 export interface StatusOptions {
   /** Waiting work is reported as stalled when none of it was settled for this long. Default `'30s'`. */
   stallAfter?: Duration | undefined;
+  /**
+   * Takes `inbox` and `outbox` from the workers' report while that is current, even if this process has a database.
+   * Otherwise it waits two seconds for the database, and sets `sqlIsStale` instead of rejecting. Use it for a page
+   * that polls. Default `false`.
+   */
+  preferSqlReport?: boolean | undefined;
 }
 
 /** @internal */
@@ -92,16 +104,18 @@ export class StatusReader {
   private readonly messages: WaitingMessages;
   private readonly stalls: Stalls;
   private readonly letters: LetterCounter;
+  private readonly sql: SqlStatusReader;
 
   constructor(private readonly assembly: Assembly) {
     this.messages = new WaitingMessages(assembly.context.broker);
     this.stalls = new Stalls(assembly.context, assembly.progress, this.messages);
     this.letters = new LetterCounter(assembly);
+    this.sql = new SqlStatusReader(assembly, () => this.serverTime());
   }
 
   /** A handler of another process whose consumer is gone counts as removed, and is left out. */
   async read(options: StatusOptions): Promise<ServiceStatus> {
-    const { control, database, deadLetters, directory, engine, sourcing } = this.assembly;
+    const { control, deadLetters, directory, engine, sourcing } = this.assembly;
     const stallAfter = toMillis(options.stallAfter ?? DEFAULT_STALL_AFTER);
     const own = engine.handlers.map(({ record }) => record);
     const records = new Map([...(await control.allConsumers()), ...own].map((record) => [record.consumer, record]));
@@ -117,12 +131,13 @@ export class StatusReader {
       ),
     );
     const ofFeatures = await this.fromFeatures((feature) => feature.serviceStatus?.(stallAfter));
+    const [trouble, sql] = await Promise.all([this.relayTrouble(), this.sql.read(options.preferSqlReport ?? false)]);
     return {
       consumers: consumers.sort((a, b) => a.consumer.localeCompare(b.consumer)),
       sources: await sourcing.status(stallAfter),
       deadLetters: letters.total,
-      problems: [...letters.problems, ...relayStall(await this.relayTrouble(), stallAfter), ...ofFeatures.problems],
-      ...(await database?.status()),
+      problems: [...letters.problems, ...relayStall(trouble, stallAfter), ...ofFeatures.problems],
+      ...sql,
       ...ofFeatures.fields,
     };
   }
@@ -138,12 +153,14 @@ export class StatusReader {
   }
 
   private relayTrouble(): Promise<RelayTrouble | undefined> {
-    const { context, database, deadLetters, progress } = this.assembly;
-    if (database) return database.relayTrouble();
-    // Any stream's state has the server's time. The dead-letter stream is used because an operator is allowed to read
-    // it.
-    const { name } = deadLetters.queue.store.box.stream;
-    return readRelayTrouble(progress.store, async () => (await context.broker.stream(name))?.now);
+    const { database, progress } = this.assembly;
+    return database ? database.relayTrouble() : readRelayTrouble(progress.store, () => this.serverTime());
+  }
+
+  /** Any stream's state has the server's time. The dead-letter stream is used because an operator may read it. */
+  private async serverTime(): Promise<number | undefined> {
+    const { context, deadLetters } = this.assembly;
+    return (await context.broker.stream(deadLetters.queue.store.box.stream.name))?.now;
   }
 
   private async consumerStatus(
@@ -152,7 +169,7 @@ export class StatusReader {
     deadLetters: number,
     stallAfter: number,
   ): Promise<ConsumerStatus> {
-    const { consumer, stream, kind, states } = located;
+    const { consumer, stream, handler, kind, states } = located;
     const sum = (some: readonly ConsumerState[], field: 'lag' | 'unsettled' | 'deliveries'): number =>
       some.reduce((total, state) => total + state[field], 0);
     const ownRedrives = redriving.filter(({ name }) => name === consumer);
@@ -170,6 +187,7 @@ export class StatusReader {
     return {
       consumer,
       stream,
+      ...(handler && { handler }),
       deliveries: sum(states, 'deliveries'),
       deadLetters,
       lag: sum(states, 'lag') + (ofKind?.upstream ?? 0),

@@ -1,9 +1,10 @@
 import type { ServiceStatus, ConsumerStatus } from '../admin/status.js';
 import type { SourceStatus } from '../features/sourcing/status.js';
-import { DAY, formatDuration } from '../util/duration.js';
+import { ageOf } from './age.js';
 import { breakerLines } from './breaker-view.js';
 import { cronLines } from './cron-view.js';
 import { groupSections, orderedSections } from './key-view.js';
+import { sqlSections, stagedOf } from './sql-view.js';
 import { table, timestamp } from './table.js';
 import { timerLines } from './timer-view.js';
 
@@ -16,40 +17,60 @@ export function problemsOf({ consumers, sources, problems }: ServiceStatus): str
 }
 
 export function statusLines(status: ServiceStatus): string[] {
-  const { consumers, sources, deadLetters } = status;
+  const { consumers, sources } = status;
   const problems = problemsOf(status);
-  const hasParkedKeys = consumers.some(({ ordered }) => ordered?.parkedKeys.length);
   const sections = [
-    consumers.length > 0 ? consumerTable(consumers) : ['No consumers.'],
-    oldestTable(consumers),
+    consumers.length > 0 ? consumerTable(status) : ['No consumers.'],
+    oldestTable(status),
     ...consumers.flatMap(orderedSections),
     ...consumers.flatMap(groupSections),
     breakerLines(consumers),
     cronLines(consumers),
     timerLines(status),
     sources.length > 0 ? sourceTable(sources) : [],
-    [`Dead letters: ${deadLetters}${hasParkedKeys ? ' (not counting those of parked keys)' : ''}`],
+    ...sqlSections(status),
+    [deadLetterLine(status)],
     problems.length > 0 ? ['Problems:', ...problems.map((problem) => `- ${problem}`)] : [],
   ];
   return sections.flatMap((lines) => (lines.length > 0 ? ['', ...lines] : [])).slice(1);
 }
 
-function consumerTable(consumers: readonly ConsumerStatus[]): string[] {
+function consumerTable(status: ServiceStatus): string[] {
+  const { consumers, inbox, sqlIsStale } = status;
+  const hasStaged = consumers.some((each) => stagedOf(each, status));
+  const isKnown = inbox !== undefined && !sqlIsStale;
+  const staged = (each: ConsumerStatus): number | string => {
+    const rows = stagedOf(each, status);
+    return rows && !isKnown ? '?' : (rows?.backlog ?? 0);
+  };
   return table(
-    ['CONSUMER', 'STREAM', 'LAG', 'UNSETTLED', 'REDRIVING', 'STATE'],
-    consumers.map((each) => [each.consumer, each.stream, each.lag, each.unsettled, each.redriving, stateOf(each)]),
+    ['CONSUMER', 'STREAM', 'LAG', 'UNSETTLED', ...(hasStaged ? ['STAGED'] : []), 'REDRIVING', 'DEAD LETTERS', 'STATE'],
+    consumers.map((each) => [
+      each.consumer,
+      each.stream,
+      each.lag,
+      each.unsettled,
+      ...(hasStaged ? [staged(each)] : []),
+      each.redriving,
+      each.deadLetters,
+      stateOf(each),
+    ]),
   );
 }
 
-function oldestTable(consumers: readonly ConsumerStatus[]): string[] {
-  const rows = consumers.flatMap(({ consumer, oldestAt: at }) => (at ? [[consumer, timestamp(at), ageOf(at)]] : []));
+/** A staged message has left NATS, but it still waits for its handler. */
+function oldestTable(status: ServiceStatus): string[] {
+  const rows = status.consumers.flatMap((each) => {
+    const staged = status.sqlIsStale ? undefined : stagedOf(each, status)?.oldestAt;
+    const at = staged && (!each.oldestAt || staged < each.oldestAt) ? staged : each.oldestAt;
+    return at ? [[each.consumer, timestamp(at), ageOf(at)]] : [];
+  });
   return rows.length > 0 ? table(['CONSUMER', 'OLDEST WAITING MESSAGE', 'AGE'], rows) : [];
 }
 
-function ageOf(time: Date): string {
-  const age = Date.now() - time.getTime();
-  const unit = [DAY, 3_600_000, 60_000].find((size) => age >= 2 * size) ?? 1000;
-  return age < unit ? '<1s' : formatDuration(age - (age % unit));
+function deadLetterLine({ consumers, deadLetters }: ServiceStatus): string {
+  const others = consumers.reduce((rest, each) => rest - each.deadLetters, deadLetters);
+  return `Dead letters: ${deadLetters}${others > 0 ? ` (${others} of consumers that are not listed above)` : ''}`;
 }
 
 function sourceTable(sources: readonly SourceStatus[]): string[] {

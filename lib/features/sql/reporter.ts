@@ -1,0 +1,126 @@
+import { isDeepStrictEqual } from 'node:util';
+import { failedWith, isStorageFull } from '../../broker/broker.js';
+import type { Context } from '../../core/context.js';
+import { ServerClock } from '../../core/storage/server-clock.js';
+import { controlBucket } from '../../core/topology/names.js';
+import { messageOf } from '../../util/error-text.js';
+import { Loop } from '../../util/loop.js';
+import { clip } from '../../util/text.js';
+import { BacklogCounter, type Count } from './backlog-count.js';
+import type { Database } from './database-status.js';
+import { type SqlReport, toStored } from './report-record.js';
+import { REPORT_AGES, SqlReportStore } from './report-store.js';
+
+/** The time between counts: the first of these that is `REST_FACTOR` times as long as a count takes. */
+const INTERVALS = [5000, 15_000, 60_000];
+const SHORTEST_INTERVAL = INTERVALS[0]!;
+const REST_FACTOR = 10;
+const SHORTEST_TIMEOUT = 3000;
+const MAX_BYTES = 64 * 1024;
+const MAX_ERROR_LENGTH = 200;
+
+/**
+ * Keeps the SQL report up to date. The worker that the report names counts the rows, and the others only read it when
+ * it could be abandoned. So the load on the database does not grow with the number of instances.
+ */
+export class SqlReporter {
+  private readonly store: SqlReportStore;
+  private readonly serverClock: ServerClock;
+  private readonly counter: BacklogCounter;
+  private readonly loop: Loop;
+  private lastCountMillis = 0;
+  private isFailing = false;
+
+  constructor(
+    private readonly context: Context,
+    private readonly worker: string,
+    database: Pick<Database, 'status'>,
+  ) {
+    const { broker, clock, settings } = context;
+    this.store = new SqlReportStore(context);
+    this.serverClock = new ServerClock(broker, clock, `KV_${controlBucket(settings.service)}`);
+    this.counter = new BacklogCounter(clock, database);
+    // A failed pass waits for the usual interval, because the loop's own backoff would repeat a count within a second.
+    const pass = (): Promise<number> => this.pass().catch((error: unknown) => this.failed(error));
+    this.loop = new Loop(clock, pass, (error) => this.failed(error));
+  }
+
+  start(): void {
+    if (this.context.timings.pollInterval(SHORTEST_INTERVAL) < Infinity) this.loop.wake();
+  }
+
+  /** Does not wait for a count, so that a slow database cannot delay a shutdown. */
+  stop(): void {
+    void this.loop.stop();
+  }
+
+  private get isStopping(): boolean {
+    return this.context.shutdown.draining.aborted;
+  }
+
+  /** Returns the time until the next pass. */
+  private async pass(): Promise<number> {
+    const { worker } = this;
+    const now = await this.serverClock.now();
+    const { value, revision = 0, writtenAt = 0 } = (await this.store.read()) ?? {};
+    if (value?.worker === worker) return this.update(value, revision);
+
+    // The absolute value keeps a server's clock that was set back from blocking a takeover.
+    const interval = Math.min(value?.interval ?? 0, INTERVALS.at(-1)!);
+    const untilAbandoned = REPORT_AGES.abandoned * interval - Math.abs(now - writtenAt);
+    if (untilAbandoned > 0) return untilAbandoned + Math.random() * 1000;
+    // The claim comes before the count, so that instances which start together do not all count.
+    const claim: SqlReport = { ...value, v: 1, worker, interval: SHORTEST_INTERVAL };
+    const claimed = this.isStopping ? undefined : await this.store.replace(claim, revision);
+    return claimed === undefined ? SHORTEST_INTERVAL : this.update(claim, claimed);
+  }
+
+  /**
+   * Counts, and writes the report if it has changed or is due. A failed count renews nothing, so that a worker which
+   * can reach the database takes over.
+   */
+  private async update(last: SqlReport, revision: number): Promise<number> {
+    if (this.isStopping) return Infinity;
+    const count = await this.counter.count(Math.max(SHORTEST_TIMEOUT, last.interval / 5));
+    if (this.isStopping) return Infinity;
+    const next =
+      'error' in count
+        ? { ...last, interval: SHORTEST_INTERVAL, error: clip(count.error, MAX_ERROR_LENGTH) }
+        : await this.reportOf(count);
+    const age = (next.counted?.at ?? 0) - (last.counted?.at ?? 0);
+    // Half an interval is taken off, so that a timer which fires early does not put the renewal off.
+    const isDue = Math.abs(age) > (REPORT_AGES.renewed - 0.5) * last.interval;
+    const hasChanged = !isDeepStrictEqual(withoutTime(next), withoutTime(last));
+    if (hasChanged || isDue) await this.store.replace(next, revision);
+    this.isFailing = false;
+    return next.interval;
+  }
+
+  private async reportOf({ status, startedAt, millis }: Count): Promise<SqlReport> {
+    const { broker, clock } = this.context;
+    const at = Math.round((await this.serverClock.now()) - (clock.now() - startedAt));
+    // One slow count does not lengthen the interval, because it may only have waited for a lock or a connection.
+    const usual = Math.min(millis, this.lastCountMillis);
+    this.lastCountMillis = millis;
+    return {
+      v: 1,
+      worker: this.worker,
+      interval: INTERVALS.find((interval) => interval >= REST_FACTOR * usual) ?? INTERVALS.at(-1)!,
+      counted: { at, ...toStored(status, Math.min(MAX_BYTES, broker.maxPayload / 2)) },
+    };
+  }
+
+  /** Reports the first of consecutive failures. An outage of NATS and a full server are reported elsewhere. */
+  private failed(cause: unknown): number {
+    if (!this.isFailing && !this.isStopping && !isStorageFull(cause) && !failedWith(cause, 'unavailable')) {
+      this.isFailing = true;
+      const message = `The SQL backlogs cannot be stored, so the command line shows old ones: ${messageOf(cause)}.`;
+      this.context.notifier.report(new Error(message, { cause }), { source: 'database' });
+    }
+    return SHORTEST_INTERVAL;
+  }
+}
+
+function withoutTime({ interval, error, counted }: SqlReport): unknown[] {
+  return [interval, error, counted?.inbox, counted?.outbox];
+}

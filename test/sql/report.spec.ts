@@ -1,0 +1,186 @@
+import { pgDatabase } from 'nest-jetstream/sql';
+import { corrupt, named } from '../records/support';
+import { fill, LIMITS } from '../storage/support';
+import { type App, handler, publishAll, startApp } from '../support/app';
+import { cliFor } from '../support/cli';
+import type { Nats } from '../support/nats-server';
+import { type Database, describeOnPostgres } from '../support/postgres';
+import { range, until } from '../support/wait';
+import { type SqlAppOptions, startBoth, startSqlApp, txHandler } from './support';
+
+const [CONTROL, REPORT] = ['KV_njs1-control-shop', '$KV.njs1-control-shop.sql.report'];
+const fails = () => Promise.reject(new Error('not now'));
+
+function startWorker(nats: Nats, db: Database, options: SqlAppOptions = {}) {
+  const staged = { durable: 'run', transactional: 'staged', retry: { backoff: ['1h'] } } as const;
+  return startSqlApp(nats, db, { controllers: [txHandler('jobs.run', staged, fails)], ...options });
+}
+
+const stored = ({ jsm }: Nats) => jsm.streams.getMessage(CONTROL, { last_by_subj: REPORT });
+
+/** Inserts outbox rows that have failed, and wait for a day. */
+function addFailing(db: Database, count: number, error = 'refused') {
+  return db.query(
+    `insert into njs_outbox (service, message_id, key, subject, headers, data, created_at, attempts, error, retry_at)
+     select 'shop', n, n, 'out.' || n, '[]', '', now(), 3, $2, now() + interval '1 day' from generate_series(1, $1) n`,
+    [count, error],
+  );
+}
+
+function reported({ admin }: App, holds: (status: Awaited<ReturnType<App['admin']['status']>>) => unknown) {
+  return until(async () => {
+    const status = await admin.status();
+    return holds(status) ? status : undefined;
+  }).then((status) => status!);
+}
+
+/** A database whose counts of the backlogs the test can see and break. */
+function watched(db: Database) {
+  const database = pgDatabase(db.pool());
+  const watch = { counts: 0, before: (): unknown => undefined };
+  const query: typeof database.query = async (text, ...rest) => {
+    if (text.includes('rollup')) {
+      watch.counts++;
+      await watch.before();
+    }
+    return database.query(text, ...rest);
+  };
+  return Object.assign(watch, { sql: { database: { ...database, query } } });
+}
+
+describeOnPostgres('the SQL report', () => {
+  it('shows a process with no database, and the CLI, what a worker reads from its own', async () => {
+    const { nats, db } = await startBoth();
+    const [worker, operator] = [await startWorker(nats, db), await startApp(nats)];
+    await publishAll(nats, 'jobs.run', [1, 2, 3]);
+    await addFailing(db, 12, 'no stream \x1b[31m');
+
+    const status = await reported(operator, ({ inbox, outbox }) => inbox?.backlog === 3 && outbox?.backlog === 12);
+    const { stdout } = await cliFor(nats).run('status --stall-after 1h');
+
+    const own = await worker.admin.status();
+    expect([status.inbox, status.outbox]).toEqual([own.inbox, own.outbox]);
+    expect(status).toMatchObject({ sqlReportedAt: expect.any(Date), sqlIsStale: false });
+    expect(own).not.toHaveProperty('sqlReportedAt');
+    expect(stdout).toMatch(/UNSETTLED +STAGED .*\nrun +JOBS +0 +0 +3 +0 +0 +ok$/m);
+    expect(stdout).toMatch(/OLDEST WAITING MESSAGE +AGE\nrun /);
+    expect(stdout).toMatch(/^ +outbox +12 +\S+Z +\S+s\n +staged for run +3 /m);
+    expect(stdout).toMatch(/^ +1 +out\.1 +1 +3 +no stream \\x1b\[31m$[^]*At least 2 more rows failed/m);
+  });
+
+  it('is marked as old once no worker renews it, and a new worker takes it over', async () => {
+    const { nats, db } = await startBoth();
+    const [worker, operator] = [await startWorker(nats, db), await startApp(nats)];
+    await reported(operator, ({ outbox }) => outbox);
+    await worker.app.close();
+    // A report's life is counted in its intervals.
+    await nats.js.publish(REPORT, JSON.stringify({ ...(await stored(nats))!.json<object>(), interval: 10 }));
+
+    expect(await reported(operator, ({ sqlIsStale }) => sqlIsStale)).toMatchObject({ outbox: { backlog: 0 } });
+    const { stdout } = await cliFor(nats).run('status');
+    expect(stdout).toMatch(/^run +JOBS +0 +0 +\? /m);
+    expect(stdout).toMatch(/^The SQL backlogs are unknown: no worker reports them\.\nThese figures are OLD/m);
+
+    await addFailing(db, 1);
+    await startWorker(nats, db);
+    expect(await reported(operator, ({ sqlIsStale }) => !sqlIsStale)).toMatchObject({ outbox: { backlog: 1 } });
+  });
+
+  it('says why the database cannot be read, and spares a polling page the error', async () => {
+    const { nats, db } = await startBoth();
+    const database = watched(db);
+    const [worker, operator] = [await startWorker(nats, db, { sql: database.sql }), await startApp(nats)];
+    await reported(operator, ({ outbox }) => outbox);
+    database.before = () => Promise.reject(new Error('connection refused'));
+
+    const stale = { sqlIsStale: true, sqlError: 'connection refused', outbox: { backlog: 0 } };
+    expect(await reported(operator, ({ sqlIsStale }) => sqlIsStale)).toMatchObject(stale);
+    expect((await cliFor(nats).run('status')).stdout).toContain('the database could not be read (connection refused)');
+    await expect(worker.admin.status()).rejects.toThrow('connection refused');
+    expect(await worker.admin.status({ preferSqlReport: true })).toMatchObject({ ...stale, consumers: [{ lag: 0 }] });
+  });
+
+  it('holds one connection, and lets the worker shut down, while the database does not answer', async () => {
+    const { nats, db } = await startBoth();
+    const database = Object.assign(watched(db), { before: () => new Promise(() => {}) });
+    const [worker, operator] = [await startWorker(nats, db, { sql: database.sql }), await startApp(nats)];
+
+    const status = await reported(operator, ({ sqlError }) => sqlError);
+    await worker.app.close();
+
+    expect(status).toMatchObject({ sqlIsStale: true, sqlError: 'the database does not answer' });
+    expect([status.outbox, database.counts, worker.errors]).toEqual([undefined, 1, []]);
+  });
+
+  it('is counted by one of many instances, and is not written again while nothing changes', async () => {
+    const { nats, db } = await startBoth();
+    const databases = range(4).map(() => watched(db));
+    await Promise.all(databases.map((database) => startWorker(nats, db, { sql: database.sql })));
+    const first = (await until(async () => ((await stored(nats))?.json<any>().counted ? stored(nats) : undefined)))!;
+
+    await until(() => databases.some(({ counts }) => counts >= 2));
+    const last = (await stored(nats))!;
+
+    expect(databases.filter(({ counts }) => counts > 0)).toHaveLength(1);
+    const renewedAfter = last.json<any>().counted.at - first.json<any>().counted.at;
+    expect(last.seq === first.seq || renewedAfter > 12_000).toBe(true);
+  });
+
+  it.each([
+    [1024 * 1024, 100],
+    [8192, 1],
+  ])('fits a max_payload of %d with long errors, and keeps its totals', async (maxPayload, least) => {
+    const { nats, db } = await startBoth(`max_payload: ${maxPayload}`);
+    const operator = await startApp(nats);
+    await startSqlApp(nats, db);
+    await addFailing(db, 150, 'é'.repeat(20_000));
+    await startWorker(nats, db);
+
+    const { outbox } = await reported(operator, ({ outbox }) => outbox);
+
+    expect(outbox).toMatchObject({ backlog: 150 });
+    expect(outbox!.failing.length).toBeGreaterThanOrEqual(least);
+    expect(outbox!.failing[0]).toMatchObject({ row: '1', error: expect.stringMatching(/^é+\.\.\.$/) });
+    expect((await stored(nats))!.data.length).toBeLessThan(66_000);
+  });
+
+  it('is ignored while it is corrupt, and a worker replaces it', async () => {
+    const { nats, db } = await startBoth();
+    const [worker, operator] = [await startWorker(nats, db), await startApp(nats)];
+    await reported(operator, ({ outbox }) => outbox);
+    await worker.app.close();
+    const sequence = await corrupt(nats, CONTROL, REPORT, '{"v":1,"worker":"w","interval":1,"counted":{}}');
+
+    expect(await operator.admin.status()).not.toHaveProperty('outbox');
+    expect(await named(operator, CONTROL, sequence)).toMatch(/^The SQL report/);
+    await startWorker(nats, db);
+    await reported(operator, ({ sqlIsStale }) => sqlIsStale === false);
+  });
+
+  it('leaves the storage reserve alone on a full server', async () => {
+    const { nats, db } = await startBoth(LIMITS.server(4));
+    const database = watched(db);
+    const controllers = [handler('out.run', { idempotency: true }, () => {})];
+    const worker = await startSqlApp(nats, db, { controllers, sql: database.sql });
+    await until(async () => (await stored(nats))?.json<any>().counted);
+    const reserve = async () => (await nats.jsm.streams.info('KV_njs1-attempts-shop')).state;
+    await fill(nats);
+    const [before, { seq }] = [await reserve(), (await stored(nats))!];
+
+    await addFailing(db, 1);
+    const { counts } = database;
+    await until(() => database.counts >= counts + 2);
+
+    expect(await reserve()).toMatchObject({ messages: 20, last_seq: before.last_seq });
+    expect([(await stored(nats))!.seq, worker.errors.filter(({ source }) => source === 'database')]).toEqual([seq, []]);
+  });
+
+  it('does not exist for a service with no handler, whose own status still asks its database', async () => {
+    const { nats, db } = await startBoth();
+    const { admin } = await startSqlApp(nats, db);
+
+    expect(await admin.status({ preferSqlReport: true })).toMatchObject({ outbox: { backlog: 0 } });
+    expect(await (await startApp(nats)).admin.status()).not.toHaveProperty('outbox');
+    await expect(nats.jsm.streams.info(CONTROL)).rejects.toThrow('not found');
+  });
+});
