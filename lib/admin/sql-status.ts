@@ -2,7 +2,7 @@ import type { Assembly } from '../create-engine.js';
 import { BacklogCounter } from '../features/sql/backlog-count.js';
 import type { DatabaseStatus } from '../features/sql/database-status.js';
 import { fromStored } from '../features/sql/report-record.js';
-import { REPORT_AGES, SqlReportStore } from '../features/sql/report-store.js';
+import { LONGEST_TRUSTED_INTERVAL, REPORT_AGES, SqlReportStore } from '../features/sql/report-store.js';
 
 const COUNT_TIMEOUT = 2000;
 
@@ -45,7 +45,8 @@ export class SqlStatusReader {
     return {
       ...fromStored(counted),
       sqlReportedAt: new Date(counted.at),
-      sqlIsStale: error !== undefined || Math.abs(age) > REPORT_AGES.stale * interval,
+      sqlIsStale:
+        error !== undefined || Math.abs(age) > REPORT_AGES.stale * Math.min(interval, LONGEST_TRUSTED_INTERVAL),
       ...failure,
     };
   }

@@ -14,7 +14,8 @@ export function stagedOf({ consumer, handler }: ConsumerStatus, { inbox }: Servi
 
 export function sqlSections(status: ServiceStatus): string[][] {
   const { inbox, outbox, sqlReportedAt: at, sqlIsStale, sqlError } = status;
-  const cause = sqlError === undefined ? 'no worker reports them' : `the database could not be read (${sqlError})`;
+  const cause =
+    sqlError === undefined ? 'no worker has counted them lately' : `the database could not be read (${sqlError})`;
   if (!inbox || !outbox) return sqlIsStale ? [[`The SQL backlogs are unknown: ${cause}.`]] : [];
 
   const when = at && `${timestamp(at)}, ${ageOf(at)} ago`;

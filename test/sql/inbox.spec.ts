@@ -1,6 +1,6 @@
 import { NonRetryableError } from 'nest-jetstream';
 import { pgDatabase } from 'nest-jetstream/sql';
-import { allSettled, deadLetters, handler, publishAll } from '../support/app';
+import { allSettled, deadLetters, handler, publishAll, startApp } from '../support/app';
 import type { Nats } from '../support/nats-server';
 import { type Database, describeOnPostgres } from '../support/postgres';
 import { seededRandom } from '../support/random';
@@ -313,6 +313,9 @@ describeOnPostgres('the inbox', () => {
     const { nats, db } = await startBoth();
     const controllers = [handler('jobs.run', {}, () => {})];
     const { pool } = await startSqlApp(nats, db, { controllers, sql: { pollInterval: '1h', listen: false } });
+    // A worker counts the backlogs once when it starts.
+    const operator = await startApp(nats);
+    await until(async () => (await operator.admin.status()).outbox);
     await until(() => pool.idleCount === pool.totalCount);
     let acquired = 0;
     pool.on('acquire', () => acquired++);

@@ -79,7 +79,9 @@ describeOnPostgres('the SQL report', () => {
     expect(await reported(operator, ({ sqlIsStale }) => sqlIsStale)).toMatchObject({ outbox: { backlog: 0 } });
     const { stdout } = await cliFor(nats).run('status');
     expect(stdout).toMatch(/^run +JOBS +0 +0 +\? /m);
-    expect(stdout).toMatch(/^The SQL backlogs are unknown: no worker reports them\.\nThese figures are OLD/m);
+    expect(stdout).toMatch(
+      /^The SQL backlogs are unknown: no worker has counted them lately\.\nThese figures are OLD/m,
+    );
 
     await addFailing(db, 1);
     await startWorker(nats, db);
@@ -142,6 +144,20 @@ describeOnPostgres('the SQL report', () => {
     expect(outbox!.failing.length).toBeGreaterThanOrEqual(least);
     expect(outbox!.failing[0]).toMatchObject({ row: '1', error: expect.stringMatching(/^é+\.\.\.$/) });
     expect((await stored(nats))!.data.length).toBeLessThan(66_000);
+  });
+
+  it('is counted no more often than a long `pollInterval`, and is not trusted for that long', async () => {
+    const { nats, db } = await startBoth();
+    await startWorker(nats, db, { sql: { pollInterval: '1h' } });
+    const operator = await startApp(nats);
+    await reported(operator, ({ outbox }) => outbox);
+    const report = (await stored(nats))!.json<any>();
+    expect(report.interval).toBe(3_600_000);
+
+    report.counted.at -= 600_000;
+    await nats.js.publish(REPORT, JSON.stringify(report));
+
+    expect(await operator.admin.status()).toMatchObject({ sqlIsStale: true });
   });
 
   it('is ignored while it is corrupt, and a worker replaces it', async () => {

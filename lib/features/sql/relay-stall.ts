@@ -23,7 +23,7 @@ export function relayStall(trouble: RelayTrouble | undefined, stallAfter: number
 export function shareRelayTrouble(
   context: Context,
   progress: ProgressTracker,
-  database: Pick<Database, 'relayTrouble' | 'status'>,
+  database: Pick<Database, 'relayTrouble' | 'status'> & { readonly sql: { readonly pollInterval: number } },
 ): BackgroundService {
   const { clock, notifier, timings } = context;
   const interval = timings.pollInterval(CHECK_INTERVAL);
@@ -40,7 +40,7 @@ export function shareRelayTrouble(
   };
   const loop = new Loop(clock, check, (error) => notifier.report(error, { source: 'outbox' }));
   if (interval < Infinity) loop.wake();
-  const reporter = new SqlReporter(context, progress.worker, database);
+  const reporter = new SqlReporter(context, progress.worker, database, database.sql.pollInterval);
   reporter.start();
   return {
     drain: () => {

@@ -10,6 +10,9 @@ const KEY = 'sql.report';
 /** The ages of a report, in its own intervals, at which it is written again, taken over, and no longer trusted. */
 export const REPORT_AGES = { renewed: 3, abandoned: 5, stale: 6 };
 
+/** A longer interval, which comes from a long `pollInterval`, does not make old figures current for longer. */
+export const LONGEST_TRUSTED_INTERVAL = 60_000;
+
 /** The service's one SQL report, in the control bucket. */
 export class SqlReportStore {
   private readonly bucket: KeyValue<SqlReport>;

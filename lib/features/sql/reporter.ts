@@ -3,19 +3,20 @@ import { failedWith, isStorageFull } from '../../broker/broker.js';
 import type { Context } from '../../core/context.js';
 import { ServerClock } from '../../core/storage/server-clock.js';
 import { controlBucket } from '../../core/topology/names.js';
+import { clamp } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
 import { Loop } from '../../util/loop.js';
 import { clip } from '../../util/text.js';
 import { BacklogCounter, type Count } from './backlog-count.js';
 import type { Database } from './database-status.js';
 import { type SqlReport, toStored } from './report-record.js';
-import { REPORT_AGES, SqlReportStore } from './report-store.js';
+import { LONGEST_TRUSTED_INTERVAL, REPORT_AGES, SqlReportStore } from './report-store.js';
 
 /** The time between counts: the first of these that is `REST_FACTOR` times as long as a count takes. */
-const INTERVALS = [5000, 15_000, 60_000];
+const INTERVALS = [5000, 15_000, LONGEST_TRUSTED_INTERVAL];
 const SHORTEST_INTERVAL = INTERVALS[0]!;
 const REST_FACTOR = 10;
-const SHORTEST_TIMEOUT = 3000;
+const [SHORTEST_TIMEOUT, LONGEST_TIMEOUT] = [3000, 12_000];
 const MAX_BYTES = 64 * 1024;
 const MAX_ERROR_LENGTH = 200;
 
@@ -28,13 +29,17 @@ export class SqlReporter {
   private readonly serverClock: ServerClock;
   private readonly counter: BacklogCounter;
   private readonly loop: Loop;
+  private interval = SHORTEST_INTERVAL;
   private lastCountMillis = 0;
+  private hasClaimed = false;
   private isFailing = false;
 
   constructor(
     private readonly context: Context,
     private readonly worker: string,
     database: Pick<Database, 'status'>,
+    /** The module's option. An application that has raised it wants the database left alone for that long. */
+    private readonly pollInterval: number,
   ) {
     const { broker, clock, settings } = context;
     this.store = new SqlReportStore(context);
@@ -65,13 +70,16 @@ export class SqlReporter {
     const { value, revision = 0, writtenAt = 0 } = (await this.store.read()) ?? {};
     if (value?.worker === worker) return this.update(value, revision);
 
+    // A new worker does not wait out a long `pollInterval`, because the report may be from the worker that it replaces.
+    const longest = Math.max(LONGEST_TRUSTED_INTERVAL, this.hasClaimed ? this.pollInterval : 0);
+    const interval = Math.min(value?.interval ?? 0, longest);
     // The absolute value keeps a server's clock that was set back from blocking a takeover.
-    const interval = Math.min(value?.interval ?? 0, INTERVALS.at(-1)!);
     const untilAbandoned = REPORT_AGES.abandoned * interval - Math.abs(now - writtenAt);
     if (untilAbandoned > 0) return untilAbandoned + Math.random() * 1000;
     // The claim comes before the count, so that instances which start together do not all count.
     const claim: SqlReport = { ...value, v: 1, worker, interval: SHORTEST_INTERVAL };
     const claimed = this.isStopping ? undefined : await this.store.replace(claim, revision);
+    this.hasClaimed ||= claimed !== undefined;
     return claimed === undefined ? SHORTEST_INTERVAL : this.update(claim, claimed);
   }
 
@@ -81,15 +89,16 @@ export class SqlReporter {
    */
   private async update(last: SqlReport, revision: number): Promise<number> {
     if (this.isStopping) return Infinity;
-    const count = await this.counter.count(Math.max(SHORTEST_TIMEOUT, last.interval / 5));
+    const count = await this.counter.count(clamp(last.interval / 5, SHORTEST_TIMEOUT, LONGEST_TIMEOUT));
     if (this.isStopping) return Infinity;
     const next =
       'error' in count
-        ? { ...last, interval: SHORTEST_INTERVAL, error: clip(count.error, MAX_ERROR_LENGTH) }
+        ? { ...last, interval: this.intervalAfter(0), error: clip(count.error, MAX_ERROR_LENGTH) }
         : await this.reportOf(count);
+    this.interval = next.interval;
     const age = (next.counted?.at ?? 0) - (last.counted?.at ?? 0);
     // Half an interval is taken off, so that a timer which fires early does not put the renewal off.
-    const isDue = Math.abs(age) > (REPORT_AGES.renewed - 0.5) * last.interval;
+    const isDue = Math.abs(age) > (REPORT_AGES.renewed - 0.5) * Math.min(last.interval, LONGEST_TRUSTED_INTERVAL);
     const hasChanged = !isDeepStrictEqual(withoutTime(next), withoutTime(last));
     if (hasChanged || isDue) await this.store.replace(next, revision);
     this.isFailing = false;
@@ -105,9 +114,14 @@ export class SqlReporter {
     return {
       v: 1,
       worker: this.worker,
-      interval: INTERVALS.find((interval) => interval >= REST_FACTOR * usual) ?? INTERVALS.at(-1)!,
+      interval: this.intervalAfter(usual),
       counted: { at, ...toStored(status, Math.min(MAX_BYTES, broker.maxPayload / 2)) },
     };
+  }
+
+  private intervalAfter(countMillis: number): number {
+    const rest = INTERVALS.find((interval) => interval >= REST_FACTOR * countMillis) ?? LONGEST_TRUSTED_INTERVAL;
+    return Math.max(rest, Math.ceil(this.pollInterval));
   }
 
   /** Reports the first of consecutive failures. An outage of NATS and a full server are reported elsewhere. */
@@ -117,7 +131,7 @@ export class SqlReporter {
       const message = `The SQL backlogs cannot be stored, so the command line shows old ones: ${messageOf(cause)}.`;
       this.context.notifier.report(new Error(message, { cause }), { source: 'database' });
     }
-    return SHORTEST_INTERVAL;
+    return this.interval;
   }
 }
 
