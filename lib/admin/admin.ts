@@ -35,7 +35,7 @@ import { checkTimerQuery, listTimers, type TimerPage, type TimerQuery } from './
 import { trace, traceProblems } from './trace/trace.js';
 import type { TracePage, TraceQuery } from './trace/types.js';
 
-const checkStatus = check.object({ stallAfter: check.duration(1) });
+const checkStatus = check.object({ stallAfter: check.duration(1), preferSqlReport: check.boolean });
 
 const checkReset = check.object({
   sequence: check.wholeNumber(1),
