@@ -64,7 +64,7 @@ function changeOfLetters(verb: LongChange, query: URLSearchParams): Change<Progr
       const until = dryRun && !id ? new Date(latest) : undefined;
       const selection = { ...filter, consumer, dryRun, ...(id && { ids: [id] }), ...(until && { until }) };
       const { count, missing } = await changeLetters(admin, assembly, verb, selection, onProgress);
-      if (missing[0]) throw noSuchLetter(missing[0]);
+      if (id && missing.length > 0) throw noSuchLetter(id);
       return { count, ...(until && { until: until.toISOString() }) };
     },
   };

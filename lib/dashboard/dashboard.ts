@@ -159,10 +159,13 @@ export class Dashboard {
     }
   }
 
-  private async refuse({ route, response }: ApiCall, error: unknown): Promise<void> {
+  private async refuse({ route, request, response, user }: ApiCall, error: unknown): Promise<void> {
     const refusal = await this.shown(error);
     if (refusal.code === 'failed' && !(error instanceof Refused)) {
       this.log('error', `The request for ${route} failed: ${messageOf(error)}`);
+    }
+    if (request.method === 'POST' && statusOf(refusal.code) === 403) {
+      this.log('warn', `${short(route)}${by(user)} was refused: ${refusal.message}`);
     }
     sendJson(response, statusOf(refusal.code), { error: refusal });
   }
@@ -196,9 +199,15 @@ function noSuchRoute(): never {
   throw new Refused('not-found', 'The dashboard has no such route. After an upgrade, reload the page.');
 }
 
-/** Each value is cut, so that a long key cannot push the user and the result out of the line. */
 function describe({ route, user }: ApiCall, { target }: Change<unknown>): string {
-  const short = (value: unknown): string =>
-    JSON.stringify(value, (_, each: unknown) => (typeof each === 'string' ? clip(each, 200) : each));
-  return `${route} ${short(target)}${user === undefined ? '' : ` by the user ${short(user)}`}`;
+  return `${route} ${short(target)}${by(user)}`;
+}
+
+function by(user: string | undefined): string {
+  return user === undefined ? '' : ` by the user ${short(user)}`;
+}
+
+/** Each string is cut, so that a long key cannot push the user and the result out of a log line. */
+function short(value: unknown): string {
+  return JSON.stringify(value, (_, each: unknown) => (typeof each === 'string' ? clip(each, 200) : each));
 }

@@ -41,7 +41,7 @@ export function readRoutes(
       const running = statusReads.get(name);
       if (running) return running;
       const reading = read(name, async ({ admin }) => {
-        const status = await admin.status();
+        const status = await admin.status({ preferSqlReport: true });
         return { at: new Date(systemClock.now()), ...(await redactStatus(redactor, status)) };
       }).finally(() => statusReads.get(name) === reading && statusReads.delete(name));
       statusReads.set(name, reading);

@@ -35,7 +35,7 @@ export function clientOf(base: string, defaults: Headers = {}) {
     if (typeof query === 'string') return `${base}/api/${route}?${query}`;
     const all = { ...(!['session', 'trace'].includes(route) && { service: 'shop' }), ...query };
     const given = Object.entries(all).filter(([, value]) => value !== undefined);
-    return `${base}/api/${route}?${new URLSearchParams(given.map(([name, value]) => [name, String(value)]))}`;
+    return `${base}/api/${route}?${new URLSearchParams(given.map(([name, value]): [string, string] => [name, `${value}`]))}`;
   };
   const call = (method: string) => (route: string, query?: Query, headers?: Headers) =>
     send(method, urlOf(route, query), { ...FROM_PAGE, ...defaults, ...headers });

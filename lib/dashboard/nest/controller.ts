@@ -20,7 +20,7 @@ import { sendPage, sendText } from '../responses.js';
 
 /** The members of Express's and Fastify's requests that are read. Both take `host` from a proxy only if it is trusted. */
 type PlatformRequest = ({ raw: IncomingMessage } | IncomingMessage) & {
-  params: { dashboardRoute?: string; dashboardRest?: string };
+  params: { dashboardRoute?: string; '*'?: string };
   host?: string;
   user?: unknown;
 };
@@ -54,7 +54,7 @@ class DashboardResponder implements ExceptionFilter {
     const isFastify = 'hijack' in reply;
     const request = isFastify && 'raw' in given ? given.raw : (given as IncomingMessage);
     const response = isFastify ? takeOver(reply) : reply;
-    const { dashboardRoute: route, dashboardRest: rest } = given.params;
+    const { dashboardRoute: route, '*': rest } = given.params;
     if (route !== undefined) {
       this.dashboard.serve({ route, request, response, user: idOf(given.user), forwardedHost: given.host });
     } else if (rest) sendText(response, 404, 'Not found.');
@@ -69,8 +69,7 @@ export function dashboardController(path: string, guards: readonly (Type<CanActi
   @UseFilters(DashboardResponder)
   @SetMetadata('swagger/apiExcludeController', [true])
   class JetStreamDashboardController {
-    // Nest removes a route's trailing slash, and Fastify does not ignore one. It matches an empty parameter, though.
-    @Get(['', ':dashboardRest'])
+    @Get()
     page(): void {}
 
     @Get('api/:dashboardRoute')
@@ -80,6 +79,15 @@ export function dashboardController(path: string, guards: readonly (Type<CanActi
     change(): void {}
   }
   return JetStreamDashboardController;
+}
+
+/**
+ * Makes the page's route match with a trailing slash too. Express does that by itself, and Fastify only with a wildcard,
+ * which Express would warn about.
+ */
+export function fitToPlatform(controller: Type, platform: string): void {
+  const prototype = controller.prototype as object;
+  Get(platform === 'fastify' ? ['', '*'] : '')(prototype, 'page', Object.getOwnPropertyDescriptor(prototype, 'page')!);
 }
 
 /** Keeps the headers that hooks and guards have set, such as a renewed session cookie. */

@@ -1,4 +1,5 @@
-import { type DynamicModule, Inject, Module, type OnModuleDestroy } from '@nestjs/common';
+import { type DynamicModule, Inject, Module, type OnModuleDestroy, type Type } from '@nestjs/common';
+import { HttpAdapterHost } from '@nestjs/core';
 import { JetStreamAdmin } from '../../admin/admin.js';
 import { JetStreamConfigurationError } from '../../core/errors.js';
 import type { Assembly } from '../../create-engine.js';
@@ -8,7 +9,7 @@ import { jetStreamToken } from '../../nest/named-connection.js';
 import type { JetStreamServer } from '../../nest/server.js';
 import { SERVER } from '../../nest/tokens.js';
 import { Dashboard } from '../dashboard.js';
-import { dashboardController } from './controller.js';
+import { dashboardController, fitToPlatform } from './controller.js';
 import {
   checkAsyncOptions,
   checkFactoryResult,
@@ -19,6 +20,7 @@ import {
 } from './options.js';
 
 const OPTIONS = Symbol('nest-jetstream.dashboard-options');
+const CONTROLLER = Symbol('nest-jetstream.dashboard-controller');
 const DEFAULT_PATH = 'jetstream';
 
 /**
@@ -31,7 +33,11 @@ const DEFAULT_PATH = 'jetstream';
 @Module({})
 export class JetStreamDashboardModule implements OnModuleDestroy {
   /** @internal */
-  constructor(@Inject(Dashboard) private readonly dashboard: Dashboard) {}
+  constructor(
+    @Inject(Dashboard) private readonly dashboard: Dashboard,
+    @Inject(CONTROLLER) private readonly controller: Type,
+    @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
+  ) {}
 
   /** Registers the module with static options. */
   static forRoot(options: JetStreamDashboardMount & JetStreamDashboardOptions): DynamicModule {
@@ -46,12 +52,14 @@ export class JetStreamDashboardModule implements OnModuleDestroy {
     const { path = DEFAULT_PATH, guards = [], imports = [], connection } = options;
     // A named connection's admin is injected only so that Nest creates that connection first.
     const needed = [SERVER, ...(connection === undefined ? [] : [jetStreamToken(JetStreamAdmin, connection)])];
+    const controller = dashboardController(path.trim(), guards);
     return {
       module: JetStreamDashboardModule,
       imports,
-      controllers: [dashboardController(path.trim(), guards)],
+      controllers: [controller],
       providers: [
         ...optionProviders('JetStreamDashboardModule', OPTIONS, 'createJetStreamDashboardOptions', options),
+        { provide: CONTROLLER, useValue: controller },
         {
           provide: Dashboard,
           inject: [OPTIONS, ...needed.map((token) => ({ token, optional: true }))],
@@ -60,6 +68,11 @@ export class JetStreamDashboardModule implements OnModuleDestroy {
         },
       ],
     };
+  }
+
+  /** @internal Nest calls it when the platform is known, and before it reads the routes. */
+  configure(): void {
+    fitToPlatform(this.controller, this.adapterHost.httpAdapter.getType());
   }
 
   /** Called by Nest. It ends the open requests, which would keep the HTTP server from closing. */

@@ -77,7 +77,8 @@ export class Redactor {
   private async call(data: DashboardData): Promise<DashboardData> {
     try {
       const returned = this.redact!(data);
-      if (types.isPromise(returned) && !(await finishesWithin(systemClock, TIME_LIMIT, returned))) {
+      const isAsync = check.isObject(returned) && 'then' in returned;
+      if (isAsync && !(await finishesWithin(systemClock, TIME_LIMIT, Promise.resolve(returned)))) {
         throw new Error(`It did not finish within ${formatDuration(TIME_LIMIT)}.`);
       }
       const result = await returned;

@@ -19,6 +19,7 @@ export async function redactStatus(redactor: Redactor, given: ServiceStatus): Pr
     }),
     ...(status.outbox?.failing ?? []).map((row) => redactRow(redactor, row)),
   ]);
+  if (status.sqlError !== undefined) status.sqlError = await redactor.text(status.sqlError);
   const changed = parked.map(({ key }) => key).filter((key, index) => key !== realKeys[index]);
   return { status, redactedKeys: [...new Set(changed)] };
 }
