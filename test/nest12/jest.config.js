@@ -10,10 +10,16 @@ module.exports = {
     '<rootDir>/test/nest',
     '<rootDir>/test/harness',
     '<rootDir>/test/cron',
+    '<rootDir>/test/dashboard',
     '<rootDir>/sample',
   ],
-  // The conformance suite is about brokers, and the other cron tests are about schedules. Nest plays no part in them.
-  testPathIgnorePatterns: ['/node_modules/', '<rootDir>/test/harness/conformance', '<rootDir>/test/cron/(?!declaring)'],
+  // The conformance suite and the other tests of cron and of the dashboard are left out, as Nest plays no part in them.
+  testPathIgnorePatterns: [
+    '/node_modules/',
+    '<rootDir>/test/harness/conformance',
+    '<rootDir>/test/cron/(?!declaring)',
+    '<rootDir>/test/dashboard/(?!module|limits)',
+  ],
   resolver: join(__dirname, 'resolver.js'),
   // Nest 12 is ESM only, so all that imports it must be too.
   extensionsToTreatAsEsm: ['.ts'],

@@ -26,6 +26,8 @@ export async function checkApp({ name, scratch, tarball, server }, passed) {
     // A process with nothing left to wait for exits with 0 too.
     if (!output.includes('The message was handled.')) throw new Error(`No message was handled:\n${output}`);
     passed('it loads nest-jetstream/sql, and handles a message from a real server');
+    if (!output.includes('The dashboard was served.')) throw new Error(`The dashboard was not served:\n${output}`);
+    passed('it serves the dashboard behind a guard');
 
     const status = await shell('npx --no -- nest-jetstream status --service greeter --json', app, { NATS_URL });
     if (JSON.parse(status).consumers.length === 0) throw new Error(`The CLI found no consumer:\n${status}`);

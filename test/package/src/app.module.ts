@@ -1,6 +1,7 @@
-import { Controller, Injectable, Module } from '@nestjs/common';
+import { type CanActivate, Controller, type ExecutionContext, Injectable, Module } from '@nestjs/common';
 import { Ctx, Payload } from '@nestjs/microservices';
 import { JetStreamContext, JetStreamHandler, JetStreamModule, NonRetryableError } from 'nest-jetstream';
+import { JetStreamDashboardModule } from 'nest-jetstream/dashboard';
 
 @Injectable()
 export class Greeter {
@@ -18,6 +19,13 @@ export class GreetingsController {
   }
 }
 
+@Injectable()
+export class OperatorGuard implements CanActivate {
+  canActivate(context: ExecutionContext): boolean {
+    return context.switchToHttp().getRequest<{ headers: { role?: string } }>().headers.role === 'operator';
+  }
+}
+
 @Module({
   imports: [
     JetStreamModule.forRoot({
@@ -25,6 +33,7 @@ export class GreetingsController {
       connection: { servers: process.env.NATS_URL },
       streams: [{ name: 'GREETINGS', subjects: ['greetings.>'] }],
     }),
+    JetStreamDashboardModule.forRoot({ guards: [OperatorGuard] }),
   ],
   controllers: [GreetingsController],
   providers: [Greeter],

@@ -14,6 +14,20 @@ async function handleOneMessage(): Promise<void> {
   console.log('The message was handled.');
 }
 
+async function openDashboard(): Promise<void> {
+  const app = await NestFactory.create(AppModule);
+  app.connectMicroservice(jetStreamTransport());
+  await app.startAllMicroservices();
+  await app.listen(0, '127.0.0.1');
+  const url = `${await app.getUrl()}/jetstream`;
+  const read = async (path: string) => (await fetch(url + path, { headers: { role: 'operator' } })).text();
+  assert.equal((await fetch(url)).status, 403);
+  assert.match(await read(''), /<script/);
+  assert.match(await read('/api/status?service=greeter'), /"stream":"GREETINGS"/);
+  await app.close();
+  console.log('The dashboard was served.');
+}
+
 // No SQL client is installed here.
 function useSqlEntry(): void {
   assert.match(migrationSql(), /create table/);
@@ -23,4 +37,4 @@ function useSqlEntry(): void {
 // Fires only if something keeps the process alive: a lost message, or a handle left open.
 setTimeout(() => assert.fail('The application did not end.'), 60_000).unref();
 useSqlEntry();
-void handleOneMessage();
+void handleOneMessage().then(openDashboard);
