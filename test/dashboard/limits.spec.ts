@@ -48,11 +48,11 @@ describe.each(PLATFORMS)('a long change on %s', (platform) => {
     expect(await left()).toHaveLength(LETTERS - count);
   });
 
-  it('does not keep the application from closing', async () => {
+  it('stops when the application closes', async () => {
     const { close, response, lines } = await startSlowDiscard({ platform });
     await close();
     await until(() => response.destroyed);
-    expect(lines().at(-1)).not.toHaveProperty('isDone');
+    expect(lines().at(-1).count).toBeLessThan(LETTERS);
   });
 });
 
