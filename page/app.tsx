@@ -6,6 +6,7 @@ import { Failure, Loaded } from './components/states.js';
 import { type Dashboard, DashboardContext } from './context.js';
 import { useHistory } from './data/history.js';
 import { useRead } from './data/use-read.js';
+import { useStatus } from './data/use-status.js';
 import { links } from './links.js';
 import { useRoute } from './route.js';
 import { View } from './view.js';
@@ -35,7 +36,7 @@ function Page({ session }: { session: Session }): VNode {
     if (!section && only) location.replace(links.overview(only));
   }, [section, only]);
 
-  const status = useRead('status', service ? { service } : undefined, STATUS_INTERVAL);
+  const status = useStatus(service, STATUS_INTERVAL);
   const history = useHistory(service, status.data);
   const clockOffset = useClockOffset(status.data?.at);
   const [dialog, show] = useState<ComponentChildren>(null);

@@ -103,6 +103,7 @@ export class JetStreamAdmin {
    * usual.
    *
    * @returns False if the message is not waiting for a retry.
+   * @throws JetStreamAdminError for a broadcast, or if it needs a worker and none answers.
    */
   async retryNow(consumer: string, sequence: number): Promise<boolean> {
     throwIfInvalid('retryNow', [

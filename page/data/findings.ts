@@ -76,21 +76,25 @@ export function findingsOfService(service: string, status: Status, now: number):
   return found.sort((a, b) => Number(b.tone === 'bad') - Number(a.tone === 'bad'));
 }
 
-function findingsOfFlows(service: string, { sources, outbox }: Status): Finding[] {
-  const href = links.outbox(service);
-  const found = sources.flatMap(({ stream, origin, problems, paused }): Finding[] => {
+/** Returns why the figures from the database are not current. */
+export function sqlTrouble({ sqlError }: Status): string {
+  return sqlError
+    ? `The database cannot be read: ${sqlError.replace(/\.?$/, '.')}`
+    : 'No worker has reported on the database recently.';
+}
+
+function findingsOfFlows(service: string, status: Status): Finding[] {
+  const found: Finding[] = [];
+  const add = (tone: Finding['tone'], label: string, about: string, text: string): void => {
+    found.push({ tone, label, about, text, href: links.outbox(service) });
+  };
+  for (const { stream, origin, problems, paused } of status.sources) {
     const about = `${stream} from ${origin}`;
-    const ofProblems = problems.map((text): Finding => ({ tone: 'bad', label: 'Problem', about, href, text }));
-    if (!paused) return ofProblems;
-    return [
-      ...ofProblems,
-      { tone: 'warn', label: 'Paused', about, href, text: 'Nothing is copied until it is resumed.' },
-    ];
-  });
-  const [first] = outbox?.failing ?? [];
-  if (!first) return found;
-  return [
-    ...found,
-    { tone: 'bad', label: 'Failing', about: 'Outbox', href, text: `A row is not published: ${first.error}` },
-  ];
+    for (const problem of problems) add('bad', 'Problem', about, problem);
+    if (paused) add('warn', 'Paused', about, 'Nothing is copied until it is resumed.');
+  }
+  const [failing] = status.outbox?.failing ?? [];
+  if (failing) add('bad', 'Failing', 'Outbox', `A row is not published: ${failing.error}`);
+  if (status.sqlIsStale) add(status.sqlError ? 'bad' : 'warn', 'Database', 'SQL backlogs', sqlTrouble(status));
+  return found;
 }

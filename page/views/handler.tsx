@@ -83,7 +83,7 @@ function Settings({ handler, staged }: { handler: Handler; staged: number | unde
             ],
             ['Last tick', cron && <Time at={cron.lastTickAt} />],
             ['Next tick', cron && <Time at={cron.nextTickAt} />],
-            ['Staged in SQL', staged && counted(staged, 'message')],
+            ['Staged in SQL', staged && `${counted(staged, 'message')}, which the lag includes`],
           ]}
         />
       </Panel>

@@ -20,6 +20,8 @@ const FILTERS: readonly Filter[] = [
   { name: 'until', label: 'Failed before', isTime: true },
 ];
 const INTERVAL = 10_000;
+/** The server remembers what it has read, so asking again searches further. */
+const WHILE_SEARCHING = 500;
 
 export function LettersView({
   service,
@@ -58,7 +60,9 @@ function describe(filter: LetterFilter): string {
 }
 
 function LetterList({ service, filter, handlers, after }: LettersProps & { after: string | undefined }): VNode {
-  const reading = useRead('letters', { service, ...filter, after }, INTERVAL);
+  const reading = useRead('letters', { service, ...filter, after }, ({ letters, next }) =>
+    letters.length === 0 && next ? WHILE_SEARCHING : INTERVAL,
+  );
   return (
     <Panel title="Messages" hint="The oldest first, and then those of parked keys.">
       <Loaded reading={reading}>
@@ -67,7 +71,7 @@ function LetterList({ service, filter, handlers, after }: LettersProps & { after
             <Table
               rows={letters}
               keyOf={({ id }) => id}
-              empty={next ? 'None so far. The next page searches further.' : 'No dead letters here.'}
+              empty={next ? 'None so far. The search goes on…' : 'No dead letters here.'}
               columns={[
                 {
                   title: 'Message',

@@ -6,6 +6,7 @@ import { Empty } from '../components/states.js';
 import { Table } from '../components/table.js';
 import { Badge, Count, HandlerLink, Time } from '../components/values.js';
 import { type ServiceView, useDashboard } from '../context.js';
+import { sqlTrouble } from '../data/findings.js';
 import type { Status } from '../data/history.js';
 
 type Source = Status['sources'][number];
@@ -24,7 +25,18 @@ export function OutboxView({ service, status }: ServiceView): VNode {
 
 function Database({ service, status }: Pick<ServiceView, 'service' | 'status'>): VNode {
   const { inbox, outbox, consumers } = status;
+  const staleness = status.sqlIsStale && (
+    <p class="banner warn">
+      {sqlTrouble(status)}{' '}
+      {status.sqlReportedAt && outbox && (
+        <>
+          These figures are from <Time at={status.sqlReportedAt} />.
+        </>
+      )}
+    </p>
+  );
   if (!inbox || !outbox) {
+    if (staleness) return staleness;
     return (
       <Panel title="Outbox">
         <Empty>There are no figures from a database. The service may not use JetStreamSqlModule.</Empty>
@@ -38,6 +50,8 @@ function Database({ service, status }: Pick<ServiceView, 'service' | 'status'>):
           <>
             The oldest is from <Time at={oldestAt} />.
           </>
+        ) : status.sqlIsStale ? (
+          'Nothing waited then.'
         ) : (
           'Nothing waits.'
         )}
@@ -46,7 +60,7 @@ function Database({ service, status }: Pick<ServiceView, 'service' | 'status'>):
   );
   return (
     <>
-      {/* STALE */}
+      {staleness}
       <div class="tiles">
         {backlog('Outbox rows to publish', outbox)}
         {backlog('Staged messages to process', inbox)}
@@ -58,7 +72,7 @@ function Database({ service, status }: Pick<ServiceView, 'service' | 'status'>):
         <Table
           rows={outbox.failing}
           keyOf={({ row }) => row}
-          empty="No row is failing."
+          empty={status.sqlIsStale ? 'No row was failing then.' : 'No row is failing.'}
           columns={[
             {
               title: 'Subject',

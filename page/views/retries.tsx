@@ -2,7 +2,7 @@ import type { VNode } from 'preact';
 import { RetryButton } from '../actions/buttons.js';
 import { Filters, handlerFilter } from '../components/filters.js';
 import { Panel, Title } from '../components/layout.js';
-import { Loaded } from '../components/states.js';
+import { Empty, Loaded } from '../components/states.js';
 import { Pages, Table } from '../components/table.js';
 import { ErrorText, HandlerLink, SubjectLink, Time } from '../components/values.js';
 import { useDashboard } from '../context.js';
@@ -15,6 +15,7 @@ type Retry = Answer<'retries'>['retries'][number];
 
 const INTERVAL = 3000;
 const SHOWN_ON_HANDLER = 5;
+const WHY_UNLISTED = "A broadcast keeps its retries in each instance, and a staged handler in the service's database.";
 
 interface Props {
   service: string;
@@ -31,8 +32,13 @@ export function RetriesView({ service, parameters, handlers }: Props): VNode {
       <Filters filters={[handlerFilter(handlers)]} parameters={parameters} />
       <Panel title="Waiting for the next attempt">
         <Loaded reading={reading}>
-          {({ retries, next }) => (
+          {({ retries, next, unlisted }) => (
             <>
+              {unlisted && (
+                <p class="banner info">
+                  The retries of {unlisted.join(', ')} cannot be listed. {WHY_UNLISTED}
+                </p>
+              )}
               <RetryTable service={service} retries={retries} handlers={handlers} hasMore={next !== null} />
               <Pages after={after} next={next} />
             </>
@@ -49,9 +55,13 @@ export function RetriesOfHandler({ service, consumer }: { service: string; consu
   return (
     <Panel title="Retries" actions={hasMore && <a href={links.retries(service, consumer)}>Show all</a>}>
       <Loaded reading={reading}>
-        {({ retries }) => (
-          <RetryTable service={service} retries={retries.slice(0, SHOWN_ON_HANDLER)} hasMore={hasMore} />
-        )}
+        {({ retries, unlisted }) =>
+          unlisted && retries.length === 0 ? (
+            <Empty>They cannot be listed. {WHY_UNLISTED}</Empty>
+          ) : (
+            <RetryTable service={service} retries={retries.slice(0, SHOWN_ON_HANDLER)} hasMore={hasMore} />
+          )
+        }
       </Loaded>
     </Panel>
   );

@@ -6,7 +6,7 @@ import { Pages } from '../components/table.js';
 import { Count } from '../components/values.js';
 import { useDashboard } from '../context.js';
 import { findingsOfService } from '../data/findings.js';
-import { useRead } from '../data/use-read.js';
+import { useStatus } from '../data/use-status.js';
 import { counted } from '../format.js';
 import { links } from '../links.js';
 
@@ -35,7 +35,7 @@ export function ServicesView({ after }: { after: string | undefined }): VNode {
 }
 
 function ServiceCard({ service }: { service: string }): VNode {
-  const reading = useRead('status', { service }, INTERVAL);
+  const reading = useStatus(service, INTERVAL);
   return (
     <li class="panel card">
       <h2>

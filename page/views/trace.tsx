@@ -1,146 +1,93 @@
 import type { VNode } from 'preact';
-import type { TraceState } from '../../lib/admin/trace/types.js';
-import { RetryButton } from '../actions/buttons.js';
-import { Panel, Title } from '../components/layout.js';
-import { Empty, Loaded } from '../components/states.js';
-import { Pages, Table } from '../components/table.js';
-import { Badge, ErrorText, Time } from '../components/values.js';
-import { useDashboard } from '../context.js';
+import { useRef } from 'preact/hooks';
+import { Title } from '../components/layout.js';
+import { Empty, Failure, Loading } from '../components/states.js';
+import { Pages } from '../components/table.js';
 import type { Answer } from '../data/api.js';
-import type { Tone } from '../data/findings.js';
 import { useRead } from '../data/use-read.js';
-import { counted } from '../format.js';
-import { links, type Parameters } from '../links.js';
-
-type Message = Answer<'trace'>['messages'][number];
-type Traced = Message['handlers'][number];
+import type { Parameters } from '../links.js';
+import { type Message, MessagePanel } from './traced-message.js';
 
 const INTERVAL = 5000;
-const STATES: Record<TraceState, [text: string, tone: Tone]> = {
-  undelivered: ['Not yet delivered', 'plain'],
-  running: ['Running or waiting', 'info'],
-  retrying: ['Retrying', 'warn'],
-  scheduled: ['Scheduled', 'info'],
-  parked: ['Parked', 'bad'],
-  'dead-letter': ['Dead letter', 'bad'],
-  settled: ['Settled', 'good'],
-  unknown: ['Unknown', 'plain'],
-};
+/** The server ends a page after two seconds. The view joins pages until it has this many messages, or this many pages. */
+const ENOUGH_MESSAGES = 20;
+const MAX_JOINED_PAGES = 30;
 
 export function TraceView({ parameters: { subject, after } }: { parameters: Parameters }): VNode {
-  const reading = useRead('trace', subject ? { subject, after } : undefined, INTERVAL);
-  if (!subject) {
-    return (
-      <>
-        <Title text="Trace" detail="Where a message is, in every handler of every service." />
+  return (
+    <>
+      <Title
+        text={subject ? `Trace of ${subject}` : 'Trace'}
+        detail="Where each message is, in every handler of every service."
+      />
+      {subject ? (
+        <Results key={`${subject} ${after}`} subject={subject} start={after} after={after} earlier={[]} />
+      ) : (
         <Empty>
           Type a subject into the search box, and press Enter. <code>*</code> stands for one part, and <code>&gt;</code>{' '}
           for the rest, so <code>orders.42.&gt;</code> finds every message of order 42.
         </Empty>
-      </>
+      )}
+    </>
+  );
+}
+
+interface ResultsProps {
+  subject: string;
+  /** The position of the view's first page, and of this one. */
+  start: string | undefined;
+  after: string | undefined;
+  earlier: readonly Answer<'trace'>[];
+}
+
+/** Shows one page of the server's, and goes on to the next. */
+function Results({ subject, start, after, earlier }: ResultsProps): VNode {
+  const { data: page, error } = useRead('trace', { subject, after }, intervalOf);
+  // Where a page ends depends on the server's speed. If the next one followed that, the search would keep starting again.
+  const firstNext = useRef<string | null>(null);
+  if (!page)
+    return error ? (
+      <Failure error={error} />
+    ) : (
+      <Loading>{earlier.length > 0 ? 'Searching further…' : 'Searching…'}</Loading>
     );
-  }
+  const next = page.next && (firstNext.current ??= page.next);
+
+  const shown = new Set(earlier.flatMap(({ messages }) => messages.map(keyOf)));
+  const messages = page.messages.filter((message) => !shown.has(keyOf(message)));
+  const notes = page.notes.filter((note) => !earlier.some((each) => each.notes.includes(note)));
+  const count = shown.size + messages.length;
+  const goesOn = next && count < ENOUGH_MESSAGES && earlier.length + 1 < MAX_JOINED_PAGES;
   return (
     <>
-      <Title text={`Trace of ${subject}`} detail="Where each message is, in every handler of every service." />
-      <Loaded reading={reading}>
-        {({ messages, notes, next }) => (
-          <>
-            {notes.map((note) => (
-              <p key={note} class="banner info">
-                {note}
-              </p>
-            ))}
-            {messages.length === 0 && (
-              <Empty>
-                {next
-                  ? 'None so far. The next page searches further.'
-                  : 'No message was found. A stream may have removed it since it was settled.'}
-              </Empty>
-            )}
-            {messages.map((message) => (
-              <MessagePanel key={`${message.stream} ${message.sequence} ${message.storedAt}`} message={message} />
-            ))}
-            <Pages after={after} next={next} />
-          </>
-        )}
-      </Loaded>
+      {error && <Failure error={error} isBesideData />}
+      {notes.map((note) => (
+        <p key={note} class="banner info">
+          {note}
+        </p>
+      ))}
+      {messages.map((message) => (
+        <MessagePanel key={keyOf(message)} message={message} />
+      ))}
+      {goesOn && <Results subject={subject} start={start} after={next} earlier={[...earlier, page]} />}
+      {!goesOn && count === 0 && (
+        <Empty>
+          {next
+            ? 'None so far. The next page searches further.'
+            : 'No message was found. One that has succeeded and left its stream leaves no trace.'}
+        </Empty>
+      )}
+      {!goesOn && <Pages after={start} next={page.next} />}
     </>
   );
 }
 
-function MessagePanel({ message }: { message: Message }): VNode {
-  const { services } = useDashboard();
-  const { subject, stream, sequence, storedAt, dueAt, timer, id } = message;
-  const hint = (
-    <>
-      {dueAt && (
-        <>
-          {timer ? `The timer ${timer} is due` : 'Due'} <Time at={dueAt} /> ·{' '}
-        </>
-      )}
-      Stored <Time at={storedAt} /> · sequence {sequence} of {stream}
-      {id && ` · id ${id}`}
-    </>
-  );
-  const handler = ({ service, consumer }: Traced): VNode => (
-    <>
-      {services.includes(service) ? (
-        <a class="name" href={links.handler(service, consumer)}>
-          {consumer}
-        </a>
-      ) : (
-        <span class="name">{consumer}</span>
-      )}
-      <span class="sub">{service}</span>
-    </>
-  );
-  const action = ({ service, consumer, state, deadLetter }: Traced): VNode | null => {
-    if (!services.includes(service)) return null;
-    if (state === 'retrying') return <RetryButton service={service} consumer={consumer} sequence={sequence} />;
-    return deadLetter ? (
-      <a class="button" href={links.letter(service, deadLetter)}>
-        Open
-      </a>
-    ) : null;
-  };
-  return (
-    <div class="traced">
-      <Panel title={subject} hint={hint}>
-        <Table
-          rows={message.handlers}
-          keyOf={({ service, consumer }) => `${service} ${consumer}`}
-          empty="No handler reads this subject."
-          columns={[
-            { title: 'Handler', kind: 'wide', cell: handler },
-            { title: 'State', cell: ({ state }) => <Badge tone={STATES[state][1]}>{STATES[state][0]}</Badge> },
-            { title: 'Details', kind: 'wide', cell: (traced) => <Details traced={traced} /> },
-            { title: 'Actions', kind: 'actions', cell: action },
-          ]}
-        />
-      </Panel>
-    </div>
-  );
+/** An empty page in a long search is costly to read, and has nothing that could change. */
+function intervalOf({ messages, next }: Answer<'trace'>): number {
+  if (!next) return INTERVAL;
+  return messages.length > 0 ? 2 * INTERVAL : Infinity;
 }
 
-function Details({ traced: { error, attempts, nextTryAt, key, detail } }: { traced: Traced }): VNode {
-  return (
-    <>
-      {error && <ErrorText error={error} />}
-      <span class="sub">
-        {!!attempts && `${counted(attempts, 'attempt')} failed. `}
-        {nextTryAt && (
-          <>
-            Next try <Time at={nextTryAt} />.{' '}
-          </>
-        )}
-        {key !== undefined && (
-          <>
-            Key <code>{key}</code>.{' '}
-          </>
-        )}
-        {detail}
-      </span>
-    </>
-  );
+function keyOf({ stream, sequence, storedAt }: Message): string {
+  return `${stream} ${sequence} ${storedAt}`;
 }

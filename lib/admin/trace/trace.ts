@@ -68,8 +68,10 @@ class Page {
     const findings = await mapBounded(handlers, (handler) => examine(this.search, handler, message), HANDLERS_AT_ONCE);
     // Several records can remain of one message. Only the first of them lists it.
     if (findings.some((finding) => finding?.heldAt && isBefore(finding.heldAt, foundAt))) return;
-    const traced = handlers.flatMap(({ service, consumer }, index) =>
-      findings[index] ? [{ service, consumer, ...findings[index].verdict }] : [],
+    const traced = handlers.flatMap(({ service, consumer, handler }, index) =>
+      findings[index]
+        ? [{ service, consumer, ...(handler && { handler: handler.name }), ...findings[index].verdict }]
+        : [],
     );
     this.listed.push(message);
     this.messages.push(toTraced(message, traced));

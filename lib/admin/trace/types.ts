@@ -22,6 +22,8 @@ export interface TracedHandler {
   service: string;
   /** The handler's consumer. */
   consumer: string;
+  /** The handler's class and method. It is missing if an earlier release started the handler. */
+  handler?: string;
   /** Where the message is. */
   state: TraceState;
   /** A sentence that explains the state, where there is more to say. It never contains a key or an error's text. */

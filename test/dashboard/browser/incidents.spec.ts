@@ -17,7 +17,7 @@ function breakable(subject: string, options: Parameters<typeof handler>[1]) {
 
 describeInBrowser('an operator with the dashboard', () => {
   it('finds a failing order with the keyboard alone, and runs its retry now', async () => {
-    const charge = breakable('jobs.*.placed', { durable: 'charge', retry: { attempts: 3, backoff: '1h' } });
+    const charge = breakable('jobs.*.placed', { durable: 'charge', retry: { attempts: 3, backoff: ['1h'] } });
     const mail = handler('jobs.*.*', { durable: 'mail' }, () => {});
     const shop = await startShop(await startNats(), { controllers: [charge.controller, mail] });
     await shop.publisher.publish('jobs.41.placed', { n: 41 });
@@ -27,15 +27,15 @@ describeInBrowser('an operator with the dashboard', () => {
 
     await page.keyboard.type('/jobs.42.>\n');
     const message = panel(page, 'jobs.42.placed');
-    await row(message, /charge.*Retrying.*The bank is closed.*1 attempt failed.*Next try in \d+ min/).waitFor();
-    await row(message, /mail.*Settled/).waitFor();
+    await row(message, /Retrying.*The bank is closed.*1 attempt failed.*Next try in \d+ min/).waitFor();
+    await row(message, 'Settled').waitFor();
     expect(await page.getByText('jobs.41.placed').count()).toBe(0);
 
     charge.isMended = true;
     const runNow = message.getByRole('button', { name: 'Run now' });
     await until(() => page.keyboard.press('Tab').then(() => runNow.and(page.locator(':focus')).count()));
     await page.keyboard.press('Enter');
-    await row(message, /charge.*Settled/).waitFor();
+    await row(message, 'Settled').nth(1).waitFor();
     expect(charge.done).toEqual([41, 42]);
   });
 

@@ -23,7 +23,7 @@ async function startWithMarkup(dashboard = {}) {
       { durable: 'track', ordered: { key: 'id', partitions: 2 } },
       fail(new NonRetryableError(MARKUP)),
     ),
-    handler('jobs.*', { durable: 'charge', retry: { backoff: '1h' } }, fail(new Error(MARKUP))),
+    handler('jobs.*', { durable: 'charge', retry: { backoff: ['1h'] } }, fail(new Error(MARKUP))),
   ];
   const shop = await startShop(await startNats(), { controllers }, dashboard);
   await shop.publisher.publish(`jobs.${MARKUP}`, { note: MARKUP }, { headers: { 'X-Note': MARKUP } });
@@ -38,7 +38,7 @@ async function startWithMarkup(dashboard = {}) {
     [`/services/shop/dead-letters/${letter!.id}`]: 'X-Note',
     '/services/shop/schedules': 'This service has no cron handler',
     '/services/shop/outbox': 'There are no figures from a database',
-    [`/trace?subject=${encodeURIComponent(`jobs.${MARKUP}`)}`]: 'Retrying',
+    '/trace?subject=jobs.*': 'Retrying',
   };
   async function inEachView(page: Page, look: () => Promise<unknown>) {
     const seen: Record<string, unknown> = {};
