@@ -42,7 +42,10 @@ type DashboardOptions = Partial<Parameters<typeof JetStreamDashboardModule.forRo
 /** The service `shop` as a hybrid application with a dashboard that can make changes. */
 export async function startShop(nats: { url: string }, options: AppOptions = {}, dashboard: DashboardOptions = {}) {
   const mounted = JetStreamDashboardModule.forRoot({ guards: [adminsOnly], readOnly: false, ...dashboard });
-  const { AppModule, nestOptions } = appModule(nats, { ...options, imports: [...(options.imports ?? []), mounted] });
+  const { AppModule, nestOptions, logs } = appModule(nats, {
+    ...options,
+    imports: [...(options.imports ?? []), mounted],
+  });
   const app = await NestFactory.create(AppModule, { ...nestOptions, forceCloseConnections: true });
   onCleanup(() => app.close());
   app.connectMicroservice({ strategy: app.get(JetStreamServer) });
@@ -53,6 +56,7 @@ export async function startShop(nats: { url: string }, options: AppOptions = {},
   return {
     app,
     url,
+    logs,
     publisher: app.get(JetStreamPublisher),
     admin: app.get(JetStreamAdmin),
     open: (view = '', browserOptions?: BrowserContextOptions) =>

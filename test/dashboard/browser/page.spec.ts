@@ -1,60 +1,14 @@
 import { once } from 'node:events';
 import { createServer, request } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import { source as axe } from 'axe-core';
 import { NonRetryableError } from 'nest-jetstream';
-import type { Page } from 'playwright-core';
 import { deadLetters, handler, startApp } from '../../support/app';
 import { onCleanup } from '../../support/cleanup';
 import { cliFor } from '../../support/cli';
 import { freePort, NatsServer, startNats } from '../../support/nats-server';
 import { until } from '../../support/wait';
 import { describeInBrowser, openTab, panel, row, sees, startShop } from './browser';
-
-/** It has no space, dot or wildcard, so it can be a subject's token. */
-const MARKUP = `<img/src=x/onerror=alert(1)/><script>alert(2)</script><b/id="planted">${'W'.repeat(80)}`;
-
-/** A shop with that markup in a subject, a key, a header, a payload and errors, and what each view shows of it. */
-async function startWithMarkup(dashboard = {}) {
-  const fail = (error: Error) => () => Promise.reject(error);
-  const controllers = [
-    handler(
-      'jobs.{id}',
-      { durable: 'track', ordered: { key: 'id', partitions: 2 } },
-      fail(new NonRetryableError(MARKUP)),
-    ),
-    handler('jobs.*', { durable: 'charge', retry: { backoff: ['1h'] } }, fail(new Error(MARKUP))),
-  ];
-  const shop = await startShop(await startNats(), { controllers }, dashboard);
-  await shop.publisher.publish(`jobs.${MARKUP}`, { note: MARKUP }, { headers: { 'X-Note': MARKUP } });
-  const [letter] = await deadLetters(shop, 1);
-  await until(async () => (await shop.admin.listRetries()).retries.length > 0);
-  const views = {
-    '/services/shop': 'Parked keys',
-    '/services/shop/handlers/track': MARKUP,
-    '/services/shop/handlers/charge': MARKUP,
-    '/services/shop/retries': MARKUP,
-    '/services/shop/dead-letters': `jobs.${MARKUP}`,
-    [`/services/shop/dead-letters/${letter!.id}`]: 'X-Note',
-    '/services/shop/schedules': 'This service has no cron handler',
-    '/services/shop/outbox': 'There are no figures from a database',
-    '/trace?subject=jobs.*': 'Retrying',
-  };
-  async function inEachView(page: Page, look: () => Promise<unknown>) {
-    const seen: Record<string, unknown> = {};
-    for (const [view, text] of Object.entries(views)) {
-      // A new document for each view shows that its address is enough.
-      await page.goto('about:blank');
-      await page.goto(`${shop.url}#${view}`);
-      await sees(page, text);
-      await page.locator('.loading').first().waitFor({ state: 'detached' });
-      const found = await look();
-      if (found) seen[view] = found;
-    }
-    return seen;
-  }
-  return { ...shop, letter: letter!, inEachView };
-}
+import { MARKUP, startWithMarkup } from './markup';
 
 describeInBrowser("the dashboard's page", () => {
   it('shows HTML in a payload, a header, a subject, a key and an error as text', async () => {
@@ -67,37 +21,6 @@ describeInBrowser("the dashboard's page", () => {
     expect(await page.getByRole('heading', { level: 1 }).textContent()).toBe(`jobs.${MARKUP}`);
     expect(await shop.inEachView(page, () => page.locator('img, b, div script').count())).toEqual({});
   });
-
-  it("fits every view into a phone's width, with no button for a change if it is read-only", async () => {
-    const shop = await startWithMarkup({ readOnly: true });
-    const page = await shop.open('', { viewport: { width: 360, height: 700 } });
-
-    const faults = await shop.inEachView(page, async () => {
-      const overflow = await page.evaluate<number>('document.documentElement.scrollWidth - 360');
-      const buttons = await page.locator('main button:not([type=submit])').allTextContents();
-      return (overflow > 0 || buttons.length > 0) && { overflow, buttons };
-    });
-
-    expect(faults).toEqual({});
-    await sees(page, 'Read-only');
-  });
-
-  it.each(['light', 'dark'] as const)(
-    "passes axe's accessibility checks in the %s theme",
-    async (colorScheme) => {
-      const shop = await startWithMarkup();
-      const page = await shop.open('', { colorScheme });
-
-      const violations = await shop.inEachView(page, async () => {
-        await page.evaluate(axe);
-        const { violations } = await page.evaluate<any>(`axe.run({ resultTypes: ['violations'] })`);
-        return violations.map(({ id, nodes }: any) => `${id}: ${nodes[0].html}`).join('\n');
-      });
-
-      expect(violations).toEqual({});
-    },
-    120_000,
-  );
 
   it("follows the system's theme until one is chosen, and remembers that", async () => {
     const shop = await startShop(await startNats());
