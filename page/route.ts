@@ -17,6 +17,12 @@ export function useRoute(): Route {
   return route;
 }
 
+/** The browser's own event comes later, and a click that has left a filter's field must already act on the new view. */
+export function goTo(href: string): void {
+  location.hash = href;
+  dispatchEvent(new Event('hashchange'));
+}
+
 /** Returns the address of the current view with some parameters changed. */
 export function withParameters(changes: Parameters): string {
   const { path, parameters } = currentRoute();

@@ -20,7 +20,11 @@ const WORDS = {
     effect:
       'They run again with fresh attempts, only in the handler that failed. A parked key is freed with all its messages.',
   },
-  discard: { verb: 'Discard', did: 'Discarded', effect: 'They are deleted permanently. This cannot be undone.' },
+  discard: {
+    verb: 'Discard',
+    did: 'Discarded',
+    effect: 'They are deleted permanently. This cannot be undone. A parked key goes on once it has none left.',
+  },
 };
 
 const letters = (count: number): string => counted(count, 'dead letter');
@@ -75,27 +79,23 @@ function LetterChangeDialog({ change, selection, what }: Props & { change: LongC
       await changeLetters(change, confirmed, stop.signal, (count) => setCount((done = count)));
       end(`${did} ${letters(done)}.`);
     } catch (error) {
-      const cause = stop.signal.aborted ? 'Stopped.' : toApiError(error).message;
+      const cause = stop.signal.aborted ? 'It stops after the current batch.' : toApiError(error).message;
       end(`${cause} ${did} at least ${letters(done)} of ${number(total)}. It is safe to repeat.`, !stop.signal.aborted);
     }
     refreshAll();
   };
 
-  const buttons = (
-    <>
-      {stage.name === 'asking' && (
-        <button class={change === 'discard' ? 'danger' : 'primary'} onClick={() => void run(stage.total, stage.until)}>
-          {verb} {letters(stage.total)}
-        </button>
-      )}
-      {stage.name === 'running' && <button onClick={() => stop.abort()}>Stop</button>}
-    </>
+  const buttons = stage.name === 'asking' && (
+    <button class={change === 'discard' ? 'danger' : 'primary'} onClick={() => void run(stage.total, stage.until)}>
+      {verb} {letters(stage.total)}
+    </button>
   );
   return (
     <Dialog
-      title={`${verb} dead letters`}
+      title={change === 'redrive' && selection.key !== undefined ? 'Free a parked key' : `${verb} dead letters`}
       isBusy={stage.name === 'running'}
-      closeText={stage.name === 'ended' ? 'Close' : 'Cancel'}
+      onStop={() => stop.abort()}
+      closeText={{ counting: 'Cancel', asking: 'Cancel', running: 'Stop', ended: 'Close' }[stage.name]}
       buttons={buttons}
     >
       <p class="quote">{what}</p>

@@ -4,6 +4,7 @@ import type { ResetResult } from '../../lib/admin/reset.js';
 import type { Changes } from '../../lib/dashboard/protocol.js';
 import { Dialog } from '../components/dialog.js';
 import { TimeField } from '../components/filters.js';
+import { Prose } from '../components/prose.js';
 import { useDashboard } from '../context.js';
 import { change, toApiError } from '../data/api.js';
 import { refreshAll } from '../data/use-read.js';
@@ -81,7 +82,11 @@ function ResetDialog({ service, consumer, name }: Props): VNode {
         )}
       </fieldset>
       <div role="status">
-        {refusal && <p class="banner bad">{refusal}</p>}
+        {refusal && (
+          <p class="banner bad">
+            <Prose text={refusal} />
+          </p>
+        )}
         {plan && <p class="banner info">{describe(plan)} Nothing has changed yet.</p>}
         {done && <p class="banner good">The consumer now delivers from sequence {done.sequence}.</p>}
       </div>

@@ -6,13 +6,15 @@ interface Props {
   title: string;
   /** While work is running, Escape does not close the dialog. */
   isBusy?: boolean;
+  /** Takes the place of closing while work is running. */
+  onStop?: () => void;
   closeText?: string;
   /** The buttons beside the one that closes it. */
   buttons?: ComponentChildren;
   children: ComponentChildren;
 }
 
-export function Dialog({ title, isBusy = false, closeText = 'Cancel', buttons, children }: Props): VNode {
+export function Dialog({ title, isBusy = false, onStop, closeText = 'Cancel', buttons, children }: Props): VNode {
   const { show } = useDashboard();
   const dialog = useRef<HTMLDialogElement | null>(null);
   const closer = useRef<HTMLButtonElement | null>(null);
@@ -23,7 +25,8 @@ export function Dialog({ title, isBusy = false, closeText = 'Cancel', buttons, c
     if (!dialog.current!.contains(document.activeElement)) closer.current!.focus();
   });
   const close = (): void => {
-    if (!isBusy) dialog.current!.close();
+    if (isBusy) onStop?.();
+    else dialog.current!.close();
   };
   return (
     <dialog
@@ -35,7 +38,7 @@ export function Dialog({ title, isBusy = false, closeText = 'Cancel', buttons, c
       <h2 id={id}>{title}</h2>
       {children}
       <div class="actions">
-        <button ref={closer} aria-disabled={isBusy} onClick={close}>
+        <button ref={closer} aria-disabled={isBusy && !onStop} onClick={close}>
           {closeText}
         </button>
         {buttons}

@@ -1,9 +1,9 @@
 import type { VNode } from 'preact';
-import { useState } from 'preact/hooks';
-import { nameOf } from '../data/findings.js';
+import { useLayoutEffect, useRef } from 'preact/hooks';
+import { nameOf, subjectOf } from '../data/findings.js';
 import type { Handler } from '../data/history.js';
 import type { Parameters } from '../links.js';
-import { withParameters } from '../route.js';
+import { goTo, withParameters } from '../route.js';
 
 export interface Filter {
   /** The parameter in the address. */
@@ -20,60 +20,43 @@ interface Props {
 }
 
 export function handlerFilter(handlers: readonly Handler[]): Filter {
-  const choices = handlers.map((each) => [each.consumer, `${nameOf(each)} ${each.handler?.subject ?? ''}`] as const);
+  const choices = handlers.map((each) => [each.consumer, `${nameOf(each)} ${subjectOf(each)}`] as const);
   return { name: 'consumer', label: 'Handler', choices };
 }
 
-/** A form whose values are in the address. */
+/** A form whose values are in the address. A field is applied when it is left, so what the form shows is what is selected. */
 export function Filters({ filters, parameters }: Props): VNode {
-  const applied = JSON.stringify(filters.map(({ name }) => parameters[name]));
-  // What is being typed is dropped when the address changes, as with the browser's back button.
-  const [draft, setDraft] = useState<{ of: string; values: Parameters }>({ of: applied, values: {} });
-  const typed = draft.of === applied ? draft.values : {};
-  const apply = (event: Event): void => {
-    event.preventDefault();
-    const values = Object.entries(typed).map(([name, value = '']) => [name, name === 'key' ? value : value.trim()]);
-    setDraft({ of: applied, values: {} });
-    location.hash = withParameters({ ...(Object.fromEntries(values) as Parameters), after: undefined });
-  };
   const cleared = Object.fromEntries([...filters.map(({ name }) => name), 'after'].map((name) => [name, undefined]));
+  const apply = (name: string, typed: string): void => {
+    // A key can begin or end with a space.
+    const value = name === 'key' ? typed : typed.trim();
+    if (value !== (parameters[name] ?? '')) goTo(withParameters({ [name]: value, after: undefined }));
+  };
   return (
-    <form class="filters" aria-label="Filters" onSubmit={apply}>
+    <div class="filters" role="group" aria-label="Filters">
       {filters.map((filter) => (
         <label key={filter.name}>
           {filter.label}
-          <Field
-            filter={filter}
-            value={typed[filter.name] ?? parameters[filter.name] ?? ''}
-            onValue={(value) => setDraft({ of: applied, values: { ...typed, [filter.name]: value } })}
-          />
+          <Field filter={filter} value={parameters[filter.name] ?? ''} onValue={(value) => apply(filter.name, value)} />
         </label>
       ))}
-      <div class="actions">
-        <button type="submit">Filter</button>
-        {filters.some(({ name }) => parameters[name]) && (
-          <a class="button" href={withParameters(cleared)}>
-            Clear
-          </a>
-        )}
-      </div>
-    </form>
+      {filters.some(({ name }) => parameters[name]) && (
+        <a class="button" href={withParameters(cleared)}>
+          Clear
+        </a>
+      )}
+    </div>
   );
 }
 
-function Field({ filter, value, onValue }: { filter: Filter; value: string; onValue: (value: string) => void }): VNode {
-  const { choices, example, isTime } = filter;
+interface FieldProps {
+  value: string;
+  onValue: (value: string) => void;
+}
+
+function Field({ filter: { choices, example, isTime }, value, onValue }: FieldProps & { filter: Filter }): VNode {
   if (isTime) return <TimeField value={value} onValue={onValue} />;
-  if (!choices) {
-    return (
-      <input
-        value={value}
-        placeholder={example}
-        spellcheck={false}
-        onInput={(event) => onValue(event.currentTarget.value)}
-      />
-    );
-  }
+  if (!choices) return <Input type="text" placeholder={example} value={value} onValue={onValue} />;
   const isListed = !value || choices.some(([choice]) => choice === value);
   return (
     <select value={value} onChange={(event) => onValue(event.currentTarget.value)}>
@@ -89,17 +72,40 @@ function Field({ filter, value, onValue }: { filter: Filter; value: string; onVa
 }
 
 /** Shows a time in the reader's zone. Its value is in UTC, so that a link means the same to everyone. */
-export function TimeField({ value, onValue }: { value: string; onValue: (value: string) => void }): VNode {
+export function TimeField({ value, onValue }: FieldProps): VNode {
   const time = new Date(value);
   const local = Number.isNaN(+time)
     ? ''
     : new Date(+time - time.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
   return (
+    <Input type="datetime-local" value={local} onValue={(typed) => onValue(typed && new Date(typed).toISOString())} />
+  );
+}
+
+/** Reports its text on Enter or when it is left. Drawing the page again does not disturb what is being typed. */
+function Input({
+  type,
+  placeholder,
+  value,
+  onValue,
+}: FieldProps & { type: 'text' | 'datetime-local'; placeholder?: string }): VNode {
+  const input = useRef<HTMLInputElement | null>(null);
+  useLayoutEffect(() => {
+    input.current!.value = value;
+  }, [value]);
+  const report = (): void => {
+    if (input.current && input.current.value !== value) onValue(input.current.value);
+  };
+  return (
     <input
-      type="datetime-local"
+      ref={input}
+      type={type as 'text'}
+      placeholder={placeholder}
       max="9999-12-31T23:59"
-      value={local}
-      onChange={({ currentTarget }) => onValue(currentTarget.value && new Date(currentTarget.value).toISOString())}
+      autocapitalize="off"
+      spellcheck={false}
+      onBlur={report}
+      onKeyDown={({ key }) => key === 'Enter' && report()}
     />
   );
 }

@@ -1,6 +1,7 @@
 import type { VNode } from 'preact';
 import type { Finding } from '../data/findings.js';
 import { Panel } from './layout.js';
+import { Prose } from './prose.js';
 import { Badge } from './values.js';
 
 const SHOWN_AT_FIRST = 6;
@@ -34,7 +35,7 @@ function Items({ findings, about: known }: Props): VNode {
           <Badge tone={tone}>{label}</Badge>
           <span>
             {about !== known && <span class="name">{about}: </span>}
-            {text}
+            <Prose text={text} />
           </span>
           {href !== location.hash && (
             <a href={href} aria-label={`Show ${label} of ${about}`}>

@@ -2,6 +2,7 @@ import type { ComponentChildren, VNode } from 'preact';
 import type { ApiError } from '../data/api.js';
 import type { Reading } from '../data/use-read.js';
 import { moment } from '../format.js';
+import { Prose } from './prose.js';
 
 /** Shows data once it is there, and until then that it is loading, or why it is not. */
 export function Loaded<T>({
@@ -41,7 +42,7 @@ export function Failure({ error, dataFrom, isBesideData }: FailureProps): VNode 
   return (
     <p class={`banner bad ${isBesideData ? 'beside-data' : ''}`} role="alert">
       {error.isDisconnection && <strong>Disconnected. </strong>}
-      {error.message}
+      <Prose text={error.message} />
       {dataFrom && ` What you see is from ${moment(dataFrom)}.`}
       {isBesideData && ' What you see may be out of date.'}
       {error.isDisconnection && ' Trying again…'}

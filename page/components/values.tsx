@@ -1,4 +1,5 @@
 import type { ComponentChildren, VNode } from 'preact';
+import type { StoredError } from '../../lib/util/error-text.js';
 import { useDashboard } from '../context.js';
 import { nameOf, type Tone } from '../data/findings.js';
 import type { Handler } from '../data/history.js';
@@ -28,6 +29,18 @@ export function Time({ at, isAge }: { at: string | null | undefined; isAge?: boo
   );
 }
 
+/** The time of a next attempt. One that has passed waits for a worker, or is running. */
+export function Due({ at }: { at: string | null }): VNode {
+  const { clockOffset } = useDashboard();
+  return at && Date.parse(at) <= Date.now() + clockOffset ? (
+    <time dateTime={at} title={moment(at)}>
+      is due
+    </time>
+  ) : (
+    <Time at={at} />
+  );
+}
+
 export function SubjectLink({ subject }: { subject: string }): VNode {
   return (
     <a class="code" href={links.trace(subject)} title="Trace this subject">
@@ -53,11 +66,14 @@ export function HandlerLink({ service, consumer, handlers }: HandlerLinkProps): 
   );
 }
 
-export function ErrorText({ error }: { error: { name: string; message: string } }): VNode {
+export function ErrorText({ error }: { error: Pick<StoredError, 'name' | 'message' | 'causes'> }): VNode {
+  const { name, message, causes } = error;
+  const cause = causes?.at(-1)?.message;
   return (
     <span class="error-text">
-      {error.name !== 'Error' && <strong>{error.name}: </strong>}
-      {error.message}
+      {name !== 'Error' && name !== message && <strong>{name}: </strong>}
+      {message}
+      {cause && !message.includes(cause) && <span class="muted"> (caused by: {cause})</span>}
     </span>
   );
 }

@@ -13,7 +13,7 @@ export type Answer<Name extends keyof Reads> = Json<Reads[Name]['answer']>;
 
 const TIMEOUT = 30_000;
 
-/** A request that failed. Besides the server's codes, there are `unreachable` and `signed-out`. */
+/** A request that failed. Besides the server's codes, there are `unreachable` and `forbidden`. */
 export class ApiError extends Error {
   readonly code: string;
 
@@ -85,10 +85,15 @@ async function send(method: string, name: string, query: object, signal: AbortSi
 
 async function refusalOf(response: Response): Promise<Refusal> {
   const { status, type } = response;
-  const body = (await response.json().catch(() => null)) as { error?: Partial<Refusal> } | null;
+  const body = (await response.json().catch(() => null)) as { error?: Partial<Refusal>; message?: unknown } | null;
   if (status !== 401 && body?.error?.code && body.error.message) return body.error as Refusal;
-  if (status === 401 || status === 403 || type === 'opaqueredirect') {
-    return { code: 'signed-out', message: 'You are no longer signed in. Sign in again, and reload this page.' };
+  if (status === 401 || type === 'opaqueredirect') {
+    return { code: 'forbidden', message: 'You are no longer signed in. Sign in again, and reload this page.' };
+  }
+  if (status === 403) {
+    // Nest puts the text of a guard's exception in `message`.
+    const reason = typeof body?.message === 'string' ? `: ${body.message.replace(/\.$/, '')}` : '';
+    return { code: 'forbidden', message: `Access was refused${reason}. If your login has expired, reload this page.` };
   }
   return { code: status >= 502 ? 'unreachable' : 'failed', message: `The server answered with status ${status}.` };
 }

@@ -24,6 +24,17 @@ export function nameOf({ consumer, handler }: Handler): string {
   return handler?.name ?? consumer;
 }
 
+/** Returns the handler's subject. A cron handler's is internal, so it has its schedule instead. */
+export function subjectOf({ cron, handler, stream }: Handler): string {
+  return cron?.expression ?? handler?.subject ?? stream;
+}
+
+/** Returns why even a message that is due does not run. */
+export function whatHoldsBack({ paused, circuitBreaker }: Handler): string | undefined {
+  if (paused) return 'The handler is paused';
+  return circuitBreaker?.state === 'open' ? 'The circuit breaker is open' : undefined;
+}
+
 /** Returns what is wrong with a handler, the worst first. */
 export function findingsOfHandler(service: string, handler: Handler, now: number): Finding[] {
   const { consumer, problems, circuitBreaker, ordered, paused, idle, oldestAt, deadLetters } = handler;

@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import { PauseButton } from '../actions/buttons.js';
+import { PauseButton } from '../actions/pause.js';
 import { ResetButton } from '../actions/reset.js';
 import { Figures } from '../components/figures.js';
 import { FindingList } from '../components/finding-list.js';
@@ -7,7 +7,7 @@ import { Facts, Panel, Title } from '../components/layout.js';
 import { Empty } from '../components/states.js';
 import { Time } from '../components/values.js';
 import type { ServiceView } from '../context.js';
-import { findingsOfHandler, nameOf } from '../data/findings.js';
+import { findingsOfHandler, nameOf, subjectOf } from '../data/findings.js';
 import type { Handler } from '../data/history.js';
 import { counted } from '../format.js';
 import { links } from '../links.js';
@@ -30,11 +30,13 @@ export function HandlerView({ service, status, now, history, consumer, redactedK
   const name = nameOf(handler);
   const findings = findingsOfHandler(service, handler, now);
   const partitioned = ordered ?? groups;
+  // A handler with a copy of its stream cannot be reset, and only such a handler has several partitions.
+  const hasCopy = (partitioned?.partitions.length ?? 0) > 1;
   return (
     <>
-      <Title text={name} detail={<code>{handler.cron?.expression ?? handler.handler?.subject}</code>}>
+      <Title text={name} detail={<code>{subjectOf(handler)}</code>}>
         <PauseButton target={{ service, consumer }} name={name} isPaused={paused} />
-        <ResetButton service={service} consumer={consumer} name={name} />
+        {!hasCopy && <ResetButton service={service} consumer={consumer} name={name} />}
       </Title>
       <Figures
         handlers={[handler]}

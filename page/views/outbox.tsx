@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import { PauseButton } from '../actions/buttons.js';
+import { PauseButton } from '../actions/pause.js';
 import { Tile } from '../components/charts.js';
 import { Panel, Title } from '../components/layout.js';
 import { Empty } from '../components/states.js';
@@ -118,7 +118,7 @@ function Sources({ service, sources }: { service: string; sources: readonly Sour
     <>
       <span class="name">{stream}</span> {kind === 'mirror' ? 'mirrors' : 'copies'} <span class="name">{origin}</span>
       {domain && ` in the domain ${domain}`}
-      <span class="sub code">{filters.join(' ')}</span>
+      <span class="sub code">{filters.filter((filter) => filter !== '>').join(' ')}</span>
       {problems.map((problem) => (
         <p key={problem}>{problem}</p>
       ))}

@@ -6,7 +6,7 @@ import { Panel, Title } from '../components/layout.js';
 import { Table } from '../components/table.js';
 import { Count, HandlerLink, Time } from '../components/values.js';
 import type { ServiceView } from '../context.js';
-import { findingsOfHandler, findingsOfService, nameOf } from '../data/findings.js';
+import { findingsOfHandler, findingsOfService, nameOf, subjectOf } from '../data/findings.js';
 import { type Handler, TOTAL } from '../data/history.js';
 import { links } from '../links.js';
 
@@ -31,10 +31,10 @@ export function Overview(view: ServiceView): VNode {
 }
 
 function HandlerTable({ service, status: { consumers }, now, history }: ServiceView): VNode {
-  const name = ({ consumer, handler, stream, cron }: Handler): VNode => (
+  const name = (handler: Handler): VNode => (
     <>
-      <HandlerLink service={service} consumer={consumer} handlers={consumers} />
-      <span class="sub code">{cron?.expression ?? handler?.subject ?? stream}</span>
+      <HandlerLink service={service} consumer={handler.consumer} handlers={consumers} />
+      <span class="sub code">{subjectOf(handler)}</span>
     </>
   );
   const rate = ({ consumer }: Handler): VNode => (

@@ -1,12 +1,13 @@
 import type { VNode } from 'preact';
-import { RetryButton } from '../actions/buttons.js';
+import { RetryButton } from '../actions/retry.js';
 import { Filters, handlerFilter } from '../components/filters.js';
 import { Panel, Title } from '../components/layout.js';
 import { Empty, Loaded } from '../components/states.js';
 import { Pages, Table } from '../components/table.js';
-import { ErrorText, HandlerLink, SubjectLink, Time } from '../components/values.js';
+import { Due, ErrorText, HandlerLink, SubjectLink } from '../components/values.js';
 import { useDashboard } from '../context.js';
 import type { Answer } from '../data/api.js';
+import { whatHoldsBack } from '../data/findings.js';
 import type { Handler } from '../data/history.js';
 import { useRead } from '../data/use-read.js';
 import { links, type Parameters } from '../links.js';
@@ -77,12 +78,22 @@ interface TableProps {
 
 function RetryTable({ service, retries, handlers, hasMore }: TableProps): VNode {
   const { readOnly } = useDashboard();
-  const message = ({ subject, stream, sequence, consumer }: Retry): VNode => (
+  const positionOf = ({ stream, sequence }: Retry): string => `${stream} #${sequence}`;
+  const nextTry = ({ consumer, nextTryAt }: Retry): VNode => {
+    const handler = handlers?.find((each) => each.consumer === consumer);
+    return (
+      <>
+        <Due at={nextTryAt} />
+        <span class="sub">{handler && whatHoldsBack(handler)}</span>
+      </>
+    );
+  };
+  const message = (retry: Retry): VNode => (
     <>
-      {subject ? <SubjectLink subject={subject} /> : <code>{`${stream} #${sequence}`}</code>}
+      {retry.subject ? <SubjectLink subject={retry.subject} /> : <code>{positionOf(retry)}</code>}
       {handlers && (
         <span class="sub">
-          <HandlerLink service={service} consumer={consumer} handlers={handlers} />
+          <HandlerLink service={service} consumer={retry.consumer} handlers={handlers} />
         </span>
       )}
     </>
@@ -96,11 +107,11 @@ function RetryTable({ service, retries, handlers, hasMore }: TableProps): VNode 
         { title: 'Message', kind: 'wide', cell: message },
         { title: 'Last error', kind: 'wide', cell: ({ error }) => <ErrorText error={error} /> },
         { title: 'Failed attempts', kind: 'number', cell: ({ attempts }) => attempts },
-        { title: 'Next try', kind: 'number', cell: ({ nextTryAt }) => <Time at={nextTryAt} /> },
+        { title: 'Next try', kind: 'number', cell: nextTry },
         !readOnly && {
           title: 'Actions',
           kind: 'actions',
-          cell: ({ consumer, sequence }) => <RetryButton service={service} consumer={consumer} sequence={sequence} />,
+          cell: (retry) => <RetryButton service={service} {...retry} subject={retry.subject ?? positionOf(retry)} />,
         },
       ]}
     />

@@ -1,6 +1,7 @@
 import type { VNode } from 'preact';
 import { useRef } from 'preact/hooks';
 import { Title } from '../components/layout.js';
+import { Prose } from '../components/prose.js';
 import { Empty, Failure, Loading } from '../components/states.js';
 import { Pages } from '../components/table.js';
 import type { Answer } from '../data/api.js';
@@ -63,7 +64,7 @@ function Results({ subject, start, after, earlier }: ResultsProps): VNode {
       {error && <Failure error={error} isBesideData />}
       {notes.map((note) => (
         <p key={note} class="banner info">
-          {note}
+          <Prose text={note} />
         </p>
       ))}
       {messages.map((message) => (
@@ -74,7 +75,7 @@ function Results({ subject, start, after, earlier }: ResultsProps): VNode {
         <Empty>
           {next
             ? 'None so far. The next page searches further.'
-            : 'No message was found. One that has succeeded and left its stream leaves no trace.'}
+            : 'No message was found. Check the subject, and its case. A message that has left its stream is found only if it failed.'}
         </Empty>
       )}
       {!goesOn && <Pages after={start} next={page.next} />}

@@ -1,9 +1,10 @@
 import type { VNode } from 'preact';
 import type { TraceState } from '../../lib/admin/trace/types.js';
-import { RetryButton } from '../actions/buttons.js';
+import { RetryButton } from '../actions/retry.js';
 import { Panel } from '../components/layout.js';
+import { Prose } from '../components/prose.js';
 import { Table } from '../components/table.js';
-import { Badge, ErrorText, Time } from '../components/values.js';
+import { Badge, Due, ErrorText, Time } from '../components/values.js';
 import { useDashboard } from '../context.js';
 import type { Answer } from '../data/api.js';
 import type { Tone } from '../data/findings.js';
@@ -53,9 +54,12 @@ export function MessagePanel({ message }: { message: Message }): VNode {
       <span class="sub">{service}</span>
     </>
   );
-  const action = ({ service, consumer, state, deadLetter }: Traced): VNode | null => {
+  const action = ({ service, consumer, state, attempts = 0, deadLetter }: Traced): VNode | null => {
     if (!services.includes(service)) return null;
-    if (state === 'retrying') return <RetryButton service={service} consumer={consumer} sequence={sequence} />;
+    if (state === 'retrying')
+      return (
+        <RetryButton service={service} consumer={consumer} sequence={sequence} subject={subject} attempts={attempts} />
+      );
     return deadLetter ? (
       <a class="button" href={links.letter(service, deadLetter)}>
         Open
@@ -81,7 +85,7 @@ export function MessagePanel({ message }: { message: Message }): VNode {
   );
 }
 
-function Details({ traced: { error, attempts, nextTryAt, key, detail } }: { traced: Traced }): VNode {
+function Details({ traced: { state, error, attempts, nextTryAt, key, detail } }: { traced: Traced }): VNode {
   return (
     <>
       {error && <ErrorText error={error} />}
@@ -89,7 +93,7 @@ function Details({ traced: { error, attempts, nextTryAt, key, detail } }: { trac
         {!!attempts && `${counted(attempts, 'attempt')} failed. `}
         {nextTryAt && (
           <>
-            Next try <Time at={nextTryAt} />.{' '}
+            Next try <Due at={nextTryAt} />.{' '}
           </>
         )}
         {key !== undefined && (
@@ -97,7 +101,7 @@ function Details({ traced: { error, attempts, nextTryAt, key, detail } }: { trac
             Key <code>{key}</code>.{' '}
           </>
         )}
-        {detail}
+        {detail ? <Prose text={detail} /> : state === 'settled' && 'It succeeded, or was skipped or discarded.'}
       </span>
     </>
   );

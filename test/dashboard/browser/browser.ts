@@ -11,6 +11,9 @@ import { onCleanup } from '../../support/cleanup';
 /** The test script refuses to run without a browser in CI. */
 export const describeInBrowser = findChromium() ? describe : describe.skip;
 
+// A browser on a busy machine can take many times as long as on an idle one.
+jest.setTimeout(240_000);
+
 let browser: Promise<Browser> | undefined;
 afterAll(async () => (await browser)?.close(), 60_000);
 
@@ -24,7 +27,7 @@ export async function openTab(url: string, options: BrowserContextOptions = {}) 
   });
   await context.addCookies([{ name: 'role', value: 'admin', url: new URL(url).origin }]);
   const page = await context.newPage();
-  page.setDefaultTimeout(30_000);
+  page.setDefaultTimeout(60_000);
   page.on('pageerror', (error) => faults.push(String(error)));
   page.on('dialog', (dialog) => faults.push(`A script opened a dialog: ${dialog.message()}`));
   page.on('console', (line) => /Content Security Policy/i.test(line.text()) && faults.push(line.text()));

@@ -17,7 +17,7 @@ function breakable(subject: string, options: Parameters<typeof handler>[1]) {
 
 describeInBrowser('an operator with the dashboard', () => {
   it('finds a failing order with the keyboard alone, and runs its retry now', async () => {
-    const charge = breakable('jobs.*.placed', { durable: 'charge', retry: { attempts: 3, backoff: ['1h'] } });
+    const charge = breakable('jobs.*.placed', { durable: 'charge', retry: { attempts: 2, backoff: ['1h'] } });
     const mail = handler('jobs.*.*', { durable: 'mail' }, () => {});
     const shop = await startShop(await startNats(), { controllers: [charge.controller, mail] });
     await shop.publisher.publish('jobs.41.placed', { n: 41 });
@@ -34,6 +34,9 @@ describeInBrowser('an operator with the dashboard', () => {
     charge.isMended = true;
     const runNow = message.getByRole('button', { name: 'Run now' });
     await until(() => page.keyboard.press('Tab').then(() => runNow.and(page.locator(':focus')).count()));
+    await page.keyboard.press('Enter');
+    await sees(page, 'It counts as attempt 2 of 2. If it fails, the message becomes a dead letter.');
+    await page.keyboard.press('Tab');
     await page.keyboard.press('Enter');
     await row(message, 'Settled').nth(1).waitFor();
     expect(charge.done).toEqual([41, 42]);
@@ -102,6 +105,20 @@ describeInBrowser('an operator with the dashboard', () => {
 
     await sees(page, 'Discarded 2 dead letters.');
     expect((await shop.admin.listDeadLetters()).map(({ subject }) => subject)).toEqual(['jobs.3']);
+  });
+
+  it('applies a filter that was typed but not entered before it discards', async () => {
+    const shop = await startShop(await startNats(), { controllers: [breakable('jobs.*', {}).controller] });
+    await shop.publisher.publishMany(range(3).map((n) => ({ subject: `jobs.${n}`, data: { error: 'Broken' } })));
+    await deadLetters(shop, 3);
+    const page = await shop.open('/dead-letters');
+
+    await page.getByLabel('Subject', { exact: true }).fill('jobs.1');
+    await press(page, 'Discard all…');
+    await press(page, 'Discard 1 dead letter');
+
+    await sees(page, 'Discarded 1 dead letter.');
+    expect((await shop.admin.listDeadLetters()).map(({ subject }) => subject).sort()).toEqual(['jobs.0', 'jobs.2']);
   });
 
   it('pages and filters dead letters, and can send the address to someone else', async () => {

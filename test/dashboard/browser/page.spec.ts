@@ -60,7 +60,7 @@ describeInBrowser("the dashboard's page", () => {
     await allIsWell.waitFor();
 
     await page.context().clearCookies();
-    await sees(page.getByRole('alert'), 'You are no longer signed in');
+    await sees(page.getByRole('alert'), 'Access was refused: Forbidden resource');
     await shop.app.close();
     await sees(page.getByRole('alert'), "The dashboard's server does not answer");
   });

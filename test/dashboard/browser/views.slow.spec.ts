@@ -23,7 +23,7 @@ describeInBrowser("the dashboard's views", () => {
 
     const faults = await shop.inEachView(page, async () => {
       const overflow = await overflowOf(page);
-      const buttons = await page.locator('main button:not([type=submit])').allTextContents();
+      const buttons = await page.locator('main button').allTextContents();
       return (overflow > 0 || buttons.length > 0) && { overflow, buttons };
     });
 
@@ -47,7 +47,7 @@ describeInBrowser("the dashboard's views", () => {
     });
 
     expect(faults).toEqual({});
-  }, 180_000);
+  });
 
   it("point out an open circuit breaker, and show a group's backlog", async () => {
     const down = () => Promise.reject(new Error('The provider is down'));
@@ -145,11 +145,11 @@ describeInBrowser("the dashboard's views", () => {
     await press(page, 'Discard 5,000 dead letters');
     await sees(page, /[1-9]\d* of 5,000/);
     await press(page, 'Stop');
-    await sees(page, /Stopped. Discarded at least [\d,]+ dead letters of 5,000/);
+    await sees(page, /It stops after the current batch. Discarded at least [\d,]+ dead letters? of 5,000/);
 
     const logged = await until(() => /discard .* after (\d+) dead letter/.exec(shop.logs.join('\n')));
     proxy.setDelay();
     expect((await shop.admin.status()).deadLetters).toBe(5000 - Number(logged[1]));
     expect(Number(logged[1])).toBeLessThan(5000);
-  }, 120_000);
+  });
 });
