@@ -27,6 +27,8 @@ const WORDS = {
   },
 };
 
+const CLOSED = new Error('The dialog was closed.');
+
 const letters = (count: number): string => counted(count, 'dead letter');
 
 export function LetterButtons({
@@ -52,6 +54,7 @@ type Stage =
 
 /** Counts the dead letters with a dry run, asks, and then changes them with progress. */
 function LetterChangeDialog({ change, selection, what }: Props & { change: LongChange }): VNode {
+  const { notify } = useDashboard();
   const { verb, did, effect } = WORDS[change];
   const [stage, setStage] = useState<Stage>({ name: 'counting' });
   const [count, setCount] = useState(0);
@@ -66,7 +69,7 @@ function LetterChangeDialog({ change, selection, what }: Props & { change: LongC
           : end(`There is nothing to ${change}. Someone may have done it already.`),
       (error) => end(`${toApiError(error).message} Nothing was changed.`, true),
     );
-    return () => stop.abort();
+    return () => stop.abort(CLOSED);
   }, []);
 
   const run = async (total: number, until: string | undefined): Promise<void> => {
@@ -80,7 +83,10 @@ function LetterChangeDialog({ change, selection, what }: Props & { change: LongC
       end(`${did} ${letters(done)}.`);
     } catch (error) {
       const cause = stop.signal.aborted ? 'It stops after the current batch.' : toApiError(error).message;
-      end(`${cause} ${did} at least ${letters(done)} of ${number(total)}. It is safe to repeat.`, !stop.signal.aborted);
+      const text = `${cause} ${did} at least ${letters(done)} of ${number(total)}. It is safe to repeat.`;
+      // A browser closes a dialog at a second Escape, whatever the page says.
+      if (stop.signal.reason === CLOSED) notify(text);
+      else end(text, !stop.signal.aborted);
     }
     refreshAll();
   };

@@ -35,7 +35,8 @@ function ResetDialog({ service, consumer, name }: Props): VNode {
   const [isBusy, setBusy] = useState(false);
   const [mayForce, setMayForce] = useState(false);
   const edit = (changes: Partial<Form>): void => {
-    setForm({ ...form, ...changes });
+    // Force answers the warning for one position, so another position needs its own.
+    setForm({ ...form, force: false, ...changes });
     setOutcome({});
   };
   const send = async (dryRun: boolean): Promise<void> => {
@@ -45,12 +46,12 @@ function ResetDialog({ service, consumer, name }: Props): VNode {
     try {
       const result = await change('reset', { service, consumer, ...optionsOf(form), dryRun });
       setOutcome(dryRun ? { plan: result } : { done: result });
-      if (!dryRun) refreshAll();
     } catch (thrown) {
-      const { code, message } = toApiError(thrown);
+      const { code, message, isDisconnection } = toApiError(thrown);
       if (code === 'needs-force') setMayForce(true);
-      setOutcome({ refusal: message });
+      setOutcome({ refusal: isDisconnection && !dryRun ? `${message} The reset may have happened.` : message });
     }
+    if (!dryRun) refreshAll();
     setBusy(false);
   };
 
@@ -141,5 +142,6 @@ function describe({ sequence, from, deliveredUpTo }: ResetResult): string {
       ? `Its messages from ${sequence} to ${deliveredUpTo} would be delivered again.`
       : 'No message would be delivered again.';
   const move = sequence === from ? `stay at sequence ${from}` : `move from sequence ${from} to ${sequence}`;
-  return `It would ${move}. ${again}`;
+  const skipped = sequence > from ? ` Its unfinished messages from ${from} to ${sequence - 1} would be skipped.` : '';
+  return `It would ${move}.${skipped} ${again}`;
 }

@@ -24,7 +24,9 @@ export function Dialog({ title, isBusy = false, onStop, closeText = 'Cancel', bu
   useLayoutEffect(() => {
     if (!dialog.current!.contains(document.activeElement)) closer.current!.focus();
   });
-  const close = (): void => {
+  const close = ({ detail: clicks }: MouseEvent): void => {
+    // This button can move under the pointer after the first click of a double click.
+    if (clicks > 1) return;
     if (isBusy) onStop?.();
     else dialog.current!.close();
   };

@@ -1,6 +1,6 @@
 import { useEffect, useState } from 'preact/hooks';
 import type { Reads } from '../../lib/dashboard/protocol.js';
-import { type Answer, type ApiError, read, toApiError } from './api.js';
+import { type Answer, ApiError, read, toApiError } from './api.js';
 
 /** Without `data` and `error` it is loading. With both, `data` is from before the failure. */
 export interface Reading<T> {
@@ -12,6 +12,9 @@ export interface Reading<T> {
 type Interval<T> = number | ((data: T) => number);
 
 const AFTER_FAILURE = 3000;
+/** After this long with no answer, the data that is shown no longer counts as current. */
+const SLOW_ANSWER = 10_000;
+const SLOW = new ApiError({ code: 'slow', message: 'The server is slow to answer.' });
 /** Asking again cannot help with these. */
 const FINAL_CODES = ['invalid', 'not-found', 'corrupt', 'unsupported'];
 const refreshes = new EventTarget();
@@ -42,6 +45,8 @@ export function useRead<Name extends keyof Reads>(
     const load = async (): Promise<void> => {
       stop();
       const { signal } = (current = new AbortController());
+      if (data)
+        timer = window.setTimeout(() => setReading((last) => ({ ...last, error: last.error ?? SLOW })), SLOW_ANSWER);
       let error: ApiError | undefined;
       let wait: number;
       try {
@@ -54,6 +59,7 @@ export function useRead<Name extends keyof Reads>(
         wait = isFinal ? Infinity : AFTER_FAILURE;
       }
       if (signal.aborted) return;
+      clearTimeout(timer);
       setReading({ key, data, error });
       if (wait < Infinity) timer = window.setTimeout(loadWhenVisible, wait);
     };

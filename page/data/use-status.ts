@@ -12,6 +12,8 @@ export function useStatus(service: string | undefined, interval: number): Readin
  */
 function withStagedRows(reading: Answer<'status'>): Answer<'status'> {
   const { status } = reading;
+  // Old figures are a finding of their own.
+  if (status.sqlIsStale) return reading;
   const consumers = status.consumers.map((handler) => {
     const staged = status.inbox?.consumers.find(({ consumer }) => consumer === handler.consumer);
     if (!staged) return handler;

@@ -54,7 +54,11 @@ export function HandlerView({ service, status, now, history, consumer, redactedK
           {partitioned && <HotKeys keys={partitioned.hotKeys} />}
           <Settings
             handler={handler}
-            staged={status.inbox?.consumers.find((each) => each.consumer === consumer)?.backlog}
+            staged={
+              status.sqlIsStale
+                ? undefined
+                : status.inbox?.consumers.find((each) => each.consumer === consumer)?.backlog
+            }
           />
         </div>
       </div>

@@ -62,6 +62,7 @@ export function LetterGroups(props: LettersProps): VNode {
 
 function GroupTable({ service, filter, handlers, groups }: LettersProps & { groups: readonly Group[] }): VNode {
   const { readOnly } = useDashboard();
+  const isNarrowed = [filter.key, filter.subject, filter.since, filter.until].some(Boolean);
   const errorOf = ({ error, pattern }: Group): VNode => (
     <ErrorText error={{ name: error.name, message: pattern || '(no message)' }} />
   );
@@ -80,7 +81,10 @@ function GroupTable({ service, filter, handlers, groups }: LettersProps & { grou
       what={
         <>
           {errorOf(group)}
-          <span class="sub">The whole group, in the consumer {group.consumer}</span>
+          <span class="sub">
+            {isNarrowed ? 'Those of the group that match the filters' : 'The whole group'}, in the consumer{' '}
+            {group.consumer}
+          </span>
         </>
       }
     />

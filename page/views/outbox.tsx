@@ -67,7 +67,7 @@ function Database({ service, status }: Pick<ServiceView, 'service' | 'status'>):
       </div>
       <Panel
         title="Failing outbox rows"
-        hint="The oldest first. Later rows with the same key wait behind a failing one."
+        hint="The oldest ones, up to 100. Later rows with the same key wait behind a failing one."
       >
         <Table
           rows={outbox.failing}

@@ -44,8 +44,10 @@ interface ResultsProps {
 /** Shows one page of the server's, and goes on to the next. */
 function Results({ subject, start, after, earlier }: ResultsProps): VNode {
   const { data: page, error } = useRead('trace', { subject, after }, intervalOf);
-  // Where a page ends depends on the server's speed. If the next one followed that, the search would keep starting again.
+  // Where a page ends depends on the server's speed. So its first end is kept, with the messages that a shorter
+  // reading does not reach.
   const firstNext = useRef<string | null>(null);
+  const known = useRef(new Map<string, Message>()).current;
   if (!page)
     return error ? (
       <Failure error={error} />
@@ -55,7 +57,9 @@ function Results({ subject, start, after, earlier }: ResultsProps): VNode {
   const next = page.next && (firstNext.current ??= page.next);
 
   const shown = new Set(earlier.flatMap(({ messages }) => messages.map(keyOf)));
-  const messages = page.messages.filter((message) => !shown.has(keyOf(message)));
+  if (!next) known.clear();
+  for (const message of page.messages) known.set(keyOf(message), message);
+  const messages = [...known.values()].filter((message) => !shown.has(keyOf(message)));
   const notes = page.notes.filter((note) => !earlier.some((each) => each.notes.includes(note)));
   const count = shown.size + messages.length;
   const goesOn = next && count < ENOUGH_MESSAGES && earlier.length + 1 < MAX_JOINED_PAGES;
@@ -70,7 +74,7 @@ function Results({ subject, start, after, earlier }: ResultsProps): VNode {
       {messages.map((message) => (
         <MessagePanel key={keyOf(message)} message={message} />
       ))}
-      {goesOn && <Results subject={subject} start={start} after={next} earlier={[...earlier, page]} />}
+      {goesOn && <Results subject={subject} start={start} after={next} earlier={[...earlier, { ...page, messages }]} />}
       {!goesOn && count === 0 && (
         <Empty>
           {next
@@ -78,7 +82,7 @@ function Results({ subject, start, after, earlier }: ResultsProps): VNode {
             : 'No message was found. Check the subject, and its case. A message that has left its stream is found only if it failed.'}
         </Empty>
       )}
-      {!goesOn && <Pages after={start} next={page.next} />}
+      {!goesOn && <Pages after={start} next={next} />}
     </>
   );
 }
