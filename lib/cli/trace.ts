@@ -1,6 +1,6 @@
-import type { Command } from 'commander';
+import { type Command, InvalidArgumentError } from 'commander';
 import { JetStreamAdmin } from '../admin/admin.js';
-import { checkTraceCursor, DEFAULT_TRACE_LIMIT, MAX_TRACE_LIMIT, toFilter } from '../admin/trace/query.js';
+import { checkTraceCursor, DEFAULT_TRACE_LIMIT, MAX_TRACE_LIMIT, subjectProblem } from '../admin/trace/query.js';
 import type { TracePage, TraceQuery } from '../admin/trace/types.js';
 import { systemClock } from '../util/clock.js';
 import { usage } from './exit.js';
@@ -8,7 +8,7 @@ import { note, print, printJson } from './output.js';
 import { toService, withAccount } from './session.js';
 import { withProgress } from './terminal.js';
 import { traceLines } from './trace-view.js';
-import { toCount, toSubject, toTime } from './values.js';
+import { toCount, toTime } from './values.js';
 
 /** After this time the command prints what it has found, and where to go on. */
 const SEARCH_MILLIS = 20_000;
@@ -19,7 +19,7 @@ export function addTrace(program: Command): void {
   program
     .command('trace')
     .description('find messages, and show what the handlers of all services have done with them')
-    .argument('<subject>', "such as orders.42.placed, or in quotes 'orders.42.>'", (text) => toSubject(toFilter(text)))
+    .argument('<subject>', "such as orders.42.placed, or in quotes 'orders.42.>'", toTracedSubject)
     .option('--since <time>', 'only messages stored since then: an ISO date, or a duration ago such as 2h', toTime)
     .option('--limit <count>', 'list at most this many', toCount, DEFAULT_TRACE_LIMIT)
     .option('--after <position>', 'start after this position, to get the next page', (text) => text.trim())
@@ -38,6 +38,12 @@ export function addTrace(program: Command): void {
       if (json) printJson(page);
       else show(page);
     });
+}
+
+function toTracedSubject(text: string): string {
+  const problem = subjectProblem(text);
+  if (problem) throw new InvalidArgumentError(`It is not a valid subject: ${problem}.`);
+  return text;
 }
 
 /** Joins pages until there are `limit` messages, because a page also ends after a fixed amount of reading. */

@@ -14,13 +14,14 @@ it('`services` and `trace` need no service, and are narrowed only by the flag', 
   await traced(shop.admin, 'jobs.42.>', ['jobs.42.placed settled retrying', 'jobs.42.paid settled dead-letter']);
   const [cli, bare] = [cliFor(nats), cliFor(nats, { NEST_JETSTREAM_SERVICE: undefined })];
 
-  const [services, missing, all, narrowed, first, typo] = await Promise.all([
+  const [services, missing, all, narrowed, first, typo, glob] = await Promise.all([
     bare.run('services'),
     bare.run('status'),
     cli.run('trace jobs.42.>'),
     cli.json('trace jobs.{id}.paid --service mail --since 1h'),
     bare.run('trace jobs.42.> --limit 1'),
     bare.run('trace jobs.42'),
+    bare.run('trace jobs.4*'),
   ]);
   expect(services.stdout).toMatch(/mail +send\nshop +run\n$/);
   expect(missing).toMatchObject({ code: 2, stderr: expect.stringContaining('`nest-jetstream services`') });
@@ -29,6 +30,7 @@ it('`services` and `trace` need no service, and are narrowed only by the flag', 
   expect(all.stdout).toMatch(/shop +run +dead-letter +id 1-\w{8}, /);
   expect(narrowed).toMatchObject({ messages: [{ sequence: 2, handlers: [{ service: 'mail' }] }], next: null });
   expect(typo).toMatchObject({ code: 0, stdout: '', stderr: expect.stringContaining('Did you mean jobs.42.>?') });
+  expect(glob).toMatchObject({ code: 0, stderr: expect.stringContaining('wildcard must be a whole token') });
   const [, after] = /--after (\S+)/.exec(first.stderr)!;
   expect(await bare.json(`trace jobs.42.> --after ${after}`)).toMatchObject({ messages: [{ sequence: 2 }] });
 });

@@ -1,5 +1,7 @@
 import { type JetStreamAdmin, NonRetryableError, type TracedMessage, type TraceQuery } from 'nest-jetstream';
+import { handler, startApp } from '../support/app';
 import { onCleanup } from '../support/cleanup';
+import { type Nats, startNats } from '../support/nats-server';
 import { gate, until } from '../support/wait';
 
 export const retry = { attempts: 3, backoff: ['1h' as const] };
@@ -12,11 +14,26 @@ export function obedient() {
     runs.push(command);
     if (command.startsWith('fail')) throw new Error('card declined');
     if (command.startsWith('die')) throw new NonRetryableError('no such card');
-    if (command.startsWith('hold')) await opened;
+    if (/^(hold|late)/.test(command)) await opened;
+    if (command.startsWith('late')) throw new Error('card declined');
   };
   // Call it after the application has started, so that the handlers end before it shuts down.
   const releaseAtEnd = () => onCleanup(open);
   return { run, runs, release: open, releaseAtEnd };
+}
+
+/** Starts an obedient handler `run` on `jobs.{id}`. `publish` sends each command to the subject of that name. */
+export async function startJobs(options = {}, stream = {}, server?: Nats) {
+  const nats = server ?? (await startNats());
+  const body = obedient();
+  const streams = [{ name: 'JOBS', subjects: ['jobs.>'], ...stream }];
+  const controllers = [handler('jobs.{id}', { durable: 'run', retry, concurrency: 50, ...options }, body.run)];
+  const app = await startApp(nats, { streams, controllers });
+  body.releaseAtEnd();
+  const publish = async (...commands: string[]) => {
+    for (const command of commands) await app.publisher.publish(`jobs.${command}`, command);
+  };
+  return { nats, ...app, ...body, publish };
 }
 
 /** Reads all pages. */

@@ -7,24 +7,11 @@ import { describeOnPostgres } from '../support/postgres';
 import { seededRandom } from '../support/random';
 import { itWith } from '../support/server-features';
 import { range, until } from '../support/wait';
-import { obedient, retry, statesOf, traceAll, traced } from './trace-support';
-
-async function start(options = {}, stream = {}) {
-  const nats = await startNats();
-  const body = obedient();
-  const streams = [{ name: 'JOBS', subjects: ['jobs.>'], ...stream }];
-  const controllers = [handler('jobs.{id}', { durable: 'run', retry, concurrency: 50, ...options }, body.run)];
-  const app = await startApp(nats, { streams, controllers });
-  body.releaseAtEnd();
-  const publish = async (...commands: string[]) => {
-    for (const command of commands) await app.publisher.publish(`jobs.${command}`, command);
-  };
-  return { nats, ...app, ...body, publish };
-}
+import { obedient, retry, startJobs, statesOf, traceAll, traced } from './trace-support';
 
 describe('a trace', () => {
   it('says what the handlers of all services have done with a message', async () => {
-    const { nats, admin, publisher } = await start();
+    const { nats, admin, publisher } = await startJobs();
     const other = (service: string, subject: string, run: () => unknown) =>
       startApp(nats, { service, controllers: [handler(subject, { durable: service, retry }, run)] });
     await other('billing', 'jobs.*', () => Promise.reject(new Error('card declined')));
@@ -63,7 +50,7 @@ describe('a trace', () => {
     ['an ack removes a message', 'workqueue', { hold1: 'running', ok: '', hold2: 'running' }],
     ['an ack removes a message', 'interest', { hold1: 'running', ok: '', hold2: 'running' }],
   ])('tells running from settled only where the counters do: %s (%s)', async (_, retention, expected) => {
-    const { admin, publish } = await start({}, { retention });
+    const { admin, publish } = await startJobs({}, { retention });
     await publish(...Object.keys(expected));
     const listed = Object.entries(expected).filter(([, state]) => state);
     await traced(
@@ -75,7 +62,7 @@ describe('a trace', () => {
 
   it('never calls a held message settled, or a finished one running', async () => {
     const random = seededRandom();
-    const { nats, admin, publisher, runs } = await start();
+    const { nats, admin, publisher, runs } = await startJobs();
     const allowed = { ok: ['settled', 'unknown'], hold: ['running', 'unknown'], fail: ['retrying'] };
     const commands: (keyof typeof allowed)[] = [];
     for (const n of range(25)) {
@@ -175,7 +162,7 @@ describe('a trace', () => {
     { ordered: { key: (_: unknown, { subject }: { subject: string }) => subject.slice(5) } },
     { ordered: { key: 'id', versioned: true } },
   ])('shows parked and retrying keys (%j)', async (options) => {
-    const { admin, publisher } = await start(options);
+    const { admin, publisher } = await startJobs(options);
     const jobs = [['a', 'ok', 1] as const, ['a', 'die', 2] as const, ['a', 'ok', 3] as const];
     for (const [key, command, version] of jobs) await publisher.publish(`jobs.${key}`, command, { version });
     const [, failed, behind] = await traced(admin, 'jobs.a', ['jobs.a settled', 'jobs.a parked', 'jobs.a parked']);
@@ -193,7 +180,7 @@ describe('a trace', () => {
   it.each([{ ordered: { key: 'id', onExhausted: 'skip' } }, { group: { key: 'id' } }])(
     'finds a dead letter before and after its copy is purged (%j)',
     async (options) => {
-      const { nats, admin, publish } = await start(options);
+      const { nats, admin, publish } = await startJobs(options);
       await publish('die', 'ok1', 'ok2');
       const expected = ['jobs.die dead-letter', 'jobs.ok1 settled', 'jobs.ok2 settled'];
       await traced(admin, 'jobs.*', expected);
@@ -222,7 +209,7 @@ describe('a trace', () => {
   });
 
   it('finds the dead letter and the redrive of a work queue', async () => {
-    const { nats, app, admin, publish } = await start({}, { retention: 'workqueue' });
+    const { nats, app, admin, publish } = await startJobs({}, { retention: 'workqueue' });
     await publish('die1', 'ok', 'die2');
     await allSettled(nats);
     await deadLetters({ admin }, 2);
@@ -233,7 +220,7 @@ describe('a trace', () => {
   });
 
   it('keeps the messages of a recreated stream apart', async () => {
-    const { nats, app, admin, publish } = await start();
+    const { nats, app, admin, publish } = await startJobs();
     await publish('die');
     await deadLetters({ admin }, 1);
     await app.close();
@@ -259,7 +246,7 @@ describe('a trace', () => {
   });
 
   itWith('timers')('shows timers by their subject, and none of the markers', async () => {
-    const { admin, publisher } = await start({}, { allow_msg_schedules: true });
+    const { admin, publisher } = await startJobs({}, { allow_msg_schedules: true });
     const at = new Date(Date.now() + 86_400_000);
     await publisher.publish('jobs.a', 'ok', { timer: 'reminder', at });
     await publisher.publish('jobs.b', 'ok', { timer: 'reminder', at });
@@ -279,13 +266,36 @@ describe('a trace', () => {
     expect(await notes('jobs.42')).toEqual(['No message has the subject jobs.42. Did you mean jobs.42.>?']);
     expect(await notes('job.7')).toEqual([expect.stringMatching(/No stream holds.* such as jobs\.>/)]);
     expect(await notes('jobs.7')).toEqual([]);
-    await expect(admin.trace('jobs.42*')).rejects.toThrow(/wildcard must be a whole token/);
+    expect(await notes('jobs.42*')).toEqual([expect.stringMatching(/wildcard must be a whole token/)]);
+    await expect(admin.trace('jobs.>.a')).rejects.toThrow(/must be the last token/);
     await expect(admin.trace(42 as never)).rejects.toThrow(/non-empty string/);
     await expect(admin.trace('jobs.a', { after: '3' })).rejects.toThrow(/`after` must be the `next`/);
   });
 
+  it.each([{}, { ordered: { key: 'id' } }])('takes `*` and `>` inside a token literally (%j)', async (options) => {
+    const { admin, publish } = await startJobs(options);
+    await publish('ok*', 'ok1', 'fail>b');
+    await traced(admin, 'jobs.ok*', ['jobs.ok* settled']);
+    await traced(admin, '*.fail>b', ['jobs.fail>b retrying']);
+    expect((await admin.trace('jobs.ok*')).notes).toEqual([]);
+  });
+
+  it('searches a mirror, whose messages are older than itself', async () => {
+    const nats = await startNats();
+    await publishAll(nats, 'jobs.a', ['ok', 'die', 'fail', 'ok']);
+    const streams = [{ name: 'COPY', mirror: { name: 'JOBS' } }];
+    const controllers = [handler('jobs.a', { stream: 'COPY', retry, startAt: 1 }, obedient().run)];
+    const { admin } = await startApp(nats, { streams, controllers });
+    const mirrored = ['settled', 'dead-letter', 'retrying', 'settled'].map((state) => `jobs.a ${state}`);
+    const originals = range(4).map(() => 'jobs.a ');
+    await traced(admin, 'jobs.a', [...mirrored, ...originals]);
+
+    await nats.jsm.streams.purge('COPY', { seq: 3 });
+    await traced(admin, 'jobs.a', [...mirrored.slice(2), ...originals, 'jobs.a dead-letter']);
+  });
+
   it('creates nothing, and says so if a dead letter is corrupt', async () => {
-    const { nats, app, admin, publish } = await start();
+    const { nats, app, admin, publish } = await startJobs();
     await publish('die', 'hold');
     await traced(admin, 'jobs.*', ['jobs.die dead-letter', 'jobs.hold running']);
     const { subject } = (await nats.jsm.streams.getMessage('njs1-dead-shop', { seq: 1 }))!;

@@ -1,7 +1,7 @@
 import { canStore } from '../../core/topology/stored-subjects.js';
 import { isOwnSubject } from '../../core/topology/names.js';
 import { readSubject } from '../../core/topology/permissions.js';
-import { covers } from '../../util/subject.js';
+import { covers, filterProblem } from '../../util/subject.js';
 import type { Scope } from './scope.js';
 import type { Search } from './search.js';
 import { isOwnStream } from './streams.js';
@@ -13,6 +13,8 @@ const MAX_SUGGESTIONS = 5;
 export async function noteHints(search: Search, scope: Scope): Promise<void> {
   const { filter, broker } = search;
   if (isOwnSubject(filter)) return search.note("The library's own subjects are not traced.");
+  const problem = filterProblem(filter);
+  if (problem) return search.note(`No message has the literal subject ${filter}. To match several, ${problem}.`);
   const names = (await broker.streamsFor('>')).filter((name) => !isOwnStream(name) && !/^(KV|OBJ)_/.test(name));
   const found = new Set<string>();
   const subjects: string[] = [];

@@ -34,8 +34,14 @@ const checkQuery = check.object({
 
 /** Returns what is wrong with the arguments of `trace`. */
 export function traceProblems(subject: string, query: TraceQuery): string[] {
-  const problem = filterProblem(typeof subject === 'string' ? toFilter(subject) : subject);
+  const problem = subjectProblem(subject);
   return [...(problem ? [`${show(subject)} is not a valid subject: ${problem}.`] : []), ...checkQuery(query, '')];
+}
+
+/** Returns why the subject cannot be traced. A `*` or `>` inside a token is valid, as part of a literal subject. */
+export function subjectProblem(subject: string): string | undefined {
+  if (typeof subject !== 'string') return filterProblem(subject);
+  return filterProblem(toFilter(subject).replace(/[^.]{2,}/g, (token) => token.replace(/[*>]/g, '_')));
 }
 
 /** Accepts a subject that was pasted with spaces around it, or copied from a handler with its `{name}` tokens. */
