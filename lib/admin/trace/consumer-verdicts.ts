@@ -1,18 +1,22 @@
 import type { ConsumerState, MessageHead, StreamState } from '../../broker/broker.js';
 import { FORMER_FILTERS_METADATA } from '../../core/topology/names.js';
 import { storedAtOf } from '../../core/topology/stream-time.js';
-import { finishesWithin } from '../../util/clock.js';
-import { messageOf } from '../../util/error-text.js';
 import { covers } from '../../util/subject.js';
-import { attemptVerdict, waitingForRetry } from './attempts.js';
+import { attemptVerdict, isStillWaiting, readAttempts, waitingForRetry } from './attempts.js';
 import { type Candidate, isOfEarlierStream, unknown, type Verdict } from './candidate.js';
 import { BEFORE_START, partitionState, whyNoCopy } from './copy.js';
 import { decideInWindow, type Standing, standingOf, startsAfter } from './position.js';
 import { type Handler, hasCopy } from './scope.js';
 import type { Search } from './search.js';
+import { stagedVerdict } from './staged.js';
 import { dropsMessages } from './streams.js';
 
-const DATABASE_TIMEOUT = 1000;
+const PAUSED = { detail: 'Its consumer is paused.' };
+/** Restarts of an older server can move a consumer's creation time forward. */
+const BEFORE_CREATION = unknown(
+  "It failed before the consumer's creation time. Either the consumer was recreated and has delivered it again, or " +
+    'restarts of the server have moved that time and it still waits for its retry.',
+);
 const SETTLED: Verdict = { state: 'settled' };
 
 const VERDICTS: Record<Standing, Verdict> = {
@@ -20,8 +24,8 @@ const VERDICTS: Record<Standing, Verdict> = {
   undelivered: { state: 'undelivered' },
   unsettled: { state: 'running' },
   'in-window': unknown(
-    'It was delivered, and has no recorded failure. It is running or settled: the server tells only once the earlier ' +
-      'messages are settled.',
+    'It was delivered, and has no recorded failure. It is settled, unless it is one of the messages that are still ' +
+      'running: the server counts those, but does not name them.',
   ),
   settled: SETTLED,
 };
@@ -51,12 +55,8 @@ export async function consumerVerdict(
       ? await storedVerdict(search, handler, message, state, message.origin!, message)
       : removedVerdict(state, message);
   const wasReceived = verdict === SETTLED || verdict === VERDICTS['in-window'];
-  if (handler.kind === 'staged' && wasReceived && !(await hasNoStagedRows(search, handler))) {
-    return unknown(
-      'It is staged or finished, which only its database can tell. `listRetries()` in the service, or `retries`, ' +
-        'shows the staged messages that have failed.',
-    );
-  }
+  const staged = handler.kind === 'staged' && wasReceived && (await stagedVerdict(search, handler, message));
+  if (staged) return staged;
   const formerFilters = state.config.metadata?.[FORMER_FILTERS_METADATA]?.split(' ') ?? [];
   return verdict === SETTLED && formerFilters.some((filter) => !covers(filter, message.subject))
     ? { ...verdict, detail: 'The consumer once had another subject. It skipped this message if it passed it then.' }
@@ -73,15 +73,24 @@ async function storedVerdict(
   stored: Pick<MessageHead, 'sequence' | 'storedAt'>,
 ): Promise<Verdict> {
   let standing = standingOf(state, stream, stored);
-  if (standing === 'undelivered' && state.paused) return { state: standing, detail: 'Its consumer is paused.' };
+  if (standing === 'undelivered' && state.paused) return { state: standing, ...PAUSED };
   if (standing !== 'unsettled' && standing !== 'in-window') return VERDICTS[standing];
   const position = { ...message, consumer: handler.consumer, storedAt: stored.storedAt };
-  const attempt = await attemptVerdict(search, handler, position);
-  if (attempt) return attempt;
-  // Other kinds retry messages that they have acked, so their records do not account for the unsettled ones.
-  const retries = handler.kind === 'shared' ? () => waitingForRetry(search, handler, state) : undefined;
-  if (standing === 'in-window') standing = await decideInWindow(search, state, stream, stored.sequence, retries);
-  return VERDICTS[standing];
+  const attempts = await readAttempts(search, handler, position);
+  const record = attempts === 'corrupt' ? undefined : attempts;
+  const isFailure = record?.record.error !== undefined && !record.record.verdict;
+  const isRetry = isFailure && (await handler.retries!.find(record)) !== undefined;
+  if (standing === 'in-window' && !(isRetry && isStillWaiting(record, state))) {
+    // Other kinds retry messages that they have acked, so their records do not account for the unsettled ones.
+    const retries = handler.kind === 'shared' ? () => waitingForRetry(search, handler, state) : undefined;
+    standing = await decideInWindow(search, state, stream, stored.sequence, retries);
+  }
+  if (!attempts || standing === 'settled') return VERDICTS[standing];
+  if (isFailure && !isRetry) return record.writtenAt < Date.parse(state.created) ? BEFORE_CREATION : VERDICTS[standing];
+  // The record of a hand-back stays behind if the consumer is reset, so it does not prove that the message is unsettled.
+  if (standing === 'in-window' && record && !record.record.error) return VERDICTS[standing];
+  const verdict = attemptVerdict(search, handler, attempts);
+  return isRetry && state.paused ? { ...verdict, ...PAUSED } : verdict;
 }
 
 /** Returns the state of a message that has left its stream. */
@@ -110,20 +119,4 @@ async function broadcastVerdict(search: Search, { states }: Handler, message: Ca
   const retries = least === 'unsettled' ? ' Their retries are not recorded.' : '';
   const detail = `It is a broadcast, which ${settled} of ${receivers.length} instances are known to have settled.${retries}`;
   return { state: VERDICTS[least].state, detail };
-}
-
-/** Only a process with the service's database can tell. */
-async function hasNoStagedRows(search: Search, { assembly: { database }, consumer }: Handler): Promise<boolean> {
-  if (!database) return false;
-  const busy = await search.once('staged', async () => {
-    const reading = database.status();
-    try {
-      if (await finishesWithin(search.clock, DATABASE_TIMEOUT, reading)) return (await reading).inbox.consumers;
-      search.note('The staged messages could not be read: the database did not answer within a second.');
-    } catch (error) {
-      search.note(`The staged messages could not be read: ${messageOf(error)}.`);
-    }
-    return undefined;
-  });
-  return busy !== undefined && !busy.some((each) => each.consumer === consumer);
 }

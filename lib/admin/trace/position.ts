@@ -59,7 +59,8 @@ async function readWindow(
   const startsAtSequence = ['all', 'by_start_sequence'].includes(config.deliver_policy ?? 'all');
   if (otherFilters.length > 0 || (settledUpTo === 0 && !startsAtSequence)) return undefined;
   const floor = Math.max(settledUpTo, (config.opt_start_seq ?? 1) - 1);
-  const isLossy = dropsMessages(stream.config);
+  // An operator can purge or delete from any stream, but that shows only where nothing else removes messages.
+  const isLossy = dropsMessages(stream.config) || isKeptAfterAck(stream);
   if (isLossy && stream.firstSequence > Math.max(floor, 1)) return undefined;
 
   const next = async (after: number): Promise<number> => {
@@ -80,8 +81,13 @@ async function readWindow(
 }
 
 /** Returns true if the first unsettled message may have been acked and removed since the consumer was read. */
-async function mayHaveLostFirst({ broker }: Search, state: ConsumerState, { config }: StreamState): Promise<boolean> {
-  if (config.retention === 'limits' && !isOwnStream(config.name)) return false;
-  const consumers = await broker.consumers(config.name, () => false);
+async function mayHaveLostFirst({ broker }: Search, state: ConsumerState, stream: StreamState): Promise<boolean> {
+  if (isKeptAfterAck(stream)) return false;
+  const consumers = await broker.consumers(state.stream, () => false);
   return consumers.find(({ name }) => name === state.name)?.settledUpTo !== state.settledUpTo;
+}
+
+/** Workers purge what they have settled from a partition stream. */
+function isKeptAfterAck({ config }: StreamState): boolean {
+  return config.retention === 'limits' && !isOwnStream(config.name);
 }

@@ -1,7 +1,7 @@
 import { letterId, parkedLetterId } from '../../features/dead-letters/letter-format.js';
 import type { Failure } from '../../features/dead-letters/store.js';
 import { type BacklogHead, blockedKeyName } from '../../features/ordering/keys/order-store.js';
-import { attemptVerdict } from './attempts.js';
+import { attemptVerdict, readAttempts } from './attempts.js';
 import type { Kept, Verdict } from './candidate.js';
 import type { Handler } from './scope.js';
 import type { Search } from './search.js';
@@ -18,11 +18,17 @@ export async function recordVerdict(search: Search, handler: Handler, kept: Kept
 
 async function redriveVerdict(search: Search, handler: Handler, { head, entry }: Kept): Promise<Verdict> {
   const { service, consumer, assembly } = handler;
-  const attempt = await attemptVerdict(search, handler, head);
+  const attempt = await attemptOf(search, handler, head);
   const states = await search.once(`redrives ${service}`, () => assembly.deadLetters.redrives.allConsumers());
   const isDelivered = entry <= (states.find(({ name }) => name === consumer)?.deliveredUpTo ?? 0);
   const verdict: Verdict = attempt ?? { state: isDelivered ? 'running' : 'undelivered' };
   return { ...verdict, detail: `It is a redriven dead letter. ${verdict.detail ?? ''}`.trim() };
+}
+
+/** A redrive or a backlog entry is unsettled while it exists, so its attempt record needs no other proof. */
+async function attemptOf(search: Search, handler: Handler, head: Kept['head']): Promise<Verdict | undefined> {
+  const attempts = await readAttempts(search, handler, head);
+  return attempts && attemptVerdict(search, handler, attempts);
 }
 
 async function backlogVerdict(search: Search, handler: Handler, kept: Kept): Promise<Verdict> {
@@ -45,5 +51,5 @@ async function backlogVerdict(search: Search, handler: Handler, kept: Kept): Pro
   const detail = gap
     ? `It is in its key's backlog, and the key waits for version ${gap.version}.`
     : `It is in its ${owner}'s backlog, where it runs or waits for its turn.`;
-  return { ...((await attemptVerdict(search, handler, head)) ?? { state: 'running', detail }), key };
+  return { ...((await attemptOf(search, handler, head)) ?? { state: 'running', detail }), key };
 }

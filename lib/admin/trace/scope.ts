@@ -11,6 +11,7 @@ import { overlaps } from '../../util/subject.js';
 import { show } from '../../util/text.js';
 import type { Peers } from '../peers.js';
 import { requirePermission } from '../require-permission.js';
+import { RetryFinder } from '../retries/finder.js';
 import { consumerRecords, serviceNames } from '../services.js';
 import type { Search } from './search.js';
 import { isOwnStream } from './streams.js';
@@ -28,6 +29,8 @@ export interface Handler extends ConsumerRecord {
    * message, so a message that was settled by then cannot get one unnoticed.
    */
   readonly states: readonly ConsumerState[];
+  /** Set if its consumers could be read. */
+  readonly retries?: RetryFinder;
   /** Set if it is ordered or grouped. */
   readonly layout?: Layout | undefined;
   /** Its partition stream, if it has one. */
@@ -64,7 +67,12 @@ export async function findScope(search: Search, peers: Peers, services: readonly
   const handlers = await mapBounded(reading, (handler) => locate(search, handler), LOOK_UPS_AT_ONCE);
   const mayReceive = ({ filters }: Handler): boolean =>
     filters.length === 0 || filters.some((each) => overlaps(each, filter));
-  return { streams, handlers: handlers.filter(mayReceive) };
+  const receiving = handlers.filter(mayReceive);
+  for (const { kind, stream, consumer, service } of receiving) {
+    if (kind !== 'staged' || (streams.get(stream)?.config.retention ?? 'limits') === 'limits') continue;
+    search.note(`A message that ${consumer} of ${service} has staged can leave ${stream}, and is then not listed.`);
+  }
+  return { streams, handlers: receiving };
 }
 
 /** @throws JetStreamAdminError if `only` is not a service of the account. */
@@ -94,15 +102,17 @@ async function handlersOf(search: Search, peers: Peers, service: string): Promis
 async function locate(search: Search, known: Known): Promise<Handler> {
   const { service, consumer, assembly } = known;
   const handler = await search.tolerate(`The consumer ${consumer} of ${service}`, async (): Promise<Handler> => {
-    const { states } = await assembly.directory.locate(known);
+    const located = await assembly.directory.locate(known);
+    const { states } = located;
+    const retries = new RetryFinder(assembly, located);
     if (!hasCopy(known)) {
       const filters = states.flatMap(({ config }) => filtersOf(config));
-      return { ...known, states, filters, layout: states[0] && findLayout(states[0].config) };
+      return { ...known, states, retries, filters, layout: states[0] && findLayout(states[0].config) };
     }
     const partitions = await search.stream(orderStream(service, consumer));
     const layout = partitions && findLayout(partitions.config);
     if (partitions && !layout) search.note(`The layout of ${consumer} is corrupt, so only its records were searched.`);
-    return { ...known, states, layout, partitions, filters: layout ? [layout.filter] : [] };
+    return { ...known, states, retries, layout, partitions, filters: layout ? [layout.filter] : [] };
   });
   return handler ?? { ...known, states: [], filters: [] };
 }
