@@ -5,11 +5,14 @@ import { startNats } from '../support/nats-server';
 import { until } from '../support/wait';
 import { IN_AN_HOUR, waiting } from './retries';
 
+const NUDGE = '_NJS1.nudge.billing.redrive';
+
 it('runs retries with the printed permissions of an operator or a worker, and names a missing one', async () => {
   const { permissions } = await commandsFor(NO_SERVER).json('manifest');
   const { worker, operator } = permissions;
   const former = { ...operator, publish: operator.publish.filter((subject: string) => !subject.startsWith('$JS.ACK')) };
-  const users = Object.entries({ worker, operator, former }).map(([user, { publish, subscribe }]) => ({
+  const formerWorker = { ...worker, publish: worker.publish.filter((subject: string) => subject !== NUDGE) };
+  const users = Object.entries({ worker, operator, former, formerWorker }).map(([user, { publish, subscribe }]) => ({
     user,
     password: user,
     permissions: { publish, subscribe },
@@ -38,6 +41,7 @@ it('runs retries with the printed permissions of an operator or a worker, and na
   await Promise.all([waiting(app, 5), waiting(cli, 5)]);
 
   await expect(formerCli.admin.retryNow('plain', 2)).rejects.toThrow('permission to publish to $JS.ACK.ORDERS.plain.>');
+  await expect((await as('formerWorker')).admin.retryNow('ordered', 4)).rejects.toThrow(`to publish to ${NUDGE}`);
   const answers = await Promise.all([
     cli.admin.retryNow('plain', 1),
     cli.admin.retryNow('plain', 2),

@@ -94,7 +94,8 @@ async function toRetry(finder: RetryFinder | undefined, stored: StoredAttempts):
   const found = await finder?.find(stored);
   if (!finder || !found) return [];
   const { consumer, stream, sequence } = stored.position;
-  const subject = (found.original ?? (await finder.readOriginal(stored)))?.subject ?? null;
+  const subject =
+    stored.record.retry?.subject ?? (found.original ?? (await finder.readOriginal(stored)))?.subject ?? null;
   const endsAt = waitEndsAt(stored);
   const nextTryAt = endsAt === undefined ? endedAt(stored.record, stored.writtenAt) : new Date(endsAt);
   return [

@@ -1,4 +1,4 @@
-import { BrokerError, failedWith } from '../../broker/broker.js';
+import { ApiCode, BrokerError, failedWith, unless } from '../../broker/broker.js';
 import { JetStreamAdminError } from '../../core/errors.js';
 import { hurried, type StoredAttempts, wasJustHurried } from '../../core/retries/attempt-store.js';
 import { ANSWER_WAIT } from '../../core/retries/retry-requests.js';
@@ -21,7 +21,7 @@ export async function retryNow(assembly: Assembly, consumer: string, sequence: n
     );
   }
   // The records are read first, so that the consumer's state includes their deliveries.
-  const records = await recordsOf(assembly, record, sequence);
+  const records = (await unless([ApiCode.streamNotFound], recordsOf(assembly, record, sequence))) ?? [];
   const askedAt = context.clock.now();
   const finder = new RetryFinder(assembly, await directory.findOperable(consumer));
   // Only the server's clock decides. The time since the question makes this estimate late rather than early.
@@ -100,8 +100,7 @@ async function endInWorker(
 ): Promise<boolean> {
   const { stream, consumer, sequence, storedAt } = position;
   // Another operator may be first, or the retry may fall due.
-  const isWaiting = async (): Promise<boolean> =>
-    isBeforeDue() && (await attempts.read(position))?.revision === revision;
+  const isWaiting = async (): Promise<boolean> => isBeforeDue() && (await attempts.revisionOf(position)) === revision;
   const target = { consumer, sequence, attempts: { stream, storedAt, revision } };
   if (await workers.retryRequests.ask(target, isWaiting)) return true;
   if (!(await isWaiting())) return false;

@@ -14,6 +14,8 @@ import type { CrashIsolation } from './crash-isolation.js';
 /** A message becomes a suspect after this many unexplained redeliveries. A single one is normal. */
 const SUSPECT_AFTER = 2;
 const SUSPECT_DELAY = 1000;
+/** A longer subject is left out of the record, which must fit in one message. */
+const MAX_SUBJECT_BYTES = 256;
 
 /** The decision to give a message up. Each later delivery of the message gets the same value. */
 export const GIVEN_UP = new MessageState<GivenUp>('given-up');
@@ -95,8 +97,8 @@ export class AttemptHistory implements Step {
       if (delay > 0) return { kind: 'retry', delay };
     }
 
-    const isHeldByServer = !held.inPlace || held.generation > 0;
-    if (isHeldByServer && record.retry && record.retry.delay > this.options.longWait) await this.endWait(held, record);
+    // A partition's owner needs no such write: it alone runs the message, and it waits out the delay by itself.
+    if (!held.inPlace && record.retry && record.retry.delay > this.options.longWait) await this.endWait(held, record);
 
     const unexplained = unexplainedDeliveries(held, record);
     const suspectAfter = Math.max(1, Math.min(SUSPECT_AFTER, this.options.maxCrashes - 1));
@@ -163,6 +165,7 @@ export class AttemptHistory implements Step {
       record.postponedSince = undefined;
     }
     if (outcome.kind === 'retry' && outcome.error) {
+      const isCopy = held.ordering !== undefined || held.generation > 0;
       record.retry = {
         at: Math.round(this.options.clock.now() + outcome.delay),
         delay: outcome.delay,
@@ -170,6 +173,7 @@ export class AttemptHistory implements Step {
         handBacks: record.handBacks,
         delivery: held.deliveryCount,
         ...(held.ordering && { key: digest(32, held.ordering.key) }),
+        ...(isCopy && Buffer.byteLength(held.subject) <= MAX_SUBJECT_BYTES && { subject: held.subject }),
       };
     }
     await this.save(held, record);

@@ -44,6 +44,8 @@ export interface Retry {
   delivery?: number;
   /** The digest of the message's key, if the handler has keys. */
   key?: string;
+  /** Set if the handler may have got a copy of the message, because the user's stream can lose the original first. */
+  subject?: string;
 }
 
 export interface AttemptRecord {
@@ -84,7 +86,14 @@ export const ATTEMPT_RECORD: RecordKind = {
     handBacks: shape.count,
     crashes: shape.count,
     error: shape.optional(STORED_ERROR),
-    retry: shape.optional(shape.object({ at: shape.number, delay: shape.number, key: shape.optional(shape.text) })),
+    retry: shape.optional(
+      shape.object({
+        at: shape.number,
+        delay: shape.number,
+        key: shape.optional(shape.text),
+        subject: shape.optional(shape.text),
+      }),
+    ),
     hurriedAt: shape.optional(shape.number),
     postponedSince: shape.optional(shape.number),
     givenUp: shape.optional(shape.object({ id: shape.text, at: shape.date })),
@@ -189,6 +198,11 @@ export class AttemptStore {
       };
       yield { revision, found: position && record && { position, record, revision, writtenAt } };
     }
+  }
+
+  /** Returns the revision of the stored record. Unlike `read`, it never recreates the bucket, so it suits an operator. */
+  async revisionOf(position: Position): Promise<number | undefined> {
+    return (await this.bucket.get(keyOf(position)))?.revision;
   }
 
   /** Writes the record if it is still at that revision. Returns the new revision, or `undefined` if it has changed. */

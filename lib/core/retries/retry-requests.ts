@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as wait } from 'node:timers/promises';
+import { BrokerError } from '../../broker/broker.js';
 import { KeyValue, type RecordKind } from '../../broker/key-value.js';
 import { pauseAfter } from '../../util/clock.js';
 import { messageOf } from '../../util/error-text.js';
@@ -56,6 +57,7 @@ export class RetryRequests {
   private readonly bucket: KeyValue<RetryRequest>;
   private readonly served = new Map<string, Waits>();
   private readonly loop: Loop;
+  private readonly nudge: string;
 
   constructor(
     private readonly context: Context,
@@ -63,6 +65,7 @@ export class RetryRequests {
   ) {
     const { broker, clock, notifier, settings } = context;
     const report = (error: Error): void => notifier.report(error, { source: 'attempts' });
+    this.nudge = redriveNudgeSubject(settings.service);
     this.bucket = new KeyValue(broker, attemptsBucket(settings.service), RETRY_REQUEST, report);
     // A failed pass is not repeated, because an operator who still waits sends the next nudge.
     const pass = (): Promise<void> =>
@@ -83,6 +86,10 @@ export class RetryRequests {
 
   /** Returns whether a worker ended the wait, or `undefined` if none took the request in time, or while `isWanted`. */
   async ask(target: RetryTarget, isWanted?: () => Promise<boolean>): Promise<boolean | undefined> {
+    // A refused nudge would look like a service with no worker.
+    if (!(await this.context.broker.mayPublish(this.nudge))) {
+      throw new BrokerError('denied', `the NATS user lacks the permission to publish to ${this.nudge}`);
+    }
     const key = `request.${randomUUID()}`;
     const open = await this.bucket.put(key, { v: 1, ...target, state: 'open' });
     await this.whileIn('open', key, isWanted);
@@ -102,14 +109,13 @@ export class RetryRequests {
     key: string,
     isWanted = (): Promise<boolean> => Promise.resolve(true),
   ): Promise<{ request: RetryRequest; revision: number } | undefined> {
-    const { broker, settings } = this.context;
     for (let tries = 1, waited = 0; ; tries++) {
       const entry = await this.bucket.get(key);
       if (!entry?.value) return undefined;
       if (entry.value.state !== state || waited >= ANSWER_WAIT || !(await isWanted()))
         return { request: entry.value, revision: entry.revision };
       // The nudge is repeated, because it can be lost, or arrive while the message's partition changes its owner.
-      if (state === 'open') broker.signal(redriveNudgeSubject(settings.service));
+      if (state === 'open') this.context.broker.signal(this.nudge);
       const pause = pauseAfter(tries);
       waited += pause;
       // The pause is in real time, because the clock of the test harness stands still.
