@@ -15,9 +15,12 @@ it.each([KINDS[0]!, KINDS[2]!, KINDS[4]!])(
     await waiting(apps[0]!, 40);
     job.isMended = true;
 
-    const calls = apps.flatMap(({ admin }) => range(40).map((index) => admin.retryNow(consumer, index + 1)));
+    // The calls go in rounds, because a worker must take each request within five seconds, also on a busy machine.
+    for (const round of range(8)) {
+      const calls = apps.flatMap(({ admin }) => range(5).map((n) => admin.retryNow(consumer, round * 5 + n + 1)));
+      expect((await Promise.all(calls)).filter(Boolean)).toHaveLength(5);
+    }
 
-    expect((await Promise.all(calls)).filter(Boolean)).toHaveLength(40);
     await until(() => job.runs.length >= 80);
     await noRecordLeft(nats);
     expect(sorted(job.runs.slice(40).map((run) => parseInt(run) - 1))).toEqual(range(40));

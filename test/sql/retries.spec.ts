@@ -67,6 +67,24 @@ describeOnPostgres('a retry of a transactional handler', () => {
     expect(await waiting(app, 2)).toMatchObject([{ sequence: 1 }, { sequence: 3 }]);
   });
 
+  it('is run through a worker that is still busy with another request', async () => {
+    const { db, job, operator } = await startFailed('staged', 2);
+    await until(async () => (await db.count(`njs_staged where due_at > now() + interval '${HOUR / 2} ms'`)) === 2);
+    job.isMended = true;
+    const locker = await db.pool().connect();
+    await locker.query('begin; select from njs_staged where sequence = 1 for update');
+    const blocked = operator.admin.retryNow(consumer, 1).catch(() => {});
+    try {
+      await until(() => db.count(`pg_stat_activity where wait_event_type = 'Lock' and query like '%njs_staged%'`));
+
+      expect(await operator.admin.retryNow(consumer, 2)).toBe(true);
+    } finally {
+      await locker.query('rollback');
+      locker.release();
+      await blocked;
+    }
+  });
+
   it("passes on the worker's error if its database fails", async () => {
     const { db, operator } = await startFailed('staged');
     await db.query('alter table njs_staged rename to moved');

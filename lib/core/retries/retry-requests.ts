@@ -16,6 +16,8 @@ export const ANSWER_WAIT = 5000;
 /** A request that is older than this has lost its operator, and is removed. */
 const REQUEST_LIFETIME = 30_000;
 const MAX_ERROR_LENGTH = 500;
+/** An answer takes several round trips, and that of a staged handler also takes a connection to the database. */
+const ANSWERS_AT_ONCE = 4;
 
 /** A retry that only a worker can start. */
 export interface RetryTarget extends Pick<Position, 'consumer' | 'sequence'> {
@@ -56,6 +58,7 @@ const RETRY_REQUEST: RecordKind = {
 export class RetryRequests {
   private readonly bucket: KeyValue<RetryRequest>;
   private readonly served = new Map<string, Waits>();
+  private readonly answering = new Set<Promise<unknown>>();
   private readonly loop: Loop;
   private readonly nudge: string;
 
@@ -68,10 +71,7 @@ export class RetryRequests {
     this.nudge = redriveNudgeSubject(settings.service);
     this.bucket = new KeyValue(broker, attemptsBucket(settings.service), RETRY_REQUEST, report);
     // A failed pass is not repeated, because an operator who still waits sends the next nudge.
-    const pass = (): Promise<void> =>
-      this.answerAll().catch((cause: unknown) =>
-        report(new Error(`An operator's request for a retry failed: ${messageOf(cause)}.`, { cause })),
-      );
+    const pass = (): Promise<void> => this.answerAll().catch((cause: unknown) => this.failed(cause));
     this.loop = new Loop(clock, () => pass().then(() => Infinity), report);
   }
 
@@ -127,7 +127,12 @@ export class RetryRequests {
     for await (const { key, value: request, revision, writtenAt } of this.bucket.all('request.*')) {
       if (this.context.shutdown.draining.aborted) return;
       if ((await this.serverClock.now()) - writtenAt > REQUEST_LIFETIME) await this.bucket.remove(revision);
-      else if (request?.state === 'open') await this.answer(key, request, revision);
+      else if (request?.state === 'open') {
+        const answer: Promise<unknown> = this.answer(key, request, revision)
+          .catch((cause: unknown) => this.failed(cause))
+          .finally(() => this.answering.delete(answer));
+        if (this.answering.add(answer).size >= ANSWERS_AT_ONCE) await Promise.race(this.answering);
+      }
     }
   }
 
@@ -141,5 +146,10 @@ export class RetryRequests {
       (error: unknown) => ({ state: 'failed' as const, error: messageOf(error).slice(0, MAX_ERROR_LENGTH) }),
     );
     await this.bucket.replace(key, { ...request, ...answer }, taken);
+  }
+
+  private failed(cause: unknown): void {
+    const error = new Error(`An operator's request for a retry failed: ${messageOf(cause)}.`, { cause });
+    this.context.notifier.report(error, { source: 'attempts' });
   }
 }
