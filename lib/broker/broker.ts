@@ -102,7 +102,7 @@ export interface Broker {
   /** Restarts delivery at that sequence, or by default at the consumer's ack floor. Needs nats-server 2.14. */
   resetConsumer(stream: string, name: string, sequence?: number): Promise<void>;
   /**
-   * Sends one nak with no delay for an unsettled message. The server also redelivers a message that is running, so the
+   * Sends one nak that makes an unsettled message due. The server also redelivers a message that is running, so the
    * caller must know that it is not.
    */
   redeliver(consumer: ConsumerState, sequence: number): Promise<void>;

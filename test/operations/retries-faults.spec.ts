@@ -4,8 +4,8 @@ import { handler, publishAll, startApp } from '../support/app';
 import { startNats } from '../support/nats-server';
 import { startProxy } from '../support/proxy';
 import { itWith } from '../support/server-features';
-import { until } from '../support/wait';
-import { ATTEMPTS, consumer, failing, noRecordLeft, waiting } from './retries';
+import { gate, until } from '../support/wait';
+import { ATTEMPTS, consumer, failing, HOUR, noRecordLeft, waiting } from './retries';
 
 const ORDERED = { ordered: { key: 'key', partitions: 1 } };
 /** Just over the margin, so that the worker records the message's return. */
@@ -25,14 +25,17 @@ describe('a retry after a long wait', () => {
   it('runs though the server is full', async () => {
     const nats = await startNats(LIMITS.server(1));
     const attempts: number[] = [];
-    const controller = handler('jobs.a', { durable: consumer, ...LONG_ENOUGH }, (_, { attempt }) => {
+    const filled = gate();
+    const controller = handler('jobs.a', { durable: consumer, ...LONG_ENOUGH }, async (_, { attempt }) => {
       if (attempts.push(attempt) === 1) throw new Error('bank down');
+      await filled.opened;
     });
     const app = await startApp(nats, { controllers: [controller] });
     await publishAll(nats, 'jobs.a', [1]);
     await waiting(app);
 
     await fill(nats);
+    filled.open();
 
     await noRecordLeft(nats);
     expect(attempts).toEqual([1, 2]);
@@ -85,11 +88,40 @@ describe('retryNow', () => {
     expect(job.runs).toEqual(['1/1', '1/2', '1/1', '1/2']);
   });
 
+  it('still has its effect if the server restarts before a worker pulls', async () => {
+    const { nats, job, app } = await startFailed({}, 'max_payload: 1MB');
+    await app.app.close();
+    await (await startApp(nats)).admin.retryNow(consumer, 1);
+
+    await nats.server.stop();
+    await nats.server.start();
+    await startApp(nats, { controllers: job.controllers() });
+
+    await until(() => job.runs.length > 1);
+    expect(job.runs).toEqual(['1/1', '1/2']);
+  });
+
+  it('runs the retry of a bound consumer whose own backoff grows', async () => {
+    const nats = await startNats();
+    await publishAll(nats, 'jobs.a', [1]);
+    const backoff = [30_000, HOUR].map((millis) => millis * 1e6);
+    await nats.jsm.consumers.add('JOBS', { durable_name: consumer, ack_policy: 'explicit', max_deliver: 5, backoff });
+    const job = failing({ bind: true });
+    const app = await startApp(nats, { controllers: job.controllers() });
+
+    for (const runs of [2, 3]) {
+      await until(() => app.admin.retryNow(consumer, 1));
+      await until(() => job.runs.length === runs);
+    }
+
+    expect(job.runs).toEqual(['1/1', '1/2', '1/3']);
+  });
+
   it('says when the retry starts at the latest, if its nak gets no answer', async () => {
     const { nats, job } = await startFailed();
     const proxy = await startProxy(nats.server);
     const { admin } = await startApp(proxy);
-    proxy.drops = ({ body }) => body === '-NAK' && (proxy.cut(), true);
+    proxy.drops = ({ body }) => body.startsWith('-NAK') && (proxy.cut(), true);
 
     await expect(admin.retryNow(consumer, 1)).rejects.toThrow(/The retry has started, or else it starts at 2/);
 

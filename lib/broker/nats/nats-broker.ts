@@ -200,13 +200,15 @@ export class NatsBroker implements Broker {
     await this.api.request(`$JS.API.CONSUMER.RESET.${stream}.${name}`, body);
   }
 
-  async redeliver({ stream, name, deliveries }: ConsumerState, sequence: number): Promise<void> {
+  async redeliver({ stream, name, deliveries, config }: ConsumerState, sequence: number): Promise<void> {
     const usual = `$JS.ACK.${stream}.${name}.`;
     const prefix = (await this.api.ackForms.choose(usual)) ?? usual;
     // The server finds the message by its stream sequence. 2.10 also wants a delivery sequence above the ack floor.
     const subject = `${prefix}1.${sequence}.${deliveries}.0.0`;
+    // The server stores a nak only if it has a delay, and forgets any other at a restart. It would add `backoff` to a delay.
+    const nak = config.backoff?.length ? '-NAK' : '-NAK {"delay":1}';
     if (!this.connection.live) throw this.connection.notConnectedError;
-    await this.connection.request(subject, '-NAK', NAK_TIMEOUT).catch((error: unknown) => {
+    await this.connection.request(subject, nak, NAK_TIMEOUT).catch((error: unknown) => {
       throw toBrokerError(error);
     });
   }
