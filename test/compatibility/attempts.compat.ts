@@ -23,6 +23,47 @@ describe.each(releases)('attempt records of release $name', (release) => {
     expect(worker.errors).toEqual([]);
   });
 
+  it('cannot be run early, and the refusal leaves them as they are', async () => {
+    const retry = { backoff: ['1h'] };
+    const service = await Service.create({
+      handlers: {
+        'jobs.run': { durable: 'plain', retry },
+        'jobs.{key}.run': { durable: 'ordered', ordered: { key: 'key', partitions: 1 }, retry },
+      },
+    });
+    const old = await service.start(release, { failing: [1, 2] });
+    await old.publishAll([...jobs('jobs.run', [1]), ...jobs('jobs.a.run', [2])]);
+    await old.until(async () => (await service.cli(current, 'retries list')).retries.length === 2);
+
+    for (const line of ['retries run 1 --consumer plain', 'retries run 2 --consumer ordered']) {
+      await expect(service.cli(current, line)).rejects.toMatchObject({ code: 5 });
+    }
+    await old.stop();
+    const worker = await service.start(current);
+
+    expect(await service.cli(current, 'retries run 2 --consumer ordered')).toMatchObject({ retried: true });
+    await worker.until(() => worker.successes.length === 1);
+    expect([old.starts.length, worker.starts, old.errors]).toMatchObject([2, [{ n: 2, attempt: 2 }], []]);
+  });
+
+  it('take over from those of the current code after a rollback, also after an early retry', async () => {
+    const service = await Service.create({
+      handlers: { 'jobs.run': { durable: 'plain', retry: { backoff: ['1h'] } } },
+    });
+    const worker = await service.start(current, { failing: [1] });
+    await worker.publishAll(jobs('jobs.run', [1]));
+    await worker.until(() => worker.failures.length === 1);
+    await worker.stop();
+    const old = await service.start(release);
+
+    expect(await service.cli(current, 'retries run 1 --consumer plain')).toMatchObject({ retried: true });
+
+    await old.drained();
+    await old.stop();
+    expect([old.starts, old.errors]).toMatchObject([[{ n: 1, attempt: 2 }], []]);
+    expect(await service.subjectsIn('KV_njs1-attempts-shop')).toEqual([]);
+  });
+
   it('let the current code give up a message that crashed the release', async () => {
     const handlers = { 'jobs.run': { ackWait: '2s', retry: { maxCrashes: 3 } } };
     const service = await Service.create({ handlers, crashing: [1] });
