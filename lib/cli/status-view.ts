@@ -44,16 +44,17 @@ function consumerTable(status: ServiceStatus): string[] {
     return rows && !isKnown ? '?' : (rows?.backlog ?? 0);
   };
   return table(
-    ['CONSUMER', 'STREAM', 'LAG', 'UNSETTLED', ...(hasStaged ? ['STAGED'] : []), 'REDRIVING', 'DEAD LETTERS', 'STATE'],
+    // New columns go last, because scripts read the earlier ones by position.
+    ['CONSUMER', 'STREAM', 'LAG', 'UNSETTLED', 'REDRIVING', 'STATE', 'DEAD LETTERS', ...(hasStaged ? ['STAGED'] : [])],
     consumers.map((each) => [
       each.consumer,
       each.stream,
       each.lag,
       each.unsettled,
-      ...(hasStaged ? [staged(each)] : []),
       each.redriving,
-      each.deadLetters,
       stateOf(each),
+      each.deadLetters,
+      ...(hasStaged ? [staged(each)] : []),
     ]),
   );
 }
