@@ -116,6 +116,35 @@ describe("a handler's description", () => {
     expect([name, options.concurrency, options.maxAckPending]).toEqual(['TestController.handle', '32', undefined]);
   });
 
+  it("takes at most a quarter of a small control bucket, with the other handlers'", async () => {
+    const nats = await startNats();
+    const controllers = range(20).map((n) => handler(`jobs.${n}`, { retry: { backoff: range(500) } }, () => {}));
+    await startApp(nats, { controllers, internalStreams: { maxBytes: 1024 * 1024 } });
+    await nats.jsm.streams.update(CONTROL, { max_bytes: 20_000 });
+
+    await startApp(nats, { controllers });
+
+    const { consumers } = await (await startApp(nats)).admin.status();
+    expect(consumers.map(({ handler }) => handler!.options.concurrency)).toEqual(range(20).map(() => '32'));
+    expect(consumers.map(({ handler }) => JSON.stringify(handler)).join('').length).toBeLessThanOrEqual(5000);
+  });
+
+  it('has no options if reading them throws, and the handler starts', async () => {
+    const nats = await startNats();
+    const codec = {
+      encode: () => new Uint8Array(),
+      decode: () => 1,
+      get ['constructor'](): never {
+        throw new Error('not yours');
+      },
+    };
+
+    const { admin, logs } = await startApp(nats, { controllers: run({ codec }) });
+
+    expect((await admin.status()).consumers[0]!.handler).toMatchObject({ name: 'TestController.handle' });
+    expect(logs).toContainEqual(expect.stringContaining('its options cannot be shown to operators: not yours'));
+  });
+
   it('is that of the latest start, and is missing after one of an earlier release', async () => {
     const nats = await startNats();
     for (const concurrency of [1, 2]) await startApp(nats, { controllers: run({ concurrency }) });
@@ -155,5 +184,5 @@ it("counts a retry as a delivery, and the CLI shows each handler's dead letters"
 
   expect((await app.admin.status()).consumers).toMatchObject([{ deliveries: 0 }, { deliveries: 4 }]);
   const { stdout } = await cliFor(nats).run('status');
-  expect(stdout).toMatch(/DEAD LETTERS +STATE\nother .* 0 +ok\nrun .* 2 +ok$[^]*^Dead letters: 2$/m);
+  expect(stdout).toMatch(/REDRIVING +STATE +DEAD LETTERS\nother .* ok +0\nrun .* ok +2$[^]*^Dead letters: 2$/m);
 });

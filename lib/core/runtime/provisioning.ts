@@ -1,4 +1,5 @@
-import type { StreamState } from '../../broker/broker.js';
+import type { ConsumerState, StreamState } from '../../broker/broker.js';
+import { messageOf } from '../../util/error-text.js';
 import type { Context } from '../context.js';
 import { findDifferences } from '../needs/differences.js';
 import type { Needs, StreamOutline } from '../needs/needs.js';
@@ -83,7 +84,7 @@ export class Provisioner {
     if (!broker.mayProvision) await setUp(clock, this.label, () => this.preflight.verify(routes));
     const { planned, needs } = await this.provisionOwnStreams(routes, earlier, true);
     const { handlers, readers } = await this.provisionConsumers(planned, earlier, needs);
-    await setUp(clock, this.label, () => Promise.all(handlers.map(({ record }) => this.control.addConsumer(record))));
+    await setUp(clock, this.label, () => this.record(handlers, earlier.length + handlers.length));
     await setUpEach(clock, planned, ({ route, stream, hadConsumer }) => {
       const isNew = !hadConsumer && !readers.some(({ consumer }) => consumer === route.consumer);
       return logHandlerStart(this.context, route, stream, isNew);
@@ -109,6 +110,29 @@ export class Provisioner {
 
   private get label(): string {
     return `The streams of the service ${this.context.settings.service}`;
+  }
+
+  private async record(handlers: readonly ReadyHandler[], handlerCount: number): Promise<void> {
+    const bucketBytes = (await this.control.sizeLimit()) / handlerCount;
+    await Promise.all(
+      handlers.map(({ record }) => {
+        const handler = record.handler && fitDescription(record.handler, this.context.broker.maxPayload, bucketBytes);
+        return this.control.addConsumer({ ...record, handler });
+      }),
+    );
+  }
+
+  /** A description reads the application's objects, whose getters can throw. That must not stop a start. */
+  private describeOptions(route: Route, state: ConsumerState): Record<string, string> {
+    try {
+      return route.describeOptions?.(state) ?? {};
+    } catch (error) {
+      this.context.notifier.log(
+        'warn',
+        `${route.label}: its options cannot be shown to operators: ${messageOf(error)}`,
+      );
+      return {};
+    }
   }
 
   private async checkStreams(routes: readonly Route[], runsHere: boolean): Promise<Needs> {
@@ -210,12 +234,7 @@ export class Provisioner {
       if (!options.durable) await guard.check(label, name, pattern.filter);
     };
     const provisioned = await kind.provision(route, stream, refuseReplay, needs);
-    const description = {
-      name: label,
-      subject: pattern.template,
-      options: route.describeOptions?.(provisioned.state) ?? {},
-    };
-    const handler = fitDescription(description, this.context.broker.maxPayload);
+    const handler = { name: label, subject: pattern.template, options: this.describeOptions(route, provisioned.state) };
     const record = { consumer, stream: name, kind: kind.name, handler, ...provisioned.record };
     return { ...provisioned, route, kind, stream, record };
   }

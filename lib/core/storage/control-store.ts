@@ -62,6 +62,12 @@ export class ControlStore {
     };
   }
 
+  /** Returns the most bytes that the bucket can hold, which is `Infinity` if it has no limit. */
+  async sizeLimit(): Promise<number> {
+    const limit = (await this.context.broker.stream(this.stream.name))?.config.max_bytes ?? 0;
+    return limit > 0 ? limit : Infinity;
+  }
+
   /** Opens the bucket for one kind of record. A feature keeps its own kinds here, under keys made by `controlKey`. */
   records<T>(kind: RecordKind): KeyValue<T> {
     const { broker, settings } = this.context;

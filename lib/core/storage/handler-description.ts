@@ -14,6 +14,8 @@ export interface HandlerDescription {
 }
 
 const MAX_BYTES = 4096;
+/** All descriptions' share of a control bucket with a size limit. Rate limits and resets need the rest. */
+const SHARE_OF_BUCKET = 1 / 4;
 
 /** @internal */
 export const DESCRIPTION_SHAPE = shape.object({
@@ -22,12 +24,21 @@ export const DESCRIPTION_SHAPE = shape.object({
   options: shape.mapOf(shape.text),
 });
 
-/** @internal Leaves out options until the description fits in a record, and returns `undefined` if it never does. */
-export function fitDescription(description: HandlerDescription, maxPayload: number): HandlerDescription | undefined {
+/**
+ * @internal Leaves out options until the description fits in a record, and returns `undefined` if it never does.
+ *
+ * @param bucketBytes The size limit of the control bucket, divided by the number of handlers.
+ */
+export function fitDescription(
+  description: HandlerDescription,
+  maxPayload: number,
+  bucketBytes: number,
+): HandlerDescription | undefined {
+  const maxBytes = Math.min(MAX_BYTES, maxPayload / 4, SHARE_OF_BUCKET * bucketBytes);
   const options = Object.entries(description.options);
   for (let count = options.length; count >= 0; count--) {
     const fitted = { ...description, options: Object.fromEntries(options.slice(0, count)) };
-    if (Buffer.byteLength(JSON.stringify(fitted)) <= Math.min(MAX_BYTES, maxPayload / 4)) return fitted;
+    if (Buffer.byteLength(JSON.stringify(fitted)) <= maxBytes) return fitted;
   }
   return undefined;
 }
