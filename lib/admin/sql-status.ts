@@ -31,7 +31,8 @@ export class SqlStatusReader {
     const reported = await this.readReport();
     if (!database || reported.sqlIsStale === false) return reported;
 
-    const count = await (this.counter ??= new BacklogCounter(context.clock, database)).count(COUNT_TIMEOUT);
+    this.counter ??= new BacklogCounter(context.clock, () => database.status());
+    const count = await this.counter.count(COUNT_TIMEOUT);
     return 'error' in count ? { ...reported, sqlIsStale: true, sqlError: count.error } : count.status;
   }
 

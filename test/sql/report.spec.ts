@@ -1,52 +1,11 @@
-import { pgDatabase } from 'nest-jetstream/sql';
 import { corrupt, named } from '../records/support';
 import { fill, LIMITS } from '../storage/support';
-import { type App, handler, publishAll, startApp } from '../support/app';
+import { handler, publishAll, startApp } from '../support/app';
 import { cliFor } from '../support/cli';
-import type { Nats } from '../support/nats-server';
-import { type Database, describeOnPostgres } from '../support/postgres';
-import { range, until } from '../support/wait';
-import { type SqlAppOptions, startBoth, startSqlApp, txHandler } from './support';
-
-const [CONTROL, REPORT] = ['KV_njs1-control-shop', '$KV.njs1-control-shop.sql.report'];
-const fails = () => Promise.reject(new Error('not now'));
-
-function startWorker(nats: Nats, db: Database, options: SqlAppOptions = {}) {
-  const staged = { durable: 'run', transactional: 'staged', retry: { backoff: ['1h'] } } as const;
-  return startSqlApp(nats, db, { controllers: [txHandler('jobs.run', staged, fails)], ...options });
-}
-
-const stored = ({ jsm }: Nats) => jsm.streams.getMessage(CONTROL, { last_by_subj: REPORT });
-
-/** Inserts outbox rows that have failed, and wait for a day. */
-function addFailing(db: Database, count: number, error = 'refused') {
-  return db.query(
-    `insert into njs_outbox (service, message_id, key, subject, headers, data, created_at, attempts, error, retry_at)
-     select 'shop', n, n, 'out.' || n, '[]', '', now(), 3, $2, now() + interval '1 day' from generate_series(1, $1) n`,
-    [count, error],
-  );
-}
-
-function reported({ admin }: App, holds: (status: Awaited<ReturnType<App['admin']['status']>>) => unknown) {
-  return until(async () => {
-    const status = await admin.status();
-    return holds(status) ? status : undefined;
-  }).then((status) => status!);
-}
-
-/** A database whose counts of the backlogs the test can see and break. */
-function watched(db: Database) {
-  const database = pgDatabase(db.pool());
-  const watch = { counts: 0, before: (): unknown => undefined };
-  const query: typeof database.query = async (text, ...rest) => {
-    if (text.includes('rollup')) {
-      watch.counts++;
-      await watch.before();
-    }
-    return database.query(text, ...rest);
-  };
-  return Object.assign(watch, { sql: { database: { ...database, query } } });
-}
+import { describeOnPostgres } from '../support/postgres';
+import { gate, range, until } from '../support/wait';
+import { addFailing, CONTROL, REPORT, reported, startWorker, stored, watched } from './report-support';
+import { startBoth, startSqlApp } from './support';
 
 describeOnPostgres('the SQL report', () => {
   it('shows a process with no database, and the CLI, what a worker reads from its own', async () => {
@@ -62,7 +21,8 @@ describeOnPostgres('the SQL report', () => {
     expect([status.inbox, status.outbox]).toEqual([own.inbox, own.outbox]);
     expect(status).toMatchObject({ sqlReportedAt: expect.any(Date), sqlIsStale: false });
     expect(own).not.toHaveProperty('sqlReportedAt');
-    expect(stdout).toMatch(/UNSETTLED +STAGED .*\nrun +JOBS +0 +0 +3 +0 +0 +ok$/m);
+    await until(async () => (await worker.admin.status({ preferSqlReport: true })).sqlIsStale === false);
+    expect(stdout).toMatch(/REDRIVING +STATE +DEAD LETTERS +STAGED\nrun +JOBS +0 +0 +0 +ok +0 +3$/m);
     expect(stdout).toMatch(/OLDEST WAITING MESSAGE +AGE\nrun /);
     expect(stdout).toMatch(/^ +outbox +12 +\S+Z +\S+s\n +staged for run +3 /m);
     expect(stdout).toMatch(/^ +1 +out\.1 +1 +3 +no stream \\x1b\[31m$[^]*At least 2 more rows failed/m);
@@ -78,7 +38,7 @@ describeOnPostgres('the SQL report', () => {
 
     expect(await reported(operator, ({ sqlIsStale }) => sqlIsStale)).toMatchObject({ outbox: { backlog: 0 } });
     const { stdout } = await cliFor(nats).run('status');
-    expect(stdout).toMatch(/^run +JOBS +0 +0 +\? /m);
+    expect(stdout).toMatch(/^run +JOBS .* \?$/m);
     expect(stdout).toMatch(
       /^The SQL backlogs are unknown: no worker has counted them lately\.\nThese figures are OLD/m,
     );
@@ -102,16 +62,54 @@ describeOnPostgres('the SQL report', () => {
     expect(await worker.admin.status({ preferSqlReport: true })).toMatchObject({ ...stale, consumers: [{ lag: 0 }] });
   });
 
-  it('holds one connection, and lets the worker shut down, while the database does not answer', async () => {
+  it('holds one connection for itself and one for all pages, and allows a shutdown, while the database hangs', async () => {
     const { nats, db } = await startBoth();
     const database = Object.assign(watched(db), { before: () => new Promise(() => {}) });
     const [worker, operator] = [await startWorker(nats, db, { sql: database.sql }), await startApp(nats)];
 
     const status = await reported(operator, ({ sqlError }) => sqlError);
+    await Promise.all(range(3).map(() => worker.admin.status({ preferSqlReport: true })));
     await worker.app.close();
 
     expect(status).toMatchObject({ sqlIsStale: true, sqlError: 'the database does not answer' });
-    expect([status.outbox, database.counts, worker.errors]).toEqual([undefined, 1, []]);
+    expect([status.outbox, database.counts, worker.errors]).toEqual([undefined, 2, []]);
+  });
+
+  it('sends no further statement of a count once the worker has shut down', async () => {
+    const { nats, db } = await startBoth();
+    const { open, opened } = gate();
+    const database = Object.assign(watched(db), { before: () => opened });
+    const worker = await startWorker(nats, db, { sql: database.sql });
+    await until(() => database.counts > 0);
+    await worker.app.close();
+    const { sent } = database;
+
+    open();
+    await until(() => database.answered > 0);
+
+    expect(database.sent).toBe(sent);
+  });
+
+  it("stores neither the password nor the line breaks of the database's error", async () => {
+    const { nats, db } = await startBoth();
+    const before = () => Promise.reject(new Error('\nNo way to\n  postgres://shop:hunter2@db/shop'));
+    await startWorker(nats, db, { sql: Object.assign(watched(db), { before }).sql });
+
+    const error = await until(async () => (await stored(nats))?.json<any>().error);
+
+    expect(error).toBe('No way to postgres://***@db/shop');
+  });
+
+  it('takes at most an eighth of a small control bucket', async () => {
+    const { nats, db } = await startBoth();
+    await startSqlApp(nats, db);
+    await addFailing(db, 100, 'e'.repeat(400));
+    await startWorker(nats, db, { internalStreams: { maxBytes: 65_536 } });
+
+    const { outbox } = await until(async () => (await stored(nats))?.json<any>().counted);
+
+    expect(outbox.backlog).toBe(100);
+    expect(JSON.stringify(outbox).length).toBeLessThanOrEqual(8192);
   });
 
   it('is counted by one of many instances, and is not written again while nothing changes', async () => {
@@ -158,6 +156,19 @@ describeOnPostgres('the SQL report', () => {
     await nats.js.publish(REPORT, JSON.stringify(report));
 
     expect(await operator.admin.status()).toMatchObject({ sqlIsStale: true });
+  });
+
+  it('gets the result of a slow count without waiting for a long `pollInterval`', async () => {
+    const { nats, db } = await startBoth();
+    const { open, opened } = gate();
+    const database = Object.assign(watched(db), { before: () => opened });
+    await startWorker(nats, db, { sql: { ...database.sql, pollInterval: '1h' } });
+    const operator = await startApp(nats);
+    await reported(operator, ({ sqlError }) => sqlError);
+
+    open();
+
+    expect(await reported(operator, ({ outbox }) => outbox)).not.toHaveProperty('sqlError');
   });
 
   it('is ignored while it is corrupt, and a worker replaces it', async () => {

@@ -24,6 +24,7 @@ import { OUTBOX_NOTIFICATION } from './outbox-table.js';
 import { reaper } from './reaper.js';
 import { relayStall, shareRelayTrouble } from './relay-stall.js';
 import { Relay } from './relay.js';
+import { SqlReporter } from './reporter.js';
 import { Sql } from './sql.js';
 import { StagedKind } from './staged/kind.js';
 import { listStagedRetries } from './staged/retries.js';
@@ -60,7 +61,7 @@ export class SqlFeature implements Feature, BackgroundService, Database {
   private readonly reaper: Loop;
   private readonly notifications: Notifications;
   private isPrepared = false;
-  private sharesTrouble = false;
+  private isSharing = false;
 
   constructor(
     private readonly context: Context,
@@ -120,11 +121,17 @@ export class SqlFeature implements Feature, BackgroundService, Database {
     };
   }
 
-  /** A service with no handler does not get here. It has no control bucket to write to, and the CLI does not know it. */
+  /**
+   * Shares the relay's trouble and the backlogs with processes that cannot ask the database. A service with no handler
+   * does not get here. It has no control bucket to write to, and the CLI does not know it.
+   */
   start(): BackgroundService[] {
-    if (this.sharesTrouble) return [];
-    this.sharesTrouble = true;
-    return [shareRelayTrouble(this.context, this.dependencies.progress, this)];
+    if (this.isSharing) return [];
+    this.isSharing = true;
+    const { control, progress } = this.dependencies;
+    const reporter = new SqlReporter(this.sql, control, progress.worker);
+    reporter.start();
+    return [shareRelayTrouble(this.context, progress, this), reporter];
   }
 
   status(): Promise<DatabaseStatus> {

@@ -5,7 +5,6 @@ import { MAX_ERROR_LENGTH, NOTE_INTERVAL, type ProgressTracker } from '../../cor
 import type { BackgroundService } from '../../core/runtime/feature.js';
 import { Loop } from '../../util/loop.js';
 import type { Database, RelayTrouble } from './database-status.js';
-import { SqlReporter } from './reporter.js';
 
 /** The name under which the relay's progress notes are stored. No handler can have it, because it has a dot. */
 const RELAY = '.outbox';
@@ -16,16 +15,12 @@ export function relayStall(trouble: RelayTrouble | undefined, stallAfter: number
   return trouble && trouble.millis >= stallAfter ? [`The outbox relay is stalled: ${trouble.reason}.`] : [];
 }
 
-/**
- * Writes the relay's trouble into a progress note, and the backlogs behind it into the SQL report, for processes that
- * cannot ask the database, such as the CLI.
- */
+/** Writes the relay's trouble into a progress note, for processes that cannot ask the database, such as the CLI. */
 export function shareRelayTrouble(
-  context: Context,
+  { clock, notifier, timings }: Context,
   progress: ProgressTracker,
-  database: Pick<Database, 'relayTrouble' | 'status'> & { readonly sql: { readonly pollInterval: number } },
+  database: Pick<Database, 'relayTrouble'>,
 ): BackgroundService {
-  const { clock, notifier, timings } = context;
   const interval = timings.pollInterval(CHECK_INTERVAL);
   let hasNote = false;
   const check = async (): Promise<number> => {
@@ -40,14 +35,7 @@ export function shareRelayTrouble(
   };
   const loop = new Loop(clock, check, (error) => notifier.report(error, { source: 'outbox' }));
   if (interval < Infinity) loop.wake();
-  const reporter = new SqlReporter(context, progress.worker, database, database.sql.pollInterval);
-  reporter.start();
-  return {
-    drain: () => {
-      void loop.stop();
-      reporter.stop();
-    },
-  };
+  return { drain: () => void loop.stop() };
 }
 
 /** Reads what `shareRelayTrouble` wrote. `serverTime` is asked only if there is a note. */

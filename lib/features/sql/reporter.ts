@@ -1,16 +1,16 @@
 import { isDeepStrictEqual } from 'node:util';
 import { failedWith, isStorageFull } from '../../broker/broker.js';
 import type { Context } from '../../core/context.js';
-import { ServerClock } from '../../core/storage/server-clock.js';
-import { controlBucket } from '../../core/topology/names.js';
+import type { BackgroundService } from '../../core/runtime/feature.js';
+import type { ControlStore } from '../../core/storage/control-store.js';
 import { clamp } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
 import { Loop } from '../../util/loop.js';
-import { clip } from '../../util/text.js';
 import { BacklogCounter, type Count } from './backlog-count.js';
-import type { Database } from './database-status.js';
 import { type SqlReport, toStored } from './report-record.js';
 import { LONGEST_TRUSTED_INTERVAL, REPORT_AGES, SqlReportStore } from './report-store.js';
+import type { Sql } from './sql.js';
+import { readDatabaseStatus } from './status.js';
 
 /** The time between counts: the first of these that is `REST_FACTOR` times as long as a count takes. */
 const INTERVALS = [5000, 15_000, LONGEST_TRUSTED_INTERVAL];
@@ -18,34 +18,34 @@ const SHORTEST_INTERVAL = INTERVALS[0]!;
 const REST_FACTOR = 10;
 const [SHORTEST_TIMEOUT, LONGEST_TIMEOUT] = [3000, 12_000];
 const MAX_BYTES = 64 * 1024;
-const MAX_ERROR_LENGTH = 200;
+/** The report's share of a control bucket with a size limit. Rate limits and resets need the rest. */
+const SHARE_OF_BUCKET = 1 / 8;
 
 /**
  * Keeps the SQL report up to date. The worker that the report names counts the rows, and the others only read it when
  * it could be abandoned. So the load on the database does not grow with the number of instances.
  */
-export class SqlReporter {
+export class SqlReporter implements BackgroundService {
+  private readonly context: Context;
   private readonly store: SqlReportStore;
-  private readonly serverClock: ServerClock;
   private readonly counter: BacklogCounter;
   private readonly loop: Loop;
-  private interval = SHORTEST_INTERVAL;
+  private rest = SHORTEST_INTERVAL;
   private lastCountMillis = 0;
   private hasClaimed = false;
   private isFailing = false;
 
   constructor(
-    private readonly context: Context,
+    private readonly sql: Sql,
+    private readonly control: ControlStore,
     private readonly worker: string,
-    database: Pick<Database, 'status'>,
-    /** The module's option. An application that has raised it wants the database left alone for that long. */
-    private readonly pollInterval: number,
   ) {
-    const { broker, clock, settings } = context;
-    this.store = new SqlReportStore(context);
-    this.serverClock = new ServerClock(broker, clock, `KV_${controlBucket(settings.service)}`);
-    this.counter = new BacklogCounter(clock, database);
-    // A failed pass waits for the usual interval, because the loop's own backoff would repeat a count within a second.
+    this.context = sql.context;
+    const { clock, shutdown } = this.context;
+    this.store = new SqlReportStore(this.context);
+    // A statement after the shutdown would make Prisma connect again, which can keep the process alive.
+    this.counter = new BacklogCounter(clock, () => readDatabaseStatus(sql, shutdown.draining));
+    // A failed pass rests as usual, because the loop's own backoff would repeat a count within a second.
     const pass = (): Promise<number> => this.pass().catch((error: unknown) => this.failed(error));
     this.loop = new Loop(clock, pass, (error) => this.failed(error));
   }
@@ -55,7 +55,7 @@ export class SqlReporter {
   }
 
   /** Does not wait for a count, so that a slow database cannot delay a shutdown. */
-  stop(): void {
+  drain(): void {
     void this.loop.stop();
   }
 
@@ -66,12 +66,12 @@ export class SqlReporter {
   /** Returns the time until the next pass. */
   private async pass(): Promise<number> {
     const { worker } = this;
-    const now = await this.serverClock.now();
+    const now = await this.control.serverClock.now();
     const { value, revision = 0, writtenAt = 0 } = (await this.store.read()) ?? {};
     if (value?.worker === worker) return this.update(value, revision);
 
     // A new worker does not wait out a long `pollInterval`, because the report may be from the worker that it replaces.
-    const longest = Math.max(LONGEST_TRUSTED_INTERVAL, this.hasClaimed ? this.pollInterval : 0);
+    const longest = Math.max(LONGEST_TRUSTED_INTERVAL, this.hasClaimed ? this.sql.pollInterval : 0);
     const interval = Math.min(value?.interval ?? 0, longest);
     // The absolute value keeps a server's clock that was set back from blocking a takeover.
     const untilAbandoned = REPORT_AGES.abandoned * interval - Math.abs(now - writtenAt);
@@ -91,37 +91,37 @@ export class SqlReporter {
     if (this.isStopping) return Infinity;
     const count = await this.counter.count(clamp(last.interval / 5, SHORTEST_TIMEOUT, LONGEST_TIMEOUT));
     if (this.isStopping) return Infinity;
+    // Waiting for a count that still runs costs the database nothing, and its result must not get old.
+    this.rest = count.millis === undefined ? SHORTEST_INTERVAL : this.restAfter(count.millis);
     const next =
-      'error' in count
-        ? { ...last, interval: this.intervalAfter(0), error: clip(count.error, MAX_ERROR_LENGTH) }
-        : await this.reportOf(count);
-    this.interval = next.interval;
+      'error' in count ? { ...last, interval: this.intervalAfter(0), error: count.error } : await this.reportOf(count);
     const age = (next.counted?.at ?? 0) - (last.counted?.at ?? 0);
     // Half an interval is taken off, so that a timer which fires early does not put the renewal off.
     const isDue = Math.abs(age) > (REPORT_AGES.renewed - 0.5) * Math.min(last.interval, LONGEST_TRUSTED_INTERVAL);
     const hasChanged = !isDeepStrictEqual(withoutTime(next), withoutTime(last));
     if (hasChanged || isDue) await this.store.replace(next, revision);
     this.isFailing = false;
-    return next.interval;
+    return this.rest;
   }
 
-  private async reportOf({ status, startedAt, millis }: Count): Promise<SqlReport> {
+  private async reportOf({ status, startedAt }: Count): Promise<SqlReport> {
     const { broker, clock } = this.context;
-    const at = Math.round((await this.serverClock.now()) - (clock.now() - startedAt));
-    // One slow count does not lengthen the interval, because it may only have waited for a lock or a connection.
-    const usual = Math.min(millis, this.lastCountMillis);
-    this.lastCountMillis = millis;
-    return {
-      v: 1,
-      worker: this.worker,
-      interval: this.intervalAfter(usual),
-      counted: { at, ...toStored(status, Math.min(MAX_BYTES, broker.maxPayload / 2)) },
-    };
+    const at = Math.round((await this.control.serverClock.now()) - (clock.now() - startedAt));
+    const maxBytes = Math.min(MAX_BYTES, broker.maxPayload / 2, SHARE_OF_BUCKET * (await this.control.sizeLimit()));
+    return { v: 1, worker: this.worker, interval: this.rest, counted: { at, ...toStored(status, maxBytes) } };
   }
 
+  /** One slow count does not lengthen the rest, because it may only have waited for a lock or a connection. */
+  private restAfter(countMillis: number): number {
+    const usual = Math.min(countMillis, this.lastCountMillis);
+    this.lastCountMillis = countMillis;
+    return this.intervalAfter(usual);
+  }
+
+  /** An application that has raised `pollInterval` wants the database left alone for that long. */
   private intervalAfter(countMillis: number): number {
     const rest = INTERVALS.find((interval) => interval >= REST_FACTOR * countMillis) ?? LONGEST_TRUSTED_INTERVAL;
-    return Math.max(rest, Math.ceil(this.pollInterval));
+    return Math.max(rest, Math.ceil(this.sql.pollInterval));
   }
 
   /** Reports the first of consecutive failures. An outage of NATS and a full server are reported elsewhere. */
@@ -131,7 +131,7 @@ export class SqlReporter {
       const message = `The SQL backlogs cannot be stored, so the command line shows old ones: ${messageOf(cause)}.`;
       this.context.notifier.report(new Error(message, { cause }), { source: 'database' });
     }
-    return this.interval;
+    return this.rest;
   }
 }
 

@@ -9,7 +9,8 @@ interface Counted {
   oldest: string | null;
 }
 
-export async function readDatabaseStatus(sql: Sql): Promise<DatabaseStatus> {
+/** Once the signal has aborted, it rejects instead of sending its next statement. */
+export async function readDatabaseStatus(sql: Sql, signal?: AbortSignal): Promise<DatabaseStatus> {
   const { tables, service } = sql;
   const counts = (time: string): string =>
     `count(*)::text as backlog, floor(extract(epoch from min(${time})) * 1000)::text as oldest`;
@@ -18,6 +19,7 @@ export async function readDatabaseStatus(sql: Sql): Promise<DatabaseStatus> {
      group by rollup (consumer) order by consumer nulls first`,
     [service],
   );
+  signal?.throwIfAborted();
   const [unsent] = await sql.query<Counted>(
     `select ${counts('created_at')} from (
        select created_at from ${tables.outbox} where service = $1::text and sent_at is null and retry_at is null
@@ -25,6 +27,7 @@ export async function readDatabaseStatus(sql: Sql): Promise<DatabaseStatus> {
      ) unsent`,
     [service],
   );
+  signal?.throwIfAborted();
   const failing = await sql.query<
     Record<'row' | 'id' | 'subject' | 'attempts', string> & Record<'key' | 'error', string | null>
   >(
