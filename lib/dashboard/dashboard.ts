@@ -5,20 +5,19 @@ import type { Assembly } from '../create-engine.js';
 import { finishesWithin, systemClock } from '../util/clock.js';
 import { messageOf } from '../util/error-text.js';
 import { clip } from '../util/text.js';
-import { Capacity } from './capacity.js';
-import { type Change, CHANGES, LONG_CHANGES } from './changes.js';
+import { type ApiCall, byUser, short } from './api-call.js';
+import { ChangeRunner } from './change-runner.js';
+import { CHANGES, LONG_CHANGES } from './changes.js';
 import { refuseCrossSite } from './cross-site.js';
-import { PAGE_HEADER, type Progress, type Refusal, type StatusReading } from './protocol.js';
+import { PAGE_HEADER, type StatusReading } from './protocol.js';
 import { invalid } from './query.js';
 import { readRoutes, type ReadRoutes } from './reads.js';
 import type { DashboardRedact } from './redaction/data.js';
 import { Redactor } from './redaction/redactor.js';
-import { type RefusalCode, Refused, statusOf, toRefusal } from './refusal.js';
-import { sendJson, sendProgress } from './responses.js';
+import { Refused, shownRefusal, statusOf } from './refusal.js';
+import { sendJson } from './responses.js';
 import { Scope } from './scope.js';
 
-const MAX_CHANGES = 8;
-const MAX_LONG_CHANGES = 4;
 /** How long a shutdown waits for the open requests, before it cuts their connections. */
 const CLOSE_TIMEOUT = 3000;
 const MAX_LOG_LENGTH = 2000;
@@ -30,25 +29,11 @@ export interface DashboardSettings {
   readonly log: Log;
 }
 
-/** A request to `api/<route>` from someone who is allowed to use the dashboard. */
-export interface ApiCall {
-  readonly route: string;
-  readonly request: IncomingMessage;
-  readonly response: ServerResponse;
-  /** The operator's id, for the log. */
-  readonly user?: string | undefined;
-  readonly forwardedHost?: string | undefined;
-}
-
-/** Answers the page's requests. Its caller has authenticated them. */
+/** Checks the page's requests, and passes each to its route. Its caller has authenticated them. */
 export class Dashboard {
-  private readonly scope: Scope;
   private readonly redactor: Redactor;
   private readonly reads: ReadRoutes;
-  /** The running read of each service's status, which concurrent requests share. */
-  private readonly statusReads = new Map<string, Promise<StatusReading>>();
-  private readonly changes = new Capacity(MAX_CHANGES, 'changes');
-  private readonly longChanges = new Capacity(MAX_LONG_CHANGES, 'redrives or discards');
+  private readonly changes: ChangeRunner;
   /** Each promise resolves when the work has ended and the response has closed. */
   private readonly open = new Map<ServerResponse, Promise<unknown>>();
   private isClosed = false;
@@ -57,9 +42,19 @@ export class Dashboard {
     private readonly host: Assembly,
     private readonly settings: DashboardSettings,
   ) {
-    this.scope = new Scope(host, settings.extent);
+    const scope = new Scope(host, settings.extent);
+    /** The running read of each service's status, which concurrent requests share. */
+    const statusReads = new Map<string, Promise<StatusReading>>();
     this.redactor = new Redactor(settings.redact, (line) => this.log('error', line));
-    this.reads = readRoutes(this.scope, this.redactor, settings.readOnly, this.statusReads);
+    this.reads = readRoutes(scope, this.redactor, settings.readOnly, statusReads);
+    this.changes = new ChangeRunner({
+      scope,
+      redactor: this.redactor,
+      log: (level, line) => this.log(level, line),
+      refuseIfClosing: () => this.refuseIfClosing(),
+      // A read that began before the change may not show it.
+      onChanged: (service) => statusReads.delete(service),
+    });
   }
 
   serve(call: ApiCall): void {
@@ -96,83 +91,26 @@ export class Dashboard {
   }
 
   private async change(call: ApiCall, query: URLSearchParams): Promise<void> {
-    const { route, request, response } = call;
+    const { route, request } = call;
     const long = routeIn(LONG_CHANGES, route);
     const parse = long ?? routeIn(CHANGES, route) ?? noSuchRoute();
     if (!(PAGE_HEADER in request.headers)) throw new Refused('cross-site', `A change needs the header ${PAGE_HEADER}.`);
     if (this.settings.readOnly) throw new Refused('read-only', 'This dashboard is read-only.');
     // A filter in a body would be ignored, and so would widen the change.
     if (hasBody(request)) invalid('A change takes its parameters in the query string, and has no body.');
-    if (long) return this.longChange(call, long(query));
-    const change = parse(query);
-    const work = async (): Promise<object> => change.run(await this.scope.find(change.target.service), () => {});
-    sendJson(response, 200, await this.logged(call, change, () => this.changes.run(work)));
+    return long ? this.changes.runLong(call, long(query)) : this.changes.run(call, parse(query));
   }
 
-  private async longChange(call: ApiCall, change: Change<Progress>): Promise<void> {
-    let count = 0;
-    let isAbandoned = false;
-    let finish: ((last: Progress) => void) | undefined;
-    call.response.once('close', () => (isAbandoned = true));
-    const onProgress = (soFar: number): void => {
-      count = soFar;
-      if (isAbandoned) throw new Refused('failed', 'The request was closed.');
-      this.refuseIfClosing();
-    };
-    const work = async (): Promise<Progress> => {
-      const service = await this.scope.find(change.target.service);
-      await change.check?.(service);
-      onProgress(0);
-      finish = sendProgress(call.response, () => count);
-      // The start is logged too, so that the log has a change during which the process was killed.
-      if (!change.target.dryRun) this.log('log', `${describe(call, change)} started.`);
-      return change.run(service, onProgress);
-    };
-    try {
-      const soFar = (): string => ` after ${count} dead letter(s)`;
-      const result = await this.logged(call, change, () => this.longChanges.run(work), soFar);
-      finish!({ ...result, isDone: true });
-    } catch (error) {
-      if (!finish) throw error;
-      finish({ count, error: await this.shown(error) });
-    }
-  }
-
-  private async logged<T extends object>(
-    call: ApiCall,
-    change: Change<T>,
-    work: () => Promise<T>,
-    soFar = (): string => '',
-  ): Promise<T> {
-    if (change.target.dryRun) return work();
-    try {
-      const result = await work();
-      const details = Object.keys(result).length > 0 ? `: ${JSON.stringify(result)}` : '.';
-      this.log('log', `${describe(call, change)} is done${details}`);
-      return result;
-    } catch (error) {
-      this.log('warn', `${describe(call, change)} failed${soFar()}: ${messageOf(error)}`);
-      throw error;
-    } finally {
-      // A read that began before the change may not show it.
-      this.statusReads.delete(change.target.service);
-    }
-  }
-
-  private async refuse({ route, request, response, user }: ApiCall, error: unknown): Promise<void> {
-    const refusal = await this.shown(error);
+  private async refuse(call: ApiCall, error: unknown): Promise<void> {
+    const { route, request, response } = call;
+    const refusal = await shownRefusal(this.redactor, error);
     if (refusal.code === 'failed' && !(error instanceof Refused)) {
       this.log('error', `The request for ${route} failed: ${messageOf(error)}`);
     }
     if (request.method === 'POST' && statusOf(refusal.code) === 403) {
-      this.log('warn', `${short(route)}${by(user)} was refused: ${refusal.message}`);
+      this.log('warn', `${short(route)}${byUser(call)} was refused: ${refusal.message}`);
     }
     sendJson(response, statusOf(refusal.code), { error: refusal });
-  }
-
-  private async shown(error: unknown): Promise<Refusal & { code: RefusalCode }> {
-    const { code, message } = toRefusal(error);
-    return { code, message: error instanceof Refused ? message : await this.redactor.text(message) };
   }
 
   private refuseIfClosing(): void {
@@ -197,17 +135,4 @@ function hasBody({ headers }: IncomingMessage): boolean {
 
 function noSuchRoute(): never {
   throw new Refused('not-found', 'The dashboard has no such route. After an upgrade, reload the page.');
-}
-
-function describe({ route, user }: ApiCall, { target }: Change<unknown>): string {
-  return `${route} ${short(target)}${by(user)}`;
-}
-
-function by(user: string | undefined): string {
-  return user === undefined ? '' : ` by the user ${short(user)}`;
-}
-
-/** Each string is cut, so that a long key cannot push the user and the result out of a log line. */
-function short(value: unknown): string {
-  return JSON.stringify(value, (_, each: unknown) => (typeof each === 'string' ? clip(each, 200) : each));
 }

@@ -1,6 +1,7 @@
 import { failedWith } from '../broker/broker.js';
 import { JetStreamAdminError, type JetStreamAdminErrorCode, JetStreamConfigurationError } from '../core/errors.js';
 import { messageOf } from '../util/error-text.js';
+import type { Redactor } from './redaction/redactor.js';
 
 const STATUS = {
   invalid: 400,
@@ -17,7 +18,8 @@ const STATUS = {
   unavailable: 503,
 } as const satisfies Record<JetStreamAdminErrorCode, number> & Record<string, number>;
 
-export type RefusalCode = keyof typeof STATUS;
+type RefusalCode = keyof typeof STATUS;
+type CodedRefusal = { code: RefusalCode; message: string };
 
 /** The dashboard's own refusal. Its message quotes nothing but the request, so it is not redacted. */
 export class Refused extends Error {
@@ -36,7 +38,13 @@ export function statusOf(code: RefusalCode): number {
   return STATUS[code];
 }
 
-export function toRefusal(error: unknown): { code: RefusalCode; message: string } {
+/** Returns what the page is told about an error. */
+export async function shownRefusal(redactor: Redactor, error: unknown): Promise<CodedRefusal> {
+  const { code, message } = toRefusal(error);
+  return { code, message: error instanceof Refused ? message : await redactor.text(message) };
+}
+
+function toRefusal(error: unknown): CodedRefusal {
   const message = messageOf(error);
   if (error instanceof Refused || error instanceof JetStreamAdminError) return { code: error.code, message };
   if (error instanceof TypeError && WRONG_ARGUMENT.test(message)) {
