@@ -27,6 +27,7 @@ type PlatformRequest = ({ raw: IncomingMessage } | IncomingMessage) & {
 
 interface FastifyReply {
   raw: ServerResponse;
+  sent: boolean;
   hijack(): void;
   getHeaders(): OutgoingHttpHeaders;
 }
@@ -52,6 +53,8 @@ class DashboardResponder implements ExceptionFilter {
     const given = host.switchToHttp().getRequest<PlatformRequest>();
     const reply = host.switchToHttp().getResponse<ServerResponse | FastifyReply>();
     const isFastify = 'hijack' in reply;
+    // A guard that has answered by itself, such as with a redirect, has refused the request even if it returned true.
+    if (isFastify ? reply.sent || reply.raw.headersSent : reply.headersSent) return;
     const request = isFastify && 'raw' in given ? given.raw : (given as IncomingMessage);
     const response = isFastify ? takeOver(reply) : reply;
     const { dashboardRoute: route, '*': rest } = given.params;
@@ -93,7 +96,6 @@ export function fitToPlatform(controller: Type, platform: string): void {
 /** Keeps the headers that hooks and guards have set, such as a renewed session cookie. */
 function takeOver(reply: FastifyReply): ServerResponse {
   reply.hijack();
-  if (reply.raw.headersSent) return reply.raw;
   for (const [name, value] of Object.entries(reply.getHeaders())) {
     if (value !== undefined) reply.raw.setHeader(name, value);
   }

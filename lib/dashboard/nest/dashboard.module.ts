@@ -21,6 +21,7 @@ import {
 
 const OPTIONS = Symbol('nest-jetstream.dashboard-options');
 const CONTROLLER = Symbol('nest-jetstream.dashboard-controller');
+const PATH = Symbol('nest-jetstream.dashboard-path');
 const DEFAULT_PATH = 'jetstream';
 
 /**
@@ -60,6 +61,8 @@ export class JetStreamDashboardModule implements OnModuleDestroy {
       providers: [
         ...optionProviders('JetStreamDashboardModule', OPTIONS, 'createJetStreamDashboardOptions', options),
         { provide: CONTROLLER, useValue: controller },
+        // Nothing injects it. If Nest identifies modules by a hash of their metadata, it tells two dashboards apart.
+        { provide: PATH, useValue: path },
         {
           provide: Dashboard,
           inject: [OPTIONS, ...needed.map((token) => ({ token, optional: true }))],
