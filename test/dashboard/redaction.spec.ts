@@ -5,7 +5,7 @@ import { deadLetters, handler } from '../support/app';
 import { describeOnPostgres, startDatabase } from '../support/postgres';
 import { serverHas } from '../support/server-features';
 import { until } from '../support/wait';
-import { refusal } from './client';
+import { type Answer, refusal } from './client';
 import { startShop } from './shop';
 
 const SECRET = 'swordfish';
@@ -84,6 +84,29 @@ describe('redact', () => {
     expect((await get('status')).json.redactedKeys).toEqual(['***']);
   });
 
+  it('covers the problems of the service, of a handler and of a source', async () => {
+    const streams = [
+      { name: 'JOBS', subjects: ['jobs.>'] },
+      { name: 'COPY', sources: [{ name: 'GONE' }] },
+    ];
+    const { nats, get, fail } = await startShop({
+      dashboard: { redact: () => ({}) },
+      streams,
+      deadLetters: { maxMessages: 1 },
+    });
+    await fail('run.a');
+    await nats.jsm.consumers.delete('JOBS', (await nats.jsm.consumers.list('JOBS').next())[0]!.name);
+
+    const problems = await until(async () => {
+      const { status } = (await get('status')).json;
+      const lists = [[status], status.consumers, status.sources].map((parts) =>
+        parts.flatMap((part: any) => part.problems),
+      );
+      return lists.every((list) => list.length > 0) && lists.flat();
+    });
+    expect(new Set(problems)).toEqual(new Set(['[hidden]']));
+  });
+
   it('hides what it leaves out, and may change its argument', async () => {
     const { current, dashboard } = switchable();
     const { get, fail } = await startShop({ dashboard });
@@ -137,6 +160,39 @@ describe('redact', () => {
 });
 
 describeOnPostgres('redact with a database', () => {
+  it("covers a staged handler's retries, and the database's errors in the status and in a trace", async () => {
+    const { current, dashboard } = switchable();
+    const db = await startDatabase();
+    const sql = JetStreamSqlModule.forRoot({ database: pgDatabase(db.pool()), schema: db.schema, pollInterval: 50 });
+    const options = { durable: 'run', transactional: 'staged', retry: { attempts: 5, backoff: ['1h'] } } as const;
+    const controllers = [handler('jobs.*', options, () => Promise.reject(secretError()))];
+    const { publisher, get } = await startShop({ dashboard, imports: [sql], controllers });
+    const trace = () => get('trace', { subject: 'jobs.>' });
+    const expectMasked = async (read: () => Promise<Answer>, place: (json: any) => unknown) => {
+      current.redact = (data) => data;
+      await until(async () => JSON.stringify(place((await read()).json))?.includes(SECRET));
+      current.redact = mask;
+      const { json, text } = await read();
+      expect(JSON.stringify(place(json))).toContain('***');
+      expect(text).not.toContain(SECRET);
+    };
+    await publisher.publish(`jobs.${SECRET}`, 1);
+    await expectMasked(
+      () => get('retries'),
+      ({ retries }) => retries[0]?.error,
+    );
+
+    await db.query(`
+      alter table njs_staged rename to moved;
+      create function refuse() returns setof moved language plpgsql as $$ begin raise '${SECRET}'; end $$;
+      create view njs_staged as select * from refuse()`);
+    await expectMasked(trace, ({ notes }) => notes);
+    await expectMasked(
+      () => get('status'),
+      ({ status }) => status.sqlError,
+    );
+  });
+
   it('covers the failing rows of the outbox', async () => {
     const { current, dashboard } = switchable();
     const db = await startDatabase();
