@@ -49,10 +49,17 @@ describe.each(PLATFORMS)('a long change on %s', (platform) => {
   });
 
   it('stops when the application closes', async () => {
-    const { close, response, lines } = await startSlowDiscard({ platform });
-    await close();
+    const { proxy, close, response, lines, logs } = await startSlowDiscard({ platform });
+    const closing = close();
+    // On a slow link, the last batch could take longer than the wait for open requests.
+    proxy.setDelay();
+    await closing;
     await until(() => response.destroyed);
-    expect(lines().at(-1).count).toBeLessThan(LETTERS);
+
+    const { count, error } = lines().at(-1);
+    expect(error).toEqual({ code: 'unavailable', message: "The dashboard's server is shutting down." });
+    expect(count).toBeLessThan(LETTERS);
+    expect(logs).toContainEqual(expect.stringContaining(`failed after ${count} dead letter(s)`));
   });
 });
 
