@@ -120,11 +120,23 @@ describe("the dashboard's changes", () => {
       'group=+',
       'key=',
       'subject=',
+      'subject=+',
+      'reason=+',
+      'since=+',
+      'id=+',
       'until=',
       'dryRun=',
     ];
     const unknown = ['ids=1', 'Consumer=mail', 'consumer[]=mail', 'dryrun=true', '__proto__=1', '=mail'];
-    const wrong = ['dryRun=1', 'reason=any', 'until=yesterday', 'until=2026-03-01T10:00', 'consumer=mail&consumer=run'];
+    const wrong = [
+      'dryRun=1',
+      'reason=any',
+      'until=yesterday',
+      'until=2026-03-01T10:00',
+      'consumer=mail&consumer=run',
+      'dryRun=true&dryRun=false',
+      'consumer=*',
+    ];
     for (const route of ['discard', 'redrive']) {
       for (const query of [...empty, ...unknown, ...wrong, `id=${id}&reason=parked`]) {
         expect([query, await post(route, `service=shop&${query}`)]).toMatchObject([query, refusal(400, 'invalid')]);
@@ -149,6 +161,21 @@ describe("the dashboard's changes", () => {
 
     expect((await post('discard', { until: preview.until })).json).toEqual({ count: 2, isDone: true });
     expect(await left()).toEqual([later]);
+  });
+
+  it("keep to the earlier of the user's `until` and the dry run's", async () => {
+    const { admin, post, fail, left } = await startShop({ dashboard });
+    const failedAt = async (id: string) => (await admin.getDeadLetter(id))!.failedAt;
+    const first = await failedAt(await fail('run.a'));
+    await until(() => Date.now() > +first + 10);
+    const second = await fail('run.b');
+    const own = (await failedAt(second)).toISOString();
+
+    const { json: far } = await post('discard', { dryRun: true, until: '2999-01-01T00:00Z' });
+    expect(far).toMatchObject({ count: 2, until: expect.not.stringMatching(/^2999/) });
+    expect((await post('discard', { dryRun: true, until: own })).json).toEqual({ count: 1, isDone: true, until: own });
+    await post('discard', { until: own });
+    expect(await left()).toEqual([second]);
   });
 
   it('redrive a group', async () => {
