@@ -102,7 +102,7 @@ describe('redact', () => {
       const lists = [[status], status.consumers, status.sources].map((parts) =>
         parts.flatMap((part: any) => part.problems),
       );
-      return lists.every((list) => list.length > 0) && lists.flat();
+      return lists.every((list) => list.length > 0) ? lists.flat() : undefined;
     });
     expect(new Set(problems)).toEqual(new Set(['[hidden]']));
   });
