@@ -75,6 +75,8 @@ export interface ConsumerStatus {
    * circuit breaker or `maxBacklog` holds the workers back.
    */
   idle: boolean;
+  /** True if a worker is asking for messages at this moment. One that has as many as it can hold does not ask. */
+  pulled: boolean;
   /** Problems that stop messages from being processed, each with its fix. */
   problems: string[];
   /** Partitions and blocked keys. Only an ordered handler has this field. */
@@ -196,6 +198,7 @@ export class StatusReader {
       redriving: sum(ownRedrives, 'lag') + sum(ownRedrives, 'unsettled'),
       paused,
       idle: states.some((state) => state.lag > 0 && state.unsettled === 0 && !state.isPulled && !state.paused),
+      pulled: states.some(({ isPulled }) => isPulled),
       problems: [...problems, ...(ofKind?.problems ?? []), ...ofFeatures.problems],
       ...ofKind?.fields,
       ...ofFeatures.fields,

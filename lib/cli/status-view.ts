@@ -20,7 +20,8 @@ export function statusLines(status: ServiceStatus): string[] {
   const { consumers, sources } = status;
   const problems = problemsOf(status);
   const sections = [
-    consumers.length > 0 ? consumerTable(status) : ['No consumers.'],
+    consumers.length > 0 ? consumerTable(consumers) : ['No consumers.'],
+    consumers.length > 0 ? handlerTable(status) : [],
     oldestTable(status),
     ...consumers.flatMap(orderedSections),
     ...consumers.flatMap(groupSections),
@@ -35,7 +36,15 @@ export function statusLines(status: ServiceStatus): string[] {
   return sections.flatMap((lines) => (lines.length > 0 ? ['', ...lines] : [])).slice(1);
 }
 
-function consumerTable(status: ServiceStatus): string[] {
+function consumerTable(consumers: readonly ConsumerStatus[]): string[] {
+  return table(
+    ['CONSUMER', 'STREAM', 'LAG', 'UNSETTLED', 'REDRIVING', 'STATE'],
+    consumers.map((each) => [each.consumer, each.stream, each.lag, each.unsettled, each.redriving, stateOf(each)]),
+  );
+}
+
+/** These columns have a table of their own, because scripts read the first table by position. */
+function handlerTable(status: ServiceStatus): string[] {
   const { consumers, inbox, sqlIsStale } = status;
   const hasStaged = consumers.some((each) => stagedOf(each, status));
   const isKnown = inbox !== undefined && !sqlIsStale;
@@ -44,15 +53,10 @@ function consumerTable(status: ServiceStatus): string[] {
     return rows && !isKnown ? '?' : (rows?.backlog ?? 0);
   };
   return table(
-    // New columns go last, because scripts read the earlier ones by position.
-    ['CONSUMER', 'STREAM', 'LAG', 'UNSETTLED', 'REDRIVING', 'STATE', 'DEAD LETTERS', ...(hasStaged ? ['STAGED'] : [])],
+    ['HANDLER', 'CONSUMER', 'DEAD LETTERS', ...(hasStaged ? ['STAGED'] : [])],
     consumers.map((each) => [
+      each.handler?.name ?? '-',
       each.consumer,
-      each.stream,
-      each.lag,
-      each.unsettled,
-      each.redriving,
-      stateOf(each),
       each.deadLetters,
       ...(hasStaged ? [staged(each)] : []),
     ]),

@@ -77,7 +77,10 @@ export class ChangeRunner {
       this.parts.log('log', `${describe(call, change)} is done${details}`);
       return result;
     } catch (error) {
-      this.parts.log('warn', `${describe(call, change)} failed${soFar()}: ${messageOf(error)}`);
+      this.parts.log(
+        'warn',
+        `${describe(call, change)} ${call.response.destroyed ? 'stopped' : 'failed'}${soFar()}: ${messageOf(error)}`,
+      );
       throw error;
     } finally {
       this.parts.onChanged(change.target.service);

@@ -91,7 +91,7 @@ export function readRoutes(
     },
 
     trace(query) {
-      const { subject: wanted, ...rest } = parseQuery(query, { subject, after: trimmed }, 'subject');
+      const { subject: wanted, ...rest } = parseQuery(query, { subject: trimmed, after: trimmed }, 'subject');
       return capacity.run(async () => {
         const page = await scope.connected().admin.trace(wanted, rest);
         const notes = await Promise.all(page.notes.map((note) => redactor.text(note)));

@@ -37,7 +37,8 @@ export function whatHoldsBack({ paused, circuitBreaker }: Handler): string | und
 
 /** Returns what is wrong with a handler, the worst first. */
 export function findingsOfHandler(service: string, handler: Handler, now: number): Finding[] {
-  const { consumer, problems, circuitBreaker, ordered, paused, idle, oldestAt, deadLetters } = handler;
+  const { consumer, problems, circuitBreaker, ordered, paused, idle, pulled, unsettled, oldestAt, deadLetters } =
+    handler;
   const found: Finding[] = [];
   const add = (tone: Finding['tone'], label: string, text: string, href = links.handler(service, consumer)): void => {
     found.push({ tone, label, text, href, about: nameOf(handler) });
@@ -48,12 +49,8 @@ export function findingsOfHandler(service: string, handler: Handler, now: number
     add('bad', 'Breaker open', `The circuit breaker is open in ${counted(openWorkers, 'worker')}: ${lastError}`);
   }
   if (paused) add('warn', 'Paused', 'It gets no messages until it is resumed.');
-  if (idle && found.length === 0) {
-    add(
-      'warn',
-      'Not pulling',
-      'Messages wait, and no worker asks for them. None is running, or a limit holds them back.',
-    );
+  if ((idle || (!pulled && unsettled === 0)) && found.length === 0) {
+    add('warn', 'Not pulling', 'No worker asks for messages. None is running, or a limit holds them back.');
   }
   const age = oldestAt ? now - Date.parse(oldestAt) : 0;
   if (age >= LONG_WAIT && found.length === 0) {

@@ -64,7 +64,7 @@ describe.each([{}, ORDERED])('a process with an open circuit breaker: %j', (mode
     await until(async () => (await cli.run('status')).stdout.match(/^run +open +1 +\S+ +the provider /m));
     const { code, stdout } = await cli.run('status');
     expect([code, stdout.includes('\u001b')]).toEqual([0, false]);
-    expect(stdout).toMatch(/^run .* circuit open +0$/m);
+    expect(stdout).toMatch(/^run .* circuit open$/m);
     worker.signal('SIGTERM');
 
     expect(await worker.exited).toEqual({ code: 0, signal: null });

@@ -19,7 +19,7 @@ describe('status', () => {
 
     const { code, stdout } = await cliFor(nats).run('status');
 
-    expect(stdout).toMatch(/^run +JOBS +2 +1 +0 +problem +0$[^]*^- run: The ack window of run is full/m);
+    expect(stdout).toMatch(/^run +JOBS +2 +1 +0 +problem$[^]*^- run: The ack window of run is full/m);
     expect(code).toBe(7);
   });
 

@@ -41,7 +41,9 @@ describe.each(PLATFORMS)('a long change on %s', (platform) => {
     await until(() => lines().length > 1);
     response.destroy();
 
-    const line = await until(() => logs.find((each) => /^discard .* failed after \d+ .*request was closed/.test(each)));
+    const line = await until(() =>
+      logs.find((each) => /^discard .* stopped after \d+ .*request was closed/.test(each)),
+    );
     proxy.setDelay();
     const count = Number(/after (\d+)/.exec(line)![1]);
     expect(count).toBeLessThan(LETTERS);

@@ -87,7 +87,7 @@ describe("the dashboard's reads", () => {
     const { get } = await startShop();
     expect(await get('letter', { id: '7' })).toMatchObject(refusal(400, 'invalid', /^`id` must be a dead letter's id/));
     expect(await get('letter', { id: '7-0a1b2c3d' })).toMatchObject(refusal(404, 'not-found', /no dead letter 7-/));
-    expect(await get('trace', { subject: 'a..b' })).toMatchObject(refusal(400, 'invalid', /^`subject` must be/));
+    expect(await get('trace', { subject: 'a..b' })).toMatchObject(refusal(400, 'invalid', /is not a valid subject/));
     for (const route of ['letters', 'timers', 'retries', 'trace']) {
       const query = route === 'trace' ? { subject: 'jobs.>', after: '?' } : { after: '?' };
       expect(await get(route, query)).toMatchObject(refusal(400, 'invalid', /^`after` must be/));

@@ -184,5 +184,7 @@ it("counts a retry as a delivery, and the CLI shows each handler's dead letters"
 
   expect((await app.admin.status()).consumers).toMatchObject([{ deliveries: 0 }, { deliveries: 4 }]);
   const { stdout } = await cliFor(nats).run('status');
-  expect(stdout).toMatch(/REDRIVING +STATE +DEAD LETTERS\nother .* ok +0\nrun .* ok +2$[^]*^Dead letters: 2$/m);
+  expect(stdout).toMatch(
+    /HANDLER +CONSUMER +DEAD LETTERS\n\S+ +other +0\nTestController.handle +run +2$[^]*^Dead letters: 2$/m,
+  );
 });

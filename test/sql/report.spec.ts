@@ -22,7 +22,7 @@ describeOnPostgres('the SQL report', () => {
     expect(status).toMatchObject({ sqlReportedAt: expect.any(Date), sqlIsStale: false });
     expect(own).not.toHaveProperty('sqlReportedAt');
     await until(async () => (await worker.admin.status({ preferSqlReport: true })).sqlIsStale === false);
-    expect(stdout).toMatch(/REDRIVING +STATE +DEAD LETTERS +STAGED\nrun +JOBS +0 +0 +0 +ok +0 +3$/m);
+    expect(stdout).toMatch(/DEAD LETTERS +STAGED\nTxController.handle +run +0 +3$/m);
     expect(stdout).toMatch(/OLDEST WAITING MESSAGE +AGE\nrun /);
     expect(stdout).toMatch(/^ +outbox +12 +\S+Z +\S+s\n +staged for run +3 /m);
     expect(stdout).toMatch(/^ +1 +out\.1 +1 +3 +no stream \\x1b\[31m$[^]*At least 2 more rows failed/m);

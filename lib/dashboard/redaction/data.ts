@@ -4,7 +4,7 @@ export interface DashboardData {
   subject?: string | undefined;
   /** An ordering key, a group's key, a message's id or a timer's name. */
   key?: string | undefined;
-  /** A dead letter's headers, with their names as they were sent. Repeated values are joined with commas. */
+  /** A dead letter's headers, with their names in lower case. Repeated values are joined with commas. */
   headers?: Record<string, string | undefined> | undefined;
   /** A dead letter's payload, parsed, if it is JSON. An integer that a number would round is a string. */
   payload?: unknown;

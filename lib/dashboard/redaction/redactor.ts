@@ -54,7 +54,7 @@ export class Redactor {
     if (!this.redact) return { ...given, headers, payload: showBytes(bytes) };
     const payload = parsePayload(bytes);
     const result = await this.call({ ...given, headers: joined(headers), payload, bytes });
-    const shown = Object.entries(result.headers ?? {}).map(([name, value]): Header => [name, value ?? HIDDEN]);
+    const shown = shownHeaders(headers, result.headers);
     return { ...shownTexts(given, result), headers: shown, payload: this.show(result.payload, payload !== undefined) };
   }
 
@@ -115,8 +115,21 @@ function shownTexts<Given extends Texts>(given: Given, result: DashboardData): G
   return Object.fromEntries(present.map((field) => [field, result[field] ?? HIDDEN])) as Given;
 }
 
+/** The names are in lower case, as in Node's HTTP, so that a rule does not depend on how a publisher wrote them. */
 function joined(headers: readonly Header[]): Record<string, string> {
   const values = new Map<string, string>();
-  for (const [name, value] of headers) values.set(name, values.has(name) ? `${values.get(name)}, ${value}` : value);
+  for (const [sent, value] of headers) {
+    const name = sent.toLowerCase();
+    values.set(name, values.has(name) ? `${values.get(name)}, ${value}` : value);
+  }
   return Object.fromEntries(values);
+}
+
+/** Of two names that differ only in case, the later one counts, so `{ ...headers, Authorization: undefined }` hides too. */
+function shownHeaders(sent: readonly Header[], returned: DashboardData['headers'] = {}): Header[] {
+  const names = new Map(sent.map(([name]) => [name.toLowerCase(), name]));
+  const values = new Map(Object.entries(returned).map(([name, value]) => [name.toLowerCase(), value]));
+  return [...values]
+    .filter(([name, value]) => value !== undefined || names.has(name))
+    .map(([name, value]) => [names.get(name) ?? name, value ?? HIDDEN]);
 }
