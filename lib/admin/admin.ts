@@ -193,14 +193,7 @@ export class JetStreamAdmin {
    */
   async redrive(selection: DeadLetterSelection): Promise<{ redriven: number; missing: string[] }> {
     throwIfInvalid('redrive', selectionProblems(selection));
-    await this.assembly.engine.ready();
-    const { count, missing } = await applyToSelection(
-      this.assembly,
-      this.letters,
-      this.index.peek(),
-      selection,
-      Redriver,
-    );
+    const { count, missing } = await this.changeDeadLetters('redrive', selection);
     return { redriven: count, missing };
   }
 
@@ -213,15 +206,24 @@ export class JetStreamAdmin {
   async discard(selection: DeadLetterSelection & { all?: boolean }): Promise<{ discarded: number; missing: string[] }> {
     throwIfInvalid('discard', selectionProblems(selection, { all: check.boolean }));
     if (!selection.ids === !selection.all) throwIfInvalid('discard', ['Give either `ids` or `all: true`.']);
-    await this.assembly.engine.ready();
-    const { count, missing } = await applyToSelection(
-      this.assembly,
-      this.letters,
-      this.index.peek(),
-      selection,
-      Discarder,
-    );
+    const { count, missing } = await this.changeDeadLetters('discard', selection);
     return { discarded: count, missing };
+  }
+
+  /**
+   * Like `redrive` and `discard`, but a selection may leave out `consumer`, and an empty one selects every dead letter.
+   *
+   * @internal
+   */
+  async changeDeadLetters(
+    verb: 'redrive' | 'discard',
+    selection: DeadLetterSelection,
+    signal?: AbortSignal,
+  ): Promise<{ count: number; missing: string[] }> {
+    throwIfInvalid(verb, selectionProblems(selection, { all: check.boolean }, true));
+    await this.assembly.engine.ready();
+    const action = verb === 'redrive' ? Redriver : Discarder;
+    return applyToSelection(this.assembly, this.letters, this.index.peek(), selection, action, signal);
   }
 
   /**

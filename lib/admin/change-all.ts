@@ -9,6 +9,7 @@ import { type DeadLetterSelection, namesHandlers } from './selection.js';
  * handler of the service.
  *
  * @param onProgress Receives the count so far. If it throws, the work stops after the current batch.
+ * @param signal Stops the work in the same way, and also ends a scan that finds nothing to change.
  */
 export async function changeLetters(
   admin: JetStreamAdmin,
@@ -16,11 +17,12 @@ export async function changeLetters(
   verb: 'redrive' | 'discard',
   selection: DeadLetterSelection,
   onProgress: (count: number) => void,
+  signal?: AbortSignal,
 ): Promise<{ count: number; missing: string[] }> {
-  const { ids } = selection;
   await assembly.engine.ready();
+  // A discard needs no consumer, so one pass also finds the dead letters of a consumer that has no record.
   const consumers =
-    ids || namesHandlers(selection)
+    verb === 'discard' || selection.ids || namesHandlers(selection)
       ? [selection.consumer]
       : (await assembly.control.allConsumers()).map((each) => each.consumer);
   const tally = { count: 0, missing: [] as string[] };
@@ -30,7 +32,7 @@ export async function changeLetters(
     const report = (count: number): void => onProgress((tally.count = before + count));
     const part = { ...selection, consumer, onProgress: report, batchSize: BATCH_SIZE };
     try {
-      const { missing } = await (verb === 'redrive' ? admin.redrive(part) : admin.discard({ ...part, all: !ids }));
+      const { missing } = await admin.changeDeadLetters(verb, part, signal);
       tally.missing.push(...missing);
     } catch (error) {
       // The error is thrown at the end, so that one consumer that cannot be redriven does not block the others.

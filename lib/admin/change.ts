@@ -40,6 +40,8 @@ export interface ActionClass {
 /**
  * Applies an action to the selected dead letters, one batch at a time. An index that exists already says where they
  * are, but each one is read and tested against the filter before it is changed.
+ *
+ * @param signal Ends a scan at once, and the changes after the current batch.
  */
 export async function applyToSelection(
   assembly: Assembly,
@@ -47,6 +49,7 @@ export async function applyToSelection(
   index: LetterIndex | undefined,
   selection: DeadLetterSelection,
   ActionOfCall: ActionClass,
+  signal?: AbortSignal,
 ): Promise<{ count: number; missing: string[] }> {
   const {
     ids,
@@ -58,7 +61,7 @@ export async function applyToSelection(
   } = selection;
   if (filter.consumer) await assembly.directory.recordOf(filter.consumer);
   const named = new Set(ids);
-  const tally = new Tally(named, onProgress, onDifference);
+  const tally = new Tally(named, onProgress, onDifference, signal);
   const change = { assembly, letters, tally, dryRun, batchSize };
   const action = new ActionOfCall(change);
   const applyTo = async (selected: AsyncIterable<Found>): Promise<void> => {
@@ -71,14 +74,14 @@ export async function applyToSelection(
   const applyToAll = async (): Promise<void> => {
     if (ids) return applyTo(byIds(change, [...named], filter.consumer));
     // Without a group, reading in order is as quick, and a parked key's messages need only one pass.
-    const view = dryRun || filter.group ? await index?.view(Infinity) : undefined;
+    const view = dryRun || filter.group ? await index?.view(Infinity, signal) : undefined;
     if (view && !view.unindexed) {
       const rows = [...view.matching(filter)];
       if (rows.length === 0) return;
       if (dryRun) return ActionOfCall.countRows(change, rows, view);
       return applyTo(byRows(change, ActionOfCall.takesWholeKeys ? oneOfEachKey(rows) : rows, filter));
     }
-    const { ordinary, parked } = await letters.existing(filter);
+    const { ordinary, parked } = await letters.existing(filter, signal);
     await applyTo(letters.matching(filter, ordinary));
     await (action.applyToParked?.(parked, filter) ?? applyTo(letters.matching(filter, parked)));
   };

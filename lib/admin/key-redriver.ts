@@ -38,6 +38,7 @@ export class KeyRedriver {
     const { backlogs } = assembly.ordering.store;
     const range = { upTo: await backlogs.lastEntry('>'), isBroad: true };
     for await (const { head } of backlogs.allWithCorrupt('>', 0, range)) {
+      tally.throwIfStopped();
       if (head) this.remaining.get(blockedKeyName(head))?.add(head);
     }
     await this.free(this.remaining.values());
@@ -69,6 +70,7 @@ export class KeyRedriver {
   private async free(backlogs: Iterable<BacklogCount>): Promise<void> {
     const { assembly, tally, dryRun, batchSize } = this.change;
     for await (const batch of inBatches(backlogs, { maxCount: batchSize })) {
+      tally.throwIfStopped();
       await mapBounded(batch, async (backlog) => {
         const name = blockedKeyName(backlog);
         if (this.freed.has(name)) return;

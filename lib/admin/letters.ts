@@ -41,6 +41,7 @@ import { type DeadLetterFilter as Filter, type DeadLetterQuery as Query, LETTER_
 interface Span {
   readonly after?: number;
   readonly upTo?: number;
+  readonly signal?: AbortSignal | undefined;
 }
 
 /** A place in the list of dead letters. */
@@ -96,7 +97,10 @@ export class Letters {
   }
 
   /** Returns the dead letters that exist now, selected only by `consumer` and `key`. They are read on demand. */
-  async existing(filter: Filter): Promise<{
+  async existing(
+    filter: Filter,
+    signal?: AbortSignal,
+  ): Promise<{
     ordinary: AsyncIterable<FoundOrdinary | FoundCorrupt>;
     parked: AsyncIterable<FoundParked | FoundCorrupt>;
   }> {
@@ -105,8 +109,8 @@ export class Letters {
       this.order.backlogs.lastEntry(parkedAddresses(filter)),
     ]);
     return {
-      ordinary: this.ordinary(filter, { upTo: lastOrdinary }),
-      parked: this.parked(filter, { upTo: lastParked }),
+      ordinary: this.ordinary(filter, { upTo: lastOrdinary, signal }),
+      parked: this.parked(filter, { upTo: lastParked, signal }),
     };
   }
 
@@ -124,6 +128,8 @@ export class Letters {
     }
     const failure = failureOf(found);
     if ((reason && reason !== failure.reason) || !isInTime(Date.parse(failure.failedAt))) return false;
+    // A message can join a backlog long before its key is parked. `until` must select only what was a dead letter by then.
+    if (Date.parse(found.blockedKey?.value?.failure?.failedAt ?? '') >= +(until ?? Infinity)) return false;
     if (group && group !== groupOf(found).id) return false;
     if (!subject && !group) return true;
     // A dead letter whose message is corrupt is in no group.
@@ -179,17 +185,19 @@ export class Letters {
     return letter && this.toOrdinary(letter);
   }
 
-  private async *ordinary(filter: Filter, { after, upTo }: Span): AsyncGenerator<FoundOrdinary | FoundCorrupt> {
+  private async *ordinary(filter: Filter, { after, upTo, signal }: Span): AsyncGenerator<FoundOrdinary | FoundCorrupt> {
     if (filter.key !== undefined) return;
     for await (const letter of this.box.allWithCorrupt(ordinaryAddresses(filter), after, { upTo, isBroad: true })) {
+      signal?.throwIfAborted();
       yield this.toOrdinary(letter);
     }
   }
 
-  private async *parked(filter: Filter, { after, upTo }: Span): AsyncGenerator<FoundParked | FoundCorrupt> {
+  private async *parked(filter: Filter, { after, upTo, signal }: Span): AsyncGenerator<FoundParked | FoundCorrupt> {
     const options = { upTo, isBroad: filter.key === undefined };
     const entries = this.order.backlogs.allWithCorrupt(parkedAddresses(filter), after, options);
     for await (const batch of inBatches(entries, { maxCount: BATCH_SIZE, maxBytes: BATCH_BYTES, bytesOf })) {
+      signal?.throwIfAborted();
       yield* await this.ofParkedKeys(batch);
     }
   }
@@ -200,7 +208,7 @@ export class Letters {
   }
 
   /** Leaves out the backlog entries of keys that are not parked. It reads each key's record once. */
-  private async ofParkedKeys(
+  async ofParkedKeys(
     entries: readonly (Letter<BacklogHead> | CorruptLetter)[],
   ): Promise<(FoundParked | FoundCorrupt)[]> {
     const { backlogs, blockedKeys } = this.order;

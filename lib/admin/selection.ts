@@ -19,7 +19,7 @@ export interface DeadLetterFilter {
   reason?: DeadLetterReason | undefined;
   /** Only dead letters that failed at or after this time. */
   since?: Date | undefined;
-  /** Only dead letters that failed before this time. */
+  /** Only dead letters that failed before this time. For a parked key, the key must have been parked by then too. */
   until?: Date | undefined;
 }
 
@@ -99,7 +99,11 @@ export const checkQuery = check.object({ ...filters, after: checkLetterId, limit
 export const checkGroupQuery = check.object({ ...filters, timeLimit: check.duration() });
 
 /** @internal */
-export function selectionProblems(selection: DeadLetterSelection | undefined, more = {}): string[] {
+export function selectionProblems(
+  selection: DeadLetterSelection | undefined,
+  more = {},
+  mayCoverAll = false,
+): string[] {
   const fields = {
     ...filters,
     ids: check.listOf(checkLetterId),
@@ -111,7 +115,9 @@ export function selectionProblems(selection: DeadLetterSelection | undefined, mo
   const problems = check.object({ ...fields, ...more })(selection ?? {}, '');
   if (problems.length > 0) return problems;
   if (!selection?.ids) {
-    return namesHandlers(selection ?? {}) ? [] : ['Give `consumer`, as status() names it, or `ids`, `group` or `key`.'];
+    return mayCoverAll || namesHandlers(selection ?? {})
+      ? []
+      : ['Give `consumer`, as status() names it, or `ids`, `group` or `key`.'];
   }
   const filter = (['group', 'key', 'subject', 'reason', 'since', 'until'] as const).find(
     (name) => selection[name] !== undefined,

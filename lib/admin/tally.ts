@@ -13,6 +13,7 @@ export class Tally {
     private readonly ids: ReadonlySet<string>,
     private readonly onProgress: ((count: number) => void) | undefined,
     readonly noteDifference: NonNullable<DeadLetterSelection['onDifference']> = () => {},
+    private readonly signal?: AbortSignal,
   ) {}
 
   /** In the caller's order. */
@@ -42,5 +43,6 @@ export class Tally {
 
   throwIfStopped(): void {
     if (this.failure) throw this.failure.error;
+    this.signal?.throwIfAborted();
   }
 }

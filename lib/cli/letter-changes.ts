@@ -35,9 +35,11 @@ export function addLetterChanges(dlq: Command, perform: Perform): void {
       .option('--dry-run', 'only count the dead letters, and change nothing')
       .action((ids: string[], flags: Flags) => {
         const selection = selectionOf(verb, ids, flags);
-        return perform(async (session) =>
-          change(session, verb, await withParkedKey(session, selection), verb === 'discard' && !flags.yes),
-        );
+        const isUnconfirmedDiscard = verb === 'discard' && flags.yes && !flags.dryRun;
+        return perform(async (session) => {
+          const wanted = await withParkedKey(session, selection, isUnconfirmedDiscard);
+          return change(session, verb, wanted, verb === 'discard' && !flags.yes);
+        });
       });
   add(
     'redrive',
@@ -102,10 +104,7 @@ async function apply({ admin, assembly }: Session, verb: Verb, selection: DeadLe
   const { dryRun } = selection;
   let count = 0;
   const work = (signal?: AbortSignal): Promise<Tally> =>
-    changeLetters(admin, assembly, verb, selection, (soFar) => {
-      count = soFar;
-      signal?.throwIfAborted();
-    });
+    changeLetters(admin, assembly, verb, selection, (soFar) => (count = soFar), signal);
   const { doing, done } = WORDS[verb];
   try {
     const describe = (): string => `${dryRun ? 'Counting' : doing}: ${letters(count)} so far`;

@@ -9,8 +9,14 @@ import { shortened } from './table.js';
 /**
  * Returns the filter with the parked key that `--key` stands for. Tables escape and shorten a key, and error messages
  * quote it, so an operator may have copied any of these forms. A key that is spelled exactly as typed comes first.
+ *
+ * @param mustBeExact Refuses the other forms, because the key that was meant may be gone and another may look like it.
  */
-export async function withParkedKey<F extends DeadLetterFilter>({ assembly }: Session, filter: F): Promise<F> {
+export async function withParkedKey<F extends DeadLetterFilter>(
+  { assembly }: Session,
+  filter: F,
+  mustBeExact = false,
+): Promise<F> {
   const { key: typed, consumer } = filter;
   if (typed === undefined) return filter;
   const { store } = assembly.ordering;
@@ -32,6 +38,11 @@ export async function withParkedKey<F extends DeadLetterFilter>({ assembly }: Se
     }
   }
   if (found === undefined) return filter;
+  if (mustBeExact) {
+    usage(
+      `No key ${show(typed)} is parked, but ${show(found)} is. Give the exact key, or leave out --yes to confirm it.`,
+    );
+  }
   note(`--key stands for the parked key ${show(found)}.`);
   return { ...filter, key: found };
 }

@@ -34,10 +34,33 @@ it('takes a key without a consumer, also as the list shows it', async () => {
 
   expect((await cli.json(['dlq', 'list', '--key', shown('two')])).letters).toMatchObject([{ key: 'two\nlines' }]);
   expect(await cli.json(['dlq', 'redrive', '--dry-run', '--key', ' plain '])).toMatchObject({ redriven: 1 });
-  expect(await cli.json(['dlq', 'discard', '--yes', '--key', shown('a')])).toMatchObject({ discarded: 1 });
+  expect(await cli.json(['dlq', 'discard', '--dry-run', '--key', shown('a')])).toMatchObject({ discarded: 1 });
   expect(await cli.run(['dlq', 'discard', '--yes', '--key', shown('b')])).toMatchObject(failure(2, /Several parked/));
   expect(await cli.run('dlq redrive --key nobody')).toMatchObject(failure(0, /for the key 'nobody'/));
-  expect(await admin.listDeadLetters()).toHaveLength(4);
+  expect(await admin.listDeadLetters()).toHaveLength(5);
+});
+
+it('does not discard a key that only looks like the given one, when the command is repeated', async () => {
+  const { cli, fail, admin } = await startFailing();
+  await fail('ship.a', ...['anna', 'anna '].map((key) => ({ key, error: 'broken' })));
+  const command = ['dlq', 'discard', '--yes', '--key', 'anna '];
+  expect(await cli.json(command)).toMatchObject({ discarded: 1 });
+  await until(async () => (await admin.status()).consumers.at(-1)!.ordered!.waitingKeys === 0);
+
+  expect(await cli.run(command)).toMatchObject(failure(2, /No key 'anna ' is parked, but 'anna' is/));
+  expect(await admin.listDeadLetters()).toMatchObject([{ key: 'anna' }]);
+});
+
+it('discards with --all what the status counts, even if its consumer has no record', async () => {
+  const { cli, fail, app, nats } = await startFailing();
+  await fail('pay.a', 'broken');
+  await fail('ship.a', { key: 'anna', error: 'broken' });
+  await app.close();
+  await nats.js.publish('_NJS1.dead.shop.letter.forgotten.junk', 'hello');
+
+  expect(JSON.parse((await cli.run('status --json')).stdout).deadLetters).toBe(3);
+  expect(await cli.json('dlq discard --all --dry-run')).toMatchObject({ discarded: 3 });
+  expect(await cli.json('dlq discard --all --yes')).toMatchObject({ discarded: 3 });
 });
 
 it('says that a redrive frees a whole key', async () => {

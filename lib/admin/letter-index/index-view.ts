@@ -70,6 +70,7 @@ export class IndexView {
       entry,
       consumer,
       failedAt: hasFailed ? key.failedAt : addedAt,
+      parkedAt: key?.failedAt,
       reason: group?.reason,
       group: subject === undefined ? undefined : group,
       subject,
@@ -85,6 +86,6 @@ function matcherOf({ consumer, group, subject, reason, since, until }: DeadLette
     (!group || row.group?.id === group) &&
     (!reason || row.reason === reason) &&
     row.failedAt >= from &&
-    row.failedAt < to &&
+    Math.max(row.failedAt, row.parkedAt || 0) < to &&
     (!subject || (row.subject !== undefined && covers(subject, row.subject)));
 }

@@ -56,10 +56,10 @@ export class KeyIndex<Summary> {
   }
 
   /** Returns false if the deadline came first. */
-  async update(deadline: number): Promise<boolean> {
+  async update(deadline: number, signal?: AbortSignal): Promise<boolean> {
     const { records } = this;
     const { broker, clock } = this.assembly.context;
-    if (!(await records.readUntil(await records.check(), deadline))) return false;
+    if (!(await records.readUntil(await records.check(), deadline, signal))) return false;
     const mark = `${records.version} ${records.state?.messages}`;
     if (records.rows.size === 0 || mark === this.confirmed) return true;
     if (records.rows.size > FEW_RECORDS && clock.now() < this.lastPassAt + RECHECK_TIME) return true;
@@ -70,6 +70,6 @@ export class KeyIndex<Summary> {
       return true;
     }
     records.distrust();
-    return records.readUntil(await records.check(), deadline);
+    return records.readUntil(await records.check(), deadline, signal);
   }
 }

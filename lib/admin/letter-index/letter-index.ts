@@ -51,8 +51,8 @@ export class LetterIndex {
   }
 
   /** Brings the index up to date, as far as the deadline allows. */
-  async view(deadline: number): Promise<IndexView> {
-    const coverage = await this.update(deadline);
+  async view(deadline: number, signal?: AbortSignal): Promise<IndexView> {
+    const coverage = await this.update(deadline, signal);
     const parkedKey = (name: string): ParkedKey | undefined => this.keys.records.rows.get(name)?.summary;
     return new IndexView({ ordinary: this.ordinary.rows, backlog: this.backlog.rows, parkedKey, ...coverage });
   }
@@ -72,12 +72,12 @@ export class LetterIndex {
     return isAllowed ? this.backlog.check() : undefined;
   }
 
-  private async update(deadline: number): Promise<Coverage> {
+  private async update(deadline: number, signal?: AbortSignal): Promise<Coverage> {
     const { ordinary, backlog, keys } = this;
     const [ordinaryGoal, backlogGoal] = await Promise.all([this.checkOrdinary(), this.checkBacklog()]);
     if (!ordinaryGoal) return { end: { isParked: false, entry: 0 }, unread: 0, overflow: 1 };
     const entries = backlog.state?.messages ?? 0;
-    await ordinary.readUntil(ordinaryGoal, deadline);
+    await ordinary.readUntil(ordinaryGoal, deadline, signal);
     let unread = ordinary.unread(ordinaryGoal);
     if (ordinary.covered < ordinaryGoal.upTo && (ordinary.isFull || unread > 0)) {
       const end = { isParked: false, entry: ordinary.covered };
@@ -87,13 +87,13 @@ export class LetterIndex {
     if (backlogGoal && entries === 0) return { unread };
 
     const start = { isParked: true, entry: 0 };
-    const hasKeys = backlogGoal && (await keys.update(deadline));
+    const hasKeys = backlogGoal && (await keys.update(deadline, signal));
     if (!backlogGoal || keys.records.isFull) return { end: start, unread, overflow: Math.max(1, entries) };
     // While the records are only being read again, those that are known still hold.
     if (!hasKeys && keys.records.covered < (keys.records.state?.lastSequence ?? 0) && backlog.covered === 0) {
       return { end: start, unread: unread + entries };
     }
-    await backlog.readUntil(backlogGoal, deadline);
+    await backlog.readUntil(backlogGoal, deadline, signal);
     unread += Math.max(backlog.unread(backlogGoal), Number(!hasKeys));
     const end = { isParked: true, entry: backlog.covered };
     if (backlog.isFull) return { end, unread, overflow: beyond(backlog) };

@@ -25,6 +25,8 @@ export interface LetterRow extends Place {
   readonly subject: string | undefined;
   /** For an ordinary dead letter, its `messageOf`. */
   readonly message?: string | undefined;
+  /** For a backlog entry, when its key was parked. */
+  readonly parkedAt?: number | undefined;
   /** For a backlog entry, the name of its key's record. */
   readonly keyName?: string | undefined;
 }

@@ -78,8 +78,9 @@ export class StreamIndex<Key, Row extends { readonly entry: number }> {
   }
 
   /** Reads until the goal or the deadline, but always a little. Returns true if the goal is reached. */
-  async readUntil(goal: Goal, deadline: number): Promise<boolean> {
+  async readUntil(goal: Goal, deadline: number, signal?: AbortSignal): Promise<boolean> {
     while (!this.hasReached(goal)) {
+      signal?.throwIfAborted();
       await this.alone(() => this.readSlice(goal, Math.min(deadline, this.clock.now() + SLICE)));
       if (this.clock.now() >= deadline) break;
     }
