@@ -1,4 +1,4 @@
-import { ApiCode, BrokerError, failedWith, type StreamState, unless } from '../broker/broker.js';
+import { BrokerError, type StreamState } from '../broker/broker.js';
 import type { Assembly } from '../create-engine.js';
 import { mapBounded } from '../util/map-bounded.js';
 import { ParkedCounter } from './parked-counts.js';
@@ -7,19 +7,18 @@ import { ParkedCounter } from './parked-counts.js';
 export interface LetterCounts {
   readonly total: number;
   readonly byConsumer: ReadonlyMap<string, number>;
+  /** True if there were too many to count quickly, or the server did not count some. */
+  readonly isEstimate: boolean;
   readonly problems: readonly string[];
 }
 
-const ESTIMATE =
-  'So much is parked or waiting that the number of dead letters is an estimate. `dlq groups` counts them exactly.';
-
-type Counts = Omit<LetterCounts, 'problems'>;
+type Counts = Omit<LetterCounts, 'isEstimate' | 'problems'>;
 
 /** Lets the server count the dead letters by their subjects, and asks again only when their stream has changed. */
 export class LetterCounter {
   private readonly parked: ParkedCounter;
   private last: { mark: string; counts: Counts } | undefined;
-  private hasWarned = false;
+  private lastWarning: string | undefined;
 
   constructor(private readonly assembly: Assembly) {
     this.parked = new ParkedCounter(assembly);
@@ -27,25 +26,31 @@ export class LetterCounter {
 
   async count(consumers: readonly string[]): Promise<LetterCounts> {
     const { state, problems } = await this.assembly.deadLetters.queue.store.status();
-    const ordinary = state && (await unless([ApiCode.streamNotFound], this.countOrdinary(state, consumers)));
+    const [ordinary, parked] = await Promise.all([
+      state && this.orWarn(this.countOrdinary(state, consumers)),
+      this.orWarn(this.parked.count()),
+    ]);
     const byConsumer = new Map(ordinary?.byConsumer);
-    let total = ordinary?.total ?? 0;
+    let total = ordinary?.total ?? state?.messages ?? 0;
+    for (const [consumer, count] of parked?.byConsumer ?? []) {
+      byConsumer.set(consumer, (byConsumer.get(consumer) ?? 0) + count);
+      total += count;
+    }
+    const isEstimate = (state !== undefined && !ordinary) || !parked || parked.isEstimate;
+    return { total, byConsumer, isEstimate, problems };
+  }
+
+  /** A failed count stops no message, so it must not fail the status or be one of its problems. */
+  private async orWarn<T>(counting: Promise<T>): Promise<T | undefined> {
     try {
-      const parked = await this.parked.count();
-      if (parked.isEstimate && [...parked.byConsumer.values()].some((count) => count > 0)) problems.push(ESTIMATE);
-      for (const [consumer, count] of parked.byConsumer) {
-        byConsumer.set(consumer, (byConsumer.get(consumer) ?? 0) + count);
-        total += count;
-      }
+      return await counting;
     } catch (error) {
       if (!(error instanceof BrokerError)) throw error;
-      const problem = `The number of dead letters leaves out those of parked keys, as ${error.message}.`;
-      // A missing permission is only logged, because a problem would fail a check that an older release passes.
-      if (!failedWith(error, 'denied')) problems.push(problem);
-      else if (!this.hasWarned) this.assembly.context.notifier.log('warn', problem);
-      this.hasWarned ||= failedWith(error, 'denied');
+      const warning = `The number of dead letters is an estimate, as ${error.message}.`;
+      if (warning !== this.lastWarning) this.assembly.context.notifier.log('warn', warning);
+      this.lastWarning = warning;
+      return undefined;
     }
-    return { total, byConsumer, problems };
   }
 
   private async countOrdinary(state: StreamState, consumers: readonly string[]): Promise<Counts> {

@@ -2,7 +2,7 @@ import { ApiCode, unless } from '../broker/broker.js';
 import type { Assembly } from '../create-engine.js';
 import { backlogFilter } from '../features/ordering/keys/order-store.js';
 import { mapBounded } from '../util/map-bounded.js';
-import { isPassed } from './found.js';
+import { bytesOf, isPassed } from './found.js';
 import { KeptWhileUsed } from './letter-index/kept-while-used.js';
 import { KeyIndex } from './letter-index/key-index.js';
 import { MAX_INDEX_BYTES } from './letter-index/letter-index.js';
@@ -10,12 +10,16 @@ import { mayInspect } from './letter-index/may-inspect.js';
 import { Letters } from './letters.js';
 
 /** The most keys of one handler whose backlogs are counted one by one. */
-const MAX_COUNTED_KEYS = 1000;
+const MAX_COUNTED_KEYS = 250;
 /** Up to this many parked keys are always counted directly. */
 const FEW_KEYS = 100;
 const COUNTS_AT_ONCE = 16;
-/** How long one call may read. For the records of blocked keys, the next call continues. */
-const READ_TIME = 3000;
+/** A call reads this many records of blocked keys however slow the link is, as the status of an ordered handler does. */
+const KEYS_ALWAYS_READ = 1000;
+/** How long a call reads further records. The next call continues. */
+const READ_TIME = 500;
+/** The most that a call reads of the backlogs, if the server may not be asked to count them. */
+const SAMPLE = { messages: 250, bytes: 4 * 1024 * 1024 };
 
 /** The messages of parked keys. */
 export interface ParkedCounts {
@@ -31,7 +35,7 @@ interface BlockedKey {
   readonly isParked: boolean;
 }
 
-/** Counts the messages of parked keys without reading them. They share a stream with those of waiting keys. */
+/** Counts the messages of parked keys without reading them, where it can. They share a stream with those of waiting keys. */
 export class ParkedCounter {
   private readonly keys: KeptWhileUsed<KeyIndex<BlockedKey>>;
   private last: { index: WeakRef<object>; mark: string; counts: ParkedCounts } | undefined;
@@ -50,21 +54,27 @@ export class ParkedCounter {
     const { backlogs, blockedKeys } = ordering.store;
     return (await mayInspect(context.broker, backlogs.stream.name, blockedKeys.stream))
       ? this.askServer()
-      : this.readAll();
+      : this.readFirst();
   }
 
   /** For a NATS user who may read the messages, but may not ask for the streams' states. */
-  private async readAll(): Promise<ParkedCounts> {
-    const { clock } = this.assembly.context;
-    const deadline = clock.now() + READ_TIME;
+  private async readFirst(): Promise<ParkedCounts> {
+    const entries = [];
+    let bytes = 0;
+    let isEstimate = false;
+    for await (const entry of this.assembly.ordering.store.backlogs.allWithCorrupt('*.*.*', 0, { isBroad: true })) {
+      isEstimate = entries.length >= SAMPLE.messages || bytes >= SAMPLE.bytes;
+      if (isEstimate) break;
+      entries.push(entry);
+      bytes += bytesOf(entry);
+    }
     const byConsumer = new Map<string, number>();
-    for await (const found of new Letters(this.assembly).after({ isParked: true, entry: 0 }, {})) {
-      if (clock.now() >= deadline) return { byConsumer, isEstimate: true };
+    for (const found of await new Letters(this.assembly).ofParkedKeys(entries)) {
       if (!found.blockedKey || isPassed(found)) continue;
       const { consumer } = found.letter.head;
       byConsumer.set(consumer, (byConsumer.get(consumer) ?? 0) + 1);
     }
-    return { byConsumer, isEstimate: false };
+    return { byConsumer, isEstimate };
   }
 
   private async askServer(): Promise<ParkedCounts> {
@@ -72,7 +82,10 @@ export class ParkedCounter {
     const state = await context.broker.stream(ordering.store.backlogs.stream.name);
     if (!state?.messages) return NONE;
     const index = this.keys.get();
-    let isEstimate = !(await index.update(context.clock.now() + READ_TIME)) || index.records.isFull;
+    let isRead;
+    do isRead = await index.update(context.clock.now() + READ_TIME);
+    while (!isRead && index.records.rows.size < KEYS_ALWAYS_READ);
+    let isEstimate = !isRead || index.records.isFull;
     const mark = [state.created, state.lastSequence, state.messages, index.records.version, isEstimate].join(' ');
     if (this.last?.mark === mark && this.last.index.deref() === index) return this.last.counts;
 
