@@ -110,7 +110,7 @@ it('does not count the messages of a key that was freed, and waits for a worker'
   expect(await admin.redrive({ key: 'k7' })).toEqual({ redriven: 2, missing: [] });
 
   expect((await admin.status()).deadLetters).toBe(298);
-  expect((await admin.groupDeadLetters()).groups.map(({ count }) => count)).toEqual([149, 149]);
+  expect(await admin.groupDeadLetters()).toMatchObject({ groups: [{ count: 149 }, { count: 149 }], ungrouped: 0 });
 });
 
 it.each(['the same', 'another'])('redrives and discards only that group, in %s process', async (which) => {

@@ -4,6 +4,7 @@ import { KeptWhileUsed } from '../../lib/admin/letter-index/kept-while-used';
 import { handler, startApp } from '../support/app';
 import { startNats } from '../support/nats-server';
 import { gate, sleep, until } from '../support/wait';
+import { startFailing } from './letter-groups';
 import { brokerOf, failJobs, measure } from './many-letters';
 
 describe.each([
@@ -61,6 +62,33 @@ it('`until` leaves out messages that waited before that time, if their key was p
 
   expect(await admin.discard(asked)).toMatchObject({ discarded: 0 });
   expect((await admin.groupDeadLetters({ until: asked.until })).groups).toEqual([]);
+});
+
+it('a discard spares messages that left the group after the index was read', async () => {
+  const { admin, fail, startOperator } = await startFailing();
+  await fail('ship.a', ...['old', 'new', 'last'].map((error) => ({ key: 'anna', error })));
+  const [behind] = (await admin.groupDeadLetters()).groups;
+  const index = (admin as any).index.get();
+  const outdated = await index.view(Infinity);
+  index.view = async () => outdated;
+  const other = (await startOperator()).admin;
+  await other.discard({ key: 'anna', reason: 'non-retryable', all: true });
+  await other.redrive({ key: 'anna' });
+  await until(async () => (await other.listDeadLetters()).length === 2);
+
+  expect(await admin.discard({ group: behind!.id, all: true })).toMatchObject({ discarded: 0 });
+});
+
+it('the index does not count the versions that an interrupted discard has skipped', async () => {
+  const { startOperator } = await failJobs(await startNats(), { count: 3, keys: 1, versioned: true });
+  const operator = await startOperator();
+  const { admin } = operator;
+  await admin.groupDeadLetters();
+  brokerOf(operator).remove = () => Promise.reject(new Error('Cut off'));
+  await expect(admin.discard({ key: 'k0', all: true })).rejects.toThrow('Cut off');
+
+  expect(await admin.listDeadLetters()).toHaveLength(2);
+  expect(await admin.discard({ key: 'k0', all: true, dryRun: true })).toMatchObject({ discarded: 2 });
 });
 
 it('the index is kept while it is used, and dropped after five idle minutes', () => {
