@@ -30,6 +30,8 @@ export interface ServiceStatus extends Partial<DatabaseStatus> {
   sources: SourceStatus[];
   /** The number of dead letters, with those of parked keys: as many as `listDeadLetters` returns. */
   deadLetters: number;
+  /** True if the numbers of dead letters are estimates, because an exact count would take long or has failed. */
+  deadLettersAreEstimated?: boolean;
   /** The waiting timers. The field is missing if none of the service's streams allows schedules. */
   timers?: TimerStatus;
   /** When a worker counted `inbox` and `outbox`. It is set only if they come from a worker's report. */
@@ -138,6 +140,7 @@ export class StatusReader {
       consumers: consumers.sort((a, b) => a.consumer.localeCompare(b.consumer)),
       sources: await sourcing.status(stallAfter),
       deadLetters: letters.total,
+      ...(letters.isEstimate && { deadLettersAreEstimated: true }),
       problems: [...letters.problems, ...relayStall(trouble, stallAfter), ...ofFeatures.problems],
       ...sql,
       ...ofFeatures.fields,

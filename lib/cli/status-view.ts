@@ -73,9 +73,10 @@ function oldestTable(status: ServiceStatus): string[] {
   return rows.length > 0 ? table(['CONSUMER', 'OLDEST WAITING MESSAGE', 'AGE'], rows) : [];
 }
 
-function deadLetterLine({ consumers, deadLetters }: ServiceStatus): string {
+function deadLetterLine({ consumers, deadLetters, deadLettersAreEstimated }: ServiceStatus): string {
   const others = consumers.reduce((rest, each) => rest - each.deadLetters, deadLetters);
-  return `Dead letters: ${deadLetters}${others > 0 ? ` (${others} of consumers that are not listed above)` : ''}`;
+  const count = deadLettersAreEstimated ? `${deadLetters}, estimated; \`dlq groups\` counts them` : deadLetters;
+  return `Dead letters: ${count}${others > 0 ? ` (${others} of consumers that are not listed above)` : ''}`;
 }
 
 function sourceTable(sources: readonly SourceStatus[]): string[] {

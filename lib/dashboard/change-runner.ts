@@ -37,12 +37,12 @@ export class ChangeRunner {
   async runLong(call: ApiCall, change: Change<Progress>): Promise<void> {
     const { parts } = this;
     let count = 0;
-    let isAbandoned = false;
+    const abandoned = new AbortController();
     let finish: ((last: Progress) => void) | undefined;
-    call.response.once('close', () => (isAbandoned = true));
+    call.response.once('close', () => abandoned.abort(new Refused('failed', 'The request was closed.')));
     const onProgress = (soFar: number): void => {
       count = soFar;
-      if (isAbandoned) throw new Refused('failed', 'The request was closed.');
+      abandoned.signal.throwIfAborted();
       parts.refuseIfClosing();
     };
     const work = async (): Promise<Progress> => {
@@ -52,7 +52,7 @@ export class ChangeRunner {
       finish = sendProgress(call.response, () => count);
       // The start is logged too, so that the log has a change during which the process was killed.
       if (!change.target.dryRun) parts.log('log', `${describe(call, change)} started.`);
-      return change.run(service, onProgress);
+      return change.run(service, onProgress, abandoned.signal);
     };
     try {
       const soFar = (): string => ` after ${count} dead letter(s)`;

@@ -11,8 +11,8 @@ export interface Change<Answer> {
   readonly target: { service: string; dryRun?: boolean };
   /** Refuses a long change while the response can still have a status. */
   check?(service: Service): Promise<void>;
-  /** @param onProgress Throws to stop the work. */
-  run(service: Service, onProgress: (count: number) => void): Promise<Answer>;
+  /** A throw from `onProgress` stops the work, and so does the signal. */
+  run(service: Service, onProgress: (count: number) => void, signal?: AbortSignal): Promise<Answer>;
 }
 
 type Route<Answer> = (query: URLSearchParams) => Change<Answer>;
@@ -58,12 +58,12 @@ function changeOfLetters(verb: LongChange, query: URLSearchParams): Change<Progr
       if (consumer) await service.assembly.directory.recordOf(consumer);
       if (id && !(await exists(service, id))) throw noSuchLetter(id);
     },
-    async run({ admin, assembly }, onProgress) {
+    async run({ admin, assembly }, onProgress, signal) {
       // `until` is exclusive, so one is added to include a dead letter of this millisecond.
       const latest = Math.min(assembly.context.clock.now() + 1, filter.until?.getTime() ?? Infinity);
       const until = dryRun && !id ? new Date(latest) : undefined;
       const selection = { ...filter, consumer, dryRun, ...(id && { ids: [id] }), ...(until && { until }) };
-      const { count, missing } = await changeLetters(admin, assembly, verb, selection, onProgress);
+      const { count, missing } = await changeLetters(admin, assembly, verb, selection, onProgress, signal);
       if (id && missing.length > 0) throw noSuchLetter(id);
       return { count, ...(until && { until: until.toISOString() }) };
     },

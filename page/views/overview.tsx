@@ -22,6 +22,11 @@ export function Overview(view: ServiceView): VNode {
         deadLetters={status.deadLetters}
         deadLettersHref={links.letters(service)}
       />
+      {status.deadLettersAreEstimated && (
+        <p class="banner info">
+          The numbers of dead letters here are estimates. The groups of dead letters have exact ones.
+        </p>
+      )}
       {findings.length > 0 ? <FindingList findings={findings} /> : <p class="banner good">Nothing needs attention.</p>}
       <Panel title="Handlers">
         <HandlerTable {...view} />

@@ -129,6 +129,22 @@ describe('redact', () => {
     });
   });
 
+  it.each(['authorization', 'Authorization'])('hides a header in any case by a rule for %s', async (name) => {
+    const redact: DashboardRedact = (data) => ({ ...data, headers: { ...data.headers, [name]: undefined } });
+    const controllers = [handler('jobs.*', {}, () => Promise.reject(new NonRetryableError('no')))];
+    const { get, admin, publisher } = await startShop({ dashboard: { redact }, controllers });
+    const sent = ['authorization', 'Authorization', 'X-Other'];
+    for (const header of sent) await publisher.publish(`jobs.${header}`, 1, { id: header, headers: { [header]: 'a' } });
+
+    for (const { id, subject } of await deadLetters({ admin }, sent.length)) {
+      const header = subject.slice('jobs.'.length);
+      expect(Object.fromEntries((await get('letter', { id })).json.headers)).toEqual({
+        'Nats-Msg-Id': header,
+        [header]: header === 'X-Other' ? 'a' : '[hidden]',
+      });
+    }
+  });
+
   it('hides a stack that would repeat a changed message', async () => {
     const { get, fail } = await startShop({ dashboard: { redact: (data) => ({ ...data, error: 'masked' }) } });
     const { error } = (await get('letter', { id: await fail('run.a') })).json;

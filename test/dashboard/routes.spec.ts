@@ -178,6 +178,29 @@ describe("the dashboard's changes", () => {
     expect(await left()).toEqual([second]);
   });
 
+  it.each(['discard', 'redrive'])('leave out a key that was parked after the dry run of a %s', async (change) => {
+    const ordered = { key: () => 'a', partitions: 1 };
+    const controllers = [
+      handler('jobs.*', { durable: 'run', ordered, retry: { attempts: 2, backoff: ['1h'] } }, () => {
+        throw new Error('no');
+      }),
+    ];
+    const { nats, admin, post } = await startShop({ dashboard, controllers });
+    await publishAll(nats, 'jobs.a', [1, 2, 3]);
+    await until(async () => {
+      const states = (await admin.trace('jobs.a')).messages.map(({ handlers }) => handlers[0]?.key);
+      return states.join() === 'a,a,a';
+    });
+    const { json: preview } = await post(change, { dryRun: true });
+    expect(preview.count).toBe(0);
+    await until(() => Date.now() > Date.parse(preview.until) + 10);
+    await until(() => admin.retryNow('run', 1));
+    await deadLetters({ admin }, 3);
+
+    expect((await post(change, { until: preview.until })).json).toEqual({ count: 0, isDone: true });
+    expect(await admin.listDeadLetters()).toHaveLength(3);
+  });
+
   it('redrive a group', async () => {
     const { admin, post, fail, left, state } = await startShop({ dashboard });
     const [other] = [await fail('mail.a', '1'), await fail('run.a', '2')];

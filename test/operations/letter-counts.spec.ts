@@ -10,7 +10,7 @@ it('estimates the count if many keys are parked while as many wait, and has no p
   const letters = await admin.listDeadLetters({ limit: 290 });
   await admin.redrive({ ids: letters.map(({ id }) => id) });
 
-  expect(await admin.status()).toMatchObject({ deadLetters: 310, problems: [] });
+  expect(await admin.status()).toMatchObject({ deadLetters: 310, deadLettersAreEstimated: true, problems: [] });
 });
 
 it('reads only the first messages of a long backlog, if the NATS user may not let the server count them', async () => {
@@ -24,7 +24,11 @@ it('reads only the first messages of a long backlog, if the NATS user may not le
   const operator = await startApp(nats, { streams: [], connection: { user: 'less', pass: 'less' } });
   const cost = measure(operator);
 
-  expect(await operator.admin.status()).toMatchObject({ deadLetters: 250, problems: [] });
+  expect(await operator.admin.status()).toMatchObject({
+    deadLetters: 250,
+    deadLettersAreEstimated: true,
+    problems: [],
+  });
   expect(cost.requests).toBeLessThan(500);
   expect(operator.errors).toEqual([]);
 });
@@ -37,6 +41,7 @@ it('has a status without problems if the server does not count, and warns once',
   const count = broker.countSubjects.bind(broker);
   broker.countSubjects = (_, filter) => count('MISSING', filter);
 
-  for (const _ of range(2)) expect(await shop.admin.status()).toMatchObject({ deadLetters: 1, problems: [] });
+  for (const _ of range(2))
+    expect(await shop.admin.status()).toMatchObject({ deadLetters: 1, deadLettersAreEstimated: true, problems: [] });
   expect(shop.logs.filter((line) => line.includes('is an estimate'))).toHaveLength(1);
 });

@@ -21,6 +21,11 @@ export function waitEndsAt({ record, writtenAt }: StoredAttempts): number | unde
   return isCurrent ? writtenAt + retry.delay : undefined;
 }
 
+/** Returns when a wait that is over has ended, or `undefined` if an earlier release wrote the record. */
+export function waitEndedAt(record: AttemptRecord, atTheLatest = Infinity): number | undefined {
+  return isOfEarlierRelease(record) ? undefined : Math.min(record.retry!.at, atTheLatest);
+}
+
 /** Returns true if the last failure was recorded by a release that notes no wait on the server. */
 export function isOfEarlierRelease({ retry, failures }: AttemptRecord): boolean {
   return retry?.failures !== failures;

@@ -1,11 +1,11 @@
 import { ApiCode, unless } from '../../broker/broker.js';
-import type { AttemptRecord, StoredAttempts } from '../../core/retries/attempt-store.js';
+import type { StoredAttempts } from '../../core/retries/attempt-store.js';
 import type { ConsumerRecord } from '../../core/storage/control-store.js';
 import type { Assembly } from '../../create-engine.js';
 import type { Database } from '../../features/sql/database-status.js';
 import * as check from '../../util/check.js';
 import { mapBounded } from '../../util/map-bounded.js';
-import { isOfEarlierRelease, RetryFinder, waitEndsAt } from './finder.js';
+import { RetryFinder, waitEndedAt, waitEndsAt } from './finder.js';
 import type { RetryPage, RetryQuery, WaitingRetry } from './types.js';
 
 /** @internal */
@@ -96,8 +96,7 @@ async function toRetry(finder: RetryFinder | undefined, stored: StoredAttempts):
   const { consumer, stream, sequence } = stored.position;
   const subject =
     stored.record.retry?.subject ?? (found.original ?? (await finder.readOriginal(stored)))?.subject ?? null;
-  const endsAt = waitEndsAt(stored);
-  const nextTryAt = endsAt === undefined ? endedAt(stored.record, stored.writtenAt) : new Date(endsAt);
+  const nextTryAt = toDate(waitEndsAt(stored) ?? waitEndedAt(stored.record, stored.writtenAt));
   return [
     { consumer, stream, sequence, subject, attempts: stored.record.failures, error: stored.record.error!, nextTryAt },
   ];
@@ -108,13 +107,12 @@ async function fromTable(database: Database, consumer: string, after: number, li
   const listed = rows.slice(0, limit);
   const retries = listed.flatMap(({ stream, sequence, subject, record, dueAt }): WaitingRetry[] => {
     if (!record?.error || record.verdict) return [];
-    const nextTryAt = dueAt ?? endedAt(record, Infinity);
+    const nextTryAt = dueAt ?? toDate(waitEndedAt(record));
     return [{ consumer, stream, sequence, subject, attempts: record.failures, error: record.error, nextTryAt }];
   });
   return { retries, next: rows.length > limit ? `${consumer}:${listed.at(-1)?.sequence ?? after}` : null };
 }
 
-/** Returns when a wait that is over has ended, or `null` if an earlier release wrote the record. */
-function endedAt(record: AttemptRecord, atTheLatest: number): Date | null {
-  return isOfEarlierRelease(record) ? null : new Date(Math.min(record.retry!.at, atTheLatest));
+function toDate(time: number | undefined): Date | null {
+  return time === undefined ? null : new Date(time);
 }

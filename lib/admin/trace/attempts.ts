@@ -1,7 +1,7 @@
 import { ApiCode, type ConsumerState, unless } from '../../broker/broker.js';
 import type { AttemptRecord, Position, StoredAttempts } from '../../core/retries/attempt-store.js';
 import { mapBounded } from '../../util/map-bounded.js';
-import { isOfEarlierRelease, waitEndsAt } from '../retries/finder.js';
+import { waitEndedAt, waitEndsAt } from '../retries/finder.js';
 import { unknown, type Verdict } from './candidate.js';
 import type { Handler } from './scope.js';
 import type { Search } from './search.js';
@@ -35,8 +35,11 @@ export function readAttempts(
 export function attemptVerdict(search: Search, handler: Handler, stored: StoredAttempts | 'corrupt'): Verdict {
   if (stored === 'corrupt') return unknown('Its attempt record could not be read. The notes say why.');
   const { record, writtenAt } = stored;
-  const endedAt = isOfEarlierRelease(record) ? undefined : Math.min(record.retry!.at, writtenAt);
-  return recordedVerdict(record, waitEndsAt(stored) ?? endedAt, handler.states[0]?.now ?? search.clock.now());
+  return recordedVerdict(
+    record,
+    waitEndsAt(stored) ?? waitEndedAt(record, writtenAt),
+    handler.states[0]?.now ?? search.clock.now(),
+  );
 }
 
 /** `nextTryAt` is missing if the record does not tell. */

@@ -1,6 +1,6 @@
 import { finishesWithin } from '../../util/clock.js';
 import { messageOf } from '../../util/error-text.js';
-import { isOfEarlierRelease } from '../retries/finder.js';
+import { waitEndedAt } from '../retries/finder.js';
 import { recordedVerdict } from './attempts.js';
 import { type Candidate, unknown, type Verdict } from './candidate.js';
 import type { Handler } from './scope.js';
@@ -32,8 +32,7 @@ export async function stagedVerdict(
   const { record, dueAt } =
     rows.find((row) => row.sequence === sequence && row.stream === stream && row.subject === subject) ?? {};
   if (!record) return unknown('It is staged or finished, and has no recorded failure.');
-  const endedAt = isOfEarlierRelease(record) ? undefined : record.retry!.at;
-  return recordedVerdict(record, dueAt?.getTime() ?? endedAt, search.clock.now());
+  return recordedVerdict(record, dueAt?.getTime() ?? waitEndedAt(record), search.clock.now());
 }
 
 /** Returns `undefined` and leaves a note if the database does not answer, so that the rest of the trace is still shown. */

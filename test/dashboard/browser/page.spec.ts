@@ -35,6 +35,17 @@ describeInBrowser("the dashboard's page", () => {
     expect(await background()).not.toBe(dark);
   });
 
+  it('points out a handler whose workers have all stopped, before any message waits', async () => {
+    const nats = await startNats();
+    const worker = await startApp(nats, { controllers: [handler('jobs.*', {}, () => {})] });
+    const page = await (await startShop(nats)).open();
+    await row(panel(page, 'Handlers'), 'OK').waitFor();
+
+    await worker.app.close();
+
+    await sees(panel(page, 'Needs attention'), 'No worker asks for messages');
+  });
+
   it('draws the rate of deliveries while it is open', async () => {
     const shop = await startShop(await startNats(), { controllers: [handler('jobs.*', {}, () => {})] });
     const page = await shop.open();
