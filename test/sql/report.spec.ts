@@ -38,7 +38,7 @@ describeOnPostgres('the SQL report', () => {
 
     expect(await reported(operator, ({ sqlIsStale }) => sqlIsStale)).toMatchObject({ outbox: { backlog: 0 } });
     const { stdout } = await cliFor(nats).run('status');
-    expect(stdout).toMatch(/^run +JOBS .* \?$/m);
+    expect(stdout).toMatch(/^TxController.handle +run +0 +\?$/m);
     expect(stdout).toMatch(
       /^The SQL backlogs are unknown: no worker has counted them lately\.\nThese figures are OLD/m,
     );
