@@ -48,7 +48,7 @@ it('ignores any number, UUID, ULID, address and time between words, and keeps th
     fc.ipV4(),
     fc.date({ min: new Date(0), max: new Date(4e12), noInvalidDate: true }).map((date) => date.toISOString()),
   );
-  const word = fc.stringMatching(/^[g-z]{1,12}$/);
+  const word = fc.string({ unit: fc.constantFrom(...'ghijklmnopqrstuvwxyz'), minLength: 1, maxLength: 12 });
   fc.assert(
     fc.property(word, value, word, (before, id, after) => {
       expect(errorPattern(`${before} ${id} ${after}`)).toBe(`${before} … ${after}`);
