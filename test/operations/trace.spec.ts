@@ -237,6 +237,7 @@ describe('a trace', () => {
     const { admin } = await startApp(nats, { streams, controllers: [handler('jobs.a', { stream: 'COPY' }, () => {})] });
     const [copied] = await traced(admin, 'jobs.a', ['jobs.a settled', 'jobs.a ']);
     expect(copied!.stream).toBe('COPY');
+    expect((await admin.trace('job.a')).notes).toEqual([expect.stringMatching(/^No stream holds.* such as jobs\.>/)]);
 
     const since = new Date(+copied!.storedAt + 1);
     await until(() => Date.now() > +since);

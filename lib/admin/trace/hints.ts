@@ -31,8 +31,10 @@ export async function noteHints(search: Search, scope: Scope): Promise<void> {
   }
   const meant = found.size > 0 ? `Did you mean ${[...found].join(' or ')}?` : '';
   const held = subjects.length > 0 ? `The streams hold subjects such as ${subjects.slice(0, 10).join(', ')}.` : '';
-  const isHeld = scope.streams.size > 0 || (await broker.streamsFor(filter)).length > 0;
-  if (!isHeld) search.note(`No stream holds the subject ${filter}. ${meant || held}`.trim());
+  const isHeld = (await broker.streamsFor(filter)).length > 0;
+  // A source with no filter could copy any subject, so it is no sign that this one is right.
+  const unless = scope.streams.size > 0 ? ', unless a source or a transform brings it' : '';
+  if (!isHeld) search.note(`No stream holds the subject ${filter}${unless}. ${meant || held}`.trim());
   else if (meant) search.note(`No message has the subject ${filter}. ${meant}`);
 }
 
