@@ -1,4 +1,4 @@
-import type { VNode } from 'preact';
+import type { InputHTMLAttributes, VNode } from 'preact';
 import { useLayoutEffect, useRef } from 'preact/hooks';
 import { nameOf, subjectOf } from '../data/findings.js';
 import type { Handler } from '../data/history.js';
@@ -56,7 +56,7 @@ interface FieldProps {
 
 function Field({ filter: { choices, example, isTime }, value, onValue }: FieldProps & { filter: Filter }): VNode {
   if (isTime) return <TimeField value={value} onValue={onValue} />;
-  if (!choices) return <Input type="text" placeholder={example} value={value} onValue={onValue} />;
+  if (!choices) return <Input attributes={{ placeholder: example }} value={value} onValue={onValue} />;
   const isListed = !value || choices.some(([choice]) => choice === value);
   return (
     <select value={value} onChange={(event) => onValue(event.currentTarget.value)}>
@@ -78,17 +78,16 @@ export function TimeField({ value, onValue }: FieldProps): VNode {
     ? ''
     : new Date(+time - time.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
   return (
-    <Input type="datetime-local" value={local} onValue={(typed) => onValue(typed && new Date(typed).toISOString())} />
+    <Input
+      attributes={{ type: 'datetime-local', max: '9999-12-31T23:59' }}
+      value={local}
+      onValue={(typed) => onValue(typed && new Date(typed).toISOString())}
+    />
   );
 }
 
 /** Reports its text on Enter or when it is left. Drawing the page again does not disturb what is being typed. */
-function Input({
-  type,
-  placeholder,
-  value,
-  onValue,
-}: FieldProps & { type: 'text' | 'datetime-local'; placeholder?: string }): VNode {
+function Input({ attributes, value, onValue }: FieldProps & { attributes: InputHTMLAttributes }): VNode {
   const input = useRef<HTMLInputElement | null>(null);
   useLayoutEffect(() => {
     input.current!.value = value;
@@ -99,9 +98,7 @@ function Input({
   return (
     <input
       ref={input}
-      type={type as 'text'}
-      placeholder={placeholder}
-      max="9999-12-31T23:59"
+      {...attributes}
       autocapitalize="off"
       spellcheck={false}
       onBlur={report}
