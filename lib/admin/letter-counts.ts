@@ -1,7 +1,7 @@
 import { BrokerError, type StreamState } from '../broker/broker.js';
 import type { Assembly } from '../create-engine.js';
 import { mapBounded } from '../util/map-bounded.js';
-import { ParkedCounter } from './parked-counts.js';
+import { NO_PARKED_KEYS, ParkedCounter } from './parked-counts.js';
 
 /** How many dead letters `listDeadLetters` would return, or report as corrupt. */
 export interface LetterCounts {
@@ -24,11 +24,12 @@ export class LetterCounter {
     this.parked = new ParkedCounter(assembly);
   }
 
-  async count(consumers: readonly string[]): Promise<LetterCounts> {
+  /** @param hasOrdered Only a service with an ordered handler has parked keys, and the permissions for their streams. */
+  async count(consumers: readonly string[], hasOrdered: boolean): Promise<LetterCounts> {
     const { state, problems } = await this.assembly.deadLetters.queue.store.status();
     const [ordinary, parked] = await Promise.all([
       state && this.orWarn(this.countOrdinary(state, consumers)),
-      this.orWarn(this.parked.count()),
+      hasOrdered ? this.orWarn(this.parked.count()) : NO_PARKED_KEYS,
     ]);
     const byConsumer = new Map(ordinary?.byConsumer);
     let total = ordinary?.total ?? state?.messages ?? 0;

@@ -28,7 +28,7 @@ export interface ParkedCounts {
   readonly isEstimate: boolean;
 }
 
-const NONE: ParkedCounts = { byConsumer: new Map(), isEstimate: false };
+export const NO_PARKED_KEYS: ParkedCounts = { byConsumer: new Map(), isEstimate: false };
 
 interface BlockedKey {
   readonly consumer: string;
@@ -48,9 +48,7 @@ export class ParkedCounter {
   }
 
   async count(): Promise<ParkedCounts> {
-    const { context, control, ordering } = this.assembly;
-    // A service without an ordered handler has no permissions for these streams.
-    if (!(await control.allConsumers()).some(({ kind }) => kind === 'ordered')) return NONE;
+    const { context, ordering } = this.assembly;
     const { backlogs, blockedKeys } = ordering.store;
     return (await mayInspect(context.broker, backlogs.stream.name, blockedKeys.stream))
       ? this.askServer()
@@ -80,7 +78,7 @@ export class ParkedCounter {
   private async askServer(): Promise<ParkedCounts> {
     const { context, ordering } = this.assembly;
     const state = await context.broker.stream(ordering.store.backlogs.stream.name);
-    if (!state?.messages) return NONE;
+    if (!state?.messages) return NO_PARKED_KEYS;
     const index = this.keys.get();
     let isRead;
     do isRead = await index.update(context.clock.now() + READ_TIME);

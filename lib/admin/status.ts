@@ -122,13 +122,15 @@ export class StatusReader {
     const { control, deadLetters, directory, engine, sourcing } = this.assembly;
     const stallAfter = toMillis(options.stallAfter ?? DEFAULT_STALL_AFTER);
     const own = engine.handlers.map(({ record }) => record);
-    const records = new Map([...(await control.allConsumers()), ...own].map((record) => [record.consumer, record]));
+    const stored = await control.allConsumers();
+    const records = new Map([...stored, ...own].map((record) => [record.consumer, record]));
     const located = await Promise.all([...records.values()].map((record) => directory.locate(record)));
     const present = located.filter(
       ({ consumer, states }) => states.length > 0 || own.some((each) => each.consumer === consumer),
     );
     const redriving = await deadLetters.redrives.allConsumers();
-    const letters = await this.letters.count([...records.keys()]);
+    const hasOrdered = stored.some(({ kind }) => kind === 'ordered');
+    const letters = await this.letters.count([...records.keys()], hasOrdered);
     const consumers = await Promise.all(
       present.map((each) =>
         this.consumerStatus(each, redriving, letters.byConsumer.get(each.consumer) ?? 0, stallAfter),
