@@ -77,11 +77,6 @@ export const checkGroupId = check.is(
 /** @internal */
 export const checkDate = check.is('a valid Date', (value) => types.isDate(value) && !Number.isNaN(value.getTime()));
 
-const checkBatchSize = check.is(
-  `a whole number from 1 to ${BATCH_SIZE}`,
-  (size) => Number.isInteger(size) && (size as number) >= 1 && (size as number) <= BATCH_SIZE,
-);
-
 const filters: Record<keyof DeadLetterFilter, check.Check> = {
   consumer: check.natsName,
   group: checkGroupId,
@@ -109,7 +104,7 @@ export function selectionProblems(
     ids: check.listOf(checkLetterId),
     dryRun: check.boolean,
     onProgress: check.callable,
-    batchSize: checkBatchSize,
+    batchSize: check.wholeNumberUpTo(BATCH_SIZE),
     ...(selection?.onDifference && { onDifference: check.callable }),
   };
   const problems = check.object({ ...fields, ...more })(selection ?? {}, '');

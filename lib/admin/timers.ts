@@ -68,10 +68,7 @@ export const checkTimerQuery = check.object({
   subject: check.is('a subject, which may have wildcards', (subject) => !filterProblem(subject as string)),
   timer: checkTimerName,
   after: checkTimerCursor,
-  limit: check.is(
-    `a whole number from 1 to ${MAX_TIMERS_READ}`,
-    (limit) => Number.isInteger(limit) && (limit as number) >= 1 && (limit as number) <= MAX_TIMERS_READ,
-  ),
+  limit: check.wholeNumberUpTo(MAX_TIMERS_READ),
 });
 
 /** @internal */

@@ -8,6 +8,7 @@ import { realTimings } from '../core/config/timings.js';
 import type { Context } from '../core/context.js';
 import type { Engine } from '../core/runtime/engine.js';
 import { type Assembly, createEngine } from '../create-engine.js';
+import { isServiceName } from '../util/check.js';
 import { systemClock } from '../util/clock.js';
 import { messageOf } from '../util/error-text.js';
 import { show } from '../util/text.js';
@@ -48,7 +49,7 @@ export function toService(given: string): string {
   const service =
     given.trim() ||
     usage('Name the service with --service or NEST_JETSTREAM_SERVICE. `nest-jetstream services` lists them.');
-  if (!/^[\w-]{1,64}$/.test(service)) usage("A service's name has at most 64 letters, digits, '-' and '_'.");
+  if (!isServiceName(service)) usage("A service's name has at most 64 letters, digits, '-' and '_'.");
   return service;
 }
 

@@ -1,6 +1,6 @@
 import { checkLetterId, checkQuery } from '../admin/selection.js';
 import type { DeadLetterReason } from '../core/delivery/delivery.js';
-import { type Check, is, natsName } from '../util/check.js';
+import { type Check, is, isServiceName, natsName } from '../util/check.js';
 import { parseIsoTime } from '../util/iso-time.js';
 import { show } from '../util/text.js';
 import { Refused } from './refusal.js';
@@ -56,7 +56,7 @@ const trueOrFalse = matching('true or false', /^(true|false)$/);
 export const exactText: Parser<string> = (text) => text;
 export const trimmed = matching('text', /./s);
 export const name = checked(natsName);
-export const service = matching("a service's name", /^[\w-]{1,64}$/);
+export const service = checked(is("a service's name", isServiceName));
 export const letterId = checked(checkLetterId);
 export const subject = letterFilter;
 export const sequence: Parser<number> = (text, name) => Number(digits(text, name));

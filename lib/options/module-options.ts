@@ -134,10 +134,7 @@ const connectionFields: Record<keyof NodeConnectionOptions, check.Check> = {
 };
 
 const fields: Record<keyof JetStreamModuleOptions, check.Check> = {
-  service: check.is(
-    "a name such as 'billing', of at most 64 letters, digits, '-' and '_'",
-    (value) => typeof value === 'string' && /^[\w-]{1,64}$/.test(value),
-  ),
+  service: check.is("a name such as 'billing', of at most 64 letters, digits, '-' and '_'", check.isServiceName),
   connection: check.object(connectionFields),
   connect: check.oneOf('wait', 'background'),
   jetstream: checkAddress,

@@ -30,6 +30,10 @@ export const natsName = is(
   (value) => typeof value === 'string' && /^[^\s\p{Cc}.*>/\\]{1,200}$/u.test(value),
 );
 
+export function isServiceName(value: unknown): boolean {
+  return typeof value === 'string' && /^[\w-]{1,64}$/.test(value);
+}
+
 export const codec = isSecret(
   'an object with the synchronous methods encode() and decode(), such as Codecs.text or Codecs.cloudEvents()',
   (value) => {
@@ -41,6 +45,13 @@ export const codec = isSecret(
 
 export function wholeNumber(min: number): Check {
   return is(`a whole number of at least ${min}`, (value) => Number.isSafeInteger(value) && (value as number) >= min);
+}
+
+export function wholeNumberUpTo(max: number): Check {
+  return is(
+    `a whole number from 1 to ${max}`,
+    (value) => Number.isInteger(value) && (value as number) >= 1 && (value as number) <= max,
+  );
 }
 
 export function duration(min = 0, max = LONGEST_TIMER): Check {

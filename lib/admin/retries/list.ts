@@ -26,10 +26,7 @@ export const checkRetryCursor = check.is(
 const checkQuery = check.object({
   consumer: check.natsName,
   after: checkRetryCursor,
-  limit: check.is(
-    `a whole number from 1 to ${MAX_RETRIES_LISTED}`,
-    (limit) => Number.isInteger(limit) && (limit as number) >= 1 && (limit as number) <= MAX_RETRIES_LISTED,
-  ),
+  limit: check.wholeNumberUpTo(MAX_RETRIES_LISTED),
 });
 
 /** @internal */

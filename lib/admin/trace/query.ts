@@ -20,16 +20,10 @@ export const checkTraceCursor = check.is(
 );
 
 const checkQuery = check.object({
-  service: check.is(
-    "a name of at most 64 letters, digits, '-' and '_'",
-    (service) => typeof service === 'string' && /^[\w-]{1,64}$/.test(service),
-  ),
+  service: check.is("a name of at most 64 letters, digits, '-' and '_'", check.isServiceName),
   since: checkDate,
   after: checkTraceCursor,
-  limit: check.is(
-    `a whole number from 1 to ${MAX_TRACE_LIMIT}`,
-    (limit) => Number.isInteger(limit) && (limit as number) >= 1 && (limit as number) <= MAX_TRACE_LIMIT,
-  ),
+  limit: check.wholeNumberUpTo(MAX_TRACE_LIMIT),
 });
 
 /** Returns what is wrong with the arguments of `trace`. */

@@ -98,10 +98,7 @@ export const splitFields = {
       typeof value === 'function' ||
       ([value].flat().length > 0 && [value].flat().every((name) => typeof name === 'string')),
   ),
-  partitions: check.is(
-    `a whole number from 1 to ${MAX_PARTITIONS}`,
-    (value) => Number.isInteger(value) && (value as number) >= 1 && (value as number) <= MAX_PARTITIONS,
-  ),
+  partitions: check.wholeNumberUpTo(MAX_PARTITIONS),
   copy: check.is('true or false', (value) => typeof value === 'boolean'),
   maxBytes: check.is(
     `a number of bytes from ${SMALLEST_MAX_BYTES}, or Infinity`,
