@@ -1,22 +1,26 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { JetStreamPublisher, JetStreamServer } from 'nest-jetstream';
+import { CRON } from './handlers.cjs';
 
 const DEAD_LETTERS = 'njs1-dead-chaos';
 const leaked = [];
+let hanging;
+
+/** Returns a worker whose handlers have this delivery interceptor. */
+const intercepting = (intercept) => ({ options: (options) => ({ ...options, interceptors: [{ intercept }] }) });
+/** Returns a worker whose handlers with that option get another value for it. */
+const changing = (name, change) => ({
+  options: (options) => (options[name] ? { ...options, [name]: change(options[name]) } : options),
+});
 
 /**
- * Each break violates a guarantee on purpose, in a worker or from the driver. The checks in its `caughtBy` must detect
- * it, with graceful restarts as the only fault.
+ * Each break violates a guarantee on purpose, in a worker, in the publisher or from the driver. The checks in its
+ * `caughtBy` must detect it. Graceful restarts are the only fault, unless its `settings` name others.
  */
 export const BREAKS = {
   'ack-unhandled': {
     caughtBy: ['handled'],
-    worker: {
-      options: (options) => ({
-        ...options,
-        interceptors: [{ intercept: async ({ sequence }, next) => (sequence % 100 ? next() : { kind: 'ack' }) }],
-      }),
-    },
+    worker: intercepting(async ({ sequence }, next) => (sequence % 100 ? next() : { kind: 'ack' })),
   },
   'lose-message': {
     caughtBy: ['stored'],
@@ -33,7 +37,7 @@ export const BREAKS = {
   },
   'write-outside': {
     caughtBy: ['effects'],
-    worker: { write: ({ pool }, row) => pool.query('insert into effects (n, run) values ($1, $2)', row) },
+    worker: { writeIn: ({ client }) => client },
   },
   'publish-outside': {
     caughtBy: ['outbox'],
@@ -43,7 +47,45 @@ export const BREAKS = {
   },
   unordered: {
     caughtBy: ['order', 'effect-order'],
-    worker: { options: (options) => ({ ...options, ordered: undefined }) },
+    worker: changing('ordered', () => undefined),
+  },
+  unversioned: { caughtBy: ['order'], worker: changing('ordered', (ordered) => ({ ...ordered, versioned: false })) },
+  'strand-message': {
+    caughtBy: ['emptied'],
+    driver: { afterDrain: ({ observer }) => observer.nc.request('queue.nobody.k1', '{}') },
+  },
+  'truncate-payload': {
+    caughtBy: ['intact'],
+    publisher(publisher) {
+      const publish = publisher.publish.bind(publisher);
+      publisher.publish = (subject, job, options) =>
+        publish(subject, { ...job, padding: job.padding?.slice(1) }, options);
+    },
+  },
+  'skip-cancel': { caughtBy: ['timers'], publisher: (publisher) => (publisher.cancel = async () => true) },
+  'miss-ticks': {
+    caughtBy: ['cron'],
+    worker: changing('missed', () => 'latest'),
+    driver: { underLoad: ({ observer }) => pauseFor(4000, CRON.consumer, observer) },
+  },
+  'no-group-limits': {
+    caughtBy: ['group-concurrency', 'group-rate'],
+    worker: changing('group', ({ key, partitions }) => ({ key, partitions })),
+    driver: { underLoad: ({ observer }) => pauseFor(6000, 'grouped', observer) },
+  },
+  'no-breaker': {
+    caughtBy: ['breaker', 'letters'],
+    settings: { seconds: 25, faults: ['provider-outage'] },
+    worker: changing('circuitBreaker', () => false),
+  },
+  // To the transport, a call that hangs in an interceptor is a long job, and so no stall.
+  'hang-unseen': {
+    caughtBy: ['health'],
+    settings: { faults: ['delay'] },
+    worker: intercepting(async ({ consumer }, next) => {
+      if (consumer === 'idempotent') await (hanging ??= sleep(15_000));
+      return next();
+    }),
   },
   'exit-at-once': { caughtBy: ['once'], worker: { started: () => {} } },
   'stay-paused': {
@@ -75,3 +117,9 @@ export const BREAKS = {
     },
   },
 };
+
+async function pauseFor(millis, consumer, { admin }) {
+  await admin.pause(consumer);
+  await sleep(millis);
+  await admin.resume(consumer);
+}

@@ -1,7 +1,7 @@
 import { randomInt } from 'node:crypto';
 import { parseArgs } from 'node:util';
 import { BREAKS } from './breaks.mjs';
-import { FAULT_SETS, FAULTS } from './faults.mjs';
+import { FAULT_SETS, FAULTS } from './faults/index.mjs';
 import { HANDLERS } from './handlers.cjs';
 
 export const USAGE = `Usage: npm run chaos -- [flags]

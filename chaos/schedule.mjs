@@ -1,4 +1,4 @@
-import { FAULTS } from './faults.mjs';
+import { FAULTS } from './faults/index.mjs';
 import { now } from './history.mjs';
 import { randomFor } from './random.mjs';
 import { sleep, waitForAll } from './wait.mjs';
@@ -7,9 +7,11 @@ import { sleep, waitForAll } from './wait.mjs';
 const PAUSES = {
   workers: [500, 3000],
   servers: [3000, 10_000],
+  storage: [10_000, 50_000],
   leaders: [100, 1200],
   network: [200, 1500],
   database: [2000, 8000],
+  provider: [3000, 20_000],
 };
 
 /** Injects faults for `seconds`, and resolves when the last one has ended. The seed determines each category's sequence. */

@@ -3,11 +3,19 @@ import { sleep } from './wait.mjs';
 
 const INTERVAL = 2000;
 
-/** Records any client that bypasses its proxy, until `isOver`. In a soak it also samples each client's resources. */
-export async function watch({ servers, clients, record }, { soak }, isOver) {
+/** Records any client or server that bypasses its proxy, until `isOver`. In a soak it also samples each client's resources. */
+export async function watch({ cluster, servers, clients, record }, { soak }, isOver) {
   const proxies = clients.flatMap((client) => client.proxies.nats);
   for (; !isOver(); await sleep(INTERVAL)) {
-    const connections = (await connectionsTo(servers)).filter(({ name }) => name && name !== OBSERVER);
+    const [all, routes] = await Promise.all([
+      listed(servers, 'connz', 'connections'),
+      listed(servers, 'routez', 'routes'),
+    ]);
+    const connections = all.filter(({ name }) => name && name !== OBSERVER);
+    for (const { remote_name: name, port } of routes) {
+      const isProxied = cluster.routes.some(({ proxy }) => proxy.port === port || proxy.sourcePorts.has(port));
+      if (!isProxied) record('bypass', { client: name });
+    }
     for (const { name, port } of connections) {
       if (!proxies.some(({ sourcePorts }) => sourcePorts.has(port))) record('bypass', { client: name });
     }
@@ -15,10 +23,10 @@ export async function watch({ servers, clients, record }, { soak }, isOver) {
   }
 }
 
-/** Returns the client connections that the running servers report. */
-async function connectionsTo(servers) {
-  const pages = await Promise.allSettled(servers.map((server) => server.monitor('connz')));
-  return pages.flatMap(({ value }) => value?.connections ?? []);
+/** Returns the connections that the running servers list on a monitoring page. */
+async function listed(servers, page, field) {
+  const pages = await Promise.allSettled(servers.map((server) => server.monitor(page)));
+  return pages.flatMap(({ value }) => value?.[field] ?? []);
 }
 
 function sample(client, connections, record) {

@@ -1,18 +1,14 @@
 const { ACK_WAIT } = require('../handlers.cjs');
+const { DATABASE_LOSS_FAULTS, ELECTION_TIME, SERVER_LOSS_FAULTS, WORKER_LOSS_FAULTS } = require('./causes.cjs');
 const { describeRun, groupBy } = require('./view.cjs');
 
-const WORKER_LOSS_FAULTS = ['worker-kill', 'worker-stop', 'blackhole'];
-const SERVER_LOSS_FAULTS = ['server-kill', 'server-term', 'cluster-kill'];
-const DATABASE_LOSS_FAULTS = ['database-restart', 'database-cut', 'database-blackhole'];
-/** Leader elections may continue for this long after a server is back. */
-const ELECTION_TIME = 10_000;
 /** From this delivery on, a message can be suspected of causing a crash, and then waits in a queue to run alone. */
 const CRASH_ISOLATION_FROM = 3;
 
 /** Every acknowledged publish is in the stream, where its ack said, and no publish is there twice. */
 function* stored({ stored: messages, eventsOf }) {
   const copies = groupBy(messages, ({ id }) => id);
-  for (const { id, sequence } of eventsOf('published')) {
+  for (const { id, sequence } of eventsOf('published').filter(({ queued }) => !queued)) {
     if (!copies.get(id)?.some((copy) => copy.sequence === sequence)) yield `publish ${id} is not at ${sequence}`;
   }
   for (const [id, same] of copies) {
@@ -25,6 +21,18 @@ function* handled({ jobs }) {
   for (const job of jobs.values()) {
     const succeeded = job.options.transactional ? job.effects.length > 0 : job.runs.some((run) => run.succeeded);
     if (!succeeded && job.deadLetters.length === 0) yield `${job.name} neither succeeded nor is a dead letter`;
+  }
+}
+
+/** The work queue holds no message that its handlers have finished or skipped. */
+function* emptied({ queued }) {
+  if (queued > 0) yield `the work queue still holds ${queued} message(s)`;
+}
+
+/** Handlers and dead letters have large payloads as they were published. */
+function* intact({ jobs }) {
+  for (const { name, runs, deadLetters } of jobs.values()) {
+    if ([...runs, ...deadLetters].some(({ damaged }) => damaged)) yield `${name} has a damaged payload`;
   }
 }
 
@@ -61,8 +69,10 @@ function* repeatsOf({ jobs, eventsOf }) {
     for (const [index, again] of job.runs.entries()) {
       const first = job.runs.slice(0, index).findLast((earlier) => {
         if (earlier.succeeded || earlier.endedAt > again.at) return true;
+        // A split batch and an open circuit breaker run a failed message again without using an attempt.
+        if (job.options.batch || job.options.circuitBreaker) return false;
         if (job.brokenUntil || earlier.sequence !== again.sequence) return false;
-        if (job.options.ordered && failedWithoutLease(earlier)) return false;
+        if ((job.options.ordered || job.options.group) && failedWithoutLease(earlier)) return false;
         return job.poison || earlier.attempt >= again.attempt;
       });
       if (first) yield { job, first, again };
@@ -72,22 +82,20 @@ function* repeatsOf({ jobs, eventsOf }) {
 
 /** A job runs again only after a fault that is a documented cause. A graceful shutdown is not one. */
 function* once(view) {
-  const publishedAt = new Map(view.eventsOf('published').map(({ sequence, at }) => [sequence, at]));
   for (const { job, first, again } of repeatsOf(view)) {
     // This is the earliest time at which the first run's message can have been delivered.
-    const deliveredAt = (first.delivery >= CRASH_ISOLATION_FROM && publishedAt.get(first.sequence)) || first.at;
+    const deliveredAt = first.delivery >= CRASH_ISOLATION_FROM ? job.storedAt : first.at;
     const [from, to] = [deliveredAt - ACK_WAIT, again.at];
     const hasKnownCause =
       view.wasHit(WORKER_LOSS_FAULTS, from, to, [first.client, again.client]) ||
       view.wasHit(SERVER_LOSS_FAULTS, deliveredAt - ELECTION_TIME, to) ||
-      (job.options.transactional && view.wasHit(DATABASE_LOSS_FAULTS, from, to));
+      (job.options.transactional && view.wasHit(DATABASE_LOSS_FAULTS, from, to)) ||
+      (needsLease(job.options) && view.wasHit(['store-full'], from, to));
     if (!hasKnownCause) yield `${job.name} ran on ${describeRun(first)} and on ${describeRun(again)}`;
   }
 }
 
-module.exports = {
-  checks: { stored, handled, letters: deadLetters, once },
-  repeatsOf,
-  SERVER_LOSS_FAULTS,
-  DATABASE_LOSS_FAULTS,
-};
+const needsLease = ({ ordered, group, idempotency, transactional }) =>
+  ordered || group || (idempotency && !transactional);
+
+module.exports = { checks: { stored, handled, emptied, intact, letters: deadLetters, once }, repeatsOf };

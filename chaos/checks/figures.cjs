@@ -1,8 +1,13 @@
-const { SERVER_LOSS_FAULTS, repeatsOf } = require('./delivery.cjs');
+const { ADAPTERS } = require('../handlers.cjs');
+const { SERVER_LOSS_FAULTS } = require('./causes.cjs');
+const { repeatsOf } = require('./delivery.cjs');
+const { stallsOf } = require('./health.cjs');
 const { groupBy } = require('./view.cjs');
 
 const countBy = (items, keyOf) =>
   Object.fromEntries([...groupBy(items, keyOf)].map(([key, same]) => [key, same.length]).sort());
+
+const adapterOf = (worker) => ADAPTERS[/\d+/.exec(worker) % ADAPTERS.length];
 
 /** Returns a summary of the run, as groups of counts that can be added up over several runs. */
 exports.figuresOf = function figuresOf(view) {
@@ -13,12 +18,24 @@ exports.figuresOf = function figuresOf(view) {
   return {
     messages: {
       acknowledged: eventsOf('published').length,
-      unacknowledged: eventsOf('unpublished').length,
+      'failed publishes': eventsOf('unpublished').length,
+      large: [...jobs.values()].filter(({ bytes }) => bytes).length,
       runs: eventsOf('start').length,
       'runs during faults': eventsOf('start').filter(({ at }) => at < faultsEnded?.at).length,
-      commits: view.effects.length,
       redriven: eventsOf('redriven').reduce((sum, { count }) => sum + count, 0),
     },
+    commits: countBy(view.effects, ({ run }) => adapterOf(run)),
+    'query timeouts': countBy(
+      eventsOf('end').filter(({ error }) => error?.includes('Query read timeout')),
+      ({ by }) => adapterOf(by),
+    ),
+    timers: {
+      set: eventsOf('timer-set').filter(({ result }) => result).length,
+      cancelled: eventsOf('timer-cancelled').filter(({ result }) => result).length,
+      fired: view.fired.length,
+      'cron ticks': view.ticks.length,
+    },
+    stalls: countBy(stallsOf(view), ({ name }) => name),
     faults: countBy(eventsOf('fault'), ({ kind }) => kind),
     'second runs': countBy([...repeatsOf(view)], ({ job }) => job.handler),
     'dead letters': countBy(view.deadLetters, ({ reason }) => reason),

@@ -1,12 +1,11 @@
-const { describeRun, groupBy } = require('./view.cjs');
+const { describeRun, keysOf } = require('./view.cjs');
 
 /** A worker that was frozen just after its lease check can still start the handler, this long after it resumes. */
 const RESUME_TIME = 100;
 
 /** A key's job starts only when the one before it is finished, and never after a later one has started. */
 function* order(view) {
-  const ordered = [...view.jobs.values()].filter(({ options }) => options.ordered);
-  for (const jobs of groupBy(ordered, ({ handler, key }) => `${handler} ${key}`).values()) {
+  for (const jobs of keysOf(view)) {
     for (const [index, job] of jobs.entries()) {
       const before = jobs[index - 1];
       const [start] = job.runs;
@@ -29,7 +28,7 @@ function* startsAfterLaterJobs({ wasHit }, jobs) {
   const runs = jobs.flatMap((job) => job.runs.map((run) => ({ job, run }))).sort((a, b) => a.run.at - b.run.at);
   let furthest = runs[0];
   for (const { job, run } of runs) {
-    if (job.sequence >= furthest.job.sequence) furthest = { job, run };
+    if (job.position >= furthest.job.position) furthest = { job, run };
     else if (!(run.token < furthest.run.token && wasHit(['worker-stop'], run.at - RESUME_TIME, run.at, [run.client]))) {
       yield `${job.name} started on ${describeRun(run)}, after job ${furthest.job.n} on ${describeRun(furthest.run)}`;
     }

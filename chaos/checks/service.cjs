@@ -1,5 +1,5 @@
 const { HANDLERS } = require('../handlers.cjs');
-const { DATABASE_LOSS_FAULTS } = require('./delivery.cjs');
+const { DATABASE_LOSS_FAULTS } = require('./causes.cjs');
 
 function* drained({ left }) {
   yield* left;
@@ -30,6 +30,7 @@ function* exercised({ eventsOf, jobs, settings }) {
     const hasSucceeded = (job) => job.handler === handler && job.runs.some(({ succeeded }) => succeeded);
     if (!all.some(hasSucceeded)) yield `no ${handler} job succeeded`;
   }
+  if (!all.some(({ bytes, runs }) => bytes && runs.length > 0)) yield 'no large job ran';
   if (!all.some(({ runs }) => runs.some(({ attempt }) => attempt > 1))) yield 'no job was retried';
   if (!all.some(({ deadLetters }) => deadLetters.length > 0)) yield 'no job became a dead letter';
 }

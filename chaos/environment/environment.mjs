@@ -2,8 +2,10 @@ import { join } from 'node:path';
 import { NatsCluster } from '../../fixtures/nats-cluster.cjs';
 import { freePort } from '../../fixtures/ports.cjs';
 import { findPostgres, PostgresServer } from '../../fixtures/postgres.cjs';
+import { ADAPTERS } from '../handlers.cjs';
 import { openHistory } from '../history.mjs';
 import { waitForAll } from '../wait.mjs';
+import { accountWith } from './account.mjs';
 import { Client } from './client.mjs';
 import { Observer } from './observer.mjs';
 
@@ -16,11 +18,14 @@ const POSTGRES_SETTINGS = { fsync: 'off', max_connections: 300, idle_in_transact
  */
 export async function withEnvironment(folder, settings, use) {
   const record = openHistory(folder, 'driver');
-  const createClient = (name, role) => new Client(name, role, { folder, record, settings });
-  const workers = Array.from({ length: settings.workers }, (_, index) => createClient(`worker${index}`, 'worker'));
+  const createClient = (name, role, more) =>
+    new Client(name, role, { folder, record, settings: { ...settings, ...more } });
+  const workers = Array.from({ length: settings.workers }, (_, index) =>
+    createClient(`worker${index}`, 'worker', { adapter: ADAPTERS[index % ADAPTERS.length] }),
+  );
   const publisher = createClient('publisher', 'publisher');
   const clients = [...workers, publisher];
-  const cluster = new NatsCluster({ folder, advertise: false });
+  const cluster = new NatsCluster({ folder, advertise: false, proxyRoutes: true, config: accountWith() });
   const database = await createDatabase(folder);
   const observer = new Observer();
   try {
@@ -28,11 +33,12 @@ export async function withEnvironment(folder, settings, use) {
     const { servers } = cluster;
     for (const client of clients) await client.startProxies(servers, database);
     await observer.open(servers, database);
-    return await use({ cluster, servers, database, observer, workers, publisher, clients, record });
+    return await use({ cluster, servers, database, observer, workers, publisher, clients, folder, record });
   } finally {
     await Promise.allSettled(clients.map((client) => client.remove()));
     await Promise.allSettled([observer.close()]);
     await Promise.allSettled([cluster.kill(), database.remove()]);
+    for (const { proxy } of cluster.routes) proxy.close();
   }
 }
 

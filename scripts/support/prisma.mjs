@@ -16,3 +16,18 @@ export async function ensurePrisma() {
   capture(process.execPath, ['node_modules/prisma/build/index.js', 'generate'], { cwd: fromRoot(PRISMA), env });
   writeFileSync(STAMP, inputs);
 }
+
+/** Writes the client and its driver adapter as JavaScript, for programs that do not compile TypeScript. */
+export async function bundlePrisma() {
+  await ensurePrisma();
+  const { build } = await import('esbuild');
+  const contents = "export { PrismaPg } from '@prisma/adapter-pg'; export { PrismaClient } from './prisma/client';";
+  await build({
+    stdin: { contents, resolveDir: fromRoot(PRISMA, 'generated') },
+    outfile: fromRoot(PRISMA, 'generated/client.cjs'),
+    bundle: true,
+    packages: 'external',
+    platform: 'node',
+    tsconfigRaw: {},
+  });
+}

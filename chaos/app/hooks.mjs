@@ -1,0 +1,14 @@
+import { Outbox } from 'nest-jetstream/sql';
+import { BREAKS } from '../breaks.mjs';
+import { config } from './process.mjs';
+
+/** The parts of a worker that a break can replace. */
+export const hooks = {
+  options: (options) => options,
+  writeIn: ({ tx }) => tx,
+  send: ({ tx, modules }, subject, data, key) =>
+    modules.get(Outbox, { strict: false }).publish(tx, subject, data, { key }),
+  started: (app) => app.enableShutdownHooks(),
+  listening: () => {},
+  ...BREAKS[config.breaks]?.worker,
+};
