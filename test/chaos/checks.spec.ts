@@ -10,6 +10,7 @@ const jobs = (handler: string, count = 1) =>
     sequence: index + 1,
     handler,
     key: 'k',
+    storedAt: 1,
   }));
 
 /** A run is known by the time at which it starts. */
@@ -21,11 +22,27 @@ const fault = (kind: string, target: string, at: number) => ({ type: 'fault', ki
 const commit = (n: number, at: number) => ({ n, run: `worker0.1/${at}` });
 const deadLetter = (id: string) => ({ id, n: 1, consumer: 'plain', sequence: 1, reason: 'non-retryable' });
 
+const NOTHING = {
+  stored: [],
+  deadLetters: [],
+  effects: [],
+  fired: [],
+  ticks: [],
+  left: [],
+  replicas: [],
+  settings: {},
+};
+
 /** Returns the checks that fail, except `exercised`, which needs a whole run. */
 function failed(stored: Row[], events: Row[], state: Row = {}) {
   const published = stored.map((job) => ({ ...job, type: 'published', at: 1 }));
-  const empty = { deadLetters: [], effects: [], sent: state.effects ?? [], left: [], replicas: [], settings: {} };
-  const { violations } = check({ ...empty, stored, events: [...published, ...events], ...state });
+  const { violations } = check({
+    ...NOTHING,
+    sent: state.effects ?? [],
+    stored,
+    events: [...published, ...events],
+    ...state,
+  });
   return Object.keys(violations).filter((name) => name !== 'exercised');
 }
 
@@ -85,8 +102,91 @@ describe("the chaos run's checker", () => {
     expect(failed(two, events, { effects: [...effects, commit(2, 20)], sent: effects })).toContain('effects');
   });
 
+  it('orders a versioned key by version, and not by sequence', () => {
+    const swapped = jobs('versioned', 2).map((job) => ({ ...job, version: 3 - job.n }));
+    expect(failed(swapped, [...run(2, 10), ...run(1, 20)])).toEqual([]);
+    expect(failed(swapped, [...run(1, 10), ...run(2, 20)])).toEqual(['order']);
+  });
+
+  it("takes a work queue's jobs from their publishes, and requires the queue empty", () => {
+    const published = { type: 'published', at: 1, id: 1, sequence: 1, queued: jobs('queue')[0] };
+    expect(failed([], [published, ...run(1, 10)])).toEqual([]);
+    expect(failed([], [published])).toEqual(['handled']);
+    expect(failed([], [published, ...run(1, 10)], { queued: 1 })).toEqual(['emptied']);
+  });
+
+  it('requires a timer to fire once and on time, unless it was changed in time', () => {
+    const set = (n: number, from: number) => ({ type: 'timer-set', n, from, at: from + 1, delay: 100, result: true });
+    const cancel = (result?: boolean) => ({ type: 'timer-cancelled', n: 1, from: 50, at: 51, result });
+    const withCalls = (calls: Row[], ...firings: [n: number, storedAt: number][]) => {
+      const fired = firings.map(([n, storedAt]) => ({ n, storedAt, handler: 'timer' }));
+      const runs = [...new Set(firings.map(([n]) => n))].flatMap((n) => run(n, 500 + n));
+      return failed([], [set(1, 0), ...calls, ...runs], { fired });
+    };
+    expect(withCalls([], [1, 100])).toEqual([]);
+    expect(withCalls([])).toEqual(['timers']);
+    expect(withCalls([], [1, 80])).toEqual(['timers']);
+    expect(withCalls([], [1, 100], [1, 200])).toEqual(['timers']);
+    expect(withCalls([cancel(true)])).toEqual([]);
+    expect(withCalls([cancel(true)], [1, 100])).toEqual(['timers']);
+    expect(withCalls([cancel(false)])).toEqual(['timers']);
+    expect(withCalls([cancel(undefined)])).toEqual([]);
+    expect(withCalls([set(-1, 50)], [-1, 150])).toEqual([]);
+    expect(withCalls([set(-1, 50)], [1, 100], [-1, 150])).toEqual(['timers']);
+    expect(withCalls([set(-1, 200)], [-1, 300])).toEqual(['timers']);
+  });
+
+  it('requires one cron tick for each second', () => {
+    const ticks = (...seconds: number[]) => ({ ticks: seconds.map((each) => new Date(each * 1000).toISOString()) });
+    expect(failed([], [], ticks(1, 2, 3))).toEqual([]);
+    expect(failed([], [], ticks(1, 3))).toEqual(['cron']);
+    expect(failed([], [], ticks(1, 2, 2))).toEqual(['cron']);
+  });
+
+  it("holds a group to its limits, and a breaker's worker to a few calls in an outage", () => {
+    const every = (millis: number, handler: string, count: number, options = {}) =>
+      jobs(handler, count).flatMap(({ n }) => run(n, n * millis, options));
+    expect(failed(jobs('grouped', 50), every(50, 'grouped', 50, { lasts: 90 }))).toEqual([]);
+    expect(failed(jobs('grouped', 50), every(50, 'grouped', 50, { lasts: 110 }))).toEqual(['group-concurrency']);
+    expect(failed(jobs('grouped', 50), every(30, 'grouped', 50))).toEqual(['group-rate']);
+
+    const outage = { ...fault('provider-outage', 'provider', 0), at: 3000 };
+    const calls = (count: number) => [outage, ...every(10, 'breaker', count, { error: 'down' })];
+    expect(failed(jobs('breaker', 10), calls(10))).not.toContain('breaker');
+    expect(failed(jobs('breaker', 50), calls(50))).toContain('breaker');
+  });
+
+  describe('when work waits for 20 seconds', () => {
+    const STALLED = 'Consumer plain is stalled: 1 message(s) wait.';
+    const everySecond = (problemsAt: (second: number) => string[]) =>
+      Array.from({ length: 20 }, (_, second) => {
+        const from = second * 1000 + 10;
+        return { type: 'health', by: 'worker0.1', from, at: from + 5, problems: problemsAt(second) };
+      });
+    const withHealth = (checks: Row[]) => failed(jobs('plain'), [...checks, ...run(1, 20_000)]);
+
+    it('requires health to name that handler in time, and to go on doing so', () => {
+      expect(withHealth(everySecond((second) => (second > 6 ? [STALLED] : [])))).toEqual([]);
+      expect(withHealth(everySecond(() => ['NATS is disconnected.']))).toEqual([]);
+      expect(withHealth(everySecond(() => []))).toEqual(['health']);
+      expect(withHealth(everySecond((second) => (second > 12 ? [STALLED] : [])))).toEqual(['health']);
+      expect(withHealth(everySecond((second) => (second === 6 ? [STALLED] : [])))).toEqual(['health']);
+      expect(withHealth(everySecond(() => ['Consumer ledger is stalled.']))).toEqual(['health']);
+    });
+
+    it('requires nothing while a job runs, of a frozen worker, or for a key that waits for an operator', () => {
+      const silent = everySecond(() => []);
+      expect(failed(jobs('plain', 2), [...silent, ...run(1, 5, { lasts: 19_990 }), ...run(2, 20_000)])).toEqual([]);
+      expect(withHealth(silent.filter((_, second) => second < 5 || second > 15))).toEqual([]);
+
+      const [first, second] = jobs('ledger', 2);
+      const events = [...silent, ...run(1, 5, { error: 'no' }), ...run(1, 20_000), ...run(2, 20_010)];
+      const effects = [commit(1, 20_000), commit(2, 20_010)];
+      expect(failed([{ ...first, brokenUntil: 10 }, second!], events, { effects })).toEqual([]);
+    });
+  });
+
   it('does not pass a run in which nothing happened', () => {
-    const nothing = { events: [], stored: [], deadLetters: [], effects: [], sent: [], left: [], replicas: [] };
-    expect(Object.keys(check({ ...nothing, settings: {} }).violations)).toEqual(['exercised']);
+    expect(Object.keys(check({ ...NOTHING, sent: [], events: [] }).violations)).toEqual(['exercised']);
   });
 });
