@@ -7,12 +7,14 @@ import { startNats } from '../support/nats-server';
 import { serverHas } from '../support/server-features';
 import { until } from '../support/wait';
 
-/** The permissions that the manual's tables list, for the service `billing` on the stream ORDERS. */
+/** The permissions that the manual's tables require, for the service `billing` on the stream ORDERS. */
 function documented() {
-  const manual = readFileSync(join(__dirname, '../../docs/options.md'), 'utf8').split('## Permissions')[1]!;
+  const manual = readFileSync(join(__dirname, '../../docs/permissions.md'), 'utf8').split('## Optional')[0]!;
   const rows = manual.split('\n').filter((line) => /^\| (`|The stream's)/.test(line));
   const cells = rows.map((row) =>
     row
+      // Optional permissions are in parentheses.
+      .replace(/\(`[^)]*\)/g, '')
       .split('|')
       .slice(1, -1)
       .map((cell) => cell.match(/(?<=`)[^` ]+(?=`)/g) ?? []),

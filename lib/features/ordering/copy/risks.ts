@@ -67,7 +67,7 @@ export async function reduceRisks(
     'warn',
     `${label}: \`${option}\` has the server copy the stream ${origin.config.name}, and nats-server ${copy.serverVersion} ` +
       `${risks.join('; ')}. That shows in health or as a dead letter. \`${option}.copy: false\` has none of these risks; ` +
-      'see docs/ordering.md.',
+      'see docs/ordering-copy.md.',
   );
 }
 
