@@ -22,6 +22,6 @@ export async function reportRestoredOrigin(
   const text =
     `${label}: stream ${origin.config.name} was restored, and the server copies all of it again, so the handler runs its ` +
     `messages up to sequence ${before.originSequence} again. To avoid that, stop the service, run ` +
-    `\`nats stream rm ${copy.config.name}\`, and set \`startAt\`, as docs/deployment.md describes.`;
+    `\`nats stream rm ${copy.config.name}\`, and set \`startAt\`, as docs/backup.md describes.`;
   notifier.report(new Error(text), { source: 'ordering', consumer });
 }
