@@ -1,7 +1,7 @@
-const { ADAPTERS } = require('../handlers.cjs');
+const { ADAPTERS, STALL_AFTER } = require('../handlers.cjs');
 const { SERVER_LOSS_FAULTS } = require('./causes.cjs');
 const { repeatsOf } = require('./delivery.cjs');
-const { stallsOf } = require('./health.cjs');
+const { silencesOf, stallsOf } = require('./health.cjs');
 const { groupBy } = require('./view.cjs');
 
 const countBy = (items, keyOf) =>
@@ -35,7 +35,11 @@ exports.figuresOf = function figuresOf(view) {
       fired: view.fired.length,
       'cron ticks': view.ticks.length,
     },
-    stalls: countBy(stallsOf(view), ({ name }) => name),
+    stalls: { all: stallsOf(view).length },
+    'silent health during a stall': countBy(
+      [...silencesOf(view)].filter(({ from, to }) => to - from > STALL_AFTER),
+      ({ from, to }) => `up to ${Math.ceil((to - from) / 2000) * 2} s`,
+    ),
     faults: countBy(eventsOf('fault'), ({ kind }) => kind),
     'second runs': countBy([...repeatsOf(view)], ({ job }) => job.handler),
     'dead letters': countBy(view.deadLetters, ({ reason }) => reason),

@@ -1,4 +1,5 @@
-const { STALL_AFTER } = require('../handlers.cjs');
+const { ACK_WAIT, STALL_AFTER } = require('../handlers.cjs');
+const { SERVER_LOSS_FAULTS, WORKER_LOSS_FAULTS } = require('./causes.cjs');
 const { groupBy } = require('./view.cjs');
 const { idlePeriodsOf } = require('./waits.cjs');
 
@@ -10,30 +11,33 @@ const LONGEST_PAUSE = 2000;
 /** Returns the periods in which work waited and nothing ran for so long that health has to report it. */
 const stallsOf = (view) => idlePeriodsOf(view).filter(({ from, to }) => to - from > STALL_AFTER + DETECTION_TIME);
 
-/** No worker's health check stays silent about a stall. Being down because of another handler does not count. */
-function* health(view) {
+/** Yields each series of one worker's checks during a stall that do not report it. Being down for another handler does not count. */
+function* silencesOf(view) {
   const checksByWorker = groupBy(view.eventsOf('health'), ({ by }) => by);
   for (const { name, from, to } of stallsOf(view)) {
     for (const [worker, checks] of checksByWorker) {
+      let series = [];
       const during = checks.filter((check) => check.from >= from && check.at <= to);
-      const silence = longestSilence(during, name);
-      if (silence > STALL_AFTER + DETECTION_TIME) {
-        yield `${name} was stalled from ${from} to ${to}, and ${worker} did not say so for ${Math.round(silence)} ms`;
+      for (const [index, check] of during.entries()) {
+        if (reports(check, name)) continue;
+        series.push(check);
+        const next = during[index + 1];
+        if (next && !reports(next, name) && next.from - check.at <= LONGEST_PAUSE) continue;
+        yield { name, worker, from: series[0].from, to: check.from };
+        series = [];
       }
     }
   }
 }
 
-function longestSilence(checks, name) {
-  let longest = 0;
-  let since;
-  for (const [index, check] of checks.entries()) {
-    if (reports(check, name) || check.from - checks[index - 1]?.at > LONGEST_PAUSE) since = undefined;
-    if (reports(check, name)) continue;
-    since ??= check.from;
-    longest = Math.max(longest, check.from - since);
+/** No worker's health check stays silent about a stall. A lost delivery looks like a running job for its ack wait. */
+function* health(view) {
+  for (const { name, worker, from, to } of silencesOf(view)) {
+    const mayBeLost = view.wasHit([...WORKER_LOSS_FAULTS, ...SERVER_LOSS_FAULTS, 'cut'], from - ACK_WAIT, to);
+    if (to - from > STALL_AFTER + DETECTION_TIME + (mayBeLost ? ACK_WAIT : 0)) {
+      yield `${name} was stalled, and ${worker} did not say so from ${from} for ${Math.round(to - from)} ms`;
+    }
   }
-  return longest;
 }
 
 function reports({ problems }, name) {
@@ -41,4 +45,4 @@ function reports({ problems }, name) {
   return problems.some((problem) => new RegExp(`^(${subject}|NATS is disconnected|The transport is)`).test(problem));
 }
 
-module.exports = { checks: { health }, stallsOf };
+module.exports = { checks: { health }, silencesOf, stallsOf };

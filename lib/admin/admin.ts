@@ -241,8 +241,8 @@ export class JetStreamAdmin {
 
   /**
    * Moves a consumer to another position, usually to replay messages. Its workers can keep running. `idempotency` and
-   * the inbox still skip finished messages, unless `reprocess` is set. It needs nats-server 2.14, and is refused for an
-   * `ordered` handler.
+   * the inbox still skip finished messages, unless `reprocess` is set. It needs nats-server 2.14, and is refused for a
+   * broadcast, and for an `ordered` or `group` handler with a copy.
    */
   async reset(consumer: string, options: ResetOptions = {}): Promise<ResetResult> {
     throwIfInvalid('reset', [...check.natsName(consumer, 'consumer'), ...checkReset(options, '')]);

@@ -28,11 +28,14 @@ export interface JetStreamHandlerOptions {
   bind?: boolean;
   /** Where the consumer starts when it is created. Default `'first'`. */
   startAt?: 'first' | 'new' | number | Date;
-  /** The maximum number of handler calls that run at once in one process. Default 32, or 4 with `batch`. */
+  /**
+   * The maximum number of handler calls that run at once in one process. Default 32, or 4 with `batch`. With
+   * `transactional`, it is at most the SQL module's `maxTransactions`, which is also the default without `batch`.
+   */
   concurrency?: number;
   /**
    * The maximum number of messages that a worker holds but has not started. Only a fast handler reaches it. Default
-   * 2,000.
+   * 2,000, or 4,000 with `ordered` or `group`, or 64 with `transactional: 'staged'`.
    */
   prefetch?: number;
   /** The server's limit on unsettled messages, including those that wait for a retry. Default 20,000. */
