@@ -1,4 +1,4 @@
-const { ACK_WAIT, STALL_AFTER } = require('../handlers.cjs');
+const { ACK_WAIT, CRON, STALL_AFTER } = require('../handlers.cjs');
 const { SERVER_LOSS_FAULTS, WORKER_LOSS_FAULTS } = require('./causes.cjs');
 const { groupBy } = require('./view.cjs');
 const { idlePeriodsOf } = require('./waits.cjs');
@@ -7,6 +7,8 @@ const { idlePeriodsOf } = require('./waits.cjs');
 const DETECTION_TIME = 3000;
 /** A longer pause between two checks means that the worker was frozen, and could not have said anything. */
 const LONGEST_PAUSE = 2000;
+/** How the problems begin that do not name a consumer. */
+const OWN_PROBLEMS = { outbox: ['The outbox'], [CRON.consumer]: ['The tick of', 'The cron schedules'] };
 
 /** Returns the periods in which work waited and nothing ran for so long that health has to report it. */
 const stallsOf = (view) => idlePeriodsOf(view).filter(({ from, to }) => to - from > STALL_AFTER + DETECTION_TIME);
@@ -41,8 +43,8 @@ function* health(view) {
 }
 
 function reports({ problems }, name) {
-  const subject = name === 'outbox' ? 'The outbox relay|The database' : `Consumer ${name} `;
-  return problems.some((problem) => new RegExp(`^(${subject}|NATS is disconnected|The transport is)`).test(problem));
+  const beginnings = ['NATS is disconnected', 'The transport is', `Consumer ${name} `, ...(OWN_PROBLEMS[name] ?? [])];
+  return problems.some((problem) => beginnings.some((beginning) => problem.startsWith(beginning)));
 }
 
 module.exports = { checks: { health }, silencesOf, stallsOf };
