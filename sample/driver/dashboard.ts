@@ -1,38 +1,16 @@
 import { spawn } from 'node:child_process';
 import { dirname, join } from 'node:path';
-import { jetstreamManager } from '@nats-io/jetstream';
-import { connect } from '@nats-io/transport-node';
-import { NestFactory } from '@nestjs/core';
-import { JetStreamPublisher, jetStreamTransport } from 'nest-jetstream';
-import { BillingModule } from './billing.js';
-import { connection } from './driver.module.js';
-import { Provider } from './provider.js';
-import { placeOrders, scriptProviders } from './traffic.js';
-import { Worker } from './worker.js';
+import { runWithShop } from './run.js';
+import type { Shop } from './shop.js';
+import { placeOrders } from './traffic.js';
 
 const CLI = join(dirname(require.resolve('nest-jetstream')), 'cli', 'bin.js');
 
-async function startWorkers(): Promise<void> {
-  const [payments, mail] = [new Provider(), new Provider()];
-  scriptProviders(payments, mail);
-  await Promise.all([payments.listen(), mail.listen()]);
-  const urlsFor = (name: string) => ({ PAYMENTS_URL: payments.urlFor(name), MAIL_URL: mail.urlFor(name) });
-  const workers = ['worker-1', 'worker-2'].map((name) => new Worker(name, 'service', urlsFor(name)));
-  for (const worker of [...workers, new Worker('the stock worker', 'stock')]) {
-    await worker.ready().catch((cause: Error) => {
-      throw new Error(`${cause.message}. Its log:\n${worker.log}`, { cause });
-    });
-  }
-}
-
-/** The server may remember the orders of an earlier run, which would make the same numbers duplicates. */
-async function inspectServer(): Promise<{ firstOrder: number; hasTimers: boolean }> {
-  const nats = await connect(connection);
-  const { streams } = await jetstreamManager(nats);
-  const last = await streams.getMessage('ORDERS', { last_by_subj: 'orders.*.placed' });
-  const hasTimers = nats.info!.version.localeCompare('2.14', 'en', { numeric: true }) >= 0;
-  await nats.close();
-  return { firstOrder: (Number(last?.subject.split('.')[1]) || 0) + 1, hasTimers };
+/** The server may remember the orders of an earlier run, whose numbers must not be used again. */
+async function firstOrderOf({ server }: Shop): Promise<number> {
+  const { state } = await server.streams.info('ORDERS', { subjects_filter: 'orders.*.placed' });
+  const numbers = Object.keys(state.subjects ?? {}).map((subject) => Number(subject.split('.')[1]) || 0);
+  return numbers.reduce((highest, number) => Math.max(highest, number), 0) + 1;
 }
 
 function startUi(args: string[]): void {
@@ -41,29 +19,12 @@ function startUi(args: string[]): void {
   process.once('exit', () => ui.kill('SIGKILL'));
 }
 
-/** Runs the services under live traffic until it is stopped. The arguments go to `nest-jetstream ui`. */
-async function main(args: string[]): Promise<void> {
-  console.log('Starting the services');
-  await startWorkers();
-  const { firstOrder, hasTimers } = await inspectServer();
-  const billing = await NestFactory.createMicroservice(BillingModule.forRoot(hasTimers), {
-    ...jetStreamTransport(),
-    logger: ['error'],
-  });
-  await billing.listen();
-
-  console.log(`Orders are coming in, from number ${firstOrder}. Try a trace of orders.42.> and press Ctrl-C to stop.`);
+// Runs the shop under live traffic until it is stopped. The arguments go to `nest-jetstream ui`.
+runWithShop(async (shop) => {
+  const args = process.argv.slice(2);
+  const first = await firstOrderOf(shop);
+  console.log(`Orders are coming in, from number ${first}. Try a trace of *.42.> and press Ctrl-C to stop.`);
   if (!args.includes('--no-ui')) startUi(args);
-  await placeOrders(billing.get(JetStreamPublisher), firstOrder, hasTimers);
+  await placeOrders(shop, first);
   console.log('The last order was placed. The services keep running.');
-}
-
-// Dying of a signal would skip the exit hooks that end the other processes.
-for (const [signal, code] of Object.entries({ SIGHUP: 129, SIGINT: 130, SIGTERM: 143 })) {
-  process.once(signal, () => process.exit(code));
-}
-
-main(process.argv.slice(2)).catch((error: Error) => {
-  console.error(`\n${error.message}`);
-  process.exit(1);
 });

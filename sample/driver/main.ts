@@ -1,41 +1,24 @@
+import { runWithShop } from './run.js';
 import { scenarios } from './scenarios.js';
+import { databaseName } from './shop.js';
 import { Stage } from './stage.js';
 
-async function play(stage: Stage): Promise<void> {
-  // Two workers, so that a message delivered twice has a second process to run in.
-  await Promise.all([stage.startWorker(), stage.startWorker()]);
-  stage.startStockWorker();
-  console.log(`\nTwo workers are taking orders from nats-server ${stage.serverVersion}.`);
+runWithShop(async (shop) => {
+  const stage = new Stage(shop);
+  await stage.open();
+  const names = shop.services.map(({ name }) => name).join(', ');
+  console.log(`The shop runs on nats-server ${shop.nats.info?.version} and ${databaseName}. Its processes: ${names}.`);
 
-  let broken = 0;
+  const broken = [];
   for (const [title, scenario] of Object.entries(scenarios)) {
     console.log(`\n${title}`);
-    for (const [seen, held] of await scenario(stage)) {
+    for (const [seen, held] of await scenario(stage, stage.newOrderId())) {
       console.log(`  ${held ? 'ok    ' : 'BROKEN'} ${seen}`);
-      if (!held) broken++;
+      if (!held) broken.push(`  ${title}: ${seen}`);
     }
   }
-  if (broken > 0) throw new Error(`Broken guarantees: ${broken}`);
+  if (broken.length > 0) throw new Error(`Broken guarantees:\n${broken.join('\n')}`);
   console.log('\nEvery guarantee held.');
-}
-
-async function main(): Promise<void> {
-  const stage = await Stage.open();
-  try {
-    await play(stage);
-  } catch (error) {
-    for (const worker of [...stage.workers, stage.stockWorker]) {
-      if (worker) console.error(`\nThe log of ${worker.name}:\n${worker.log}`);
-    }
-    throw error;
-  }
   await stage.close();
-}
-
-// Dying of a signal would skip the exit hooks that end the workers.
-process.once('SIGINT', () => process.exit(130)).once('SIGTERM', () => process.exit(143));
-
-main().catch((error: Error) => {
-  console.error(`\n${error.message}`);
-  process.exit(1);
+  await shop.close();
 });

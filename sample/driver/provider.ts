@@ -4,50 +4,60 @@ import type { AddressInfo } from 'node:net';
 import { json } from 'node:stream/consumers';
 
 export interface Call {
-  orderId: string;
-  /** In a mail: what happened to the parcel. */
-  step?: string;
-  worker: string;
   startedAt: number;
-  endedAt?: number;
   status?: number;
 }
 
-/** Gives the HTTP status for an order's nth call, counted from 1. */
+export interface Account {
+  /** The calls to charge. */
+  calls: Call[];
+  charges: number;
+  refunds: number;
+  /** What the customer has paid, less the refunds. */
+  cents: number;
+}
+
+/** Returns the HTTP status for an order's nth call to charge, counted from 1. */
 type Behaviour = (nth: number, orderId: string) => number | Promise<number>;
 
-/** Plays the payment or the mail provider. It acts as often as it is asked to, so a repeated job would show. */
+/** Plays the payment provider. It moves money for each call that succeeds, unless it knows the idempotency key. */
 export class Provider {
-  private readonly calls = new Map<string, Call[]>();
-  private readonly behaviours = new Map<string, Behaviour>();
-  private otherwise: Behaviour = () => 204;
+  /** The behaviour for every order that has no script of its own. */
+  otherwise: Behaviour = () => 204;
+  private readonly scripts = new Map<string, Behaviour>();
+  private readonly accounts = new Map<string, Account>();
+  private readonly usedKeys = new Set<string>();
   private readonly server = createServer((request, response) => {
     this.answer(request).then(
       (status) => response.writeHead(status).end(),
-      () => response.writeHead(400).end(),
+      (error: Error) => response.writeHead(400).end(error.message),
     );
   });
+
+  get url(): string {
+    return `http://127.0.0.1:${(this.server.address() as AddressInfo).port}`;
+  }
 
   async listen(): Promise<void> {
     await once(this.server.listen(0, '127.0.0.1'), 'listening');
   }
 
-  /** Each worker has a URL of its own, which tells who called. */
-  urlFor(worker: string): string {
-    return `http://127.0.0.1:${(this.server.address() as AddressInfo).port}/${worker}`;
-  }
-
   script(orderId: string, behaviour: Behaviour): void {
-    this.behaviours.set(orderId, behaviour);
+    this.scripts.set(orderId, behaviour);
   }
 
-  /** Sets the behaviour for every order that has no script of its own. */
-  scriptOthers(behaviour: Behaviour): void {
-    this.otherwise = behaviour;
+  /** Makes the order's charges hang. They all succeed when the returned function is called. */
+  hold(orderId: string): () => void {
+    let answer: (status: number) => void;
+    const status = new Promise<number>((resolve) => (answer = resolve));
+    this.script(orderId, () => status);
+    return () => answer(204);
   }
 
-  callsFor(orderId: string): Call[] {
-    return this.calls.get(orderId) ?? [];
+  accountOf(orderId: string): Account {
+    const account = this.accounts.get(orderId) ?? { calls: [], charges: 0, refunds: 0, cents: 0 };
+    this.accounts.set(orderId, account);
+    return account;
   }
 
   close(): void {
@@ -55,13 +65,20 @@ export class Provider {
   }
 
   private async answer(request: IncomingMessage): Promise<number> {
-    const { orderId, step } = (await json(request)) as Pick<Call, 'orderId' | 'step'>;
-    const worker = request.url?.split('/')[1] ?? '';
-    const call: Call = { orderId, step, worker, startedAt: performance.now() };
-    const calls = [...this.callsFor(orderId), call];
-    this.calls.set(orderId, calls);
-    call.status = await (this.behaviours.get(orderId) ?? this.otherwise)(calls.length, orderId);
-    call.endedAt = performance.now();
-    return call.status;
+    const { orderId, cents } = (await json(request)) as { orderId: string; cents: number };
+    const account = this.accountOf(orderId);
+    const isRefund = request.url === '/refunds';
+    if (!isRefund) {
+      const call: Call = { startedAt: performance.now() };
+      call.status = await (this.scripts.get(orderId) ?? this.otherwise)(account.calls.push(call), orderId);
+      if (call.status !== 204) return call.status;
+    }
+
+    const key = request.headers['idempotency-key'] as string | undefined;
+    if (key && this.usedKeys.has(key)) return 204;
+    if (key) this.usedKeys.add(key);
+    account[isRefund ? 'refunds' : 'charges']++;
+    account.cents += isRefund ? -cents : cents;
+    return 204;
   }
 }

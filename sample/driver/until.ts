@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
-const PATIENCE_MS = 15_000;
+/** Long enough for a busy machine. Only a run that fails waits this long. */
+const PATIENCE_MS = 60_000;
 
-/** Polls until `observe` gives something truthy, and resolves to it. */
+/** Polls until `observe` returns something truthy, and resolves to it. */
 export async function until<T>(
   what: string,
   observe: () => T | Promise<T>,
@@ -12,7 +13,7 @@ export async function until<T>(
   while (Date.now() < deadline) {
     const observed = await observe();
     if (observed) return observed;
-    await sleep(20);
+    await sleep(50);
   }
   throw new Error(`Gave up waiting for ${what}`);
 }

@@ -1,13 +1,4 @@
-import { Logger } from '@nestjs/common';
-import { NestFactory } from '@nestjs/core';
-import { jetStreamTransport } from 'nest-jetstream';
+import { serve } from '../shared/serve.js';
 import { StockModule } from './stock.module.js';
 
-async function bootstrap(): Promise<void> {
-  const app = await NestFactory.createMicroservice(StockModule, jetStreamTransport());
-  app.enableShutdownHooks();
-  await app.listen();
-  Logger.log('Waiting for stock movements', 'Worker');
-}
-
-void bootstrap();
+void serve(StockModule);

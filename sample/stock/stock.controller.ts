@@ -1,33 +1,82 @@
-import { Controller } from '@nestjs/common';
+import { Controller, Get } from '@nestjs/common';
 import { Ctx, Payload } from '@nestjs/microservices';
-import { JetStreamContext, JetStreamHandler } from 'nest-jetstream';
+import { JetStreamHandler, NonRetryableError } from 'nest-jetstream';
+import type { ContextOf, PayloadOf } from 'nest-jetstream/contracts';
 import { Outbox, Tx } from 'nest-jetstream/sql';
-import type { Queryable } from './database.js';
+import {
+  OrderShipped,
+  ReleaseStock,
+  ReserveStock,
+  ShipOrder,
+  StockReserved,
+  StockSoldOut,
+} from '../contracts/index.js';
+import { Database, type Queryable } from '../shared/database.js';
 
+/** Each order has one row in `shop_reservations`, which makes its commands safe to repeat and to reorder. */
 @Controller()
 export class StockController {
-  constructor(private readonly outbox: Outbox) {}
+  constructor(
+    private readonly database: Database,
+    private readonly outbox: Outbox,
+  ) {}
 
-  // The record of the message, the new count and the outgoing message are committed together, or not at all.
-  @JetStreamHandler('stock.{sku}.moved.{movementId}', {
-    durable: 'move-stock',
-    transactional: true,
-    // Far shorter than the default, so that the sample runs in seconds.
-    retry: { attempts: 10, backoff: ['250ms', '500ms'] },
-    // Without this, a duplicate is a message with the same id.
-    idempotency: { key: (_movement, ctx) => ctx.subject },
-  })
-  async move(@Payload() movement: { units: number }, @Ctx() ctx: JetStreamContext, @Tx() tx: Queryable): Promise<void> {
-    const sku = ctx.params.sku!;
-    const { rows } = await tx.query<{ units: number }>(
-      `insert into sample_stock as stock (sku, units) values ($1, $2)
-       on conflict (sku) do update set units = stock.units + $2 returning units`,
-      [sku, movement.units],
+  @JetStreamHandler(ReserveStock, { durable: 'reserve', transactional: true })
+  async reserve(
+    @Payload() { sku, units }: PayloadOf<typeof ReserveStock>,
+    @Ctx() { params }: ContextOf<typeof ReserveStock>,
+    @Tx() tx: Queryable,
+  ): Promise<void> {
+    const inserted = await tx.query(
+      `insert into shop_reservations (order_id, state, sku, units) values ($1, 'held', $2, $3)
+       on conflict do nothing returning order_id`,
+      [params.orderId, sku, units],
     );
-    const { units } = rows[0]!;
-    // The key keeps one article's counts in the order of their commits.
-    await this.outbox.publish(tx, `stock.${sku}.counted`, { units }, { key: sku });
-    // Throwing takes back both writes. Goods may have come in by the next attempt.
-    if (units < 0) throw new Error(`Not enough of ${sku} in stock`);
+    // The order has had its reply, or its release came first.
+    if (inserted.rows.length === 0) return;
+
+    const taken = await tx.query(
+      'update shop_articles set free = free - $2 where sku = $1 and free >= $2 returning sku',
+      [sku, units],
+    );
+    const isSoldOut = taken.rows.length === 0;
+    if (isSoldOut)
+      await tx.query(`update shop_reservations set state = 'refused' where order_id = $1`, [params.orderId]);
+    await this.outbox.publish(tx, (isSoldOut ? StockSoldOut : StockReserved).subject(params), {});
+  }
+
+  @JetStreamHandler(ReleaseStock, { durable: 'release', transactional: true })
+  async release(
+    @Payload() _: object,
+    @Ctx() { params }: ContextOf<typeof ReleaseStock>,
+    @Tx() tx: Queryable,
+  ): Promise<void> {
+    // A release can overtake its reservation. It then leaves a row, so that the reservation takes nothing.
+    await tx.query(`insert into shop_reservations (order_id, state) values ($1, 'released') on conflict do nothing`, [
+      params.orderId,
+    ]);
+    await tx.query(
+      `with released as (
+         update shop_reservations set state = 'released' where order_id = $1 and state = 'held' returning sku, units)
+       update shop_articles set free = free + released.units from released where shop_articles.sku = released.sku`,
+      [params.orderId],
+    );
+  }
+
+  @JetStreamHandler(ShipOrder, { durable: 'ship', transactional: true })
+  async ship(@Payload() _: object, @Ctx() { params }: ContextOf<typeof ShipOrder>, @Tx() tx: Queryable): Promise<void> {
+    const { rows } = await tx.query(
+      `update shop_reservations set state = 'shipped' where order_id = $1 and state in ('held', 'shipped') returning sku`,
+      [params.orderId],
+    );
+    if (rows.length === 0) throw new NonRetryableError(`No stock is held for order ${params.orderId}`);
+    await this.outbox.publish(tx, OrderShipped.subject(params), {});
+  }
+
+  /** Returns the free units of each article. */
+  @Get('stock')
+  async levels(): Promise<Record<string, number>> {
+    const { rows } = await this.database.query<{ sku: string; free: number }>('select sku, free from shop_articles');
+    return Object.fromEntries(rows.map(({ sku, free }) => [sku, free]));
   }
 }

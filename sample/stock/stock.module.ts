@@ -1,28 +1,22 @@
 import { Module } from '@nestjs/common';
 import { JetStreamModule } from 'nest-jetstream';
-import { JetStreamSqlModule } from 'nest-jetstream/sql';
-import { Database } from './database.js';
+import { DatabaseModule } from '../shared/database.js';
+import { connection, defaults } from '../shared/options.js';
 import { StockController } from './stock.controller.js';
 
-@Module({
-  providers: [{ provide: Database, useFactory: () => Database.open(process.env.DATABASE_URL) }],
-  exports: [Database],
-})
-class DatabaseModule {}
-
-/** A service of its own, as PGlite serves one process and the order service runs in several. */
 @Module({
   imports: [
     JetStreamModule.forRoot({
       service: 'stock',
-      connection: { servers: process.env.NATS_URL ?? 'nats://127.0.0.1:4222' },
+      connection,
+      defaults,
       streams: [{ name: 'STOCK', subjects: ['stock.>'], max_age: '7d' }],
     }),
-    JetStreamSqlModule.forRootAsync({
-      imports: [DatabaseModule],
-      inject: [Database],
-      useFactory: ({ adapter }: Database) => ({ database: adapter }),
-    }),
+    DatabaseModule.forRoot([
+      'create table if not exists shop_articles (sku text primary key, free int not null)',
+      'create table if not exists shop_reservations (order_id text primary key, state text not null, sku text, units int)',
+      `insert into shop_articles values ('mug', 1000000), ('ticket', 1000000), ('rug', 1) on conflict do nothing`,
+    ]),
   ],
   controllers: [StockController],
 })

@@ -8,10 +8,10 @@ import { until } from '../support/wait';
 
 const PATIENCE = 120_000;
 
-async function startSample({ url }: { url: string }) {
+async function startSample({ url }: { url: string }, env = {}) {
   const script = join(__dirname, '../../scripts/start.mjs');
   const child = spawn(process.execPath, [script, 'dashboard', '--no-ui'], {
-    env: { ...process.env, NATS_URL: url, DATABASE_URL: '' },
+    env: { ...process.env, NATS_URL: url, DATABASE_URL: '', ...env },
   });
   let output = '';
   for (const stream of [child.stdout, child.stderr]) stream.on('data', (text) => (output += text));
@@ -23,24 +23,30 @@ async function startSample({ url }: { url: string }) {
 }
 
 it(
-  'runs the sample under traffic with every kind of failure, ends its workers on Ctrl-C, and can run again',
+  'runs the sample under traffic with every kind of failure, ends its services on Ctrl-C, and can run again',
   async () => {
     const nats = await startNats();
     const adminOf = async (service: string) => (await startApp(nats, { service, streams: [] })).admin;
-    const first = await startSample(nats);
+    // `npm start` covers PostgreSQL, so this run uses PGlite.
+    const first = await startSample(nats, { POSTGRES_BIN: 'none' });
     expect(first.output).toContain('from number 1.');
-    const [orders, billing, stock] = await Promise.all(['orders', 'billing', 'stock'].map(adminOf));
+    const [orders, payments, stock] = await Promise.all(['orders', 'payments', 'stock'].map(adminOf));
 
     await until(async () => {
-      const reasons = (await orders!.listDeadLetters({ consumer: 'charge-orders' })).map(({ error }) => error.name);
-      return new Set(reasons).size === 3;
+      const reasons = (await payments!.listDeadLetters()).map(({ reason }) => reason);
+      return reasons.includes('invalid') && reasons.includes('exhausted');
     }, PATIENCE);
-    await until(async () => (await orders!.status()).consumers.some(({ ordered }) => ordered?.parkedKeys.length));
-    expect((await billing!.status()).consumers).toMatchObject([{ cron: {} }, {}, { consumer: 'send-invoices' }]);
-    await until(async () => (await stock!.status()).outbox);
+    await until(async () => (await payments!.listRetries()).retries.length > 0, PATIENCE);
+    await until(
+      async () => (await orders!.status()).consumers.some(({ ordered }) => ordered?.parkedKeys.length),
+      PATIENCE,
+    );
+    await until(async () => (await orders!.listTimers()).timers.length > 0, PATIENCE);
+    expect((await orders!.status()).consumers).toMatchObject([{ consumer: 'checkout' }, { cron: {} }]);
+    await until(async () => (await stock!.status()).outbox, PATIENCE);
 
     expect(await first.stop()).toEqual([130, null]);
-    await until(async () => (await nats.jsm.consumers.info('ORDERS', 'charge-orders')).num_waiting === 0, PATIENCE);
+    await until(async () => (await nats.jsm.consumers.info('PAYMENTS', 'charge')).num_waiting === 0, PATIENCE);
     expect((await startSample(nats)).output).toMatch(/from number \d\d+\./);
   },
   3 * PATIENCE,

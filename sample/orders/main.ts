@@ -1,0 +1,4 @@
+import { serve } from '../shared/serve.js';
+import { OrdersModule } from './orders.module.js';
+
+void serve(OrdersModule);

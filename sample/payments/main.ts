@@ -1,0 +1,4 @@
+import { serve } from '../shared/serve.js';
+import { PaymentsModule } from './payments.module.js';
+
+void serve(PaymentsModule);
