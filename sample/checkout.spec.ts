@@ -32,6 +32,9 @@ function start(module: Type, shareBrokerWith?: Service): Promise<Service> {
   return JetStreamTestHarness.create(builder, { http: true, shareBrokerWith, now, stallTimeout: '30s' });
 }
 
+beforeAll(() => pglite.waitReady, 180_000);
+afterAll(() => pglite.close());
+
 beforeEach(async () => {
   charge.mockReset().mockResolvedValue('charged');
   refund.mockReset().mockResolvedValue('refunded');
@@ -45,8 +48,6 @@ afterEach(async () => {
   for (const service of [orders, payments, stock]) await service.close();
   await pglite.exec('drop schema nest_jetstream cascade; truncate shop_orders, shop_payments, shop_reservations');
 });
-
-afterAll(() => pglite.close());
 
 const orderId = '42';
 const http = (service: Service) => request(service.app.getHttpServer());

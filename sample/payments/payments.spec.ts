@@ -8,6 +8,7 @@ import { PaymentsModule } from './payments.module.js';
 
 // PGlite takes seconds to start, so the tests share one, and each has an order of its own.
 const pglite = new PGlite();
+beforeAll(() => pglite.waitReady, 180_000);
 afterAll(() => pglite.close());
 
 const charge = jest.fn<PaymentGateway['charge']>();
