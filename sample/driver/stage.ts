@@ -137,7 +137,9 @@ export class Stage {
     for (const stream of STREAMS) {
       await until(`every message of ${stream} to be settled`, async () => {
         const consumers = await this.shop.server.consumers.list(stream).next();
-        return consumers.every((consumer) => consumer.num_pending + consumer.num_ack_pending === 0);
+        // The others are readers such as this class's own, which an earlier run may have left.
+        const handlers = consumers.filter(({ config }) => config.durable_name);
+        return handlers.every((consumer) => consumer.num_pending + consumer.num_ack_pending === 0);
       });
     }
   }
