@@ -53,6 +53,8 @@ export class AttemptHistory implements Step {
   private readonly revisions = new WeakMap<HeldMessage, number>();
   /** The messages of partitions whose records are being read. */
   private readonly reading = new Set<HeldMessage>();
+  /** This handler's suspects that are running or wait for their turn. */
+  private readonly isolated = new Set<HeldMessage>();
 
   /**
    * Records the crashes of suspects. This step runs inside the scheduler, as it must know when a suspect really starts.
@@ -73,9 +75,13 @@ export class AttemptHistory implements Step {
     return this.recordOutcome(held, emptyRecord(), outcome);
   }
 
-  /** Hands the chosen messages back once their records are read, or they would begin to wait in a later step. */
+  /**
+   * Hands the chosen messages back once their records are read, or they would begin to wait in a later step. Chosen
+   * suspects that wait for their turn are handed back at once, or their partition would wait for all suspects ahead.
+   */
   handBackReading(chosen: (held: HeldMessage) => boolean): void {
     for (const held of this.reading) if (chosen(held)) this.reading.delete(held);
+    for (const held of this.isolated) if (chosen(held)) this.options.suspects.handBack(held);
   }
 
   private async resume(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
@@ -132,10 +138,11 @@ export class AttemptHistory implements Step {
    * Runs a suspect in isolation, or hands it back if another handler has a suspect. Waiting behind that handler's long
    * job would fill this handler's window.
    */
-  private isolate(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
+  private async isolate(held: HeldMessage, next: () => Promise<Outcome>): Promise<Outcome> {
     const { suspects, mustNotHandBack } = this.options;
-    if (mustNotHandBack() || !suspects.isBusyFor(held.consumer)) return suspects.run(held.consumer, next);
-    return Promise.resolve({ kind: 'retry', delay: SUSPECT_DELAY });
+    if (!mustNotHandBack() && suspects.isBusyFor(held.consumer)) return { kind: 'retry', delay: SUSPECT_DELAY };
+    this.isolated.add(held);
+    return suspects.run(held, next).finally(() => this.isolated.delete(held));
   }
 
   /** Records a crash before the suspect runs, and clears it if the worker survives. */
