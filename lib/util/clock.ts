@@ -39,15 +39,44 @@ export function sleep(clock: Clock, millis: number, signal?: AbortSignal): Promi
   });
 }
 
+interface Waiter {
+  resolve(isFinished: boolean): void;
+  reject(error: unknown): void;
+}
+
+/**
+ * The callers that wait for each pending promise. A callback cannot be removed from a promise, so with `Promise.race`
+ * work that hangs would keep every caller that has timed out, such as each health check while a table is locked.
+ */
+const waitersOf = new WeakMap<Promise<unknown>, Set<Waiter>>();
+
 /** Returns true if the work finished in time. The work is not cancelled if it did not. */
-export async function finishesWithin(clock: Clock, millis: number, work: Promise<unknown>): Promise<boolean> {
+export function finishesWithin(clock: Clock, millis: number, work: Promise<unknown>): Promise<boolean> {
+  const waiters = waitersOf.get(work) ?? follow(work);
+  let waiter: Waiter;
   let cancel = (): void => {};
-  const expiry = new Promise<boolean>((resolve) => (cancel = clock.after(millis, () => resolve(false))));
-  try {
-    return await Promise.race([work.then(() => true), expiry]);
-  } finally {
+  return new Promise<boolean>((resolve, reject) => {
+    waiter = { resolve, reject };
+    waiters.add(waiter);
+    cancel = clock.after(millis, () => resolve(false));
+  }).finally(() => {
     cancel();
-  }
+    waiters.delete(waiter);
+  });
+}
+
+function follow(work: Promise<unknown>): Set<Waiter> {
+  const waiters = new Set<Waiter>();
+  const end = (tell: (waiter: Waiter) => void): void => {
+    waitersOf.delete(work);
+    waiters.forEach(tell);
+  };
+  waitersOf.set(work, waiters);
+  work.then(
+    () => end((waiter) => waiter.resolve(true)),
+    (error: unknown) => end((waiter) => waiter.reject(error)),
+  );
+  return waiters;
 }
 
 /**
