@@ -2,6 +2,7 @@ import type { Outcome } from '../../lib/core/delivery/delivery';
 import { HeldBytes } from '../../lib/features/ordering/keys/held-bytes';
 import type {
   BlockedKey,
+  GivesUp,
   Job,
   KeyLimits,
   KeyQueuePolicy,
@@ -19,6 +20,8 @@ export interface Scenario {
   room: { keys: number; held: number; reads: number };
   /** Each message is published `pause` milliseconds after the one before. */
   messages: { key: string; version?: number; pause: number }[];
+  /** How often the server has no room when a write begins. The write then waits, until it gives up or finds room. */
+  fullPercent: number;
   retryPercent: number;
   exhaustPercent: number;
   /** How each owner but the last one ends, and after how many steps of its port calls. */
@@ -216,6 +219,19 @@ export class PartitionSimulation extends Simulation {
       calls.splice(calls.indexOf(key), 1);
       return result;
     };
+    const callIfRoom = async <T>(key: string, givesUp: GivesUp, effect: () => T) => {
+      const { calls } = owner();
+      const isFull = this.chance(this.scenario.fullPercent);
+      let gaveUp = false;
+      calls.push(key);
+      for (let tries = isFull ? 5 : 0; tries > 0 && !gaveUp; tries--) {
+        await this.sleep(this.below(10));
+        await step();
+        gaveUp = givesUp();
+      }
+      calls.splice(calls.indexOf(key), 1);
+      return gaveUp ? undefined : call(key, effect);
+    };
     /** A read for the whole partition, which a stop does not wait for. */
     const read = async <T>(effect: () => T) => {
       await step();
@@ -272,9 +288,9 @@ export class PartitionSimulation extends Simulation {
             for (const [, blockedKey] of found) owner().seen.add(blockedKey);
             return { found, hasMore: found.length === RECORDS_PER_READ };
           }),
-        block: (key, waiting) => call(key, () => write(key, { state: 'waiting', ...waiting })),
-        park: (key, { order, next, reason }) =>
-          call(key, () => {
+        block: (key, waiting, givesUp) => callIfRoom(key, givesUp, () => write(key, { state: 'waiting', ...waiting })),
+        park: (key, { order, next, reason }, _, givesUp) =>
+          callIfRoom(key, givesUp, () => {
             this.record('parked', key, order);
             void this.redriveLater(key, reason);
             return write(key, { state: 'parked', next });
@@ -286,13 +302,14 @@ export class PartitionSimulation extends Simulation {
             this.blockedKeys.delete(key);
           });
         },
-        append: (key, job) =>
-          call(key, () => {
+        append: async (key, job, givesUp) => {
+          const isSame = ({ order }: TestJob) => order === job.order;
+          await callIfRoom(key, givesUp, () => {
             if (!this.blockedKeys.has(key)) this.problems.add(`${key} has a backlog but is not blocked`);
-            const isSame = ({ order }: TestJob) => order === job.order;
             if (!stored(key, isSame)) this.backlog.push({ ...job, entry: ++this.revision });
-            return stored(key, isSame)!.entry!;
-          }),
+          });
+          return stored(key, isSame)?.entry;
+        },
         after: (key, entry) => call(key, () => stored(key, (job) => job.entry! > entry)),
         lastEntry: (key) => call(key, () => this.backlog.filter((job) => job.key === key).at(-1)?.entry ?? 0),
         find: (key, order) => call(key, () => stored(key, (job) => job.order === order)),

@@ -121,6 +121,16 @@ export class MessageStore<H extends Head> {
     return letter;
   }
 
+  /**
+   * Ends the tries to `add` a message. Returns the record at that address if there is one, and otherwise removes the
+   * parts that were written. Call it only if no other worker may be adding the message.
+   */
+  async abandon(address: string, head: H): Promise<Letter<H> | undefined> {
+    const letter = await this.after(address, 0, this.broker.maxPayload);
+    if (!letter) await this.removeAll(`${this.prefix}.part.${keyOf(head)}.>`, this.broker.maxPayload);
+    return letter;
+  }
+
   parse(message: StoredMessage): Letter<H> | CorruptLetter {
     const entry = message.sequence;
     const lines = splitLine<H>(message.data, this.kind.shape);
@@ -210,13 +220,15 @@ export class MessageStore<H extends Head> {
   }
 
   async removeParts(head: Head): Promise<void> {
-    for (const subject of this.partSubjects(head)) {
-      const after = (sequence: number): Promise<StoredMessage | undefined> =>
-        this.read({ next_by_subj: subject, seq: sequence + 1 }, largestPart(head));
-      // A corrupt part and its replacement share a subject.
-      for (let part = await after(0); part; part = await after(part.sequence)) {
-        await this.broker.remove(this.stream.name, part.sequence);
-      }
+    // A corrupt part and its replacement share a subject.
+    for (const subject of this.partSubjects(head)) await this.removeAll(subject, largestPart(head));
+  }
+
+  private async removeAll(filter: string, largest: number): Promise<void> {
+    const after = (sequence: number): Promise<StoredMessage | undefined> =>
+      this.read({ next_by_subj: filter, seq: sequence + 1 }, largest);
+    for (let part = await after(0); part; part = await after(part.sequence)) {
+      await this.broker.remove(this.stream.name, part.sequence);
     }
   }
 

@@ -81,26 +81,19 @@ export class GroupBacklog {
     this.lastEntry = await this.parts.ports.store.lastEntry(this.key);
   }
 
-  /** Stores the jobs and acks them. Only one call may be in progress. */
+  /** Stores the jobs and acks them, or hands them back if the partition stops first. Only one call may be in progress. */
   async add(jobs: readonly PartitionJob[]): Promise<void> {
-    const { ports } = this.parts;
+    const { parts } = this;
+    let left = jobs;
     try {
       // The record comes first, because the next owner finds a backlog only by its record.
-      this.record ??= await ports.store.block(this.key, {});
-      await allEnded(
-        jobs.map(async (job) => {
-          // A stopped partition frees no room, so it would wait for a full backlog forever.
-          job.entry = await ports.store.append(this.key, job, () => this.parts.isStopped);
-          await ports.ack(job);
-        }),
-      );
-    } catch (error) {
-      for (const job of jobs) ports.handBack(job);
-      throw error;
+      this.record ??= await parts.ports.store.block(this.key, {}, () => parts.isStopped);
+      if (!this.record) return;
+      do left = await this.addWhatFits(left);
+      while (left.length > 0 && !parts.isStopped);
+    } finally {
+      for (const job of left) parts.ports.handBack(job);
     }
-    const entries = jobs.map(({ entry }) => entry!);
-    if (Math.min(...entries) <= this.readUpTo) throw new Error("the stream of the groups' backlogs was recreated");
-    this.lastEntry = Math.max(this.lastEntry, ...entries);
   }
 
   /** Acks a delivered job if an earlier owner has stored it, and returns true if so. It needs no room in the stream. */
@@ -174,6 +167,24 @@ export class GroupBacklog {
     for (const cancel of this.timers) cancel();
     this.timers.clear();
     this.weigh(-this.weight);
+  }
+
+  /** Returns the jobs that found no room. The others do not wait for them, because running those is what makes room. */
+  private async addWhatFits(jobs: readonly PartitionJob[]): Promise<PartitionJob[]> {
+    const { parts } = this;
+    const entries: number[] = [];
+    await allEnded(
+      jobs.map(async (job) => {
+        job.entry = await parts.ports.store.append(this.key, job, () => parts.isStopped || entries.length > 0);
+        if (job.entry === undefined) return;
+        entries.push(job.entry);
+        await parts.ports.ack(job);
+      }),
+    );
+    if (Math.min(...entries) <= this.readUpTo) throw new Error("the stream of the groups' backlogs was recreated");
+    this.lastEntry = Math.max(this.lastEntry, ...entries);
+    this.changed();
+    return jobs.filter(({ entry }) => entry === undefined);
   }
 
   private async read(fetch: () => Promise<PartitionJob | undefined>, handBacks: number): Promise<Taken | undefined> {

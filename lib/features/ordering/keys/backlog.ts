@@ -1,6 +1,6 @@
 import { allEnded } from '../../../util/all-ended.js';
 import type { ReadGate } from '../../../util/read-gate.js';
-import type { Job, KeyQueueStore } from './key-queue-ports.js';
+import type { GivesUp, Job, KeyQueueStore } from './key-queue-ports.js';
 import { VersionIndex } from './version-index.js';
 
 /**
@@ -60,11 +60,14 @@ export class Backlog<J extends Job> {
     return this.ahead?.order === version || this.index.has(version) === true;
   }
 
-  async append(job: J): Promise<void> {
-    job.entry = await this.parts.store.append(this.key, job);
+  /** Returns false if it gave up. */
+  async append(job: J, givesUp: GivesUp): Promise<boolean> {
+    job.entry = await this.parts.store.append(this.key, job, givesUp);
+    if (job.entry === undefined) return false;
     // A recreated stream starts its sequences again.
     this.removedUpTo = Math.min(this.removedUpTo, job.entry - 1);
     if (this.parts.isVersioned) this.index.add(job.order);
+    return true;
   }
 
   /** Returns the oldest job. */

@@ -99,7 +99,10 @@ export interface KeyQueuePorts<J extends Job> {
   readonly mayPull: () => void;
 }
 
-/** The durable state of the key queues. */
+/** Is asked while the server refuses a write, as it does when it has no room. Returns true to end the wait. */
+export type GivesUp = () => boolean;
+
+/** The durable state of the key queues. A write that takes `givesUp` returns `undefined` if it gave up. */
 export interface KeyQueueStore<J extends Job> {
   /** Returns the next version that the key expects, or `undefined` if the key has never run. */
   readPosition(key: string): Promise<number | undefined>;
@@ -108,15 +111,16 @@ export interface KeyQueueStore<J extends Job> {
   /** Returns the first few of the partition's records that were written after that revision, oldest first. */
   blockedKeysAfter(revision: number): Promise<{ found: [key: string, blockedKey: BlockedKey][]; hasMore: boolean }>;
   /** Writes the key's record as `waiting`. */
-  block(key: string, waiting: Pick<BlockedKey, 'next' | 'acceptsGap' | 'gap'>): Promise<BlockedKey>;
+  block(
+    key: string,
+    waiting: Pick<BlockedKey, 'next' | 'acceptsGap' | 'gap'>,
+    givesUp: GivesUp,
+  ): Promise<BlockedKey | undefined>;
   /** Writes the key's record as `parked`. */
-  park(key: string, parking: Parking, failed: J | undefined): Promise<BlockedKey>;
+  park(key: string, parking: Parking, failed: J | undefined, givesUp: GivesUp): Promise<BlockedKey | undefined>;
   unblock(blockedKey: BlockedKey): Promise<void>;
-  /**
-   * Adds the job to the backlog, unless a job of the same order is already there. Returns the entry. It also rejects if
-   * the server refuses the job and `givesUp` returns true.
-   */
-  append(key: string, job: J, givesUp?: () => boolean): Promise<number>;
+  /** Adds the job to the backlog, unless a job of the same order is already there. Returns the entry. */
+  append(key: string, job: J, givesUp: GivesUp): Promise<number | undefined>;
   /** Returns the first job that was added to the backlog after that entry. */
   after(key: string, entry: number): Promise<J | undefined>;
   /** Returns the backlog's newest entry, or 0. */

@@ -54,6 +54,8 @@ export class KeyQueue<J extends Job> {
   /** True if this queue has finished the job before the next one, so that no worker can have tried the next one. */
   private hasFinishedJob = false;
   private hasFailed = false;
+  /** True if the backlog may run while the partition is still recovering. */
+  private hasRecovered = false;
   /** The revision of the key's latest record, even if that has been removed. */
   private revision = 0;
 
@@ -82,6 +84,10 @@ export class KeyQueue<J extends Job> {
     return !this.blockedKey && !this.current && this.queue.length === 0;
   }
 
+  get isParked(): boolean {
+    return this.blockedKey?.state === 'parked';
+  }
+
   /** True if all of the key's state is on the server, after `leave`. */
   get hasLeft(): boolean {
     return this.task === 'left';
@@ -97,7 +103,7 @@ export class KeyQueue<J extends Job> {
     const { queue } = this;
     if (queue.length === 0 || queue[queue.length - 1]!.order <= job.order) queue.push(job);
     else queue.splice(this.placeAfter(job.order), 0, job);
-    if (this.wait?.isForVersion && job.order === this.expected) this.waitEnded();
+    if (this.wait?.isForVersion && job.order === this.expected) this.wake();
   }
 
   /** Takes a record that was read from the server, which an operator may have changed. */
@@ -113,16 +119,12 @@ export class KeyQueue<J extends Job> {
 
   /** Makes a waiting key put all of its state on the server. Its wait goes on when it is loaded again. */
   leave(): void {
-    this.wait!.cancel();
     this.task = 'leave';
   }
 
+  /** A key that is leaving memory goes on with that, unless the server has no room for it. */
   waitEnded(): void {
-    if (this.wait!.isForVersion) this.gap!.isOver = this.wait!.isOver;
-    this.wait!.cancel();
-    this.wait = undefined;
-    this.task = undefined;
-    this.parts.woke(this);
+    if (this.task !== 'leave' && this.task !== 'left') this.wake();
   }
 
   /** Ends any wait, and hands back the jobs in memory. Call it only after `run` has ended. */
@@ -158,9 +160,21 @@ export class KeyQueue<J extends Job> {
 
   /** True if the key's backlog must not run, so that new jobs can only join it. */
   private get isHalted(): boolean {
-    return (
-      this.blockedKey !== undefined && !this.current && (this.blockedKey.state === 'parked' || this.parts.isRecovering)
-    );
+    if (!this.blockedKey || this.current) return false;
+    return this.isParked || (this.parts.isRecovering && !this.hasRecovered);
+  }
+
+  /** A key waits for room on the server only while it cannot run, because running its backlog is what makes room. */
+  private givesUp(): boolean {
+    return this.parts.isStopped || (this.wait ? this.wait.isOver : !this.isParked);
+  }
+
+  private wake(): void {
+    if (this.wait!.isForVersion) this.gap!.isOver = this.wait!.isOver;
+    this.wait!.cancel();
+    this.wait = undefined;
+    this.task = undefined;
+    this.parts.woke(this);
   }
 
   private get backlog(): Backlog<J> {
@@ -313,9 +327,11 @@ export class KeyQueue<J extends Job> {
     const { store, ports } = this.parts;
     const failed = this.current;
     await this.stored?.removing;
-    this.adopt(await store.park(this.key, { order, next: this.expected, reason, error }, failed));
-    if (failed && failed.entry === undefined) await this.moveToBacklog([failed]);
-    this.current = undefined;
+    const parking = { order, next: this.expected, reason, error };
+    const record = await store.park(this.key, parking, failed, () => this.parts.isStopped);
+    if (!record) return;
+    this.adopt(record);
+    await this.moveCurrentToBacklog();
     this.gap = undefined;
     this.retry = undefined;
     this.hasFinishedJob = false;
@@ -325,55 +341,78 @@ export class KeyQueue<J extends Job> {
 
   private async doTask(): Promise<void> {
     const { task } = this;
+    const hasMoved = await this.moveOutFor(task);
+    if (!this.wait) return;
+    if (hasMoved) this.task = task === 'move' ? undefined : 'left';
+    else if (this.wait.isOver) this.wake();
+  }
+
+  /** Blocks the key and moves its jobs to the backlog. Returns false if it gave up. */
+  private async moveOutFor(task: KeyQueue<J>['task']): Promise<boolean> {
     this.stored?.release();
     if (!this.blockedKey) this.stored = new Backlog(this.key, this.parts, true);
     if (!this.blockedKey || task === 'leave') {
       const { next, acceptsGap } = this.blockedKey ?? {};
       const gap = this.wait!.isForVersion ? { version: this.gap!.version, since: this.gap!.since } : undefined;
-      this.adopt(await this.parts.store.block(this.key, { next, acceptsGap, gap }));
+      const record = await this.parts.store.block(this.key, { next, acceptsGap, gap }, () => this.givesUp());
+      if (!record) return false;
+      this.adopt(record);
     }
-    if (this.current) await this.moveToBacklog([this.current]);
-    this.current = undefined;
-    await this.moveAllToBacklog();
-    if (this.wait) this.task = task === 'move' ? undefined : 'left';
+    return (await this.moveCurrentToBacklog()) && this.moveAllToBacklog();
   }
 
-  /** Moves the queued jobs to the backlog, for as long as the key waits or is halted. */
-  private async moveAllToBacklog(): Promise<void> {
-    const { key, queue } = this;
+  /** Returns false if it gave up. The job is then back in the queue, ahead of any repeat of its version. */
+  private async moveCurrentToBacklog(): Promise<boolean> {
+    const { current: job, queue } = this;
+    const hasMoved = !job || job.entry !== undefined || (await this.moveToBacklog([job])).length > 0;
+    if (!hasMoved) queue.splice(this.placeAfter(job.order - 1), 0, job);
+    this.current = undefined;
+    return hasMoved;
+  }
+
+  /** Moves the queued jobs to the backlog, for as long as the key waits or is halted. Returns false if it gave up. */
+  private async moveAllToBacklog(): Promise<boolean> {
+    const { key, queue, isParked } = this;
     const { ports } = this.parts;
-    const isParked = this.blockedKey!.state === 'parked';
     const expected = ports.policy.versioned ? await this.expectedVersion() : 0;
     const outcome: Outcome | undefined = isParked
       ? { kind: 'terminate', reason: 'parked', error: new Error(`The key ${show(key)} is parked`) }
       : undefined;
-    while (queue.length > 0 && (this.wait || this.isHalted) && !this.parts.isStopped) {
+    let gaveUp = false;
+    while (!gaveUp && queue.length > 0 && (this.wait || this.isHalted) && !this.parts.isStopped) {
       if (queue[0]!.order < expected) await this.dropRepeat();
       else {
         const jobs = queue.slice(0, MOVE_BATCH);
-        await this.moveToBacklog(jobs);
-        for (const job of jobs) queue.splice(queue.indexOf(job), 1);
-        for (const job of jobs) ports.report(key, job, outcome);
+        const moved = await this.moveToBacklog(jobs);
+        for (const job of moved) queue.splice(queue.indexOf(job), 1);
+        for (const job of moved) ports.report(key, job, outcome);
+        gaveUp = moved.length < jobs.length;
       }
     }
+    // The backlog lacks a delivered job, so it has no later one either, and a late version is dropped as a repeat. To wait
+    // for the partition could deadlock, because its other messages may need the bytes of this key's jobs.
+    this.hasRecovered ||= gaveUp;
     if (isParked) this.forgetBacklog();
+    return !gaveUp;
   }
 
   /**
-   * Appends the jobs and acks them. The acks are awaited, because otherwise a job could run from the backlog and be
-   * redelivered after a crash.
+   * Appends the jobs and acks them, and returns those that it did not give up. The acks are awaited, because otherwise a
+   * job could run from the backlog and be redelivered after a crash.
    */
-  private moveToBacklog(jobs: readonly J[]): Promise<void> {
+  private async moveToBacklog(jobs: readonly J[]): Promise<J[]> {
     const { backlog, parts } = this;
-    let appended = Promise.resolve();
-    return allEnded(
+    const append = (job: J): Promise<boolean> => backlog.append(job, () => this.givesUp());
+    let appended = Promise.resolve(true);
+    await allEnded(
       jobs.map((job, index) => {
         // Without versions, the entries' order is the jobs' order, which a failed and repeated write must not change.
         const mustFollow = !parts.isVersioned || jobs[index - 1]?.order === job.order;
-        appended = mustFollow ? appended.then(() => backlog.append(job)) : backlog.append(job);
-        return appended.then(() => parts.ports.ack(job));
+        appended = mustFollow ? appended.then((isStored) => isStored && append(job)) : append(job);
+        return appended.then((isStored) => (isStored ? parts.ports.ack(job) : undefined));
       }),
     );
+    return jobs.filter(({ entry }) => entry !== undefined);
   }
 
   private async unblock(): Promise<undefined> {

@@ -103,7 +103,9 @@ export class KeyQueues<J extends Job> {
 
   /** Looks for parked keys that an operator has freed. */
   check(): void {
-    if (this.tally.parked > 0 || this.loader.misses('parked')) this.loader.findNew();
+    // A key that was just parked is not counted while it waits for room in its backlog.
+    const isMoving = [...this.running].some(({ isParked }) => isParked);
+    if (this.tally.parked > 0 || isMoving || this.loader.misses('parked')) this.loader.findNew();
   }
 
   /** Lets backlogs run. Call it once every message that an earlier owner left unsettled has been added. */
@@ -140,7 +142,7 @@ export class KeyQueues<J extends Job> {
   private adopt(key: string, blockedKey: BlockedKey, hasRoom: boolean): boolean {
     if (!hasRoom && !this.queues.has(key)) return false;
     const queue = this.queues.get(key) ?? this.create(key, true);
-    const wasParked = queue.blockedKey?.state === 'parked';
+    const wasParked = queue.isParked;
     queue.update(blockedKey);
     if (queue.wait || this.running.has(queue)) return true;
     // A freed key needs room like any other, or a redrive of many keys would bring all of them into memory.
@@ -216,6 +218,7 @@ export class KeyQueues<J extends Job> {
   }
 
   private drop(queue: KeyQueue<J>): void {
+    queue.wait?.cancel();
     this.queues.delete(queue.key);
     this.loader.left(queue.key, queue.blockedKey);
     this.tally.forget(queue);

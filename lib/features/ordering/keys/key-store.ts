@@ -2,7 +2,7 @@ import { failedWith, type Message, type StoredMessage } from '../../../broker/br
 import { CorruptRecord } from '../../../broker/corrupt-record.js';
 import { headersFrom } from '../../../broker/headers.js';
 import type { HeldMessage } from '../../../core/delivery/held-message.js';
-import type { Job, KeyQueueStore, BlockedKey, Parking } from './key-queue-ports.js';
+import type { GivesUp, Job, KeyQueueStore, BlockedKey, Parking } from './key-queue-ports.js';
 import { schemeOf } from '../layout.js';
 import { type CorruptLetter, headOf, type Letter, parkedLetterId } from '../../dead-letters/letter-format.js';
 import {
@@ -96,20 +96,29 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
     await this.inBucket(() => this.context.order.positions.put(positionKey(this.consumer, key), { v: 1, next }));
   }
 
-  block(key: string, waiting: Pick<BlockedKey, 'next' | 'acceptsGap' | 'gap'>): Promise<BlockedKey> {
-    return this.writeBlockedKey(key, { state: 'waiting', ...waiting });
+  block(
+    key: string,
+    waiting: Pick<BlockedKey, 'next' | 'acceptsGap' | 'gap'>,
+    givesUp: GivesUp,
+  ): Promise<BlockedKey | undefined> {
+    return this.writeBlockedKey(key, { state: 'waiting', ...waiting }, givesUp);
   }
 
-  park(key: string, { order, next, reason, error }: Parking, failed: MessageJob | undefined): Promise<BlockedKey> {
+  park(
+    key: string,
+    { order, next, reason, error }: Parking,
+    failed: MessageJob | undefined,
+    givesUp: GivesUp,
+  ): Promise<BlockedKey | undefined> {
     const failure = { ...this.context.deadLetters.store.describe(reason, error, failed?.run?.attempt ?? 0), order };
-    return this.writeBlockedKey(key, { state: 'parked', next, failure });
+    return this.writeBlockedKey(key, { state: 'parked', next, failure }, givesUp);
   }
 
   unblock({ revision }: BlockedKey): Promise<void> {
     return this.inBucket(() => this.context.order.blockedKeys.remove(revision));
   }
 
-  async append(key: string, job: MessageJob, givesUp?: () => boolean): Promise<number> {
+  async append(key: string, job: MessageJob, givesUp: GivesUp): Promise<number | undefined> {
     const { consumer, partition, context } = this;
     const { backlogs } = context.order;
     const { stream, sequence, storedAt } = job.message;
@@ -122,19 +131,15 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
       addedAt,
     };
     const address = backlogAddress(head, job.order);
-    const add = async (): Promise<number> => {
+    const added = await this.write(givesUp, async () => {
       const letter = (await backlogs.add(address, head, job.message)) ?? (await backlogs.after(address, 0));
       if (!letter) throw new Error(`A message was discarded from the backlog of ${consumer} while it was being added`);
-      job.head = letter.head;
-      return letter.entry;
-    };
-    const entry = await this.retryUntilSuccess(() =>
-      add().catch((error: unknown) => {
-        if (!failedWith(error, 'refused') || !givesUp?.()) throw error;
-      }),
-    );
-    if (typeof entry !== 'number') throw new Error(`The backlog of ${consumer} refused a message`);
-    return entry;
+      return letter;
+    });
+    // A full server can refuse a message that it has already, from an earlier owner or from a try that got no answer.
+    const letter = added ?? (await this.retryUntilSuccess(() => backlogs.abandon(address, head)));
+    if (letter) job.head = letter.head;
+    return letter?.entry;
   }
 
   after(key: string, entry: number): Promise<MessageJob | undefined> {
@@ -157,11 +162,27 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
   private async writeBlockedKey(
     key: string,
     fields: Omit<BlockedKeyRecord, 'v' | 'scheme' | keyof KeyAddress>,
-  ): Promise<BlockedKey> {
+    givesUp: GivesUp,
+  ): Promise<BlockedKey | undefined> {
     const { consumer, partition, scheme } = this;
     const record = { v: 1 as const, consumer, partition, key, scheme, ...fields };
-    const revision = await this.inBucket(() => this.context.order.blockedKeys.put(blockedKeyName(record), record));
-    return this.toBlockedKey(record, revision);
+    const { stream, blockedKeys } = this.context.order;
+    const revision = await this.write(givesUp, () => stream.use(() => blockedKeys.put(blockedKeyName(record), record)));
+    return revision === undefined ? undefined : this.toBlockedKey(record, revision);
+  }
+
+  /** Repeats the write until it succeeds, or until the caller gives up after a refusal. Every refusal is reported. */
+  private write<T>(givesUp: GivesUp, call: () => Promise<T>): Promise<T | undefined> {
+    let wasRefused = false;
+    return this.retryUntilSuccess(async () => {
+      if (wasRefused && givesUp()) return undefined;
+      try {
+        return await call();
+      } catch (error) {
+        wasRefused = failedWith(error, 'refused');
+        throw error;
+      }
+    });
   }
 
   /** Keeps only what a queue needs, because a record can have an error of many kilobytes. */
