@@ -8,6 +8,7 @@ import { PublishError, type PublishResult } from '../features/publishing/publish
 import { unpack, type Unpacked } from '../features/requests/record.js';
 import { RequestError } from '../features/requests/request-error.js';
 import type { JetStreamStatus } from '../core/runtime/engine.js';
+import { logText } from '../core/logging/log-entry.js';
 import type { JetStreamEvents } from '../core/logging/notifier.js';
 import * as check from '../util/check.js';
 import { type Duration, toMillis } from '../util/duration.js';
@@ -164,6 +165,6 @@ export class JetStreamClientProxy extends ClientProxy<JetStreamEvents> {
   #report(error: unknown): void {
     const notifier = this.#link.current?.assembly.context.notifier;
     if (notifier) notifier.report(toError(error), { source: 'client' });
-    else new Logger('JetStream').error(messageOf(error));
+    else new Logger('JetStream').error(logText(messageOf(error)));
   }
 }

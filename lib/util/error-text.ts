@@ -1,5 +1,6 @@
 import { types } from 'node:util';
 import { formatDuration } from './duration.js';
+import { withoutPasswords } from './text.js';
 import { bodyOf, fieldOf, itemsOf, render, renderExcept, tryTo, validationLines } from './thrown-value.js';
 
 /** An error as it is stored. */
@@ -70,9 +71,12 @@ export function describeWithCauses(error: Error): [Described, ...Described[]] {
   return found;
 }
 
-/** Returns the error as plain data whose JSON fits in `maxBytes`. The stack is cut first, and the message last. */
+/**
+ * Returns the error as plain data whose JSON fits in `maxBytes`, without the passwords of its URLs. The stack is cut
+ * first, and the message last.
+ */
 export function storeError(error: Error, maxBytes: number): StoredError {
-  const stored = { ...(revived.get(error) ?? toStored(describeWithCauses(error))) };
+  const stored = { ...(revived.get(error) ?? toStored(describeWithCauses(error).map(redacted))) };
   const isTooLarge = (value: unknown): boolean => Buffer.byteLength(JSON.stringify(value)) > maxBytes;
   const half = (text: string): string => text.slice(0, Math.min(maxBytes, text.length >> 1));
   // A message that is too large by itself is cut to a quarter of the limit, to leave room for the other fields.
@@ -101,8 +105,13 @@ export function timeoutError(timeout: number): Error {
   return Object.assign(error, { name: 'TimeoutError' });
 }
 
-function toStored([error, ...causes]: [Described, ...Described[]]): StoredError {
-  const stacks = [error, ...causes].map(({ name, message, stack }, index) => {
+function redacted(error: Described): Described {
+  return { ...error, message: withoutPasswords(error.message), stack: withoutPasswords(error.stack) };
+}
+
+function toStored(chain: Described[]): StoredError {
+  const [error, ...causes] = chain;
+  const stacks = chain.map(({ name, message, stack }, index) => {
     // A stack starts with the message, and a long one would crowd out the frames.
     const short = message.slice(0, MAX_CAUSE_LENGTH);
     if (!stack) return index === 0 ? '' : `${name}: ${short}`;
@@ -113,7 +122,7 @@ function toStored([error, ...causes]: [Described, ...Described[]]): StoredError 
     message: message.slice(0, MAX_CAUSE_LENGTH),
     ...(code !== undefined && { code }),
   }));
-  return { ...error, stack: stacks.join('\nCaused by: '), ...(causes.length > 0 && { causes: summaries }) };
+  return { ...error!, stack: stacks.join('\nCaused by: '), ...(causes.length > 0 && { causes: summaries }) };
 }
 
 /** Returns true for an error, but false for a proxy that throws on the checks that the transport makes of errors. */

@@ -17,6 +17,11 @@ export function printable(text: string): string {
   return text.replace(/\p{Cc}/gu, (char) => `\\x${char.charCodeAt(0).toString(16).padStart(2, '0')}`);
 }
 
+/** Replaces the user and the password of each URL. Call it before the text is cut, which could remove the `@`. */
+export function withoutPasswords(text: string): string {
+  return text.replace(/(?<=:\/\/)[^\s/]+@/g, '***@');
+}
+
 /** Returns at most `limit` characters, with an ellipsis if the text was longer. */
 export function clip(text: string, limit: number): string {
   return text.length <= limit ? text : `${text.slice(0, limit - 3).replace(/[\ud800-\udbff]$/, '')}...`;

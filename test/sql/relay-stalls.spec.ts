@@ -2,6 +2,7 @@ import { JetStreamHealthIndicator } from 'nest-jetstream';
 import { pgDatabase } from 'nest-jetstream/sql';
 import type { Pool } from 'pg';
 import { lockKey } from '../../lib/features/sql/sql';
+import { handler, startApp } from '../support/app';
 import { type Database, describeOnPostgres } from '../support/postgres';
 import { range, until } from '../support/wait';
 import { allSent, payloads, type SqlAppOptions, startBoth, startSqlApp } from './support';
@@ -62,6 +63,20 @@ describeOnPostgres('the outbox relay is stalled', () => {
     expect(await payloads(nats)).toEqual([]);
     pool.options.options = db.config.options;
     await allSent(db);
+  });
+
+  it("by an error with a URL, and neither its note nor the health check has that URL's password", async () => {
+    const { nats, tx, commit, stall } = await start(() => ({ controllers: [handler('jobs.a', {}, () => {})] }));
+    const { admin } = await startApp(nats);
+    await tx.query(`
+      create function refuse() returns trigger language plpgsql
+        as $$ begin raise 'no answer from postgres://app:made-up-secret@db/shop'; end $$;
+      create trigger refuse before update on njs_outbox for each row execute function refuse()`);
+
+    await commit('out.a');
+
+    const noted = await until(async () => (await admin.status({ stallAfter: 300 })).problems[0]);
+    for (const problem of [noted, await stall()]) expect(problem).toContain('postgres://***@db/shop');
   });
 });
 

@@ -1,5 +1,5 @@
 import { type Described, describeWithCauses } from '../../util/error-text.js';
-import { clip, printable } from '../../util/text.js';
+import { clip, printable, withoutPasswords } from '../../util/text.js';
 
 const MAX_LINE = 4000;
 const MAX_MESSAGE = 1000;
@@ -32,8 +32,7 @@ export type Log = Record<'log' | 'warn' | 'error', (text: string, details?: LogD
 
 /** Returns the text as one line of a bounded length, without the passwords of its URLs. */
 export function logText(text: string, limit = MAX_LINE): string {
-  // The text is truncated last. Otherwise a password could lose the `@` by which it is found.
-  return clip(printable(text.slice(0, 2 * limit).replace(/(?<=:\/\/)[^\s/]+@/g, '***@')), limit);
+  return clip(printable(withoutPasswords(text.slice(0, 2 * limit))), limit);
 }
 
 export function logField(text: string): string {

@@ -6,6 +6,7 @@ import { Postponements } from './postponements.js';
 import { Ticker } from '../../util/clock.js';
 import { NANOS_PER_MILLI } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
+import { withoutPasswords } from '../../util/text.js';
 import { Effort, SETBACK_LIFETIME, TABLE } from './effort.js';
 import type { Context } from '../context.js';
 import type { ServerClock } from '../storage/server-clock.js';
@@ -125,7 +126,7 @@ export class ProgressTracker {
     const tracked = consumer === undefined ? undefined : this.byAnyName.get(consumer);
     // Two errors are no setback: a failed hook blocks nothing, and a wait for a duplicate's transaction ends with it.
     if (!tracked || source === 'hook' || 'isWait' in error) return;
-    const message = messageOf(error).slice(0, MAX_ERROR_LENGTH);
+    const message = withoutPasswords(messageOf(error)).slice(0, MAX_ERROR_LENGTH);
     tracked.lastError = { message, at: this.context.clock.now() };
     for (const effort of tracked.efforts.values()) {
       if (source !== 'ack') {

@@ -6,6 +6,7 @@ import { pauseAfter } from '../../util/clock.js';
 import { messageOf } from '../../util/error-text.js';
 import { Loop } from '../../util/loop.js';
 import * as shape from '../../util/shape.js';
+import { withoutPasswords } from '../../util/text.js';
 import type { Context } from '../context.js';
 import type { ServerClock } from '../storage/server-clock.js';
 import { attemptsBucket, redriveNudgeSubject } from '../topology/names.js';
@@ -143,7 +144,10 @@ export class RetryRequests {
     if (taken === undefined) return;
     const answer = await waits.end(request).then(
       (hasEnded) => ({ state: hasEnded ? ('ended' as const) : ('not-waiting' as const) }),
-      (error: unknown) => ({ state: 'failed' as const, error: messageOf(error).slice(0, MAX_ERROR_LENGTH) }),
+      (error: unknown) => ({
+        state: 'failed' as const,
+        error: withoutPasswords(messageOf(error)).slice(0, MAX_ERROR_LENGTH),
+      }),
     );
     await this.bucket.replace(key, { ...request, ...answer }, taken);
   }

@@ -5,6 +5,7 @@ import { BackoffInterceptor } from '../../core/retries/backoff.js';
 import { finishesWithin, sleep } from '../../util/clock.js';
 import { formatDuration, toMillis } from '../../util/duration.js';
 import { toError } from '../../util/error-text.js';
+import { withoutPasswords } from '../../util/text.js';
 import type { OrderingContext } from './context.js';
 import type { OrderedRoute } from './options.js';
 
@@ -44,7 +45,9 @@ export class KeyCheck {
       if (!error) return held;
       const outcome = this.backoff.decide(held, error);
       if (outcome.kind === 'terminate') return outcome;
-      this.effort.failed(`The schema of ${held.subject} fails, and all keys wait for it: ${error.message}`);
+      this.effort.failed(
+        `The schema of ${held.subject} fails, and all keys wait for it: ${withoutPasswords(error.message)}`,
+      );
       context.workers.reportOutcome(route, held, outcome);
       if (outcome.kind === 'retry') await sleep(context.clock, outcome.delay, stopping);
     }

@@ -1,5 +1,6 @@
 import type { RelayTrouble } from './database-status.js';
 import { finishesWithin } from '../../util/clock.js';
+import { withoutPasswords } from '../../util/text.js';
 import { readWait, type Wait } from './outbox-table.js';
 import type { Sql } from './sql.js';
 import { reasonOf } from './sql-state.js';
@@ -81,7 +82,7 @@ export class RelayProgress {
     const { obstacle } = this;
     if (obstacle?.isFailure) return obstacle.reason;
     if (!lastFailure) return obstacle?.reason ?? 'rows wait for its next batch';
-    const failure = `row ${lastFailure.row} could not be published (${lastFailure.error})`;
+    const failure = `row ${lastFailure.row} could not be published (${withoutPasswords(lastFailure.error)})`;
     return obstacle && this.blockedFor > LONG_BATCH ? `${obstacle.reason}, and ${failure}` : failure;
   }
 }

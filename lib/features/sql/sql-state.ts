@@ -1,4 +1,5 @@
 import { toError } from '../../util/error-text.js';
+import { withoutPasswords } from '../../util/text.js';
 import { fieldOf } from '../../util/thrown-value.js';
 
 /** The SQLSTATEs that the transport acts on. */
@@ -38,10 +39,11 @@ function innermost(thrown: unknown): { name: string; message: string; code: unkn
   return { name: error.name, message: error.message, code: fieldOf(error, 'code') };
 }
 
+/** Returns the driver's message, without the passwords of its URLs. */
 export function reasonOf(thrown: unknown): string {
   const { message, code, name } = innermost(thrown);
   // A refused connection to a name with several addresses has no message.
-  return (message || (typeof code === 'string' ? code : name)).replace(/\.$/, '');
+  return withoutPasswords(message || (typeof code === 'string' ? code : name)).replace(/\.$/, '');
 }
 
 /**
