@@ -31,8 +31,6 @@ export async function findPausable(
 /** Pauses or resumes all of a handler's consumers. */
 export async function pauseConsumer(assembly: Assembly, consumer: string, paused: boolean): Promise<void> {
   const { kind, states } = await findPausable(assembly, consumer, paused ? 'pause' : 'resume');
-  for (const { stream, name } of states) {
-    await assembly.context.broker.pauseConsumer(stream, name, paused);
-  }
+  for (const state of states) await assembly.context.broker.pauseConsumer(state.stream, state.name, paused, state);
   kind.pauseChanged?.(consumer);
 }

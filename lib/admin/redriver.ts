@@ -174,7 +174,7 @@ export class Redriver implements Action {
       broker.mayProvision && (await broker.mayPublish(`$JS.API.CONSUMER.CREATE.${stream.name}.${consumer}.0`));
     const provisioned = mayChange ? undefined : await redrives.consumerOf(consumer);
     const redriving = provisioned ?? (await applyConsumer(broker, redrives.plan(consumer, config)));
-    if (redriving.paused !== paused) await broker.pauseConsumer(stream.name, consumer, paused);
+    if (redriving.paused !== paused) await broker.pauseConsumer(stream.name, consumer, paused, redriving);
     broker.signal(redriveNudgeSubject(settings.service));
   }
 

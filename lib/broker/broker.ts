@@ -97,8 +97,11 @@ export interface Broker {
   createConsumer(stream: string, config: NewConsumer): Promise<ConsumerState>;
   updateConsumer(stream: string, config: NewConsumer): Promise<ConsumerState>;
   deleteConsumer(stream: string, name: string): Promise<void>;
-  /** Pauses the consumer with no end time, or resumes it. Needs nats-server 2.11. */
-  pauseConsumer(stream: string, name: string, paused: boolean): Promise<void>;
+  /**
+   * Pauses the consumer with no end time, or resumes it. With the consumer's `current` state, the server keeps the time
+   * of the resume as `resumedAt`. Needs nats-server 2.11.
+   */
+  pauseConsumer(stream: string, name: string, paused: boolean, current?: ConsumerState): Promise<void>;
   /** Restarts delivery at that sequence, or by default at the consumer's ack floor. Needs nats-server 2.14. */
   resetConsumer(stream: string, name: string, sequence?: number): Promise<void>;
   /**

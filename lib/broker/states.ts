@@ -60,6 +60,8 @@ export interface ConsumerState extends Pick<ConsumerInfo, 'name' | 'config' | 'c
   /** Like `lastDeliveryAt`, for the last ack or terminate. */
   lastSettledAt: number;
   paused: boolean;
+  /** When the last pause ended, in milliseconds, if the server knows that. */
+  resumedAt?: number | undefined;
   /** True if a worker is asking the consumer for messages. */
   isPulled: boolean;
   /** True if the consumer has replicas, so that its leader can change. */

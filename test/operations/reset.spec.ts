@@ -1,6 +1,7 @@
 import type { NatsConnection } from '@nats-io/transport-node';
 import type { JetStreamHandlerOptions } from 'nest-jetstream';
 import { addEffect, MODES, startBoth, startSqlApp, txHandler } from '../sql/support';
+import { healthOf } from '../storage/support';
 import { allSettled, type AppOptions, handler, publishAll, startApp } from '../support/app';
 import { type Nats, startNats } from '../support/nats-server';
 import { describeOnPostgres } from '../support/postgres';
@@ -229,6 +230,21 @@ describeWith('consumerPause').each([[{}], [{ ordered: { key: 'id' } }]])('a paus
     await until(() => runs.length === 2);
 
     expect([first.runs, (await admin.status()).consumers[0]!.paused]).toEqual([[], false]);
+  });
+
+  it('does not count towards a stall once it has ended', async () => {
+    const app = await start(options);
+    const { nats, admin } = app;
+    const stallAfter = 3000;
+    await admin.pause(consumer);
+    await publishAll(nats, 'jobs.a', [1]);
+    const oldestAt = await until(async () => (await admin.status()).consumers[0]!.oldestAt);
+    await until(() => Date.now() - oldestAt.getTime() > stallAfter + 500);
+
+    await admin.resume(consumer);
+
+    const [{ consumers }, health] = await Promise.all([admin.status({ stallAfter }), healthOf(app, stallAfter)]);
+    expect([consumers[0]!.problems, health.problems]).toEqual([[], []]);
   });
 });
 

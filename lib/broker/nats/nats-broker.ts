@@ -188,10 +188,10 @@ export class NatsBroker implements Broker {
     );
   }
 
-  async pauseConsumer(stream: string, name: string, paused: boolean): Promise<void> {
-    await this.api.manage(({ consumers }) =>
-      paused ? consumers.pause(stream, name, FAR_FUTURE) : consumers.resume(stream, name),
-    );
+  async pauseConsumer(stream: string, name: string, paused: boolean, current?: ConsumerState): Promise<void> {
+    // A resume is a pause whose end has passed. The end is in the server's time, as this clock may be ahead of it.
+    const endedAt = (current?.paused ? current.now : current?.resumedAt) ?? 0;
+    await this.api.manage(({ consumers }) => consumers.pause(stream, name, paused ? FAR_FUTURE : new Date(endedAt)));
   }
 
   async resetConsumer(stream: string, name: string, sequence?: number): Promise<void> {

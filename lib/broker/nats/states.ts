@@ -64,6 +64,7 @@ export function toConsumerState(info: ConsumerInfo): ConsumerState {
     lastDeliveryAt: lastActive(info.delivered),
     lastSettledAt: lastActive(info.ack_floor),
     paused: info.paused === true,
+    resumedAt: info.paused ? undefined : timeOf(info.config.pause_until ?? ''),
     isPulled: info.num_waiting > 0,
     isReplicated: Boolean(info.cluster?.replicas?.length),
     config: info.config,

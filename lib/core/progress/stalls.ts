@@ -134,15 +134,16 @@ function stuckWorker(
   const isStalled = notes.some(({ source, stuck, error, isOfAcks }) => {
     const state = states.find((each) => sourceOf(each) === source);
     if (!stuck || state?.paused || (hasLongJob && !error)) return false;
-    const { unsettled = 0, lastSettledAt = 0, lastDeliveryAt = 0 } = state ?? {};
+    const { unsettled = 0, lastSettledAt = 0, lastDeliveryAt = 0, resumedAt = 0 } = state ?? {};
     if (isOfAcks && unsettled === 0) return false;
     // A lost ack blocks its message until the server redelivers it.
     const until = isOfAcks && Math.max(lastSettledAt, lastDeliveryAt) < stuck[1] ? now : stuck[1];
-    return until - Math.max(stuck[0], lastSettledAt) >= stallAfter;
+    return until - Math.max(stuck[0], lastSettledAt, resumedAt) >= stallAfter;
   });
   return isStalled ? `its workers have work, and none of it was settled for ${formatDuration(stallAfter)}` : undefined;
 }
 
-function quietFor({ now, created, lastDeliveryAt, lastSettledAt }: ConsumerState): number {
-  return now - Math.max(lastDeliveryAt, lastSettledAt, Date.parse(created));
+/** A pause does not count, because the server may deliver nothing for a few seconds after it. */
+function quietFor({ now, created, lastDeliveryAt, lastSettledAt, resumedAt = 0 }: ConsumerState): number {
+  return now - Math.max(lastDeliveryAt, lastSettledAt, resumedAt, Date.parse(created));
 }

@@ -54,7 +54,7 @@ export async function pauseSource(
   await mapBounded(dryRun ? [] : inspections, async (found) => {
     const { link } = found;
     const name = found.consumer?.name ?? (link.wanted && (await recreateConsumer(context, found)));
-    if (name) await link.api.pauseConsumer(link.source.name, name, paused);
+    if (name) await link.api.pauseConsumer(link.source.name, name, paused, found.consumer);
   });
 }
 

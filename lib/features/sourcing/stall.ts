@@ -22,7 +22,8 @@ export function problemsOrStall(found: SourceInspection, stallAfter = DEFAULT_CO
 function isStalled({ link, copy, origin, consumer, state }: SourceInspection, stallAfter: number): boolean {
   // A mirror is never reported, because it stores the origin's times, and would look idle while it catches up.
   if (!copy || !origin?.messages || link.isMirror) return false;
-  if (copy.now - Math.max(copy.lastStoredAt ?? 0, Date.parse(copy.created)) < stallAfter) return false;
+  const quietSince = Math.max(copy.lastStoredAt ?? 0, Date.parse(copy.created), consumer?.resumedAt ?? 0);
+  if (copy.now - quietSince < stallAfter) return false;
   if (!consumer) return state.lag > 0;
   if (consumer.paused || consumer.config.replay_policy === 'original') return false;
   // The consumer's count is not enough, because it includes a message that arrived a moment ago.

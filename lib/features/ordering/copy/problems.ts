@@ -69,7 +69,8 @@ function overtakenProblem({ copy, origin, isHeldBack, position }: CopyInspection
  */
 function stalledFor({ copy, waiting, source, isHeldBack, lastSettledAt }: CopyInspection): number {
   if (!waiting || source.consumer?.paused || isHeldBack) return -Infinity;
-  return copy.now - Math.max(storedAtOf(waiting), copy.lastStoredAt ?? 0, Date.parse(copy.created), lastSettledAt);
+  const startedAt = Math.max(Date.parse(copy.created), source.consumer?.resumedAt ?? 0);
+  return copy.now - Math.max(storedAtOf(waiting), copy.lastStoredAt ?? 0, startedAt, lastSettledAt);
 }
 
 /**
