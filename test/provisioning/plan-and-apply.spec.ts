@@ -1,11 +1,11 @@
 import { healthOf } from '../storage/support';
-import { deadLetters } from '../support/app';
+import { deadLetters, startApp } from '../support/app';
 import { cliFor } from '../support/cli';
 import { startNats } from '../support/nats-server';
 import { serverHas } from '../support/server-features';
 import { until } from '../support/wait';
 import type { BillingConfig } from '../workers/billing-module';
-import { applicationFile, billingRefusal, commandsFor, NO_SERVER, startBilling } from './billing';
+import { applicationFile, billingRefusal, commandsFor, MODULE, NO_SERVER, startBilling } from './billing';
 import { account, MIB, streamsOf, topologyOf } from './support';
 
 const ORDERS = { name: 'ORDERS', subjects: ['orders.>'] };
@@ -72,6 +72,34 @@ describe.each([
     const { jsm } = await nats.server.connect({ user: 'worker', pass: 'worker' });
     await expect(jsm.streams.update('ORDERS', { max_msgs: 1 })).rejects.toThrow(/permission/i);
   });
+});
+
+it('the printed permissions cover the dead letters of a service with no ordered handler', async () => {
+  const config: BillingConfig = { ordered: { ordered: undefined } };
+  const file = applicationFile(
+    `exports.AppModule = load(${JSON.stringify(MODULE)}).billingModule({ ordered: { ordered: undefined } }).module;`,
+  );
+  const { permissions } = await cliFor(NO_SERVER).json(['manifest', '--module', file]);
+  const users = ['worker', 'operator'].map((user) => {
+    const { publish, subscribe } = permissions[user];
+    return { user, password: user, permissions: { publish, subscribe } };
+  });
+  const nats = await startNats(`authorization { users: ${JSON.stringify(users)} }`, { user: 'worker', pass: 'worker' });
+  const worker = await startBilling(nats, { ...config, options: { connection: { user: 'worker', pass: 'worker' } } });
+  const connection = { user: 'operator', pass: 'operator' };
+  const operator = await startApp(nats, { service: 'billing', streams: [], connection });
+  worker.state.isBroken = true;
+  for (const id of [1, 2]) await worker.publisher.publish(`orders.plain.${id}`, 'job');
+
+  const [first] = await deadLetters(worker, 2);
+  worker.state.isBroken = false;
+  for (const { admin } of [worker, operator])
+    expect((await admin.groupDeadLetters()).groups).toMatchObject([{ count: 2 }]);
+  await operator.admin.discard({ ids: [first!.id] });
+  await operator.admin.redrive({ consumer: 'plain' });
+
+  await until(() => worker.state.done.length === 1);
+  expect([await operator.admin.listDeadLetters(), worker.errors, operator.errors]).toEqual([[], [], []]);
 });
 
 it('an operator whose permissions have another inbox is told of the flag', async () => {

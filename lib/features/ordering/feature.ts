@@ -1,4 +1,7 @@
+import { onStream } from '../../core/needs/grants.js';
+import type { Needs } from '../../core/needs/needs.js';
 import type { AttemptStore } from '../../core/retries/attempt-store.js';
+import type { PlacedRoute } from '../../core/runtime/consumer-kind.js';
 import type { Feature } from '../../core/runtime/feature.js';
 import type { OrderingContext } from './context.js';
 import { OrderStore } from './keys/order-store.js';
@@ -18,5 +21,12 @@ export class OrderingFeature implements Feature {
     this.context = { ...context, order: this.store };
     this.kind = new OrderedKind(this.context);
     this.parkedKeys = new ParkedKeys(context, this.store, attempts);
+  }
+
+  /** A list of dead letters looks for parked keys even in a service with no ordered handler, as it may have had one. */
+  needs(handlers: readonly PlacedRoute[]): Partial<Needs>[] {
+    if (handlers.length === 0) return [];
+    const access = { worker: ['read'], operator: ['inspect', 'read'] } as const;
+    return [this.store.backlogs.stream, this.store.stream].map(({ base }) => ({ grants: onStream(base, access) }));
   }
 }
