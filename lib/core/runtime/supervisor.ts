@@ -10,6 +10,7 @@ import { messageOf } from '../../util/error-text.js';
 import type { StartAt } from '../config/route-options.js';
 import type { Context } from '../context.js';
 import type { ControlStore } from '../storage/control-store.js';
+import type { Interruptions } from './interruptions.js';
 
 /** While messages flow, the consumer's position and settings are read this often. */
 const REFRESH_INTERVAL = 2000;
@@ -44,6 +45,8 @@ export class Supervisor {
     private readonly context: Context,
     private readonly control: ControlStore,
     private readonly provisioned: Provisioned,
+    /** Set if the handler has other consumers, which share it. */
+    private readonly interruptions?: Interruptions,
   ) {
     this.state = provisioned.state;
     this.streamCreated = provisioned.streamCreated;
@@ -107,8 +110,9 @@ export class Supervisor {
 
   interrupted(error: Error): void {
     const { notifier } = this.context;
-    notifier.report(error, { source: 'consumer', consumer: this.state.name });
-    if (!this.wasInterrupted) notifier.emit('consumerInterrupted', { consumer: this.state.name, error });
+    const consumer = this.state.name;
+    if (this.interruptions?.isNew(consumer, error) ?? true) notifier.report(error, { source: 'consumer', consumer });
+    if (!this.wasInterrupted) notifier.emit('consumerInterrupted', { consumer, error });
     this.wasInterrupted = true;
   }
 

@@ -15,6 +15,7 @@ import { RetryRequests } from '../retries/retry-requests.js';
 import { RetryTimers } from '../retries/retry-timers.js';
 import type { ControlStore } from '../storage/control-store.js';
 import type { Feature, PipelinePart } from './feature.js';
+import type { Interruptions } from './interruptions.js';
 import { DEFAULT_CONCURRENCY, type Route } from './route.js';
 import { subjectCheck } from './subject-check.js';
 import { type Provisioned, Supervisor } from './supervisor.js';
@@ -50,8 +51,8 @@ export class Workers {
     });
   }
 
-  supervise(provisioned: Provisioned): Supervisor {
-    return new Supervisor(this.context, this.control, provisioned);
+  supervise(provisioned: Provisioned, interruptions?: Interruptions): Supervisor {
+    return new Supervisor(this.context, this.control, provisioned, interruptions);
   }
 
   start(source: Source, work: Work): Worker {

@@ -12,6 +12,7 @@ import { nudgeSubject, orderStream } from '../../core/topology/names.js';
 import { pauseAfter, sleep, Ticker } from '../../util/clock.js';
 import { NANOS_PER_MILLI } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
+import { Interruptions } from '../../core/runtime/interruptions.js';
 import { DEFAULT_CONCURRENCY } from '../../core/runtime/route.js';
 import type { Runner } from '../../core/runtime/runner.js';
 import type { Supervisor } from '../../core/runtime/supervisor.js';
@@ -66,6 +67,7 @@ export class OrderedWorker implements Runner {
   private readonly copyMaintenance: CopyMaintenance;
   private readonly keyLimits: HandlerKeyLimits;
   private readonly retryTimers: RetryTimers;
+  private readonly interruptions: Interruptions;
   private reportedFullAt = -Infinity;
   private draining = false;
   private isMaintaining = false;
@@ -99,6 +101,7 @@ export class OrderedWorker implements Runner {
     this.copyMaintenance = new CopyMaintenance(context, layout, timing.beat * BEATS_PER_MAINTENANCE);
     this.meter = new LoadMeter(clock.now());
     this.retryTimers = workers.retryTimersOf(route);
+    this.interruptions = new Interruptions(clock);
 
     const nudges = nudgeSubject(settings.service, route.consumer);
     const record = new LeaseRecord(order, layout, partitioned.created);
@@ -192,6 +195,7 @@ export class OrderedWorker implements Runner {
       grant: entry,
       lease: this.coordinator,
       provisioned: this.observer?.latest ?? partitioned.partitions[index]!,
+      interruptions: this.interruptions,
       finished: this.finished[index]!,
       reading: this.reading,
       bytes: this.bytes,

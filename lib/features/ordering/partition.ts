@@ -14,6 +14,7 @@ import type { KeyLimits } from './keys/key-queue-ports.js';
 import { messageOf, toError } from '../../util/error-text.js';
 import type { Effort, Holdings } from '../../core/progress/effort.js';
 import type { RetryTimers } from '../../core/retries/retry-timers.js';
+import type { Interruptions } from '../../core/runtime/interruptions.js';
 import type { Provisioned, Supervisor } from '../../core/runtime/supervisor.js';
 import type { Work } from '../../core/runtime/work.js';
 import { JobRunner, type JobRunnerParts, type PartitionJob } from './job-runner.js';
@@ -32,6 +33,7 @@ export interface PartitionParts
   extends Omit<JobRunnerParts, 'ownership' | 'clock' | 'effort'>, Pick<Work, 'room' | 'handBackWaiting'> {
   readonly context: OrderingContext;
   readonly provisioned: Provisioned;
+  readonly interruptions: Interruptions;
   readonly reading: Reading;
   readonly lease: { readonly isSafe: boolean };
   readonly scheduler: Scheduler;
@@ -79,7 +81,7 @@ export class Partition {
     });
     this.jobs = new JobRunner({ ...parts, ownership: this.ownership, clock, effort: this.effort });
     this.keyCheck = route.ordering.beforeKey && new KeyCheck(context, route, this.effort, this.stopping.signal);
-    this.supervisor = context.workers.supervise(provisioned);
+    this.supervisor = context.workers.supervise(provisioned, parts.interruptions);
     this.extension = new AckExtensionInterceptor({ ackWait: () => this.supervisor.ackWait, clock });
     this.store = new KeyStore(context, route, partition, grant.crashes, (call) =>
       this.ownership.retryUntilSuccess(call),
