@@ -70,6 +70,17 @@ describe.each(KINDS)('with a full backlog stream, a handler that is %s', (_, opt
   });
 });
 
+it('a group runs the part of its waiting messages that fits, to make room for the rest', async () => {
+  const { state, start, expectAllDone } = failing({ group: { ...ordered, rateLimit: { max: 10, per: '1s' } } });
+  state.error = undefined;
+  const app = await start(await startNats(), SMALL);
+
+  await send(app);
+
+  await untilFull(app);
+  await expectAllDone();
+});
+
 it('a key whose backlog has filled the stream runs when its missing version arrives', async () => {
   const { state, start, expectAllDone } = failing({ ordered: { ...ordered, versioned: true } });
   state.error = undefined;
@@ -120,7 +131,7 @@ it.each(KINDS)('on a full account, a handler that is %s stops without waiting, a
   const nats = await startNats(LIMITS.account(4));
   const direct = kind.group
     ? { group: { ...kind.group, copy: false } }
-    : { ordered: { ...kind.ordered!, copy: false } };
+    : { ordered: { ...ordered, ...kind.ordered, copy: false } };
   const { state, start, expectAllDone } = failing(direct);
   const publisher = await startApp(nats);
   await close(await start(nats));
