@@ -5,6 +5,7 @@ import { redriveStream, redriveSubjectPrefix } from '../../core/topology/names.j
 import { NANOS_PER_MILLI, toNanos } from '../../util/duration.js';
 import * as shape from '../../util/shape.js';
 import { MessageStore, type LetterKind } from './message-store.js';
+import { MessageWriter } from './message-writer.js';
 import { HEAD_FIELDS, type Head, headOf, keyOf, type Original } from './letter-format.js';
 
 /** The time in which a second operator's redrive of the same dead letter is recognised as a duplicate. */
@@ -24,6 +25,7 @@ const REDRIVEN_LETTER: LetterKind = {
 /** A work queue of dead letters that are being redriven to their handlers, at the address `<consumer>.<key>`. */
 export class RedriveStore {
   readonly box: MessageStore<RedriveHead>;
+  private readonly writer: MessageWriter<RedriveHead>;
 
   constructor(
     private readonly broker: Broker,
@@ -33,6 +35,7 @@ export class RedriveStore {
       retention: 'workqueue',
       duplicate_window: toNanos(DUPLICATE_WINDOW),
     });
+    this.writer = new MessageWriter(broker, this.box);
   }
 
   get use(): OwnStreamUse {
@@ -74,6 +77,6 @@ export class RedriveStore {
     const head = { ...headOf(letter), generation: letter.generation + 1, failedAt: letter.failedAt };
     const key = keyOf(head);
     const id = `${key}.${head.failedAt}`;
-    return (await this.box.add(`${head.consumer}.${key}`, head, original, { whole: id, split: id })) !== undefined;
+    return (await this.writer.add(`${head.consumer}.${key}`, head, original, { whole: id, split: id })) !== undefined;
   }
 }

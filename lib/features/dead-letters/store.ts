@@ -12,6 +12,7 @@ import * as shape from '../../util/shape.js';
 import { digest } from '../../util/text.js';
 import { describeWithin, type GivenUp, type Position, STORED_ERROR } from '../../core/retries/attempt-store.js';
 import { MessageStore, type LetterKind } from './message-store.js';
+import { MessageWriter } from './message-writer.js';
 import { HEAD_FIELDS, type Head, headOf, keyOf, letterId, type Original } from './letter-format.js';
 
 /** The size of a head whose error has the full 16 KB. */
@@ -38,6 +39,7 @@ const DEAD_LETTER: LetterKind = {
 /** The service's dead letters, at the address `<consumer>.<key>`. */
 export class DeadLetterStore {
   readonly box: MessageStore<Head & Failure>;
+  private readonly writer: MessageWriter<Head & Failure>;
 
   constructor(
     private readonly broker: Broker,
@@ -45,6 +47,7 @@ export class DeadLetterStore {
     service: string,
   ) {
     this.box = new MessageStore(broker, deadLetterStream(service), deadLetterSubjectPrefix(service), DEAD_LETTER);
+    this.writer = new MessageWriter(broker, this.box);
   }
 
   /** `consumer` can be any of the service's consumers. It is used for an example subject. */
@@ -87,7 +90,7 @@ export class DeadLetterStore {
     const version = givenUp?.id && (await this.broker.versionOf(this.box.stream.name));
     const id = version && isAtLeast(version, '2.14') ? givenUp?.id : undefined;
     // A split dead letter gets no id. If it were dropped as a duplicate, nothing would ever remove its parts.
-    const letter = await this.box.add(`${head.consumer}.${keyOf(head)}`, head, failed, { whole: id });
+    const letter = await this.writer.add(`${head.consumer}.${keyOf(head)}`, head, failed, { whole: id });
     return letter && letterId(letter);
   }
 

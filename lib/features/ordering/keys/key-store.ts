@@ -120,7 +120,7 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
 
   async append(key: string, job: MessageJob, givesUp: GivesUp): Promise<number | undefined> {
     const { consumer, partition, context } = this;
-    const { backlogs } = context.order;
+    const { backlogs, backlogWriter } = context.order;
     const { stream, sequence, storedAt } = job.message;
     const addedAt = new Date(context.clock.now()).toISOString();
     const head = {
@@ -132,12 +132,12 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
     };
     const address = backlogAddress(head, job.order);
     const added = await this.write(givesUp, async () => {
-      const letter = (await backlogs.add(address, head, job.message)) ?? (await backlogs.after(address, 0));
+      const letter = (await backlogWriter.add(address, head, job.message)) ?? (await backlogs.after(address, 0));
       if (!letter) throw new Error(`A message was discarded from the backlog of ${consumer} while it was being added`);
       return letter;
     });
     // A full server can refuse a message that it has already, from an earlier owner or from a try that got no answer.
-    const letter = added ?? (await this.retryUntilSuccess(() => backlogs.abandon(address, head)));
+    const letter = added ?? (await this.retryUntilSuccess(() => backlogWriter.abandon(address, head)));
     if (letter) job.head = letter.head;
     return letter?.entry;
   }

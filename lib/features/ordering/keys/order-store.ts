@@ -7,6 +7,7 @@ import { backlogStream, backlogSubjectPrefix, orderBucket } from '../../../core/
 import { digest } from '../../../util/text.js';
 import type { Failure } from '../../dead-letters/store.js';
 import { MessageStore } from '../../dead-letters/message-store.js';
+import { MessageWriter } from '../../dead-letters/message-writer.js';
 import type { Head } from '../../dead-letters/letter-format.js';
 import { BACKLOG_ENTRY, KEY_IS_PARKED, LEASE_TABLE, BLOCKED_KEY, POSITION } from './order-records.js';
 import { OwnStream } from '../../../core/storage/own-stream.js';
@@ -41,6 +42,7 @@ export class OrderStore {
   readonly positions: KeyValue<{ v: 1; next: number }>;
   readonly blockedKeys: KeyValue<BlockedKeyRecord>;
   readonly backlogs: MessageStore<BacklogHead>;
+  readonly backlogWriter: MessageWriter<BacklogHead>;
 
   constructor(broker: Broker, service: string, report: ReportCorrupt) {
     const bucket = orderBucket(service);
@@ -54,6 +56,7 @@ export class OrderStore {
     );
     this.stream = new OwnStream(broker, this.tables.streamConfig(0));
     this.backlogs = new MessageStore(broker, backlogStream(service), backlogSubjectPrefix(service), BACKLOG_ENTRY);
+    this.backlogWriter = new MessageWriter(broker, this.backlogs);
   }
 
   async *allBlockedKeys(consumer: string): AsyncGenerator<BlockedKeyRecord> {
