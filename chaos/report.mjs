@@ -1,4 +1,5 @@
 const MAX_VIOLATIONS_SHOWN = 5;
+const IN_BYTES = ['heap', 'code', 'record'];
 
 const number = (value) => value.toLocaleString('en-US', { maximumFractionDigits: 1 });
 
@@ -21,7 +22,7 @@ export function sumOf(allFigures) {
 
 export function printLevels(levels) {
   for (const { client, measure, quarters } of levels) {
-    const shown = quarters.map((level) => (measure === 'heap' ? `${number(level / 2 ** 20)} MB` : number(level)));
+    const shown = quarters.map((level) => (IN_BYTES.includes(measure) ? `${(level / 2 ** 20).toFixed(2)} MB` : level));
     console.log(`  ${measure} of ${client}, by quarter: ${shown.join(', ')}`);
   }
 }

@@ -1,4 +1,5 @@
 // The workers and the publisher share this code: their settings, their history and their IPC channel to the driver.
+import { getHeapCodeStatistics } from 'node:v8';
 import { openHistory } from '../history.mjs';
 
 export const config = JSON.parse(process.argv[2]);
@@ -11,5 +12,7 @@ process.on('message', (message) => {
   if (message !== 'sample') return;
   globalThis.gc();
   const timers = process.getActiveResourcesInfo().filter((resource) => resource === 'Timeout').length;
-  process.send({ heap: process.memoryUsage().heapUsed, timers });
+  const { heapUsed, arrayBuffers } = process.memoryUsage();
+  const { code_and_metadata_size: code, bytecode_and_metadata_size: bytecode } = getHeapCodeStatistics();
+  process.send({ heap: heapUsed + arrayBuffers, code: code + bytecode, timers });
 });

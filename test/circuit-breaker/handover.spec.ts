@@ -14,7 +14,7 @@ describe('a partition that stops while attempt records are read', () => {
     const messages = [1, 2].map(() => ({ deliveryCount: 2, inPlace: { lostOwners: 0 } }) as HeldMessage);
     const outcomes = messages.map((held) => history.intercept(held, async () => ACK));
 
-    history.handBackReading((held) => held === messages[0]);
+    history.handBackWaiting((held) => held === messages[0]);
     reading.open();
 
     expect(await Promise.all(outcomes)).toEqual([HAND_BACK, ACK]);

@@ -79,7 +79,7 @@ export class AttemptHistory implements Step {
    * Hands the chosen messages back once their records are read, or they would begin to wait in a later step. Chosen
    * suspects that wait for their turn are handed back at once, or their partition would wait for all suspects ahead.
    */
-  handBackReading(chosen: (held: HeldMessage) => boolean): void {
+  handBackWaiting(chosen: (held: HeldMessage) => boolean): void {
     for (const held of this.reading) if (chosen(held)) this.reading.delete(held);
     for (const held of this.isolated) if (chosen(held)) this.options.suspects.handBack(held);
   }

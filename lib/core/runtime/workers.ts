@@ -112,7 +112,7 @@ export class Workers {
     const core = this.coreSteps(route, limits, overrides.handle === undefined);
     const room = joinRooms(parts.flatMap((part) => part.room ?? []));
     const handBackWaiting: Work['handBackWaiting'] = (chosen) => {
-      core.attempts.handBackReading(chosen);
+      core.attempts.handBackWaiting(chosen);
       for (const part of parts) part.handBackWaiting?.(chosen);
     };
     return {
