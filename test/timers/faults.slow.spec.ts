@@ -140,7 +140,8 @@ describeWithTimers('a timer', () => {
     const nats = await startNats();
     const proxy = await startProxy(nats.server);
     const metrics = startMetrics();
-    const { admin, publisher } = await startTimers(proxy, { max_msg_size: 2000 });
+    // A process with handlers also reads a few timers every two seconds, to find stuck ones.
+    const { admin, publisher } = await startTimers(proxy, { max_msg_size: 2000 }, { consume: false });
     // They are stored without acks, which takes a fraction of the time.
     for (const n of range(100_000)) {
       const [subject, headers] = [`jobs.${n}`, headersFrom([])];

@@ -12,6 +12,7 @@ export interface JetStreamErrorInfo {
     | 'idempotency'
     | 'rate-limit'
     | 'cron'
+    | 'timers'
     | 'ordering'
     | 'sourcing'
     | 'database'

@@ -1,14 +1,18 @@
+import { isUnsafeRead } from '../../broker/read-size.js';
 import type { Context } from '../../core/context.js';
 import { JetStreamConfigurationError } from '../../core/errors.js';
 import { onStream } from '../../core/needs/grants.js';
 import type { Needs, StreamOutline } from '../../core/needs/needs.js';
 import type { ReadyHandler } from '../../core/runtime/consumer-kind.js';
-import type { Feature, FeatureGauge, StatusPart } from '../../core/runtime/feature.js';
+import type { BackgroundService, Feature, FeatureGauge, HealthCheck, StatusPart } from '../../core/runtime/feature.js';
 import type { Route } from '../../core/runtime/route.js';
 import { carrierFilter } from '../../core/topology/names.js';
+import { formatDuration } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
 import { overlaps } from '../../util/subject.js';
 import { Schedules } from './schedules.js';
+import { findStuck, stuckProblem } from './stuck-timers.js';
+import { OLDEST, TimerWatch } from './timer-watch.js';
 
 /** The server walks all timers to count them. So from this many, the gauge reuses a count for `LARGE_COUNT_LIFETIME`. */
 const LARGE_COUNT = 10_000;
@@ -25,6 +29,15 @@ export class SchedulingFeature implements Feature {
       read: () => this.readGauge(),
     },
   ];
+  readonly healthCheck: HealthCheck = {
+    what: 'The timers',
+    run: (found, stallAfter) => {
+      for (const watch of this.watches.values()) found.problems.push(...watch.problems(stallAfter));
+      return Promise.resolve();
+    },
+  };
+  /** By their stream. */
+  private readonly watches = new Map<string, TimerWatch>();
   private largeCount: { readonly value: number; readonly until: number } | undefined;
 
   constructor(private readonly context: Context) {
@@ -50,14 +63,45 @@ export class SchedulingFeature implements Feature {
     for (const { stream } of handlers) this.schedules.streams.addStreamOfHandler(stream.config);
   }
 
-  async serviceStatus(): Promise<StatusPart | undefined> {
+  start(): BackgroundService[] {
+    const unwatched = this.schedules.streams.own.filter((stream) => !this.watches.has(stream));
+    return unwatched.map((stream) => {
+      const watch = new TimerWatch(this.context, stream);
+      this.watches.set(stream, watch);
+      watch.start();
+      return { drain: () => watch.stop() };
+    });
+  }
+
+  async serviceStatus(stallAfter: number): Promise<StatusPart | undefined> {
     const { streams } = this.schedules;
     try {
       const timers = await streams.count(await streams.find());
-      return timers && { fields: { timers } };
+      if (!timers) return undefined;
+      const inUse = timers.streams.filter(({ waiting }) => waiting > 0);
+      const problems = await Promise.all(inUse.map(({ stream }) => this.problemsOf(stream, stallAfter)));
+      return { fields: { timers }, problems: problems.flat() };
     } catch (error) {
       // A stream that the service only publishes to can be offline while the rest of the status is needed most.
       return { fields: {}, problems: [`The waiting timers could not be counted: ${messageOf(error)}.`] };
+    }
+  }
+
+  /** A process that does not watch the stream, such as the CLI, looks only at its oldest timers. */
+  private async problemsOf(name: string, stallAfter: number): Promise<string[]> {
+    const { broker } = this.context;
+    const watch = this.watches.get(name);
+    if (watch) return watch.problems(stallAfter);
+    const stream = (await broker.mayPublish(`$JS.API.STREAM.MSG.GET.${name}`)) && (await broker.stream(name));
+    if (!stream) return [];
+    try {
+      const { stuck } = await findStuck(broker, stream, OLDEST);
+      const isStalled = stuck.some(({ since }) => stream.now - since >= stallAfter);
+      return isStalled ? [stuckProblem(name, formatDuration(stallAfter))] : [];
+    } catch (error) {
+      // Behind a leaf node, the timers of some streams can be counted but not read.
+      if (isUnsafeRead(error)) return [];
+      throw error;
     }
   }
 

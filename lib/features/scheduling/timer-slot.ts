@@ -1,16 +1,15 @@
-import { randomUUID } from 'node:crypto';
 import { type Broker, BrokerError, type PublishAck, type StreamState } from '../../broker/broker.js';
 import { EXPECTED_SUBJECT_SEQUENCE, headersFrom, MESSAGE_ID, type MessageHeaders } from '../../broker/headers.js';
 import { scan } from '../../broker/scan.js';
 import * as header from '../../broker/timing-headers.js';
 import type { Context } from '../../core/context.js';
-import { carrierSubject, markerSubject, timerSubject } from '../../core/topology/names.js';
+import { markerSubject, timerSubject } from '../../core/topology/names.js';
 import { NANOS_PER_MILLI, parseDuration } from '../../util/duration.js';
-import { dueAtOf, toSchedule } from './timing.js';
+import { awaitFiringRound } from './firing-round.js';
+import { largestIn } from './timer-streams.js';
+import { dueAtOf } from './timing.js';
 
 const EMPTY = new Uint8Array(0);
-const MIN_PROBE_POLL = 40;
-const PROBE_BYTES = 2048;
 
 export type SlotContext = Pick<Context, 'broker' | 'clock' | 'timings'>;
 
@@ -101,29 +100,12 @@ export class TimerSlot {
     return this.publish(markerSubject(this.stream), EMPTY, headers);
   }
 
-  /**
-   * Resolves once the server has stored every firing that was due by that time. The server fires in rounds, one after
-   * the other, so this is the case when a probe that is scheduled afterwards has fired.
-   */
+  /** Resolves once the server has stored every firing that was due by that time. */
   async awaitFirings(dueAt: number): Promise<void> {
     const { clock, timings } = this.context;
     const earliestServerTime = this.reading.state.now + clock.now() - this.reading.answeredAt;
     if (dueAt > earliestServerTime) await timings.pause(dueAt - earliestServerTime + 1);
-    const marker = markerSubject(this.stream);
-    const probe = carrierSubject(this.stream, marker, randomUUID());
-    const headers = toHeaders({
-      [header.SCHEDULE]: toSchedule(1),
-      [header.SCHEDULE_TARGET]: marker,
-      [header.SCHEDULE_ROLLUP]: 'sub',
-      [header.MARKER_REASON]: 'Timer',
-    });
-    await this.publish(probe, EMPTY, headers);
-    const sentAt = clock.now();
-    while (await this.broker.readHead(this.stream, { last_by_subj: probe }, PROBE_BYTES)) {
-      // The pauses grow, because a server that fires late is busy, and hundreds of changes may be waiting for it.
-      const pause = Math.max(MIN_PROBE_POLL, (clock.now() - sentAt) / 4);
-      await timings.pause(Math.min(Math.ceil(pause), this.timeLeft()));
-    }
+    await awaitFiringRound(this.context, this.stream, () => this.timeLeft());
   }
 
   /** Returns the ids of this timer's firings that the stream holds after that sequence. */
@@ -139,8 +121,7 @@ export class TimerSlot {
   }
 
   private get largest(): number {
-    const { max_msg_size: limit } = this.reading.state.config;
-    return limit > 0 ? Math.min(limit, this.broker.maxPayload) : this.broker.maxPayload;
+    return largestIn(this.reading.state, this.broker);
   }
 
   private publish(subject: string, data: Uint8Array, headers: MessageHeaders): Promise<PublishAck> {

@@ -1,4 +1,4 @@
-import { ApiCode, type NewStream, unless } from '../../broker/broker.js';
+import { ApiCode, type Broker, type NewStream, type StreamState, unless } from '../../broker/broker.js';
 import type { Context } from '../../core/context.js';
 import { ControlStore } from '../../core/storage/control-store.js';
 import { carrierFilter, markerSubject } from '../../core/topology/names.js';
@@ -55,4 +55,9 @@ export class TimerStreams {
   private add({ name, allow_msg_schedules: allowsSchedules }: NewStream): void {
     if (allowsSchedules) this.known.add(name);
   }
+}
+
+/** Returns the most bytes that a message of the stream can have. */
+export function largestIn({ config }: StreamState, { maxPayload }: Pick<Broker, 'maxPayload'>): number {
+  return config.max_msg_size > 0 ? Math.min(config.max_msg_size, maxPayload) : maxPayload;
 }
