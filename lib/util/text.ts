@@ -19,7 +19,8 @@ export function printable(text: string): string {
 
 /** Replaces the user and the password of each URL. Call it before the text is cut, which could remove the `@`. */
 export function withoutPasswords(text: string): string {
-  return text.replace(/(?<=:\/\/)[^\s/]+@/g, '***@');
+  // A URL in JSON ends at its closing quote. The rest of that JSON may have an email address.
+  return text.replace(/(?<=:\/\/)(?:(?!"[,}\]])[^\s/])+@/g, '***@');
 }
 
 /** Returns at most `limit` characters, with an ellipsis if the text was longer. */

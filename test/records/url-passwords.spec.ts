@@ -65,3 +65,15 @@ describe('the password of a URL in an error is not stored', () => {
     await expectRedactedIn(nats, 'KV_njs1-control-shop');
   });
 });
+
+it('a stored error keeps the JSON between a URL and an email address', async () => {
+  const message = JSON.stringify({ url: 'https://pay.example.com', code: 'declined', email: 'a@example.com' });
+  const decline = () => Promise.reject(new Error(message));
+  const app = await startApp(await startNats(), {
+    controllers: [handler('jobs.a', { retry: { attempts: 1 } }, decline)],
+  });
+
+  await app.publisher.publish('jobs.a', 1);
+
+  expect(await deadLetters(app, 1)).toMatchObject([{ error: { message } }]);
+});

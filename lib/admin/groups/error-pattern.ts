@@ -1,3 +1,5 @@
+import { withoutPasswords } from '../../util/text.js';
+
 /** Stands for an id or a number. */
 export const MASK = '…';
 /** Only this much of a pattern counts, because a long message is cut when it is stored, and so ends anywhere. */
@@ -22,7 +24,8 @@ const RUN_OF_MASKS = /…(?:[-+_.,:/ '"]{0,4}…)+/g;
  * change here changes them.
  */
 export function errorPattern(text: string): string {
-  return text
+  // Earlier releases stored errors with the passwords of URLs.
+  return withoutPasswords(text)
     .replace(MAYBE_EMAIL, (run, domain: string | undefined) => (domain ? MASK : run))
     .replace(UUID, MASK)
     .replace(MAYBE_IPV6, (run) => (/\d/.test(run) ? MASK : run))
