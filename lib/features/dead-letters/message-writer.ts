@@ -76,13 +76,11 @@ export class MessageWriter<H extends Head> {
   }
 
   /**
-   * Ends the tries to `add` a message. Returns the record at that address if there is one, and otherwise removes the
-   * parts that were written. Call it only if no other worker may be adding the message.
+   * Removes the parts of a message whose `add` was given up, unless a record has them. Call it only once the message is
+   * settled: until then, another worker may be writing a record that needs them.
    */
-  async abandon(address: string, head: H): Promise<Letter<H> | undefined> {
-    const letter = await this.store.after(address, 0, this.broker.maxPayload);
-    if (!letter) await this.store.removeStrayParts(head);
-    return letter;
+  async removeStrayParts(address: string, head: H): Promise<void> {
+    if (!(await this.store.after(address, 0, this.broker.maxPayload))) await this.store.removeStrayParts(head);
   }
 
   /** Split records take turns. Otherwise their first parts could fill a stream with a limit, and leave none complete. */

@@ -104,7 +104,7 @@ export class JobRunner {
     if (!ownership.isSafe) return ownership.whenSafe().then(() => this.ack(job));
     return new Promise((resolve, reject) => {
       job.delivery!.held.whenConfirmed((confirmed) =>
-        confirmed ? resolve() : reject(new Error('an ack was not confirmed')),
+        confirmed ? resolve(job.afterAck?.()) : reject(new Error('an ack was not confirmed')),
       );
       job.delivery!.settle(ACK);
     });

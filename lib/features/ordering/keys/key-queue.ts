@@ -237,7 +237,7 @@ export class KeyQueue<J extends Job> {
     const job = await this.backlog.first();
     if (!job) await this.unblock();
     // The job is also in memory if an earlier owner added it to the backlog and crashed before its ack.
-    else if (this.queue[0]?.order === job.order) await this.parts.ports.ack(this.queue.shift()!);
+    else if (this.queue[0]?.order === job.order && !job.corrupt) await this.parts.ports.ack(this.queue.shift()!);
     return job;
   }
 

@@ -18,6 +18,9 @@ import {
 import type { OrderingContext } from '../context.js';
 import type { OrderedRoute } from '../options.js';
 
+/** A write with no answer may still be stored for this long. Its job would then run again, after later ones. */
+const LATE_WRITE_TIME = 10_000;
+
 const RECORDS_PER_READ = 256;
 
 /** A job with the message that its handler will see. */
@@ -27,6 +30,8 @@ export interface MessageJob extends Job {
   head?: BacklogHead;
   /** Set if the job's backlog entry cannot be read. Such a job must not run, and it parks its key. */
   readonly corrupt?: Error;
+  /** Set if the backlog had no room for the job. It removes what was written of it. */
+  afterAck?: (() => Promise<void>) | undefined;
   /** The job's latest attempt. It is dropped while the job waits for a retry. */
   run?: HeldMessage | undefined;
 }
@@ -120,7 +125,8 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
 
   async append(key: string, job: MessageJob, givesUp: GivesUp): Promise<number | undefined> {
     const { consumer, partition, context } = this;
-    const { backlogs, backlogWriter } = context.order;
+    const { broker, order } = context;
+    const { backlogs, backlogWriter } = order;
     const { stream, sequence, storedAt } = job.message;
     const addedAt = new Date(context.clock.now()).toISOString();
     const head = {
@@ -137,8 +143,11 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
       return letter;
     });
     // A full server can refuse a message that it has already, from an earlier owner or from a try that got no answer.
-    const letter = added ?? (await this.retryUntilSuccess(() => backlogWriter.abandon(address, head)));
+    const letter = added ?? (await this.retryUntilSuccess(() => backlogs.after(address, 0, broker.maxPayload)));
     if (letter) job.head = letter.head;
+    job.afterAck = letter
+      ? undefined
+      : () => this.retryUntilSuccess(() => backlogWriter.removeStrayParts(address, head));
     return letter?.entry;
   }
 
@@ -173,13 +182,16 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
 
   /** Repeats the write until it succeeds, or until the caller gives up after a refusal. Every refusal is reported. */
   private write<T>(givesUp: GivesUp, call: () => Promise<T>): Promise<T | undefined> {
+    const { clock } = this.context;
     let wasRefused = false;
+    let inDoubtUntil = -Infinity;
     return this.retryUntilSuccess(async () => {
-      if (wasRefused && givesUp()) return undefined;
+      if (wasRefused && clock.now() >= inDoubtUntil && givesUp()) return undefined;
       try {
         return await call();
       } catch (error) {
         wasRefused = failedWith(error, 'refused');
+        if (!wasRefused) inDoubtUntil = clock.now() + LATE_WRITE_TIME;
         throw error;
       }
     });
