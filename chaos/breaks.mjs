@@ -4,7 +4,6 @@ import { CRON } from './handlers.cjs';
 
 const DEAD_LETTERS = 'njs1-dead-chaos';
 const leaked = [];
-let hanging;
 
 /** Returns a worker whose handlers have this delivery interceptor. */
 const intercepting = (intercept) => ({ options: (options) => ({ ...options, interceptors: [{ intercept }] }) });
@@ -78,14 +77,10 @@ export const BREAKS = {
     settings: { seconds: 25, faults: ['provider-outage'] },
     worker: changing('circuitBreaker', () => false),
   },
-  // To the transport, a call that hangs in an interceptor is a long job, and so no stall.
-  'hang-unseen': {
+  'slow-health': {
     caughtBy: ['health'],
-    settings: { faults: ['delay'] },
-    worker: intercepting(async ({ consumer }, next) => {
-      if (consumer === 'idempotent') await (hanging ??= sleep(15_000));
-      return next();
-    }),
+    settings: { seconds: 40, rate: 300, faults: ['database-read-only'] },
+    worker: { stallAfter: '20s' },
   },
   'exit-at-once': { caughtBy: ['once'], worker: { started: () => {} } },
   'stay-paused': {
@@ -110,7 +105,7 @@ export const BREAKS = {
     worker: {
       listening: (app) =>
         setInterval(() => {
-          leaked.push(new Array(20_000).fill(0.5));
+          leaked.push(new Array(1000).fill(0.5));
           setTimeout(() => {}, 3_600_000);
           app.get(JetStreamServer).unwrap().subscribe('leak');
         }, 100),

@@ -1,5 +1,5 @@
 const MAX_VIOLATIONS_SHOWN = 5;
-const IN_BYTES = ['heap', 'code', 'record'];
+const IN_BYTES = ['total', 'heap', 'code', 'record'];
 
 const number = (value) => value.toLocaleString('en-US', { maximumFractionDigits: 1 });
 

@@ -1,3 +1,4 @@
+import { BROKEN_FOR, REDRIVEN } from './app/jobs.mjs';
 import { BREAKS } from './breaks.mjs';
 import { withEnvironment } from './environment/environment.mjs';
 import { now, readHistory } from './history.mjs';
@@ -10,6 +11,8 @@ const STALL_LIMIT = 30_000;
 const DRAIN_LIMIT = 150_000;
 /** A consumer's counts lag behind its stream, so one empty reading is not enough. */
 const EMPTY_READINGS = 4;
+/** A health check takes three seconds at most, and the next one begins a second later. */
+const HEALTH_LIMIT = 5000;
 
 /** Runs one seed, from starting the servers to reading their final state. Returns the input for the checks. */
 export function runSeed(folder, settings) {
@@ -27,8 +30,9 @@ export function runSeed(folder, settings) {
     const faults = injectFaults({ ...environment, groups }, settings).finally(() => (isOver = true));
     await waitForAll([faults, watch(environment, settings, () => isOver), breakHooks?.underLoad?.(environment)]);
     environment.record('faults-ended');
-    const left = await drain(environment);
+    let left = await drain(environment);
     environment.record('drained');
+    if (left.length === 0) left = await redriveTheRest(environment);
     await breakHooks?.afterDrain?.(environment);
     const state = await observer.state();
     return { ...state, left, events: readHistory(folder), settings, server: observer.nc.info.version };
@@ -44,7 +48,7 @@ async function drain({ observer, publisher, workers }) {
   let emptyReadings = 0;
   for (; emptyReadings < EMPTY_READINGS; await sleep(250)) {
     const backlog = await observer.backlog().catch(({ message }) => [`no status: ${message}`]);
-    backlog.push(...workers.filter(({ isReady }) => !isReady).map(({ name }) => `${name} has not started`));
+    backlog.push(...workers.flatMap(problemsOf));
     if (String(backlog) !== String(left)) {
       left = backlog;
       changedAt = now();
@@ -53,4 +57,17 @@ async function drain({ observer, publisher, workers }) {
     if (now() > Math.min(deadline, changedAt + STALL_LIMIT)) break;
   }
   return left;
+}
+
+function problemsOf({ name, isReady, health }) {
+  if (!isReady) return [`${name} has not started`];
+  if (!(now() - health?.at < HEALTH_LIMIT)) return [`the health check of ${name} does not return`];
+  return health.problems.map((problem) => `${name}: ${problem}`);
+}
+
+/** Once every broken job is mended, one more redrive has to leave none of them, and no parked key. */
+async function redriveTheRest(environment) {
+  await sleep(BROKEN_FOR);
+  for (const selection of REDRIVEN) await environment.observer.admin.redrive(selection);
+  return drain(environment);
 }

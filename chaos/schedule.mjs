@@ -7,7 +7,7 @@ import { sleep, waitForAll } from './wait.mjs';
 const PAUSES = {
   workers: [500, 3000],
   servers: [3000, 10_000],
-  storage: [10_000, 50_000],
+  storage: [5000, 45_000],
   leaders: [100, 1200],
   network: [200, 1500],
   database: [2000, 8000],

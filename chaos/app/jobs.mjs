@@ -3,8 +3,9 @@ import { now } from '../history.mjs';
 import { randomFor } from '../random.mjs';
 
 /** The key of the plain handler's jobs that an operator redrives. */
-export const BROKEN = 'broken';
-const BROKEN_FOR = 3000;
+const BROKEN = 'broken';
+export const BROKEN_FOR = 3000;
+export const REDRIVEN = [{ consumer: 'plain', subject: `jobs.plain.${BROKEN}` }, { consumer: 'ledger' }];
 const KEYS = 200;
 const HOT_KEYS = 4;
 /** Versions overtake each other, and groups reach their limits, only if there are few keys. */
@@ -25,7 +26,7 @@ export function* jobsOf({ seed, plain }) {
     const problem = problemFor(handler, random);
     const job = { n, handler, key: keyFor(handler, n, random), ...problem };
     if (options.group) job.millis ??= random.between(1, 30);
-    if (random.chance(job.poison ? 0.05 : handler === 'plain' ? 0.0002 : 0.002)) {
+    if (random.chance(job.poison || job.brokenUntil ? 0.05 : handler === 'plain' ? 0.0002 : 0.002)) {
       job.bytes = random.chance(0.3) ? LARGEST_PADDING : random.between(50_000, LARGEST_PADDING);
     }
     if (options.ordered?.versioned) {

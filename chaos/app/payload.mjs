@@ -1,9 +1,9 @@
 import { createHash } from 'node:crypto';
 
 /** Returns text that depends on the job and never repeats, so that a swapped or lost part of it is noticed. */
-function paddingOf({ key, bytes }) {
+function paddingOf({ n, bytes }) {
   return createHash('shake128', { outputLength: bytes >> 1 })
-    .update(`${key}/${bytes}`)
+    .update(String(n))
     .digest('hex');
 }
 

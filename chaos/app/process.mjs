@@ -14,5 +14,5 @@ process.on('message', (message) => {
   const timers = process.getActiveResourcesInfo().filter((resource) => resource === 'Timeout').length;
   const { heapUsed, arrayBuffers } = process.memoryUsage();
   const { code_and_metadata_size: code, bytecode_and_metadata_size: bytecode } = getHeapCodeStatistics();
-  process.send({ heap: heapUsed + arrayBuffers, code: code + bytecode, timers });
+  process.send({ sample: { total: heapUsed + arrayBuffers, code: code + bytecode, timers } });
 });

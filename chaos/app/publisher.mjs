@@ -5,7 +5,7 @@ import { JetStreamAdmin, JetStreamPublisher } from 'nest-jetstream';
 import { BREAKS } from '../breaks.mjs';
 import { HANDLERS } from '../handlers.cjs';
 import { now } from '../history.mjs';
-import { BROKEN, jobsOf } from './jobs.mjs';
+import { jobsOf, REDRIVEN } from './jobs.mjs';
 import { payloadOf } from './payload.mjs';
 import { config, onError, record } from './process.mjs';
 import { serviceModule } from './service.mjs';
@@ -54,7 +54,7 @@ async function publish(publisher, job) {
 
 async function redriveUntil(isOver, admin) {
   for (await sleep(REDRIVE_INTERVAL); !isOver(); await sleep(REDRIVE_INTERVAL)) {
-    for (const selection of [{ consumer: 'plain', subject: `jobs.plain.${BROKEN}` }, { consumer: 'ledger' }]) {
+    for (const selection of REDRIVEN) {
       await admin.redrive(selection).then(
         ({ redriven }) => record('redriven', { count: redriven }),
         (error) => onError(error, { source: 'redrive' }),

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { NestFactory } from '@nestjs/core';
 import { JetStreamCron, JetStreamHandler, JetStreamHealthIndicator, jetStreamTransport } from 'nest-jetstream';
-import { CRON, HANDLERS, STALL_AFTER } from '../handlers.cjs';
+import { CRON, HANDLERS } from '../handlers.cjs';
 import { now } from '../history.mjs';
 import { controllerFor } from './controllers.mjs';
 import { hooks } from './hooks.mjs';
@@ -15,8 +15,9 @@ const HEALTH_INTERVAL = 1000;
 async function watchHealth(indicator) {
   for (; ; await sleep(HEALTH_INTERVAL, undefined, { ref: false })) {
     const from = now();
-    const { jetstream } = await indicator.check('jetstream', { stallAfter: STALL_AFTER });
+    const { jetstream } = await indicator.check('jetstream', { stallAfter: hooks.stallAfter });
     record('health', { from, ...jetstream });
+    process.send({ health: { at: now(), problems: jetstream.problems } });
   }
 }
 

@@ -1,13 +1,7 @@
 // The faults that the documented guarantees name as causes, by what they take away.
 exports.WORKER_LOSS_FAULTS = ['worker-kill', 'worker-stop', 'blackhole'];
-exports.SERVER_LOSS_FAULTS = [
-  'server-kill',
-  'server-term',
-  'server-stop',
-  'cluster-kill',
-  'route-cut',
-  'route-blackhole',
-];
+exports.SERVER_RESTART_FAULTS = ['server-kill', 'server-term', 'cluster-kill'];
+exports.SERVER_LOSS_FAULTS = [...exports.SERVER_RESTART_FAULTS, 'server-stop', 'route-cut', 'route-blackhole'];
 exports.DATABASE_LOSS_FAULTS = [
   'database-restart',
   'database-cut',

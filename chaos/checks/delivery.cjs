@@ -1,18 +1,30 @@
-const { ACK_WAIT } = require('../handlers.cjs');
-const { DATABASE_LOSS_FAULTS, ELECTION_TIME, SERVER_LOSS_FAULTS, WORKER_LOSS_FAULTS } = require('./causes.cjs');
+const { ACK_WAIT, ATTEMPTS } = require('../handlers.cjs');
+const {
+  DATABASE_LOSS_FAULTS,
+  ELECTION_TIME,
+  SERVER_LOSS_FAULTS,
+  SERVER_RESTART_FAULTS,
+  WORKER_LOSS_FAULTS,
+} = require('./causes.cjs');
 const { describeRun, groupBy } = require('./view.cjs');
 
 /** From this delivery on, a message can be suspected of causing a crash, and then waits in a queue to run alone. */
 const CRASH_ISOLATION_FROM = 3;
 
 /** Every acknowledged publish is in the stream, where its ack said, and no publish is there twice. */
-function* stored({ stored: messages, eventsOf }) {
+function* stored({ stored: messages, eventsOf, jobs, wasHit }) {
   const copies = groupBy(messages, ({ id }) => id);
   for (const { id, sequence } of eventsOf('published').filter(({ queued }) => !queued)) {
     if (!copies.get(id)?.some((copy) => copy.sequence === sequence)) yield `publish ${id} is not at ${sequence}`;
   }
   for (const [id, same] of copies) {
     if (same.length > 1) yield `publish ${id} is stored at ${same.map(({ sequence }) => sequence).join(' and ')}`;
+  }
+  // A server that restarts forgets the ids of the messages that have left a work queue.
+  for (const { n, sequence, at } of eventsOf('published').filter(({ queued }) => queued)) {
+    const other = jobs.get(n).runs.find((run) => run.sequence !== sequence);
+    if (other && !wasHit(SERVER_RESTART_FAULTS, -Infinity, at))
+      yield `job ${n} was queued at ${other.sequence} and ${sequence}`;
   }
 }
 
@@ -51,10 +63,11 @@ function* deadLetters(view) {
 
 function hasCause({ wasHit }, job, { reason }) {
   const [from, to] = [job.runs[0]?.at ?? -Infinity, job.runs.at(-1)?.endedAt ?? Infinity];
-  if (reason === 'parked') return job.options.ordered?.onExhausted === 'park';
+  // The last redrive comes after the faults, so these jobs succeed then at the latest.
+  if (job.brokenUntil || job.options.ordered?.onExhausted === 'park') return false;
   if (reason === 'crashed') return wasHit([...WORKER_LOSS_FAULTS, ...SERVER_LOSS_FAULTS], -Infinity, Infinity);
-  if (reason === 'non-retryable') return Boolean(job.poison || job.brokenUntil);
-  if (reason !== 'exhausted') return false;
+  if (reason === 'non-retryable') return Boolean(job.poison);
+  if (reason !== 'exhausted' || !job.runs.some(({ attempt }) => attempt === ATTEMPTS)) return false;
   const hadNoDatabase = job.options.transactional && wasHit([...DATABASE_LOSS_FAULTS, 'worker-stop'], from, to);
   return !job.canSucceed || (hadNoDatabase && job.effects.length === 0);
 }

@@ -6,7 +6,7 @@ const MIN_SAMPLES = 12;
 const RECORD = { messages: 16_384, bytes: 20 };
 
 /**
- * Returns each process's level in each quarter of the soak. `heap` leaves out two things that grow slowly towards a
+ * Returns each process's level in each quarter of the soak. `heap` is the `total` without two things that grow slowly towards a
  * bound: V8's compiled `code`, and the `record` of finished messages.
  */
 function levelsOf(view) {
@@ -14,14 +14,14 @@ function levelsOf(view) {
   const enough = byClient.filter(([, samples]) => samples.length >= MIN_SAMPLES);
   return enough.flatMap(([client, rawSamples]) => {
     const recordAt = recordSizeOf(view, client);
-    const samples = rawSamples.map(({ heap: total, ...sample }) => {
+    const samples = rawSamples.map((sample) => {
       const record = recordAt(sample.at);
-      return { ...sample, record, heap: total - sample.code - record };
+      return { ...sample, record, heap: sample.total - sample.code - record };
     });
     const quarter = (index) => samples.slice((samples.length * index) / 4, (samples.length * (index + 1)) / 4);
-    return ['heap', 'code', 'record', 'timers', 'subscriptions'].map((measure) => {
+    return ['total', 'heap', 'code', 'record', 'timers', 'subscriptions'].map((measure) => {
       // Messages in flight add megabytes to the heap, so only its lowest value shows what stays.
-      const level = measure === 'heap' ? (values) => Math.min(...values) : median;
+      const level = measure === 'total' || measure === 'heap' ? (values) => Math.min(...values) : median;
       const quarters = [0, 1, 2, 3].map((index) => level(quarter(index).map((sample) => sample[measure])));
       return { client, measure, quarters };
     });

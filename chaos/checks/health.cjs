@@ -35,7 +35,10 @@ function* silencesOf(view) {
 /** No worker's health check stays silent about a stall. A lost delivery looks like a running job for its ack wait. */
 function* health(view) {
   for (const { name, worker, from, to } of silencesOf(view)) {
-    const mayBeLost = view.wasHit([...WORKER_LOSS_FAULTS, ...SERVER_LOSS_FAULTS, 'cut'], from - ACK_WAIT, to);
+    const workers = Array.from({ length: view.settings.workers }, (_, index) => `worker${index}`);
+    const mayBeLost =
+      view.wasHit([...WORKER_LOSS_FAULTS, 'cut'], from - ACK_WAIT, to, workers) ||
+      view.wasHit(SERVER_LOSS_FAULTS, from - ACK_WAIT, to);
     if (to - from > STALL_AFTER + DETECTION_TIME + (mayBeLost ? ACK_WAIT : 0)) {
       yield `${name} was stalled, and ${worker} did not say so from ${from} for ${Math.round(to - from)} ms`;
     }

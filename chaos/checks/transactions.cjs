@@ -2,7 +2,9 @@ const { groupBy } = require('./view.cjs');
 
 /** A job is committed at most once, and never from a run that failed. `handled` checks "at least once". */
 function* effects({ jobs }) {
-  for (const { name, runs, effects: committed } of jobs.values()) {
+  for (const { name, runs, effects: committed, slowQuery } of jobs.values()) {
+    const outlasted = slowQuery && runs.some(({ attempt, succeeded }) => attempt === 1 && succeeded);
+    if (outlasted) yield `${name} has a query that did not time out`;
     if (committed.length > 1) yield `${name} has effects from ${committed.map(({ run }) => run).join(' and ')}`;
     for (const effect of committed) {
       const isOfSuccess = runs.some(({ by, run, succeeded }) => succeeded && `${by}/${run}` === effect.run);

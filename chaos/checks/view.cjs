@@ -29,7 +29,9 @@ function viewOf(run) {
   const [runsOf, deadLettersOf, effectsOf] = [runs, run.deadLetters, run.effects].map((all) =>
     groupBy(all, ({ n }) => n),
   );
-  const queued = eventsOf('published').flatMap(({ queued, sequence }) => (queued ? { ...queued, sequence } : []));
+  const queued = eventsOf('published').flatMap(({ queued: job, n, sequence }) =>
+    job ? { ...job, sequence: Math.min(sequence, ...(runsOf.get(n) ?? []).map((each) => each.sequence)) } : [],
+  );
   const publishedAt = new Map(eventsOf('published').map(({ id, at }) => [id, at]));
   const all = [...run.stored, ...queued.sort((a, b) => a.sequence - b.sequence), ...run.fired];
   const jobs = new Map();

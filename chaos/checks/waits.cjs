@@ -11,14 +11,16 @@ function idlePeriodsOf(view) {
 
 function ofHandlers(view) {
   const before = new Map([...keysOf(view)].flatMap((jobs) => jobs.map((job, index) => [job, jobs[index - 1]])));
+  const settings = view.eventsOf('timer-set').filter(({ result }) => result);
+  const dueAt = new Map(settings.map(({ n, from, at, delay }) => [n, Math.max(at, from + delay)]));
   return [...groupBy(view.jobs.values(), ({ handler }) => handler)].map(([name, jobs]) => ({
     name,
-    waits: jobs.flatMap((job) => waitsOf(job, before.get(job))),
+    waits: jobs.flatMap((job) => waitsOf({ ...job, storedAt: dueAt.get(job.n) ?? job.storedAt }, before.get(job))),
     runs: jobs.flatMap(({ runs }) => runs.map(({ at, runningUntil }) => [at, runningUntil])),
   }));
 }
 
-/** A job waits for its first run and for its retries. It does not while it is a dead letter, or before its key's turn. */
+/** A job waits for its first run, a timer from when it is due, and for its retries. It does not while it is a dead letter, or before its key's turn. */
 function waitsOf({ storedAt, runs, deadLetters, brokenUntil }, before) {
   if (runs.length === 0 && deadLetters.length > 0) return [];
   const turnAt = before ? (before.runs.at(-1)?.runningUntil ?? Infinity) : -Infinity;

@@ -14,6 +14,8 @@ export class Client {
   isReady = false;
   /** The heap size and the timer count that the process last reported. */
   sample;
+  /** The time and the problems of a worker's last health check. */
+  health;
   #starts = 0;
   #shouldRun = false;
   #restartTimer;
@@ -41,7 +43,7 @@ export class Client {
     this.child = startChild(['--expose-gc', script, config], log);
     this.child.process.on('message', (message) => {
       if (message !== 'ready') {
-        this.sample = message;
+        Object.assign(this, message);
         return;
       }
       this.isReady = true;

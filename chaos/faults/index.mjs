@@ -37,5 +37,7 @@ export const FAULT_SETS = {
   graceful: ['worker-term'],
   // None of these faults is an accepted cause for running a job twice.
   mild: ['worker-term', 'stream-leader', 'consumer-leader', 'cut', 'delay'],
+  // These faults stall handlers and lose no delivery, so the health check gets no extra time.
+  stalls: ['database-read-only', 'database-lock', 'store-full', 'provider-outage'],
   soak: Object.keys(FAULTS).filter((name) => !name.startsWith('worker-') && name !== 'cluster-kill'),
 };

@@ -109,8 +109,9 @@ describe("the chaos run's checker", () => {
   });
 
   it("takes a work queue's jobs from their publishes, and requires the queue empty", () => {
-    const published = { type: 'published', at: 1, id: 1, sequence: 1, queued: jobs('queue')[0] };
+    const published = { type: 'published', at: 1, id: 1, n: 1, sequence: 1, queued: jobs('queue')[0] };
     expect(failed([], [published, ...run(1, 10)])).toEqual([]);
+    expect(failed([], [{ ...published, sequence: 2 }, ...run(1, 10)])).toEqual(['stored']);
     expect(failed([], [published])).toEqual(['handled']);
     expect(failed([], [published, ...run(1, 10)], { queued: 1 })).toEqual(['emptied']);
   });
