@@ -74,7 +74,7 @@ export class CheckoutSaga {
         await outbox.publish(tx, ReleaseStock.subject({ orderId }), {});
         break;
       case 'refunding':
-        await outbox.publish(tx, RefundCard.subject({ orderId }), { cents });
+        await outbox.publish(tx, RefundCard.subject({ orderId }), {});
         break;
     }
   }

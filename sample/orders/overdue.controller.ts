@@ -1,4 +1,4 @@
-import { Controller } from '@nestjs/common';
+import { Controller, Logger } from '@nestjs/common';
 import { Payload } from '@nestjs/microservices';
 import { type CronTick, JetStreamCron } from 'nest-jetstream';
 import { Outbox, Tx } from 'nest-jetstream/sql';
@@ -18,6 +18,7 @@ export class OverdueController {
        where state <> all($1) and placed_at < $2::timestamptz - interval '1 hour' order by placed_at limit 1000`,
       [FINAL_STATES, dueAt],
     );
+    if (orders.length > 0) Logger.warn(`${orders.length} orders are unfinished after an hour`, 'OverdueOrders');
     await this.outbox.publish(tx, OverdueOrders.subject(), { orders });
   }
 }

@@ -1,5 +1,5 @@
 import { Injectable } from '@nestjs/common';
-import { RetryAfter } from 'nest-jetstream';
+import { NonRetryableError, RetryAfter } from 'nest-jetstream';
 
 export interface Transfer {
   /** The provider moves money once for each key, and repeats its first answer after that. */
@@ -32,6 +32,8 @@ export class PaymentGateway {
       method: 'POST',
       headers,
       body: JSON.stringify(body),
+      // After a redirect, the POST would become a GET, whose 200 is no payment.
+      redirect: 'error',
       signal,
     });
     await response.body?.cancel();
@@ -41,6 +43,8 @@ export class PaymentGateway {
 
 function throwIfFailed({ ok, status }: Response): void {
   if (ok) return;
-  const error = new Error(`The payment provider answered ${status}`);
-  throw status === 429 ? new RetryAfter('1m', { cause: error }) : error;
+  const message = `The payment provider answered ${status}`;
+  // A request that the provider rejects is no outage, so it must not open the circuit breaker for all orders.
+  if (status === 400 || status === 422) throw new NonRetryableError(message);
+  throw status === 429 ? new RetryAfter('1m', { cause: new Error(message) }) : new Error(message);
 }

@@ -1,6 +1,6 @@
 import { Controller } from '@nestjs/common';
 import { Ctx } from '@nestjs/microservices';
-import { JetStreamHandler } from 'nest-jetstream';
+import { JetStreamHandler, NonRetryableError } from 'nest-jetstream';
 import type { ContextOf } from 'nest-jetstream/contracts';
 import { Outbox } from 'nest-jetstream/sql';
 import { CardCharged, CardDeclined, CardRefunded, ChargeCard, RefundCard } from '../contracts/index.js';
@@ -30,8 +30,14 @@ export class PaymentsController {
   }
 
   @JetStreamHandler(RefundCard, { durable: 'refund', ...callsProvider })
-  async refund(@Ctx() { params: { orderId }, payload, signal }: ContextOf<typeof RefundCard>): Promise<void> {
-    const transfer = { idempotencyKey: `refund-${orderId}`, orderId, cents: payload.cents };
+  async refund(@Ctx() { params: { orderId }, signal }: ContextOf<typeof RefundCard>): Promise<void> {
+    // The amount is what was really charged, so no command can refund more.
+    const { rows } = await this.database.query<{ cents: number }>(
+      `select cents from shop_payments where key = $1 and result = 'charged'`,
+      [`charge-${orderId}`],
+    );
+    if (!rows[0]) throw new NonRetryableError(`Order ${orderId} was not charged`);
+    const transfer = { idempotencyKey: `refund-${orderId}`, orderId, cents: rows[0].cents };
     await this.transferOnce(transfer, () => this.gateway.refund(transfer, signal));
   }
 

@@ -60,3 +60,9 @@ it('charges once when the command is delivered twice', async () => {
   expect(again).toMatchObject([{ status: 'acked' }]);
   expect(charge).toHaveBeenCalledTimes(1);
 });
+
+it('refunds nothing for an order that was not charged', async () => {
+  await harness.publish('payments.46.refund', {});
+
+  expect(harness.deadLetters()).toMatchObject([{ error: { message: 'Order 46 was not charged' } }]);
+});

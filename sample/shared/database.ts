@@ -3,6 +3,13 @@ import { type DynamicModule, Module } from '@nestjs/common';
 import { JetStreamSqlModule, pgDatabase, pgliteDatabase, type SqlDatabase } from 'nest-jetstream/sql';
 import { Pool } from 'pg';
 
+/** The last one ends the transactions of a worker that has frozen, which would otherwise block its orders. */
+const TIMEOUTS = {
+  connectionTimeoutMillis: 30_000,
+  query_timeout: 30_000,
+  idle_in_transaction_session_timeout: 60_000,
+};
+
 /** What pg's `PoolClient` and PGlite's `Transaction` have in common. With one database, use its own type. */
 export interface Queryable {
   query<Row>(sql: string, params?: unknown[]): Promise<{ rows: Row[] }>;
@@ -23,9 +30,10 @@ export class Database {
   static open(): Database {
     const { DATABASE_URL, PGLITE_DIR } = process.env;
     if (DATABASE_URL) {
-      const pool = new Pool({ connectionString: DATABASE_URL, connectionTimeoutMillis: 30_000, query_timeout: 30_000 });
+      const pool = new Pool({ connectionString: DATABASE_URL, ...TIMEOUTS });
       return new Database(pool, () => pool.end());
     }
+    if (!PGLITE_DIR) throw new Error('Set DATABASE_URL, or PGLITE_DIR to try the service without PostgreSQL');
     const pglite = new PGlite(PGLITE_DIR);
     return new Database(pglite, () => pglite.close());
   }
