@@ -38,6 +38,22 @@ describeWithTimers('a timer that is due while the storage is full', () => {
     ]);
   });
 
+  it('fires before it is replaced, in a service with no worker', async () => {
+    const nats = await startFullAccount();
+    const { publisher } = await startTimers(nats, {}, { consume: false });
+    const first = await publisher.publish('jobs.a', LARGE, { timer: 't', delay: 0 });
+    // The server has tried the large timer once a later one has fired.
+    await publisher.publish('jobs.b', 0, { timer: 't', delay: 0 });
+    const lastOn = (subject: string) => nats.jsm.streams.getMessage('JOBS', { last_by_subj: subject });
+    await until(() => lastOn('jobs.b'));
+    expect(await lastOn('jobs.a')).toBeNull();
+    await nats.makeRoom();
+
+    await publisher.publish('jobs.a', 2, later);
+
+    expect((await lastOn('jobs.a'))?.header.get('Njs-Msg-Id')).toBe(first.id);
+  });
+
   it('is found behind timers that are not due, and fires once although two workers find it', async () => {
     const nats = await startFullAccount();
     const apps = [await startTimers(nats), await startTimers(nats)] as const;

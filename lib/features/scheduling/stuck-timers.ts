@@ -11,7 +11,7 @@ import { largestIn } from './timer-streams.js';
 import { dueAtOf } from './timing.js';
 
 /** A timer is stuck if it still waits this long after it could have fired. */
-const STUCK_AFTER = 3000;
+export const STUCK_AFTER = 3000;
 const REPAIR_TIMEOUT = 5000;
 /** A read includes the payload, so one call stops early after this many bytes. */
 const MAX_BYTES = 256 * 1024;
@@ -57,15 +57,18 @@ export async function setAgain(context: Context, stream: StreamState, timers: re
     throw new BrokerError('unavailable', 'the server fires no timers');
   });
   let count = 0;
-  for (const { sequence } of timers) {
-    const message = await broker.read(name, { seq: sequence }, largestIn(stream, broker));
-    if (!message) continue;
-    const headers = headersFrom([...message.headers].filter(([field]) => !isAboutItsPublish(field)));
-    headers.set(EXPECTED_SUBJECT_SEQUENCE, String(sequence));
-    const conflicts = [ApiCode.wrongLastSequence, ApiCode.wrongLastSequenceInFlight];
-    if (await unless(conflicts, broker.publish(message.subject, message.data, headers))) count++;
-  }
+  for (const { sequence } of timers) if (await storeAgain(broker, stream, sequence)) count++;
   return count;
+}
+
+/** Returns false if the waiting message has fired or was changed. Call it only after a round of firings has passed it over. */
+export async function storeAgain(broker: Broker, stream: StreamState, sequence: number): Promise<boolean> {
+  const message = await broker.read(stream.config.name, { seq: sequence }, largestIn(stream, broker));
+  if (!message) return false;
+  const headers = headersFrom([...message.headers].filter(([field]) => !isAboutItsPublish(field)));
+  headers.set(EXPECTED_SUBJECT_SEQUENCE, String(sequence));
+  const conflicts = [ApiCode.wrongLastSequence, ApiCode.wrongLastSequenceInFlight];
+  return (await unless(conflicts, broker.publish(message.subject, message.data, headers))) !== undefined;
 }
 
 export function stuckProblem(stream: string, duration: string, cause?: string): string {

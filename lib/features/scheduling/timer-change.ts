@@ -92,6 +92,11 @@ export class TimerChange {
     const margin = slot.keepsFirings ? 0 : SAFETY_MARGIN;
     if (!isWaiting(occupant) || occupant.dueAt >= slot.latestServerTime + margin) return occupant;
     await slot.awaitFirings(occupant.dueAt);
+    const left = await slot.read();
+    if (!isWaiting(left) || left.id !== occupant.id) return left;
+    // The server has failed to fire it. With a new sequence, a worker has set it again already.
+    if (left.sequence === occupant.sequence) await slot.setAgain(left);
+    await slot.awaitFirings(occupant.dueAt);
     return slot.read();
   }
 

@@ -6,6 +6,7 @@ import type { Context } from '../../core/context.js';
 import { markerSubject, timerSubject } from '../../core/topology/names.js';
 import { NANOS_PER_MILLI, parseDuration } from '../../util/duration.js';
 import { awaitFiringRound } from './firing-round.js';
+import { storeAgain } from './stuck-timers.js';
 import { largestIn } from './timer-streams.js';
 import { dueAtOf } from './timing.js';
 
@@ -106,6 +107,12 @@ export class TimerSlot {
     const earliestServerTime = this.reading.state.now + clock.now() - this.reading.answeredAt;
     if (dueAt > earliestServerTime) await timings.pause(dueAt - earliestServerTime + 1);
     await awaitFiringRound(this.context, this.stream, () => this.timeLeft());
+  }
+
+  /** Makes the server try again to fire a timer that it has passed over. */
+  async setAgain({ sequence }: Occupant): Promise<void> {
+    this.timeLeft();
+    await storeAgain(this.broker, this.reading.state, sequence);
   }
 
   /** Returns the ids of this timer's firings that the stream holds after that sequence. */

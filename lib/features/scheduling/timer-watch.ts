@@ -3,7 +3,7 @@ import type { Context } from '../../core/context.js';
 import { formatDuration } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
 import { Loop } from '../../util/loop.js';
-import { findStuck, setAgain, stuckProblem, type StuckTimer } from './stuck-timers.js';
+import { findStuck, setAgain, STUCK_AFTER, stuckProblem, type StuckTimer } from './stuck-timers.js';
 
 const INTERVAL = 2000;
 /** The pause between two looks while the whole stream is searched. */
@@ -11,6 +11,8 @@ const SEARCH_PAUSE = 50;
 /** Timers with the same delay fall due in the order in which they were set, so each look begins with the oldest. */
 export const OLDEST = { after: 0, count: 5 };
 const OTHERS_PER_LOOK = 20;
+/** A timer that is stuck again after it was set again is found within this long, and belongs to the same stall. */
+const STALL_MEMORY = STUCK_AFTER + INTERVAL;
 
 /**
  * Finds one stream's timers that the server has failed to fire, and sets them again. The server has no index by due time,
@@ -21,8 +23,8 @@ export class TimerWatch {
   private position = 0;
   /** A search is over when it has reached the stream's end twice, because it begins in the middle. */
   private endsToReach = 0;
-  /** Set while timers are stuck. `since` is by this process's clock. */
-  private stall: { readonly since: number; cause?: string } | undefined;
+  /** From when until when timers are known to have been stuck, by this process's clock, and why that was not fixed. */
+  private stall: { readonly since: number; readonly until: number; cause?: string } | undefined;
   private mayRead = false;
   private isFailing = false;
 
@@ -47,7 +49,7 @@ export class TimerWatch {
 
   problems(stallAfter: number): string[] {
     const { stall, stream, context } = this;
-    const isStalled = stall && context.clock.now() - stall.since >= stallAfter;
+    const isStalled = stall && (stall.cause ? context.clock.now() : stall.until) - stall.since >= stallAfter;
     return isStalled ? [stuckProblem(stream, formatDuration(stallAfter), stall.cause)] : [];
   }
 
@@ -61,12 +63,14 @@ export class TimerWatch {
     const stuck = stream ? await this.nextStuck(stream) : [];
     if (stream && stuck.length > 0) {
       this.endsToReach = 2;
-      this.stall ??= { since: clock.now() - (stream.now - Math.min(...stuck.map(({ since }) => since))) };
+      const oldest = clock.now() - (stream.now - Math.min(...stuck.map(({ since }) => since)));
+      this.stall = { ...this.stall, since: Math.min(this.stall?.since ?? oldest, oldest), until: clock.now() };
       const count = await setAgain(context, stream, stuck);
       if (count > 0)
         this.report(new Error(`The server had not fired ${count} timer(s) of ${name}, so they were set again.`));
     }
-    this.stall = undefined;
+    if (this.stall && clock.now() - this.stall.until < STALL_MEMORY) delete this.stall.cause;
+    else this.stall = undefined;
     this.isFailing = false;
     return this.endsToReach > 0 ? SEARCH_PAUSE : INTERVAL;
   }
