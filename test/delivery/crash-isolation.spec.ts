@@ -97,3 +97,22 @@ describe('messages that were handed back again and again', () => {
     await allSettled(nats);
   });
 });
+
+it('a message is not given up for a recorded crash that its deliveries do not confirm', async () => {
+  const nats = await startNats();
+  const attempts: number[] = [];
+  const failOnce: Parameters<typeof named>[1] = (_, { attempt }) => {
+    if (attempts.push(attempt) === 1) throw new Error('failed');
+  };
+  const app = await startApp(nats, { controllers: [named('a', failOnce, { retry: { backoff: ['1h'] } })] });
+  await app.publisher.publish('jobs.a', 1);
+  const record = await until(() =>
+    nats.jsm.streams.getMessage('KV_njs1-attempts-shop', { last_by_subj: '$KV.*.*.1.*' }),
+  );
+  await nats.js.publish(record.subject, JSON.stringify({ ...record.json<object>(), crashes: 1 }));
+
+  await until(() => app.admin.retryNow('a', 1));
+
+  await allSettled(nats);
+  expect(attempts).toEqual([1, 2]);
+});

@@ -108,7 +108,9 @@ export class AttemptHistory implements Step {
 
     const unexplained = unexplainedDeliveries(held, record);
     const suspectAfter = Math.max(1, Math.min(SUSPECT_AFTER, this.options.maxCrashes - 1));
-    if (record.crashes > 0 && suspectAfter + record.crashes >= this.options.maxCrashes) {
+    // A late write can note a crash that the deliveries do not confirm. A partition counts its owners, and not deliveries.
+    const hasCrashedAlone = record.crashes > 0 && (held.inPlace !== undefined || unexplained >= SUSPECT_AFTER);
+    if (hasCrashedAlone && suspectAfter + record.crashes >= this.options.maxCrashes) {
       const error = new Error(
         `Its worker was lost ${unexplained} times, the last ${record.crashes} while it ran alone`,
       );
