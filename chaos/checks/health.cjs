@@ -7,13 +7,18 @@ const { idlePeriodsOf } = require('./waits.cjs');
 const DETECTION_TIME = 3000;
 /** A longer pause between two checks means that the worker was frozen, and could not have said anything. */
 const LONGEST_PAUSE = 2000;
+const UNANSWERED = /^Consumer \S+ could not be read/;
 /** How the problems begin that do not name a consumer. */
-const OWN_PROBLEMS = { outbox: ['The outbox'], [CRON.consumer]: ['The tick of', 'The cron schedules'] };
+const OWN_PROBLEMS = {
+  outbox: ['The outbox'],
+  timer: ['The timers'],
+  [CRON.consumer]: ['The tick of', 'The cron schedules'],
+};
 
 /** Returns the periods in which work waited and nothing ran for so long that health has to report it. */
 const stallsOf = (view) => idlePeriodsOf(view).filter(({ from, to }) => to - from > STALL_AFTER + DETECTION_TIME);
 
-/** Yields each series of one worker's checks during a stall that do not report it. Being down for another handler does not count. */
+/** Yields each series of one worker's checks during a stall that do not report it. Another handler's stall does not count. */
 function* silencesOf(view) {
   const checksByWorker = groupBy(view.eventsOf('health'), ({ by }) => by);
   for (const { name, from, to } of stallsOf(view)) {
@@ -45,9 +50,16 @@ function* health(view) {
   }
 }
 
-function reports({ problems }, name) {
+/**
+ * Only an overdue tick is reported by a warning. A read that fails counts for every handler, because a server that is cut
+ * off still answers for the consumers that it led, with old counts.
+ */
+function reports({ problems, warnings = [] }, name) {
   const beginnings = ['NATS is disconnected', 'The transport is', `Consumer ${name} `, ...(OWN_PROBLEMS[name] ?? [])];
-  return problems.some((problem) => beginnings.some((beginning) => problem.startsWith(beginning)));
+  const said = name === CRON.consumer ? [...problems, ...warnings] : problems;
+  return said.some(
+    (problem) => UNANSWERED.test(problem) || beginnings.some((beginning) => problem.startsWith(beginning)),
+  );
 }
 
 module.exports = { checks: { health }, silencesOf, stallsOf };
