@@ -105,13 +105,15 @@ it('a message is not given up for a recorded crash that its deliveries do not co
     if (attempts.push(attempt) === 1) throw new Error('failed');
   };
   const app = await startApp(nats, { controllers: [named('a', failOnce, { retry: { backoff: ['1h'] } })] });
+  const naks = nats.nc.subscribe('$JS.EVENT.ADVISORY.CONSUMER.MSG_NAKED.JOBS.a');
+  await nats.nc.flush();
   await app.publisher.publish('jobs.a', 1);
-  const record = await until(() =>
-    nats.jsm.streams.getMessage('KV_njs1-attempts-shop', { last_by_subj: '$KV.*.*.1.*' }),
-  );
+  await naks[Symbol.asyncIterator]().next();
+  const record = (await nats.jsm.streams.getMessage('KV_njs1-attempts-shop', { last_by_subj: '$KV.>' }))!;
   await nats.js.publish(record.subject, JSON.stringify({ ...record.json<object>(), crashes: 1 }));
 
-  await until(() => app.admin.retryNow('a', 1));
+  // The transport's own `retryNow` would take the message for running.
+  await nats.nc.request('$JS.ACK.JOBS.a.1.1.1.0.0', '-NAK');
 
   await allSettled(nats);
   expect(attempts).toEqual([1, 2]);
