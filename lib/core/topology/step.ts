@@ -8,6 +8,8 @@ import { retryPaced, TRY_AGAIN } from '../../util/retry.js';
 
 /** How long start-up retries while a server is unavailable, for example while a cluster elects a leader. */
 const UNAVAILABLE_TIMEOUT = 15_000;
+/** While a server reloads its configuration, nothing answers on an account's JetStream API for a moment. */
+const RELOAD_TIME = 1000;
 export const STEPS_AT_ONCE = 16;
 const ELSEWHERE =
   'If JetStream is in another domain or account, check the `jetstream` option, and the leaf link or the imports; ' +
@@ -19,6 +21,7 @@ const ELSEWHERE =
  */
 export function setUp<T>(clock: Clock, what: string, step: () => Promise<T>): Promise<T> {
   const deadline = clock.now() + UNAVAILABLE_TIMEOUT;
+  let unansweredSince: number | undefined;
   return retryPaced(clock, async () => {
     try {
       return await step();
@@ -27,6 +30,10 @@ export function setUp<T>(clock: Clock, what: string, step: () => Promise<T>): Pr
       // A cluster counts a server that has just connected as offline, until that server reports its storage.
       const isTemporary = failedWith(error, 'unavailable') || isUnplaceable(error, 'peer offline');
       if (isTemporary && clock.now() <= deadline) return TRY_AGAIN;
+      if (failedWith(error, 'no-responders')) {
+        unansweredSince ??= clock.now();
+        if (clock.now() - unansweredSince < RELOAD_TIME) return TRY_AGAIN;
+      }
       throw new JetStreamConfigurationError(`${what}: ${error.message}.${fixFor(error)}`, { cause: error });
     }
   });
