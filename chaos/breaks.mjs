@@ -73,7 +73,7 @@ export const BREAKS = {
     driver: { underLoad: ({ observer }) => pauseFor(6000, 'grouped', observer) },
   },
   'no-breaker': {
-    caughtBy: ['breaker', 'letters'],
+    caughtBy: ['breaker'],
     settings: { seconds: 25, faults: ['provider-outage'] },
     worker: changing('circuitBreaker', () => false),
   },
