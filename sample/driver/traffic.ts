@@ -13,7 +13,7 @@ export async function placeOrders(shop: Shop, first: number): Promise<void> {
   for (let order = first; order < first + MAX_ORDERS; order++) {
     // The first is a reply for an order that does not exist, which parks its key. The second is invalid.
     if (order % 100 === 13) await shop.publish(`orders.unknown-${order}.charged`, {});
-    if (order % 59 === 0) await shop.publish(`payments.${order}.refund`, {});
+    if (order % 59 === 0) await shop.publish(`payments.invalid-${order}.charge`, { cents: 'plenty' });
     await shop.checkOut(String(order), skuOf(order), 1 + (order % 3));
 
     const perSecond = 5 + 4 * Math.sin(Date.now() / 8000);
