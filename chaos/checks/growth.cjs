@@ -1,6 +1,7 @@
 const { groupBy } = require('./view.cjs');
 
 const ALLOWED_GROWTH = { heap: 300 * 2 ** 10, timers: 15, subscriptions: 15 };
+const GROW_WITH_WORK = ['total', 'heap', 'timers'];
 const MIN_SAMPLES = 12;
 /** A worker remembers this many finished messages for each consumer, in about this many bytes each. */
 const RECORD = { messages: 16_384, bytes: 20 };
@@ -20,8 +21,8 @@ function levelsOf(view) {
     });
     const quarter = (index) => samples.slice((samples.length * index) / 4, (samples.length * (index + 1)) / 4);
     return ['total', 'heap', 'code', 'record', 'timers', 'subscriptions'].map((measure) => {
-      // Messages in flight add megabytes to the heap, so only its lowest value shows what stays.
-      const level = measure === 'total' || measure === 'heap' ? (values) => Math.min(...values) : median;
+      // Messages in flight add megabytes and hundreds of timers, so only the lowest value shows what stays.
+      const level = GROW_WITH_WORK.includes(measure) ? (values) => Math.min(...values) : median;
       const quarters = [0, 1, 2, 3].map((index) => level(quarter(index).map((sample) => sample[measure])));
       return { client, measure, quarters };
     });
