@@ -7,6 +7,7 @@ import type { ReadyHandler } from '../../core/runtime/consumer-kind.js';
 import type { BackgroundService, Feature, FeatureGauge, HealthCheck, StatusPart } from '../../core/runtime/feature.js';
 import type { Route } from '../../core/runtime/route.js';
 import { carrierFilter } from '../../core/topology/names.js';
+import { readSubject } from '../../core/topology/permissions.js';
 import { formatDuration } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
 import { overlaps } from '../../util/subject.js';
@@ -92,7 +93,7 @@ export class SchedulingFeature implements Feature {
     const { broker } = this.context;
     const watch = this.watches.get(name);
     if (watch) return watch.problems(stallAfter);
-    const stream = (await broker.mayPublish(`$JS.API.STREAM.MSG.GET.${name}`)) && (await broker.stream(name));
+    const stream = (await broker.mayPublish(readSubject(name))) && (await broker.stream(name));
     if (!stream) return [];
     try {
       const { stuck } = await findStuck(broker, stream, OLDEST);

@@ -1,5 +1,6 @@
 import type { StreamState } from '../../broker/broker.js';
 import type { Context } from '../../core/context.js';
+import { readSubject } from '../../core/topology/permissions.js';
 import { formatDuration } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
 import { Loop } from '../../util/loop.js';
@@ -57,7 +58,7 @@ export class TimerWatch {
   private async look(): Promise<number> {
     const { context, stream: name } = this;
     const { broker, clock } = context;
-    this.mayRead ||= await broker.mayPublish(`$JS.API.STREAM.MSG.GET.${name}`);
+    this.mayRead ||= await broker.mayPublish(readSubject(name));
     if (!this.mayRead) return Infinity;
     const stream = await broker.stream(name);
     const stuck = stream ? await this.nextStuck(stream) : [];
