@@ -278,8 +278,8 @@ export class PartitionSimulation extends Simulation {
       lastSequence: () => read(() => this.published),
       admittedUpTo: () => owner().deliveredUpTo,
       store: {
-        readPosition: (key) => call(key, () => this.positions.get(key)),
-        writePosition: (key, next) => call(key, () => void this.positions.set(key, next)),
+        readPosition: (key) => call(key, () => ({ next: this.positions.get(key), revision: 0 })),
+        writePosition: (key, next) => call(key, () => (this.positions.set(key, next), 0)),
         readBlockedKey: (key) => call(key, () => this.blockedKeys.get(key)),
         blockedKeysAfter: (after) =>
           read(() => {

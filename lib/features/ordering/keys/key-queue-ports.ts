@@ -102,11 +102,17 @@ export interface KeyQueuePorts<J extends Job> {
 /** Is asked while the server refuses a write, as it does when it has no room. Returns true to end the wait. */
 export type GivesUp = () => boolean;
 
+export interface Position {
+  /** The version that the key expects, or `undefined` if the key has never run. */
+  readonly next: number | undefined;
+  readonly revision: number;
+}
+
 /** The durable state of the key queues. A write that takes `givesUp` returns `undefined` if it gave up. */
 export interface KeyQueueStore<J extends Job> {
-  /** Returns the next version that the key expects, or `undefined` if the key has never run. */
-  readPosition(key: string): Promise<number | undefined>;
-  writePosition(key: string, next: number): Promise<void>;
+  readPosition(key: string): Promise<Position>;
+  /** Raises the position, which was last seen at that revision. Returns the new revision. */
+  writePosition(key: string, next: number, revision: number): Promise<number>;
   readBlockedKey(key: string): Promise<BlockedKey | undefined>;
   /** Returns the first few of the partition's records that were written after that revision, oldest first. */
   blockedKeysAfter(revision: number): Promise<{ found: [key: string, blockedKey: BlockedKey][]; hasMore: boolean }>;

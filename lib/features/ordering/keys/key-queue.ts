@@ -47,6 +47,7 @@ export class KeyQueue<J extends Job> {
   private current: J | undefined = undefined;
   private stored: Backlog<J> | undefined = undefined;
   private expected: number | undefined = undefined;
+  private positionRevision = 0;
   /** The latest gap, and whether its wait is over. */
   private gap: (Gap & { isOver?: boolean }) | undefined = undefined;
   /** The order of the job that is being retried, and how many times in a row it was handed back. */
@@ -270,7 +271,11 @@ export class KeyQueue<J extends Job> {
 
   private async expectedVersion(): Promise<number> {
     const { store, ports } = this.parts;
-    this.expected ??= (await store.readPosition(this.key)) ?? ports.policy.versioned!.first;
+    if (this.expected === undefined) {
+      const { next, revision } = await store.readPosition(this.key);
+      this.expected = next ?? ports.policy.versioned!.first;
+      this.positionRevision = revision;
+    }
     this.expected = Math.max(this.expected, this.blockedKey?.next ?? 0);
     return this.expected;
   }
@@ -318,9 +323,9 @@ export class KeyQueue<J extends Job> {
     return undefined;
   }
 
-  private advanceTo(version: number): Promise<void> {
+  private async advanceTo(version: number): Promise<void> {
     this.expected = version;
-    return this.parts.store.writePosition(this.key, version);
+    this.positionRevision = await this.parts.store.writePosition(this.key, version, this.positionRevision);
   }
 
   private async park(order: number, reason: DeadLetterReason, error: Error): Promise<undefined> {

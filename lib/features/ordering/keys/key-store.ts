@@ -2,7 +2,7 @@ import { failedWith, type Message, type StoredMessage } from '../../../broker/br
 import { CorruptRecord } from '../../../broker/corrupt-record.js';
 import { headersFrom } from '../../../broker/headers.js';
 import type { HeldMessage } from '../../../core/delivery/held-message.js';
-import type { GivesUp, Job, KeyQueueStore, BlockedKey, Parking } from './key-queue-ports.js';
+import type { GivesUp, Job, KeyQueueStore, BlockedKey, Parking, Position } from './key-queue-ports.js';
 import { schemeOf } from '../layout.js';
 import { type CorruptLetter, headOf, type Letter, parkedLetterId } from '../../dead-letters/letter-format.js';
 import {
@@ -93,12 +93,30 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
     });
   }
 
-  async readPosition(key: string): Promise<number | undefined> {
-    return (await this.inBucket(() => this.context.order.positions.get(positionKey(this.consumer, key))))?.value?.next;
+  async readPosition(key: string): Promise<Position> {
+    const entry = await this.inBucket(() => this.context.order.positions.get(positionKey(this.consumer, key)));
+    return { next: entry?.value?.next, revision: entry?.revision ?? 0 };
   }
 
-  async writePosition(key: string, next: number): Promise<void> {
-    await this.inBucket(() => this.context.order.positions.put(positionKey(this.consumer, key), { v: 1, next }));
+  /**
+   * The write is conditional, because one that the network held up can arrive after later ones. It would put the key
+   * back to a version that has run, and for which the key would then wait.
+   */
+  writePosition(key: string, next: number, revision: number): Promise<number> {
+    const { positions } = this.context.order;
+    const name = positionKey(this.consumer, key);
+    const replace = (expected: number): Promise<number | undefined> =>
+      positions.replace(name, { v: 1, next }, expected);
+    return this.inBucket(async () => {
+      const written = await replace(revision);
+      if (written !== undefined) return written;
+      const stored = await positions.get(name);
+      const current =
+        stored?.value && stored.value.next >= next ? stored.revision : await replace(stored?.revision ?? 0);
+      if (current === undefined)
+        throw new Error(`Another write of a key's position in ${this.consumer} is in progress`);
+      return current;
+    });
   }
 
   block(
