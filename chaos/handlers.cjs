@@ -49,6 +49,9 @@ exports.ACK_WAIT = 4000;
 exports.QUERY_TIMEOUT = 2000;
 exports.STALL_AFTER = 5000;
 
+/** How long the query of a job with `slowQuery` takes. */
+exports.SLOW_QUERY = exports.QUERY_TIMEOUT + 500;
+
 exports.ATTEMPTS = 5;
 exports.SHUTDOWN_TIMEOUT = 25_000;
 

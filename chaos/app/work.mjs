@@ -2,7 +2,7 @@
 import { existsSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { NonRetryableError } from 'nest-jetstream';
-import { HANDLERS, QUERY_TIMEOUT } from '../handlers.cjs';
+import { HANDLERS, SLOW_QUERY } from '../handlers.cjs';
 import { now } from '../history.mjs';
 import { outageFile } from '../faults/provider.mjs';
 import { DATABASES } from './databases.mjs';
@@ -21,7 +21,7 @@ export async function handleJob(job, ctx, modules) {
     if (job.handler === 'breaker' && existsSync(outageFile(config.folder))) throw new Error('the provider is down');
     if (ctx.transaction) await transact(job, run, ctx.transaction, modules);
     if (job.slowQuery && ctx.attempt === 1) {
-      await query(ctx.transaction, `do $$ begin perform pg_sleep(${QUERY_TIMEOUT / 1000 + 0.5}); end $$`);
+      await query(ctx.transaction, `do $$ begin perform pg_sleep(${SLOW_QUERY / 1000}); end $$`);
     }
     // A job fails after its writes, so that there is something to roll back.
     const failure = failureOf(job, ctx);

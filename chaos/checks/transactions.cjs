@@ -1,9 +1,12 @@
+const { QUERY_TIMEOUT, SLOW_QUERY } = require('../handlers.cjs');
 const { groupBy } = require('./view.cjs');
 
 /** A job is committed at most once, and never from a run that failed. `handled` checks "at least once". */
-function* effects({ jobs }) {
+function* effects({ jobs, eventsOf }) {
+  const freezes = eventsOf('fault').filter(({ kind }) => kind === 'worker-stop');
   for (const { name, runs, effects: committed, slowQuery } of jobs.values()) {
-    const outlasted = slowQuery && runs.some(({ attempt, succeeded }) => attempt === 1 && succeeded);
+    const outlasted =
+      slowQuery && runs.some((run) => run.attempt === 1 && run.succeeded && !missedTimeout(run, freezes));
     if (outlasted) yield `${name} has a query that did not time out`;
     if (committed.length > 1) yield `${name} has effects from ${committed.map(({ run }) => run).join(' and ')}`;
     for (const effect of committed) {
@@ -11,6 +14,20 @@ function* effects({ jobs }) {
       if (!isOfSuccess) yield `${name} has an effect from ${effect.run}, which did not succeed`;
     }
   }
+}
+
+/**
+ * The query's timeout is a timer in the worker. A worker that is frozen from before the timeout until the query has ended
+ * can read the result first.
+ */
+function missedTimeout({ client, at, endedAt }, freezes) {
+  return freezes.some(
+    (freeze) =>
+      freeze.target === client &&
+      freeze.at >= at + SLOW_QUERY &&
+      freeze.from < endedAt &&
+      freeze.at - freeze.from >= SLOW_QUERY - QUERY_TIMEOUT,
+  );
 }
 
 /** A key's effects are its first jobs, in the stream's order, with none left out. */

@@ -102,6 +102,20 @@ describe("the chaos run's checker", () => {
     expect(failed(two, events, { effects: [...effects, commit(2, 20)], sent: effects })).toContain('effects');
   });
 
+  it('excuses a slow query that did not time out only if its worker was frozen from its timeout to its end', () => {
+    const slow = [{ ...jobs('staged')[0], slowQuery: 'thrown' }];
+    const outlasting = (...faults: Row[]) =>
+      failed(slow, [...run(1, 10_000, { lasts: 5000 }), ...faults], { effects: [commit(1, 10_000)] });
+    const freeze = { ...fault('worker-stop', 'worker0', 11_000), at: 14_900 };
+    expect(outlasting(freeze)).toEqual([]);
+    expect(outlasting()).toEqual(['effects']);
+    expect(outlasting({ ...freeze, target: 'worker1' })).toEqual(['effects']);
+    expect(outlasting({ ...freeze, kind: 'database-blackhole' })).toEqual(['effects']);
+    expect(outlasting({ ...freeze, at: 12_400 })).toEqual(['effects']);
+    expect(outlasting({ ...freeze, from: 14_500 })).toEqual(['effects']);
+    expect(outlasting({ ...freeze, from: 15_100, at: 19_000 })).toEqual(['effects']);
+  });
+
   it('orders a versioned key by version, and not by sequence', () => {
     const swapped = jobs('versioned', 2).map((job) => ({ ...job, version: 3 - job.n }));
     expect(failed(swapped, [...run(2, 10), ...run(1, 20)])).toEqual([]);
