@@ -61,6 +61,7 @@ export class GroupQueues implements PartitionQueues {
       store,
       limits: limits.keys,
       failed,
+      isInMemory: (key) => this.groups.has(key),
       adopt: (key, record, hasRoom) => this.groups.has(key) || (hasRoom && !!this.create(key, record)),
     });
     this.reviews = new Ticker(
@@ -100,6 +101,7 @@ export class GroupQueues implements PartitionQueues {
 
   check(): void {
     if (this.shared.isStopped) return;
+    this.loader.sweepIfDue();
     this.rates.sweep().catch(this.parts.failed);
     if (this.pauseCheck) this.pauseCheck = 'again';
     else if (this.groups.size > 0 || this.shared.isPaused) this.followPause().catch(this.parts.failed);

@@ -7,10 +7,13 @@ const KINDS: readonly KeyKind[] = ['retry', 'gap', 'parked'];
  */
 const READ_BELOW = 0.85;
 const TAKE_BELOW = 0.95;
+/** A sweep follows this many checks, and one more for each record that the last sweep read. A heartbeat makes two. */
+const CHECKS_PER_SWEEP = 20;
 
 export interface KeyLoaderPorts {
   readonly store: Pick<KeyQueueStore<Job>, 'blockedKeysAfter'>;
   readonly limits: KeyLimits['keys'];
+  isInMemory(key: string): boolean;
   /** Gives the key's queue its record. Returns false if the key stays on the server, which needs `hasRoom` false. */
   adopt(key: string, blockedKey: BlockedKey, hasRoom: boolean): boolean;
   failed(error: unknown): void;
@@ -37,6 +40,8 @@ export class KeyLoader {
   private loading: KeyKind | undefined;
   /** The keys that left memory during the current read, whose result may be out of date for them. */
   private leftDuringRead: Set<string> | undefined;
+  private checksUntilSweep = CHECKS_PER_SWEEP;
+  private sweptUpTo = 0;
   private isRunning = false;
   private isStopped = false;
 
@@ -66,6 +71,12 @@ export class KeyLoader {
     this.wake();
   }
 
+  /** Call it at each check of the partition. */
+  sweepIfDue(): void {
+    this.checksUntilSweep--;
+    if (this.wantsSweep) this.wake();
+  }
+
   /** Call it whenever a queue is dropped, with its record if the key is still blocked. */
   left(key: string, blockedKey: BlockedKey | undefined): void {
     this.leftDuringRead?.add(key);
@@ -85,13 +96,18 @@ export class KeyLoader {
 
   private async run(): Promise<void> {
     this.isRunning = true;
-    while (!this.isStopped && (this.wantsNew || KINDS.some((kind) => this.canLoad(kind)))) {
+    while (!this.isStopped && (this.wantsNew || this.wantsSweep || KINDS.some((kind) => this.canLoad(kind)))) {
       if (this.wantsNew) await this.readNew();
       for (const kind of KINDS) if (this.canLoad(kind)) await this.readMissed(kind);
+      if (this.wantsSweep) await this.sweep();
     }
     this.isRunning = false;
     if (!this.isStopped)
       for (const kind of this.missedAfter.keys()) this.ports.limits[kind].whenBelow(READ_BELOW, this.wake);
+  }
+
+  private get wantsSweep(): boolean {
+    return !this.isStopped && this.checksUntilSweep <= 0 && this.knowsAll;
   }
 
   private canLoad(kind: KeyKind): boolean {
@@ -131,6 +147,24 @@ export class KeyLoader {
     }
     this.leftDuringRead = undefined;
     return { last: found.at(-1)?.[1].revision ?? after, hasMore };
+  }
+
+  /**
+   * Loads the waiting keys that this owner does not know, so that their queues remove the records. A write can arrive
+   * after its key has finished, and a killed server can bring back a record that was replaced, at its old revision. A
+   * parked key is not loaded, because its record would stop a key that runs. A redrive makes it a waiting key.
+   */
+  private async sweep(): Promise<void> {
+    const { ports } = this;
+    const left = (this.leftDuringRead = new Set<string>());
+    const { found, hasMore } = await ports.store.blockedKeysAfter(this.sweptUpTo);
+    for (const [key, blockedKey] of this.isStopped || !this.knowsAll ? [] : found) {
+      if (blockedKey.state === 'parked' || left.has(key) || ports.isInMemory(key)) continue;
+      ports.adopt(key, blockedKey, ports.limits[kindOf(blockedKey)].fill() < TAKE_BELOW);
+    }
+    this.leftDuringRead = undefined;
+    this.sweptUpTo = hasMore ? found.at(-1)![1].revision : 0;
+    this.checksUntilSweep = CHECKS_PER_SWEEP + found.length;
   }
 
   private miss(kind: KeyKind, after: number): void {

@@ -57,6 +57,7 @@ export class KeyQueues<J extends Job> {
       store,
       limits: limits.keys,
       failed,
+      isInMemory: (key) => this.queues.has(key),
       adopt: (key, blockedKey, hasRoom) => this.adopt(key, blockedKey, hasRoom),
     });
   }
@@ -101,11 +102,12 @@ export class KeyQueues<J extends Job> {
     else if (!this.running.has(queue)) this.rest(queue);
   }
 
-  /** Looks for parked keys that an operator has freed. */
+  /** Looks for parked keys that an operator has freed, and for records that no queue knows. */
   check(): void {
     // A key that was just parked is not counted while it waits for room in its backlog.
     const isMoving = [...this.running].some(({ isParked }) => isParked);
     if (this.tally.parked > 0 || isMoving || this.loader.misses('parked')) this.loader.findNew();
+    this.loader.sweepIfDue();
   }
 
   /** Lets backlogs run. Call it once every message that an earlier owner left unsettled has been added. */
