@@ -12,6 +12,7 @@ import { NatsServer } from '../../fixtures/nats-server.cjs';
 import { fill, LIMITS } from '../storage/support';
 import { startApp } from '../support/app';
 import { onCleanup } from '../support/cleanup';
+import { stateOnDisk } from '../support/consumer-files';
 import { cliFor } from '../support/cli';
 import { freePort, startNats } from '../support/nats-server';
 import { describeOnPostgres, startDatabase } from '../support/postgres';
@@ -211,6 +212,7 @@ it('goes on after a crash in which the server lost the ack of a tick that has be
   await leaveMissed({ url: server.url, js }, expression, 1);
   let { seq } = await js.publish(TICKS, tick);
   await (await js.consumers.get(STREAM, CONSUMER)).next();
+  await until(() => stateOnDisk(server, STREAM, CONSUMER)?.unsettled === 1);
   await server.stop();
   const beforeAck = readFileSync(consumerFile);
   js = await startServer();

@@ -5,7 +5,7 @@ import { startNats } from '../support/nats-server';
 import { startProxy } from '../support/proxy';
 import { itWith } from '../support/server-features';
 import { gate, until } from '../support/wait';
-import { ATTEMPTS, consumer, failing, HOUR, noRecordLeft, waiting } from './retries';
+import { ATTEMPTS, consumer, delayOnDisk, failing, HOUR, noRecordLeft, waiting } from './retries';
 
 const ORDERED = { ordered: { key: 'key', partitions: 1 } };
 /** Just over the margin, so that the worker records the message's return. */
@@ -91,7 +91,9 @@ describe('retryNow', () => {
   it('still has its effect if the server restarts before a worker pulls', async () => {
     const { nats, job, app } = await startFailed({}, 'max_payload: 1MB');
     await app.app.close();
+    await delayOnDisk(nats, true);
     await (await startApp(nats)).admin.retryNow(consumer, 1);
+    await delayOnDisk(nats, false);
 
     await nats.server.stop();
     await nats.server.start();

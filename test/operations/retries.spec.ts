@@ -5,7 +5,17 @@ import { startNats } from '../support/nats-server';
 import { startProxy } from '../support/proxy';
 import { itWith } from '../support/server-features';
 import { gate, range, sorted, until } from '../support/wait';
-import { consumer, failing, HOUR, IN_AN_HOUR, KINDS, noRecordLeft, storedRecord, waiting } from './retries';
+import {
+  consumer,
+  delayOnDisk,
+  failing,
+  HOUR,
+  IN_AN_HOUR,
+  KINDS,
+  noRecordLeft,
+  storedRecord,
+  waiting,
+} from './retries';
 
 const ORDERED = { ordered: { key: 'key', partitions: 1 } };
 
@@ -132,6 +142,7 @@ describe('retryNow', () => {
       await publishAll(nats, 'jobs.a', [1]);
       await waiting(first);
       await first.app.close();
+      await delayOnDisk(nats, true);
       await nats.server.stop();
       await nats.server.start();
       job.isMended = true;

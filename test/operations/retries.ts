@@ -1,5 +1,6 @@
 import type { JetStreamContext, JetStreamHandlerOptions } from 'nest-jetstream';
 import { type App, handler } from '../support/app';
+import { stateOnDisk } from '../support/consumer-files';
 import type { Nats } from '../support/nats-server';
 import { until } from '../support/wait';
 
@@ -35,6 +36,10 @@ export function waiting({ admin }: Pick<App, 'admin'>, count = 1) {
     return retries.length === count ? retries : undefined;
   });
 }
+
+/** Waits until the consumer's file says that its only message waits for a delay, or that it does not. */
+export const delayOnDisk = ({ server }: Nats, isDelayed: boolean) =>
+  until(() => stateOnDisk(server, 'JOBS', consumer)?.isDelayed === isDelayed);
 
 export const noRecordLeft = ({ jsm }: Pick<Nats, 'jsm'>) =>
   until(async () => {

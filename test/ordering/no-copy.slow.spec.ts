@@ -1,4 +1,5 @@
 import { allSettled, startApp } from '../support/app';
+import { untilOnDisk } from '../support/consumer-files';
 import { startCluster } from '../support/nats-server';
 import { itWith } from '../support/server-features';
 import { range, until } from '../support/wait';
@@ -24,6 +25,7 @@ describe('worker processes of an ordered handler without a copy', () => {
     second.signal('SIGTERM');
     await until(() => finished(workers) === 4000, 50_000);
     await allSettled(nats);
+    await untilOnDisk(nats, 'JOBS');
     await nats.server.stop();
     await nats.server.start();
     await until(() => send(round(40)).catch(() => false));

@@ -1,4 +1,5 @@
 import { startApp } from '../support/app';
+import { untilOnDisk } from '../support/consumer-files';
 import { startCluster } from '../support/nats-server';
 import { startProxy } from '../support/proxy';
 import { range, until } from '../support/wait';
@@ -8,13 +9,14 @@ const jobs = (key: string, from: number, to: number) => range(to - from).map((n)
 
 describe('a restart of the server with one old message unacked', () => {
   it('runs nothing again that was acked, and new messages flow', async () => {
-    const { nats, send, status } = await startOrdering();
+    const { nats, send, status, partitionStream } = await startOrdering();
     const worker = await startOrderedWorker({
       url: nats.url,
       handler: { ackWait: '1s', retry: { backoff: ['50s'] } },
     });
     await send([{ key: 'stuck', n: 0, failures: 1 }, ...range(9).flatMap((key) => jobs(`k${key}`, 0, 10))]);
     await until(async () => finished([worker]) === 90 && (await status()).unsettled === 1);
+    await untilOnDisk(nats, await partitionStream());
 
     await nats.server.stop();
     await until(() => worker.seen('error').some(({ message }) => message.includes('leases could not be renewed')));
@@ -35,6 +37,7 @@ describe('the partition stream', () => {
     await worker.until('end', 50);
     const name = await partitionStream();
     await until(async () => (await nats.jsm.streams.info(name)).state.messages === 1);
+    await untilOnDisk(nats, name);
 
     await nats.server.stop();
     await nats.server.start();
