@@ -62,6 +62,7 @@ it('has a key looked up that was redriven while it was only on the server, until
         return Promise.resolve({ found: [...records].filter(([, { revision }]) => revision > after), hasMore: false });
       },
     },
+    isInMemory: (key) => loaded.includes(key),
     adopt(key, blockedKey, hasRoom) {
       if (!hasRoom) return false;
       limits[kindOf(blockedKey)].add(1);
