@@ -1,10 +1,15 @@
+import { headers } from '@nats-io/transport-node';
 import { type JetStreamHandlerOptions, NonRetryableError } from 'nest-jetstream';
+import { corrupt, idToDiscard, named, stored } from '../records/support';
 import { type App, startApp } from '../support/app';
 import { type Nats, startNats } from '../support/nats-server';
+import { type Command, startProxy } from '../support/proxy';
 import { range, until } from '../support/wait';
 import { healthOf, isAccepted, LIMITS, MIB, recorder } from './support';
 
 const BACKLOG = 'njs1-backlog-shop';
+const ENTRIES = '_NJS1.backlog.shop.letter.';
+const PARTS = '_NJS1.backlog.shop.part.';
 const SMALL = 64 * 1024;
 /** So many jobs of the default size are twice what a small backlog stream takes. */
 const COUNT = 40;
@@ -20,14 +25,14 @@ const KINDS: [string, JetStreamHandlerOptions][] = [
 function failing(options: JetStreamHandlerOptions, error: Error | undefined = new Error('failed')) {
   const state: { error: Error | undefined } = { error };
   const { controllers, done } = recorder({ retry, ...options }, () => state.error && Promise.reject(state.error));
-  const start = (nats: Nats, maxBytes?: number) =>
-    startApp(nats, { controllers, shutdownTimeout: '40s', ...(maxBytes && { internalStreams: { maxBytes } }) });
+  const start = (nats: Pick<Nats, 'url'>, maxBytes?: number, shutdownTimeout = 40_000) =>
+    startApp(nats, { controllers, shutdownTimeout, ...(maxBytes && { internalStreams: { maxBytes } }) });
   const expectAllDone = async (count = COUNT) => {
     await until(() => done.length >= count);
     const numbers = done.map(({ n }) => n);
     expect(options.group ? numbers.sort((a, b) => a - b) : numbers).toEqual(range(count));
   };
-  return { state, start, expectAllDone };
+  return { state, done, start, expectAllDone };
 }
 
 function send({ publisher }: App, numbers = range(COUNT), bytes = 3000) {
@@ -36,6 +41,7 @@ function send({ publisher }: App, numbers = range(COUNT), bytes = 3000) {
 }
 
 const untilFull = ({ errors }: App) => until(() => errors.some(({ message }) => /is full|limits/.test(message)));
+const untilEmpty = ({ jsm }: Nats) => until(async () => (await jsm.streams.info(BACKLOG)).state.messages === 0);
 
 async function close({ app }: App) {
   let isClosed = false;
@@ -124,7 +130,74 @@ it('a large message that did not fit leaves none of its parts in the stream', as
   state.error = undefined;
 
   await expectAllDone(2);
-  await until(async () => (await nats.jsm.streams.info(BACKLOG)).state.messages === 0);
+  await untilEmpty(nats);
+});
+
+it('a worker that hands a large message back leaves its parts, which the next worker may be using', async () => {
+  const nats = await startNats();
+  const { state, start, expectAllDone } = failing({ ordered, maxAckPending: 8 });
+  const first = await start(nats, 0.75 * MIB);
+  await send(first, range(2), 1_000_000);
+  await untilFull(first);
+  const part = await stored(nats, BACKLOG, `${PARTS}>`);
+
+  await close(first);
+
+  expect((await nats.jsm.streams.getMessage(BACKLOG, { last_by_subj: part.subject }))?.seq).toBe(part.seq);
+  state.error = undefined;
+  await start(nats, 0.75 * MIB);
+  await expectAllDone(2);
+  await untilEmpty(nats);
+});
+
+it('a write that reaches a full backlog late leaves no entry of a message that has run', async () => {
+  const nats = await startNats();
+  const proxy = await startProxy(nats.server);
+  const { state, done, start, expectAllDone } = failing({ ordered });
+  const app = await start(proxy, SMALL);
+  await send(app);
+  await untilFull(app);
+  const writes: Command[] = [];
+  proxy.drops = (command) => command.subject.startsWith(ENTRIES) && writes.push(command) === 1;
+  const late = await until(() => writes[0]);
+  state.error = undefined;
+  // The worker either goes on trying although it is refused, or it gives up and runs the message.
+  await until(() => writes.length > 3 || done.length === COUNT);
+
+  await nats.jsm.streams.update(BACKLOG, { max_bytes: MIB });
+  const payload = Buffer.from(late.body.slice(late.body.indexOf('\r\n\r\n') + 4), 'latin1');
+  const onlyIfFirst = headers();
+  onlyIfFirst.set('Nats-Expected-Last-Subject-Sequence', '0');
+  await nats.nc.request(late.subject, payload, { headers: onlyIfFirst, timeout: 20_000 });
+
+  await expectAllDone();
+  await untilEmpty(nats);
+});
+
+it('a message is not lost if its backlog entry is corrupt, and there is no room to write it again', async () => {
+  const nats = await startNats();
+  const proxy = await startProxy(nats.server);
+  const { state, start, expectAllDone } = failing({ ordered, ackWait: '1s' });
+  // With no ack, the message is both in the backlog and delivered to the next worker.
+  proxy.drops = ({ subject, body }) => subject.startsWith('$JS.ACK.') && body.startsWith('+ACK');
+  const first = await start(proxy, SMALL, 100);
+  await send(first);
+  await stored(nats, BACKLOG, `${ENTRIES}>`);
+  await close(first);
+  const entry = await corrupt(nats, BACKLOG, `${ENTRIES}>`, '{}');
+  const { bytes } = (await nats.jsm.streams.info(BACKLOG)).state;
+  const ballast = await nats.js.publish(`${PARTS}ballast`, new Uint8Array(SMALL - bytes - 1000));
+  state.error = undefined;
+
+  const next = await start(nats, SMALL);
+  const report = await named(next, BACKLOG, entry);
+  await until(async () => (await next.admin.status()).consumers[0]!.ordered!.parkedKeys.length > 0);
+  await nats.jsm.streams.deleteMessage(BACKLOG, ballast.seq);
+  await stored(nats, BACKLOG, `${ENTRIES}>`, ballast.seq);
+  await next.admin.discard({ ids: [idToDiscard(report)] });
+  await next.admin.redrive({ consumer: 'work' });
+
+  await expectAllDone();
 });
 
 it.each(KINDS)('on a full account, a handler that is %s stops without waiting, and loses nothing', async (_, kind) => {
