@@ -6,6 +6,7 @@ import { carrierFilter, timerSubject } from '../core/topology/names.js';
 import { storedAtOf } from '../core/topology/stream-time.js';
 import type { Assembly } from '../create-engine.js';
 import { checkTimerName } from '../features/scheduling/options.js';
+import { largestIn } from '../features/scheduling/timer-streams.js';
 import { dueAtOf, timerOf } from '../features/scheduling/timing.js';
 import * as check from '../util/check.js';
 import { covers, filterProblem, publishSubjectProblem } from '../util/subject.js';
@@ -104,7 +105,7 @@ async function* candidates(
   const { subject, timer } = query;
   const isOneTimer = subject !== undefined && timer !== undefined && !publishSubjectProblem(subject);
   const filter = isOneTimer ? timerSubject(stream, subject, timer) : carrierFilter(stream);
-  const largest = state.config.max_msg_size > 0 ? state.config.max_msg_size : undefined;
+  const largest = largestIn(state, broker);
   yield* scan(broker, stream, { filter, after, upTo: state.lastSequence, largest, isBroad: !isOneTimer });
 }
 
