@@ -1,9 +1,10 @@
 import { JetStreamHealthIndicator } from 'nest-jetstream';
 import { account, MIB } from '../provisioning/support';
+import { isAccepted } from '../storage/support';
 import { cliFor } from '../support/cli';
 import { startNats } from '../support/nats-server';
 import { range, until } from '../support/wait';
-import { describeWithTimers, later, startTimers, waiting } from './support';
+import { allFired, describeWithTimers, later, startTimers, waiting } from './support';
 
 const LARGE = 'x'.repeat(0.6 * MIB);
 
@@ -68,5 +69,22 @@ describeWithTimers('a timer that is due while the storage is full', () => {
     const { state } = await nats.jsm.streams.info('JOBS', { subjects_filter: 'jobs.a' });
     expect(state.subjects).toEqual({ 'jobs.a': 1 });
     expect(await waiting(apps[0])).toHaveLength(50);
+  });
+
+  it('is set again together with many others, which fire once and in order', async () => {
+    const nats = await startFullAccount();
+    const app = await startTimers(nats);
+    const [numbers, at] = [range(200), Date.now() + 3000];
+    await app.publisher.publishMany(numbers.map((n) => ({ subject: `jobs.${n}`, data: n, timer: 't', at })));
+    for (const bytes of [100_000, 5000, 100])
+      while (await isAccepted(nats.js.publish('BALLAST', new Uint8Array(bytes))));
+    await until(() => app.errors.some(({ message }) => /are overdue/.test(message)));
+
+    await nats.makeRoom();
+
+    await allFired(nats, app);
+    expect(app.payloads()).toEqual(numbers);
+    // Each report stands for one wait for the server's next round of firings.
+    expect(app.errors.filter(({ message }) => /were set again/.test(message)).length).toBeLessThan(5);
   });
 });

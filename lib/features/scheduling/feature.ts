@@ -8,12 +8,11 @@ import type { BackgroundService, Feature, FeatureGauge, HealthCheck, StatusPart 
 import type { Route } from '../../core/runtime/route.js';
 import { carrierFilter } from '../../core/topology/names.js';
 import { readSubject } from '../../core/topology/permissions.js';
-import { formatDuration } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
 import { overlaps } from '../../util/subject.js';
 import { Schedules } from './schedules.js';
-import { findStuck, stuckProblem } from './stuck-timers.js';
-import { OLDEST, TimerWatch } from './timer-watch.js';
+import { findStuck, longestStuck, OLDEST, stallProblems } from './stuck-timers.js';
+import { TimerWatch } from './timer-watch.js';
 
 /** The server walks all timers to count them. So from this many, the gauge reuses a count for `LARGE_COUNT_LIFETIME`. */
 const LARGE_COUNT = 10_000;
@@ -97,8 +96,7 @@ export class SchedulingFeature implements Feature {
     if (!stream) return [];
     try {
       const { stuck } = await findStuck(broker, stream, OLDEST);
-      const isStalled = stuck.some(({ since }) => stream.now - since >= stallAfter);
-      return isStalled ? [stuckProblem(name, formatDuration(stallAfter))] : [];
+      return stallProblems(name, longestStuck(stream, stuck), stallAfter);
     } catch (error) {
       // Behind a leaf node, the timers of some streams can be counted but not read.
       if (isUnsafeRead(error)) return [];

@@ -6,6 +6,7 @@ import type { Context } from '../../core/context.js';
 import { carrierFilter } from '../../core/topology/names.js';
 import { isAtLeast } from '../../core/topology/server-version.js';
 import { storedAtOf } from '../../core/topology/stream-time.js';
+import { formatDuration } from '../../util/duration.js';
 import { awaitFiringRound } from './firing-round.js';
 import { largestIn } from './timer-streams.js';
 import { dueAtOf } from './timing.js';
@@ -13,8 +14,15 @@ import { dueAtOf } from './timing.js';
 /** A timer is stuck if it still waits this long after it could have fired. */
 export const STUCK_AFTER = 3000;
 const REPAIR_TIMEOUT = 5000;
-/** A read includes the payload, so one call stops early after this many bytes. */
-const MAX_BYTES = 256 * 1024;
+
+/** How many timers to read at a time. A read includes the payload, so a batch also ends after `bytes`. */
+export interface Batch {
+  readonly count: number;
+  readonly bytes: number;
+}
+
+/** Timers with the same delay fall due in the order in which they were set, so the oldest are stuck first. */
+export const OLDEST: Batch = { count: 5, bytes: 256 * 1024 };
 
 /** A waiting message that the server should have fired. `since` is by the server's clock. */
 export interface StuckTimer {
@@ -22,16 +30,17 @@ export interface StuckTimer {
   readonly since: number;
 }
 
-/** Reads up to `count` waiting messages above a sequence. `last` is where to go on, or `undefined` at the stream's end. */
+/** Reads a batch of waiting messages above a sequence. `last` is where to go on, or `undefined` at the stream's end. */
 export async function findStuck(
   broker: Broker,
   stream: StreamState,
-  { after, count }: { after: number; count: number },
+  batch: Batch,
+  after = 0,
 ): Promise<{ stuck: StuckTimer[]; last: number | undefined }> {
   const { name } = stream.config;
   const stuck: StuckTimer[] = [];
   let last = after;
-  for (let read = 0, bytes = 0; read < count && bytes < MAX_BYTES; read++) {
+  for (let read = 0, bytes = 0; read < batch.count && bytes < batch.bytes; read++) {
     const query = { next_by_subj: carrierFilter(name), seq: last + 1 };
     const head = await broker.readHead(name, query, largestIn(stream, broker));
     if (!head) return { stuck, last: undefined };
@@ -57,7 +66,9 @@ export async function setAgain(context: Context, stream: StreamState, timers: re
     throw new BrokerError('unavailable', 'the server fires no timers');
   });
   let count = 0;
-  for (const { sequence } of timers) if (await storeAgain(broker, stream, sequence)) count++;
+  for (const { sequence } of timers) {
+    if (!shutdown.draining.aborted && (await storeAgain(broker, stream, sequence))) count++;
+  }
   return count;
 }
 
@@ -71,12 +82,20 @@ export async function storeAgain(broker: Broker, stream: StreamState, sequence: 
   return (await unless(conflicts, broker.publish(message.subject, message.data, headers))) !== undefined;
 }
 
-export function stuckProblem(stream: string, duration: string, cause?: string): string {
-  return (
+/** Returns the problem to report if timers have been stuck for `stallAfter` or longer. */
+export function stallProblems(stream: string, stuckFor: number, stallAfter: number, cause?: string): string[] {
+  if (stuckFor < stallAfter) return [];
+  const duration = formatDuration(stallAfter);
+  return [
     `The timers of ${stream} are stalled: some have been due for ${duration}, and the server has not fired them.` +
-    (cause ? ` A worker could not set them again: ${cause}.` : '') +
-    " If its storage is full, make room. Otherwise restart the server, or make the stream's leader step down."
-  );
+      (cause ? ` A worker could not set them again: ${cause}.` : '') +
+      " If its storage is full, make room. Otherwise restart the server, or make the stream's leader step down.",
+  ];
+}
+
+/** Returns how long the most overdue of the timers has been stuck, or `-Infinity` if there are none. */
+export function longestStuck(stream: StreamState, timers: readonly StuckTimer[]): number {
+  return stream.now - Math.min(...timers.map(({ since }) => since));
 }
 
 function isAboutItsPublish(field: string): boolean {

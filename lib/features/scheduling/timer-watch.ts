@@ -1,17 +1,25 @@
 import type { StreamState } from '../../broker/broker.js';
 import type { Context } from '../../core/context.js';
 import { readSubject } from '../../core/topology/permissions.js';
-import { formatDuration } from '../../util/duration.js';
 import { messageOf } from '../../util/error-text.js';
 import { Loop } from '../../util/loop.js';
-import { findStuck, setAgain, STUCK_AFTER, stuckProblem, type StuckTimer } from './stuck-timers.js';
+import {
+  type Batch,
+  findStuck,
+  longestStuck,
+  OLDEST,
+  setAgain,
+  stallProblems,
+  STUCK_AFTER,
+  type StuckTimer,
+} from './stuck-timers.js';
 
 const INTERVAL = 2000;
 /** The pause between two looks while the whole stream is searched. */
 const SEARCH_PAUSE = 50;
-/** Timers with the same delay fall due in the order in which they were set, so each look begins with the oldest. */
-export const OLDEST = { after: 0, count: 5 };
-const OTHERS_PER_LOOK = 20;
+const OTHERS: Batch = { ...OLDEST, count: 20 };
+/** A search reads many timers at a time, because each look that finds stuck ones waits for a round of firings. */
+const OTHERS_IN_SEARCH: Batch = { count: 500, bytes: 8 * 1024 * 1024 };
 /** A timer that is stuck again after it was set again is found within this long, and belongs to the same stall. */
 const STALL_MEMORY = STUCK_AFTER + INTERVAL;
 
@@ -35,8 +43,8 @@ export class TimerWatch {
   ) {
     this.loop = new Loop(
       context.clock,
-      () => this.look().catch((error: unknown) => this.failed(error)),
-      (error) => this.report(error),
+      () => this.look(),
+      (error) => this.failed(error),
     );
   }
 
@@ -50,8 +58,9 @@ export class TimerWatch {
 
   problems(stallAfter: number): string[] {
     const { stall, stream, context } = this;
-    const isStalled = stall && (stall.cause ? context.clock.now() : stall.until) - stall.since >= stallAfter;
-    return isStalled ? [stuckProblem(stream, formatDuration(stallAfter), stall.cause)] : [];
+    if (!stall) return [];
+    const until = stall.cause ? context.clock.now() : stall.until;
+    return stallProblems(stream, until - stall.since, stallAfter, stall.cause);
   }
 
   /** Returns the time until the next look. */
@@ -64,7 +73,7 @@ export class TimerWatch {
     const stuck = stream ? await this.nextStuck(stream) : [];
     if (stream && stuck.length > 0) {
       this.endsToReach = 2;
-      const oldest = clock.now() - (stream.now - Math.min(...stuck.map(({ since }) => since)));
+      const oldest = clock.now() - longestStuck(stream, stuck);
       this.stall = { ...this.stall, since: Math.min(this.stall?.since ?? oldest, oldest), until: clock.now() };
       const count = await setAgain(context, stream, stuck);
       if (count > 0)
@@ -76,26 +85,30 @@ export class TimerWatch {
     return this.endsToReach > 0 ? SEARCH_PAUSE : INTERVAL;
   }
 
-  /** The position stays before stuck timers, so that they are found again until they are gone. */
+  /** The position stays just before stuck timers, so that they are found again until they are gone. */
   private async nextStuck(stream: StreamState): Promise<StuckTimer[]> {
     const { broker } = this.context;
-    let found = await findStuck(broker, stream, OLDEST);
-    if (found.stuck.length === 0 && found.last !== undefined) {
-      found = await findStuck(broker, stream, { after: Math.max(this.position, found.last), count: OTHERS_PER_LOOK });
+    let { stuck, last } = await findStuck(broker, stream, OLDEST);
+    if (last !== undefined) {
+      // A failing look is repeated, so it reads little.
+      const batch = this.endsToReach > 0 && !this.isFailing ? OTHERS_IN_SEARCH : OTHERS;
+      const others = await findStuck(broker, stream, batch, stuck.length > 0 ? last : Math.max(this.position, last));
+      if (others.stuck[0]) this.position = others.stuck[0].sequence - 1;
+      stuck = [...stuck, ...others.stuck];
+      last = others.last;
     }
-    if (found.stuck.length > 0) return found.stuck;
-    this.position = found.last ?? 0;
-    if (found.last === undefined && this.endsToReach > 0) this.endsToReach--;
+    if (stuck.length > 0) return stuck;
+    this.position = last ?? 0;
+    if (last === undefined && this.endsToReach > 0) this.endsToReach--;
     return [];
   }
 
   /** Reports only the first of consecutive failures. */
-  private failed(cause: unknown): number {
+  private failed(cause: Error): void {
     if (this.stall) this.stall.cause = messageOf(cause);
     const what = this.stall ? 'are overdue, and could not be set again' : 'could not be checked';
     if (!this.isFailing) this.report(new Error(`Timers of ${this.stream} ${what}: ${messageOf(cause)}.`, { cause }));
     this.isFailing = true;
-    return INTERVAL;
   }
 
   private report(error: Error): void {
