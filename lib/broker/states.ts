@@ -51,6 +51,8 @@ export interface ConsumerState extends Pick<ConsumerInfo, 'name' | 'config' | 'c
   deliveredUpTo: number;
   /** Every message up to this stream sequence is settled. */
   settledUpTo: number;
+  /** A reset returns to the message after this one. It can be below `settledUpTo`, which includes other subjects. */
+  ackFloor: number;
   /** The number of deliveries since the consumer was created or reset. */
   deliveries: number;
   /** The server's clock when it answered, in milliseconds. */

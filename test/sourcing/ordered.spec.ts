@@ -61,6 +61,39 @@ describeWith('durableSourcing')("an ordered handler's sourcing consumer", () => 
   const remove = async ({ jsm }: Awaited<ReturnType<typeof startNats>>) =>
     jsm.consumers.delete('JOBS', (await jsm.consumers.list('JOBS').next())[0]!.name);
 
+  const read = async ({ jsm }: Awaited<ReturnType<typeof startNats>>) =>
+    (await jsm.consumers.list('JOBS').next()).find(({ name }) => name.startsWith('njs1-source-'))!;
+
+  // While nothing is acked, the server can skip messages when it resumes copying. That is a race, so it is not provoked.
+  it('acks its first message before it delivers another, and then gets its usual window', async () => {
+    const nats = await startNats();
+    await (await startApp(nats, ordered('workqueue'))).app.close();
+    await send(nats, 'jobs.of.others', [1]);
+    await (await startApp(nats, ordered('workqueue'))).app.close();
+    expect(await read(nats)).toMatchObject({ config: { max_ack_pending: 1 }, ack_floor: { stream_seq: 0 } });
+    const runs: number[] = [];
+    const { errors } = await startApp(
+      nats,
+      ordered('workqueue', {}, (job) => runs.push(job)),
+    );
+
+    await send(nats, 'jobs.a', range(50));
+
+    await until(async () => runs.length === 50 && (await read(nats)).config.max_ack_pending === 1000);
+    expect([runs, errors]).toEqual([range(50), []]);
+  });
+
+  it('keeps its usual window after a restart', async () => {
+    const nats = await startNats();
+    await (await startApp(nats, ordered('workqueue'))).app.close();
+    await send(nats, 'jobs.a', [1]);
+    await until(async () => (await read(nats)).ack_floor.stream_seq === 1);
+
+    await startApp(nats, ordered('workqueue'));
+
+    expect((await read(nats)).config.max_ack_pending).toBe(1000);
+  });
+
   it('is recreated on a work queue', async () => {
     const nats = await startNats();
     const { errors } = await startApp(nats, ordered('workqueue', { ackWait: '500ms' }));

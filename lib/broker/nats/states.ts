@@ -69,6 +69,7 @@ export function toConsumerState(info: ConsumerInfo): ConsumerState {
     isReplicated: Boolean(info.cluster?.replicas?.length),
     config: info.config,
     settledUpTo: (info.num_ack_pending === 0 ? info.delivered : info.ack_floor).stream_seq,
+    ackFloor: info.ack_floor.stream_seq,
   };
 }
 

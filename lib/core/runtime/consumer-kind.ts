@@ -27,13 +27,15 @@ export interface ConsumerKind {
   readHistory?(): Promise<KindHistory>;
   /**
    * Creates or updates the handler's consumers. It must call `refuseReplay` before it creates one with no `startAt`.
-   * `needs` are the service's, fitted to the account's limits.
+   * `needs` are the service's, fitted to the account's limits. `runsHere` is false if the handler will run elsewhere, in
+   * a process that may not be allowed to change anything.
    */
   provision(
     route: Route,
     stream: StreamState,
     refuseReplay: () => Promise<void>,
     needs: Needs,
+    runsHere: boolean,
   ): Promise<ProvisionedHandler>;
   /** Returns the handler's consumers as they are now, or none if they are gone. */
   locate?(record: ConsumerRecord): Promise<ConsumerState[]>;

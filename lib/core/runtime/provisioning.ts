@@ -83,7 +83,7 @@ export class Provisioner {
     if (routes.length === 0) return [];
     if (!broker.mayProvision) await setUp(clock, this.label, () => this.preflight.verify(routes));
     const { planned, needs } = await this.provisionOwnStreams(routes, earlier, true);
-    const { handlers, readers } = await this.provisionConsumers(planned, earlier, needs);
+    const { handlers, readers } = await this.provisionConsumers(planned, earlier, needs, true);
     await setUp(clock, this.label, () => this.record(handlers, earlier.length + handlers.length));
     await setUpEach(clock, planned, ({ route, stream, hadConsumer }) => {
       const isNew = !hadConsumer && !readers.some(({ consumer }) => consumer === route.consumer);
@@ -102,6 +102,7 @@ export class Provisioner {
       planned.filter(({ kind }) => !kind.isPerInstance),
       [],
       needs,
+      false,
     );
     for (const { plan } of (await this.preflight.needs.describe(planned)).consumers.filter((each) => each.isOnDemand)) {
       await setUp(clock, plan!.label, () => applyConsumer(broker, plan!));
@@ -181,6 +182,7 @@ export class Provisioner {
     planned: readonly Planned[],
     earlier: readonly ReadyHandler[],
     needs: Needs,
+    runsHere: boolean,
   ): Promise<{ handlers: ReadyHandler[]; readers: IndirectReader[] }> {
     const { broker, clock, settings } = this.context;
     const histories = await setUp(clock, this.label, () => this.readHistories());
@@ -190,7 +192,9 @@ export class Provisioner {
       stream: stream.config.name,
     }));
     const guard = new ReplayGuard(broker, settings.service, declared, readers);
-    const handlers = await setUpEach(clock, planned, (each) => this.provisionHandler(each, histories, guard, needs));
+    const handlers = await setUpEach(clock, planned, (each) =>
+      this.provisionHandler(each, histories, guard, needs, runsHere),
+    );
     for (const feature of this.features) await feature.consumersReady?.(handlers);
     return { handlers, readers };
   }
@@ -226,6 +230,7 @@ export class Provisioner {
     histories: ReadonlyMap<ConsumerKind, KindHistory>,
     guard: ReplayGuard,
     needs: Needs,
+    runsHere: boolean,
   ): Promise<ReadyHandler> {
     const { label, consumer, options, pattern } = route;
     const { name } = stream.config;
@@ -233,7 +238,7 @@ export class Provisioner {
     const refuseReplay = async (): Promise<void> => {
       if (!options.durable) await guard.check(label, name, pattern.filter);
     };
-    const provisioned = await kind.provision(route, stream, refuseReplay, needs);
+    const provisioned = await kind.provision(route, stream, refuseReplay, needs, runsHere);
     const handler = { name: label, subject: pattern.template, options: this.describeOptions(route, provisioned.state) };
     const record = { consumer, stream: name, kind: kind.name, handler, ...provisioned.record };
     return { ...provisioned, route, kind, stream, record };

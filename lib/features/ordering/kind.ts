@@ -77,9 +77,10 @@ export class OrderedKind implements ConsumerKind {
     stream: StreamState,
     refuseReplay: () => Promise<void>,
     needs: Needs,
+    runsHere: boolean,
   ): Promise<ProvisionedHandler> {
     const route = toOrdered(given);
-    const partitioned = await provisionOrdered(this.context, route, stream, refuseReplay, needs);
+    const partitioned = await provisionOrdered(this.context, route, stream, refuseReplay, needs, runsHere);
     return {
       state: partitioned.partitions[0]!.state,
       record: { copy: route.ordering.copy },

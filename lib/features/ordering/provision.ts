@@ -44,12 +44,13 @@ export async function provisionOrdered(
   origin: StreamState,
   refuseReplay: () => Promise<void>,
   needs: Needs,
+  runsHere: boolean,
 ): Promise<Partitioned> {
   const layout = layoutFor(route, origin.config.name);
   if (route.ordering.copy) {
     const name = orderStream(context.settings.service, route.consumer);
     const need = needs.streams.find(({ config }) => config.name === name)!;
-    return provisionCopy(context, route, layout, origin, refuseReplay, need);
+    return provisionCopy(context, route, layout, origin, refuseReplay, need, runsHere);
   }
   await refuseOtherReading(context, route, layout, origin);
   await checkPartitionPermissions(context, route, layout.origin, route.consumer);
@@ -70,6 +71,7 @@ async function provisionCopy(
   origin: StreamState,
   refuseReplay: () => Promise<void>,
   need: StreamNeed,
+  runsHere: boolean,
 ): Promise<Partitioned> {
   const { broker, order } = context;
   const { consumer, options } = route;
@@ -113,7 +115,7 @@ async function provisionCopy(
       ...(await startAboveBacklogs(context, route)),
     });
   };
-  await provisionOrderedSource(context, route.label, present?.config ?? config, create);
+  await provisionOrderedSource(context, route.label, present?.config ?? config, create, runsHere);
   const stream = await broker.stream(name);
   if (!stream) throw notThereYet(name);
   await refuseOtherLayout(context, route, layout, stream);

@@ -15,18 +15,21 @@ import type { SourceRecord } from './records.js';
 
 export const DEFAULT_MAX_ACK_PENDING = 1000;
 
+export function isNarrow({ config }: ConsumerState): boolean {
+  return config.max_ack_pending === 1;
+}
+
 /** Creates the sourcing consumer. If another instance created it first, returns that one. */
 export async function createConsumer(link: Link, origin: StreamState, config: NewConsumer): Promise<ConsumerState> {
   const { api, source } = link;
   const create = (ackWindow: number): Promise<ConsumerState> =>
     api.createConsumer(source.name, { ...config, max_ack_pending: ackWindow });
-  const created = await withinAckLimit(config.max_ack_pending, maxAckPending(config, origin), create).catch(
-    async (error: unknown) => {
-      const rival = failedWith(error, 'refused') && (await api.consumer(source.name, config.durable_name));
-      if (rival) return rival;
-      throw refusal(link, error);
-    },
-  );
+  const ackWindow = link.startsNarrow ? 1 : maxAckPending(config, origin);
+  const created = await withinAckLimit(config.max_ack_pending, ackWindow, create).catch(async (error: unknown) => {
+    const rival = failedWith(error, 'refused') && (await api.consumer(source.name, config.durable_name));
+    if (rival) return rival;
+    throw refusal(link, error);
+  });
   if (created.config.ack_policy === 'flow_control') return created;
   throw new JetStreamConfigurationError(
     `The consumer ${created.name} on ${link.originLabel} came back with the ack policy '${created.config.ack_policy}', ` +
@@ -46,8 +49,9 @@ export async function updateConsumer(link: Link, origin: StreamState, present: C
       ...filterConfig(filters),
     });
   };
+  const staysNarrow = link.startsNarrow && isNarrow(present) && present.ackFloor === 0;
   try {
-    return await withinAckLimit(wanted.max_ack_pending, maxAckPending(wanted, origin), write);
+    return await withinAckLimit(wanted.max_ack_pending, staysNarrow ? 1 : maxAckPending(wanted, origin), write);
   } catch (error) {
     throw refusal(link, error);
   }

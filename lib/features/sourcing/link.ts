@@ -20,6 +20,14 @@ export interface Link {
   readonly api: OriginApi;
   /** The consumer that the source asks for, if it names one. */
   readonly wanted: NewConsumer | undefined;
+  /**
+   * If true, a new consumer's window is one message until its first ack, which the server then sends at once.
+   *
+   * The server resets the consumer whenever it resumes copying, as after an election or a refusal. While the ack floor
+   * is 0, the answer to that reset can already count the deliveries that follow it. The server then skips those messages
+   * and acks them, so a work-queue or interest origin removes them.
+   */
+  readonly startsNarrow?: boolean;
 }
 
 /** One second, in nanoseconds. The server allows no other heartbeat on a sourcing consumer. */

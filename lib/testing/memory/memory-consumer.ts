@@ -43,6 +43,7 @@ export class MemoryConsumer {
 
   get state(): ConsumerState {
     const firstPending = this.pending.keys().next().value;
+    const settledUpTo = firstPending === undefined ? this.lastDelivered : firstPending - 1;
     return {
       stream: this.stream.config.name,
       name: this.name,
@@ -57,7 +58,8 @@ export class MemoryConsumer {
       paused: this.paused,
       isPulled: true,
       config: structuredClone(this.config),
-      settledUpTo: firstPending === undefined ? this.lastDelivered : firstPending - 1,
+      settledUpTo,
+      ackFloor: settledUpTo,
     };
   }
 

@@ -24,6 +24,7 @@ export class CopyMaintenance {
   private readonly callsPerRound: number;
   private readonly restartCopy: ReturnType<typeof copyRestarter>;
   private calls = 0;
+  private hasBegun = false;
   private lastProblems: string[] = [];
 
   constructor(
@@ -49,12 +50,18 @@ export class CopyMaintenance {
     if (!isInCharge && !isFull) return [];
     const name = orderStream(settings.service, this.layout.consumer);
     const copy = await broker.stream(name);
-    if (!isDue && !(copy && (isFull || needsRoomSoon(copy)))) return [];
+    if (!isDue && !(copy && (isFull || needsRoomSoon(copy) || this.hasJustBegun(copy)))) return [];
     const known = isDue ? [] : this.lastProblems;
     this.lastProblems = copy
       ? await this.maintain(copy, isFull)
       : [`The partition stream ${name} was deleted. Restart the service with \`startAt\` set.`];
     return this.lastProblems.filter((problem) => !known.includes(problem));
+  }
+
+  /** Returns true once, when a sourcing consumer has delivered something, because its window can then be widened. */
+  private hasJustBegun({ config, lastSequence }: StreamState): boolean {
+    if (this.hasBegun || lastSequence === 0 || !config.sources?.[0]?.consumer) return false;
+    return (this.hasBegun = true);
   }
 
   /** Checks the partition stream against its origin, and purges the settled messages. Returns the problems found. */

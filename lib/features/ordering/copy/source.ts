@@ -1,5 +1,6 @@
 import type { Broker, ConsumerState, NewStream, StreamState } from '../../../broker/broker.js';
 import { SERVICE_METADATA } from '../../../core/topology/names.js';
+import { isNarrow } from '../../sourcing/consumer.js';
 import { type Link, linksOf } from '../../sourcing/link.js';
 import { problemsOf } from '../../sourcing/problems.js';
 import { provisionLinks } from '../../sourcing/provision.js';
@@ -15,14 +16,19 @@ export async function provisionOrderedSource(
   label: string,
   config: NewStream,
   create: () => Promise<void>,
+  runsHere: boolean,
 ): Promise<void> {
-  const link = linkOf(context.broker, config);
+  // Only a worker that may provision can widen the window later.
+  const link = { ...linkOf(context.broker, config), startsNarrow: runsHere && context.broker.mayProvision };
   await (link.wanted ? provisionLinks(context, label, [link], create) : create());
 }
 
+/** Repairs the sourcing consumer, if there is one, and widens its window once it has acked a message. */
 export async function reconcileOrderedSource(context: OrderingContext, { config }: StreamState): Promise<void> {
-  const link = linkOf(context.broker, config);
-  if (link.wanted) await reconcileSource(context, await inspectSource(context, link, LONG_WAIT), false);
+  const link = { ...linkOf(context.broker, config), startsNarrow: context.broker.mayProvision };
+  if (!link.wanted) return;
+  const found = await inspectSource(context, link, LONG_WAIT);
+  await reconcileSource(context, found, link.startsNarrow && found.consumer !== undefined && isNarrow(found.consumer));
 }
 
 /** Returns the sourcing consumer, if the partition stream needs one and has it, and that consumer's problems. */
