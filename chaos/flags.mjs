@@ -17,6 +17,7 @@ the machine to itself. docs/reliability.md describes the faults, the checks and 
   --workers N    worker processes, at least 3 (3)
   --faults LIST  sets or single faults, separated by commas (all)
   --soak         600 seconds at a lower rate, with no worker restarted; heap, timers and subscriptions must not grow
+  --no-jit       run the workers and the publisher in V8's interpreter, so that compiled code does not add to their heaps
   --break NAME   a short run that breaks a guarantee on purpose, and passes only if its check fails. 'all' runs each
   --keep         keep the history of a run that passes
 
@@ -41,7 +42,7 @@ const OPTIONS = {
 export function runsFor(args) {
   const { values } = parseArgs({
     args,
-    options: { ...OPTIONS, soak: flag, keep: flag, help: { ...flag, short: 'h' } },
+    options: { ...OPTIONS, soak: flag, 'no-jit': flag, keep: flag, help: { ...flag, short: 'h' } },
   });
   if (values.help) return undefined;
   const integer = (name, min, max) => {
@@ -56,6 +57,7 @@ export function runsFor(args) {
     workers: integer('workers', 3, 8),
     faults: values.faults?.split(',').flatMap(faultsNamed),
     soak: values.soak,
+    noJit: values['no-jit'],
     keep: values.keep,
   });
   if (values.soak && given.faults?.some((kind) => kind === 'worker-kill' || kind === 'worker-term')) {
@@ -73,11 +75,11 @@ export function runsFor(args) {
 }
 
 /** Returns the flags that repeat this run. */
-export function flagsFor({ seed, seconds, rate, plain, workers, faults, soak, breaks }) {
+export function flagsFor({ seed, seconds, rate, plain, workers, faults, soak, noJit, breaks }) {
   const set = Object.keys(FAULT_SETS).find((name) => String(FAULT_SETS[name]) === String(faults));
   const load = `--seconds ${seconds} --rate ${rate} --plain ${plain}`;
   const flags = `--seed ${seed} ${load} --workers ${workers} --faults ${set ?? faults}`;
-  return `${flags}${soak ? ' --soak' : ''}${breaks ? ` --break ${breaks}` : ''}`;
+  return `${flags}${soak ? ' --soak' : ''}${noJit ? ' --no-jit' : ''}${breaks ? ` --break ${breaks}` : ''}`;
 }
 
 function variants(name) {

@@ -8,7 +8,8 @@ const RECORD = { messages: 16_384, bytes: 20 };
 
 /**
  * Returns each process's level in each quarter of the soak. `heap` is the `total` without two things that grow slowly towards a
- * bound: V8's compiled `code`, and the `record` of finished messages.
+ * bound: V8's compiled `code`, and the `record` of finished messages. V8 leaves its deoptimization data and its lists of
+ * dependent code out of `code`, so `heap` still rises with those, except with `--no-jit`.
  */
 function levelsOf(view) {
   const byClient = [...groupBy(view.eventsOf('sample'), ({ client }) => client)];

@@ -40,7 +40,9 @@ export class Client {
     const log = join(this.folder, `${this.name}.log`);
     const from = now();
     this.#shouldRun = true;
-    this.child = startChild(['--expose-gc', script, config], log);
+    // V8 keeps compiling for many minutes, and its statistics count only part of the memory that this takes.
+    const tiers = this.settings.noJit ? ['--max-opt=0'] : [];
+    this.child = startChild(['--expose-gc', ...tiers, script, config], log);
     this.child.process.on('message', (message) => {
       if (message !== 'ready') {
         Object.assign(this, message);
