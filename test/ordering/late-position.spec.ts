@@ -19,7 +19,7 @@ async function startWithHeldWrite(beforeRepeat: (deliver: () => Promise<unknown>
   const { subject, body } = await until(() => proxy.sent.find(isPosition));
   const sent = headers();
   for (const [, name, value] of body.matchAll(/^(Nats-.*): (.*)\r$/gm)) sent.set(name!, value!);
-  const deliver = () => nats.nc.request(subject, body.slice(body.indexOf('{')), { headers: sent });
+  const deliver = () => nats.nc.request(subject, body.slice(body.indexOf('{')), { headers: sent, timeout: 5000 });
   await beforeRepeat(deliver);
   proxy.drops = () => false;
   proxy.cut();

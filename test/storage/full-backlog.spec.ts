@@ -150,6 +150,28 @@ it('a worker that hands a large message back leaves its parts, which the next wo
   await untilEmpty(nats);
 });
 
+it('the next worker removes the parts of a large message that it runs without storing it', async () => {
+  const nats = await startNats();
+  const options = { ordered, maxAckPending: 8, ackWait: '1s' } as const;
+  let hangs = false;
+  const { controllers } = recorder({ retry, ...options }, () => {
+    if (first.errors.length > 0) return new Promise(() => (hangs = true));
+    throw new Error('failed');
+  });
+  const first = await startApp(nats, { controllers, shutdownTimeout: 1, internalStreams: { maxBytes: 0.75 * MIB } });
+  await send(first, range(2), 1_000_000);
+  await until(() => hangs);
+  await close(first);
+  await stored(nats, BACKLOG, `${PARTS}>`);
+  const { state, start, expectAllDone } = failing(options);
+  state.error = undefined;
+
+  await start(nats, 0.75 * MIB);
+
+  await expectAllDone(2);
+  await untilEmpty(nats);
+});
+
 it('a write that reaches a full backlog late leaves no entry of a message that has run', async () => {
   const nats = await startNats();
   const proxy = await startProxy(nats.server);

@@ -75,6 +75,11 @@ export class MessageWriter<H extends Head> {
     return letter;
   }
 
+  /** Returns false if a message of that many bytes is too small to be stored in parts. */
+  maySplit(size: number): boolean {
+    return size > Math.min(this.broker.maxPayload, DEFAULT_MAX_PAYLOAD) / 2;
+  }
+
   /**
    * Removes the parts of a message whose `add` was given up, unless a record has them. Call it only once the message is
    * settled: until then, another worker may be writing a record that needs them.

@@ -46,8 +46,8 @@ export async function runDelivered(turn: Turn, job: PartitionJob): Promise<void>
       return turn.setAside(job);
     }
     if (outcome.kind === 'terminate') await ports.deadLetter(job, outcome);
-    // No other job depends on this ack, so it is awaited only if a step has to know that it was confirmed.
-    if (job.run!.onConfirmed || !ports.sendAck(job)) await ports.ack(job);
+    // No other job depends on this ack, so it is awaited only if something has to follow its confirmation.
+    if (job.run!.onConfirmed || job.afterAck || !ports.sendAck(job)) await ports.ack(job);
     ports.report(key, job, outcome);
   } catch (error) {
     ports.handBack(job);

@@ -42,7 +42,10 @@ export function queuePorts(parts: QueuePortParts): QueueParts['ports'] {
     policy: { onExhausted, versioned, maxHeld, maxHeldByAll: window / 2 },
     store,
     limits: parts.limits,
-    attempt: (key, job) => jobs.attempt(key, job).catch((error: unknown) => parts.faulted(job, error)),
+    attempt: (key, job) => {
+      store.inheritStrayParts(key, job);
+      return jobs.attempt(key, job).catch((error: unknown) => parts.faulted(job, error));
+    },
     retryClock: ({ message }) => parts.retryTimers.clockOf(message),
     forgetAttempt: (job) => (job.run = undefined),
     ack: (job) => jobs.ack(job),

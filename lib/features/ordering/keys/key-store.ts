@@ -30,7 +30,7 @@ export interface MessageJob extends Job {
   head?: BacklogHead;
   /** Set if the job's backlog entry cannot be read. Such a job must not run, and it parks its key. */
   readonly corrupt?: Error;
-  /** Set if the backlog had no room for the job. It removes what was written of it. */
+  /** Set if the backlog may have parts of the job and no entry. It removes them. */
   afterAck?: (() => Promise<void>) | undefined;
   /** The job's latest attempt. It is dropped while the job waits for a retry. */
   run?: HeldMessage | undefined;
@@ -142,18 +142,10 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
   }
 
   async append(key: string, job: MessageJob, givesUp: GivesUp): Promise<number | undefined> {
-    const { consumer, partition, context } = this;
-    const { broker, order } = context;
+    const { consumer } = this;
+    const { broker, order } = this.context;
     const { backlogs, backlogWriter } = order;
-    const { stream, sequence, storedAt } = job.message;
-    const addedAt = new Date(context.clock.now()).toISOString();
-    const head = {
-      ...headOf({ stream, consumer, sequence, storedAt }),
-      partition,
-      key,
-      order: job.order,
-      addedAt,
-    };
+    const head = this.backlogHead(key, job);
     const address = backlogAddress(head, job.order);
     const added = await this.write(givesUp, async () => {
       const letter = (await backlogWriter.add(address, head, job.message)) ?? (await backlogs.after(address, 0));
@@ -163,10 +155,14 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
     // A full server can refuse a message that it has already, from an earlier owner or from a try that got no answer.
     const letter = added ?? (await this.retryUntilSuccess(() => backlogs.after(address, 0, broker.maxPayload)));
     if (letter) job.head = letter.head;
-    job.afterAck = letter
-      ? undefined
-      : () => this.retryUntilSuccess(() => backlogWriter.removeStrayParts(address, head));
+    job.afterAck = letter ? undefined : this.strayPartsRemover(head);
     return letter?.entry;
+  }
+
+  /** Has the job's ack remove any parts that an earlier owner wrote of it, before that owner crashed or found no room. */
+  inheritStrayParts(key: string, job: MessageJob): void {
+    if (job.message.deliveryCount <= 1 || !this.context.order.backlogWriter.maySplit(job.size)) return;
+    job.afterAck ??= this.strayPartsRemover(this.backlogHead(key, job));
   }
 
   after(key: string, entry: number): Promise<MessageJob | undefined> {
@@ -184,6 +180,18 @@ export class KeyStore implements KeyQueueStore<MessageJob> {
 
   remove({ head, entry }: MessageJob): Promise<void> {
     return this.retryUntilSuccess(() => this.context.order.backlogs.remove({ head, entry: entry! }));
+  }
+
+  private backlogHead(key: string, { message, order }: MessageJob): BacklogHead {
+    const { consumer, partition, context } = this;
+    const { stream, sequence, storedAt } = message;
+    const addedAt = new Date(context.clock.now()).toISOString();
+    return { ...headOf({ stream, consumer, sequence, storedAt }), partition, key, order, addedAt };
+  }
+
+  private strayPartsRemover(head: BacklogHead): () => Promise<void> {
+    const { backlogWriter } = this.context.order;
+    return () => this.retryUntilSuccess(() => backlogWriter.removeStrayParts(backlogAddress(head, head.order), head));
   }
 
   private async writeBlockedKey(
