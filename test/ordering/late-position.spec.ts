@@ -23,6 +23,8 @@ async function startWithHeldWrite(beforeRepeat: (deliver: () => Promise<unknown>
   await beforeRepeat(deliver);
   proxy.drops = () => false;
   proxy.cut();
+  // Until the worker is back, the server could deliver the next job to the connection that was cut.
+  await allSettled(nats, 'JOBS');
   const run = async (...jobs: string[]) => {
     await publishJobs(nats, ...jobs);
     await allSettled(nats, 'JOBS');
