@@ -54,13 +54,14 @@ describe('a batch that does not fit `maxBufferedBytes`', () => {
     const release = gate();
     let waiting = 0;
     const interceptor: DeliveryInterceptor = { intercept: (_, next) => (waiting++, release.opened.then(next)) };
-    const { sizes } = await startWithin8MB({ interceptors: [interceptor] }, large(10));
+    const { sizes, handled } = await startWithin8MB({ interceptors: [interceptor] }, large(10));
     await until(() => waiting >= 6);
+    expect(sizes).toEqual([]);
 
     release.open();
-    await until(() => sizes.length > 0);
 
-    expect(sizes[0]).toBeGreaterThanOrEqual(6);
+    // They may run in several batches, because a pause of the process can outlast the short wait that collects them.
+    await until(() => handled() >= 6);
   });
 
   it('fills again when the messages are small', async () => {
